@@ -1,0 +1,48 @@
+"""Colonnade: a feature store in one file, where a training row is what serving returned."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from colonnade.contracts import Contract as Contract
+    from colonnade.contracts import ContractError as ContractError
+    from colonnade.contracts import Format as Format
+    from colonnade.contracts import Unique as Unique
+    from colonnade.contracts import Unit as Unit
+    from colonnade.errors import ColonnadeError as ColonnadeError
+    from colonnade.errors import PersistenceError as PersistenceError
+    from colonnade.features import FeatureSet as FeatureSet
+    from colonnade.features import FeatureStore as FeatureStore
+    from colonnade.features import Table as Table
+    from colonnade.model import Model as Model
+    from colonnade.model import fit as fit
+    from colonnade.settings import Settings as Settings
+    from colonnade.skew import compare as compare
+    from colonnade.store import Column as Column
+    from colonnade.store import Keyspace as Keyspace
+
+# Each name is imported on first use, so that reading one row never pays for Polars or scikit-learn.
+_HOMES = {
+    "contracts": ("Contract", "ContractError", "Format", "Unique", "Unit"),
+    "errors": ("ColonnadeError", "PersistenceError"),
+    "features": ("FeatureSet", "FeatureStore", "Table"),
+    "model": ("Model", "fit"),
+    "settings": ("Settings",),
+    "skew": ("compare",),
+    "store": ("Column", "Keyspace"),
+}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = value = getattr(import_module(f"colonnade.{home}"), name)
+                return value
+        if name == "__version__":
+            return import_module("importlib.metadata").version("colonnade")
+        raise AttributeError(f"module 'colonnade' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -1,0 +1,44 @@
+"""Files that appear whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from colonnade.errors import PersistenceError
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a draft's path beside `path`, which durably becomes `path` if the block succeeds."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise PersistenceError(
+            f"cannot write {path}: the folder {Path(path).parent} does not exist; create it"
+        )
+    if target.exists() and not target.is_file():
+        raise PersistenceError(f"cannot write {path}: it is not a regular file; name a file")
+    draft = target.with_name(f".draft-{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}")
+    try:
+        draft.touch(exist_ok=False)
+        if target.exists():
+            shutil.copymode(target, draft)
+        yield draft
+        _sync(draft, os.O_RDWR)
+        draft.replace(target)
+        if os.name == "posix":
+            _sync(target.parent, os.O_RDONLY)
+    except OSError as error:
+        raise PersistenceError(f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,72 @@
+"""The `colonnade` command: finds a subcommand, and turns each error into a message and an exit code."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from colonnade.errors import ColonnadeError, DataError, did_you_mean
+
+# Each command's module, imported only when that command runs. The order is that of `--help`.
+_MODULES = {
+    "demo": "demo",
+    "infer": "infer",
+    "validate": "validate",
+    "ingest": "ingest",
+    "get": "get",
+    "join": "join",
+    "train": "train",
+    "score": "score",
+    "skew": "skew",
+    "serve": "serve",
+    "audit": "audit",
+    "tables": "tables",
+    "delete": "remove",
+    "erase": "remove",
+    "compact": "upkeep",
+    "verify": "upkeep",
+    "backup": "upkeep",
+    "copy": "copy",
+    "cells": "cells",
+    "completion": "completion",
+}
+
+
+class _Failure(click.ClickException):
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code  # type: ignore[misc]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in _MODULES:
+            command: click.Command = getattr(import_module(f"colonnade.cli.{_MODULES[cmd_name]}"), cmd_name)
+            return command
+        if not ctx.resilient_parsing:
+            ctx.fail(f'no command "{cmd_name}"{did_you_mean(cmd_name, _MODULES)}')
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ColonnadeError as error:
+            raise _Failure(str(error), 1 if isinstance(error, DataError) else 2) from error
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise _Failure(str(error), 2) from error
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.version_option(package_name="colonnade", prog_name="colonnade")
+def main() -> None:
+    """A feature store in one file: a training row is what serving returned.
+
+    Exit codes: 0 is fine, 1 is data that failed a check, 2 is anything else.
+    """

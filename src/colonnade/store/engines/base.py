@@ -1,0 +1,89 @@
+"""The narrow interface between the store's rules and a database."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+
+class Commit(NamedTuple):
+    """A transaction's place in history. Neither field ever goes backwards."""
+
+    number: int
+    time_s: float
+
+
+class LogEntry(NamedTuple):
+    """A blob's place in its family's log, with the small label that says what it holds."""
+
+    position: int
+    label: bytes
+    size_bytes: int
+
+
+class Engine(Protocol):
+    """Families of opaque rows, each with a log of blobs. Safe to share between threads, and after a fork.
+
+    A family is addressed by a number that is never reused. Keys sort by code point. Every failure of the
+    database is a `PersistenceError`.
+    """
+
+    def families(self) -> dict[str, int]: ...
+
+    def create_family(self, name: str) -> int | None:
+        """The new family's number, or `None` if the name is taken."""
+
+    def drop_family(self, family: int) -> None:
+        """Remove a family with its rows and its log."""
+
+    def read(self, family: int, key: str) -> bytes | None: ...
+
+    def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
+        """The rows in the order of `keys`."""
+
+    def read_across(self, places: Sequence[tuple[int, str]]) -> list[bytes | None]:
+        """A few rows, each named by family and key, from one snapshot and in one round trip."""
+
+    def scan(
+        self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
+    ) -> Iterator[list[tuple[str, bytes]]]:
+        """The rows with `start <= key < stop`, in order, a page at a time."""
+
+    def change(
+        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
+    ) -> None:
+        """Replace each row, atomically, by what `rule` makes of it. `None` is no row. `rule` may run again."""
+
+    def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+        """Set rows without reading them. `None` removes one. Fastest in key order."""
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """All of this thread's writes in the block, or none, with no other writer between. Blocks nest."""
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """All of this thread's reads in the block see one state. It never waits for a writer."""
+
+    def stamp(self, now_s: float) -> Commit:
+        """The open transaction's commit, fixed at the first call. A shared database uses its own clock."""
+
+    def last_commit(self) -> Commit | None: ...
+
+    def append(self, family: int, label: bytes, blob: bytes) -> int:
+        """Add a blob to the family's log and return its position. Positions only grow."""
+
+    def entries(self, family: int, *, after: int = 0) -> list[LogEntry]:
+        """The log past a position, oldest first, without reading its blobs."""
+
+    def read_blobs(self, family: int, positions: Sequence[int]) -> list[bytes]: ...
+
+    def remove_blobs(self, family: int, positions: Sequence[int]) -> None: ...
+
+    def reclaim(self) -> None:
+        """Give freed space back, and leave no byte of what was removed."""
+
+    def verify(self) -> None:
+        """Read everything, and raise `PersistenceError` at any damage."""
+
+    def backup(self, path: str) -> None:
+        """Write one snapshot to a new database file, beside any writers."""
+
+    def close(self) -> None: ...

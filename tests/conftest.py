@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
+
+from colonnade.cli.main import main
+from colonnade.testing import FakeClock
+
+untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "stateful_step_count": 20}
+settings.register_profile("quick", max_examples=100, derandomize=True, database=None, **untimed)
+settings.register_profile("thorough", max_examples=2000, derandomize=False, **untimed)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full", action="store_true", help="run the fault and parity tests at their full counts"
+    )
+
+
+@pytest.fixture(scope="session")
+def full(request):
+    return request.config.getoption("--full")
+
+
+@pytest.fixture
+def clock():
+    return FakeClock()
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of public data sets, which docs/contributing.md describes."""
+    folder = os.environ.get("PUBLIC_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("set PUBLIC_DATA to the folder of public data sets")
+    return Path(folder)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs `colonnade ...` in an empty folder. An error that would print a traceback fails the test."""
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("COLONNADE_")]:
+        monkeypatch.delenv(name)
+
+    def run(*arguments, input=None):
+        return CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
+
+    return run
