@@ -1,0 +1,171 @@
+"""A real PostgreSQL and a real Valkey Cluster on loopback, started from the programs on PATH."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+HOST = "127.0.0.1"
+SLOTS = 16384
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(count)]
+
+
+def wait_until(ready, what, *, tries=2400):
+    """Poll a real server, which no fake clock can hurry."""
+    for _ in range(tries):
+        if ready():
+            return
+        time.sleep(0.05)
+    raise TimeoutError(f"gave up waiting until {what}")
+
+
+class Postgres:
+    """One server, in a locale that does not sort by code point."""
+
+    programs = ("initdb", "postgres", "pg_isready")
+
+    def __init__(self, *, durable=False):
+        self.folder = Path(tempfile.mkdtemp(prefix="colonnade-postgres-"))
+        (self.port,) = free_ports(1)
+        self.password = secrets.token_hex(8)
+        self.url = f"postgresql://colonnade:{self.password}@{HOST}:{self.port}/postgres"
+        self._durable = durable
+        # PostgreSQL refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        self._process = None
+
+    def __enter__(self):
+        if self._user:
+            shutil.chown(self.folder, self._user)
+        (self.folder / "password").write_text(self.password)
+        self._launch(
+            "initdb --pgdata=data --username=colonnade --pwfile=password --auth=scram-sha-256 --no-sync"
+            " --encoding=UTF8 --locale=C --locale-provider=icu --icu-locale=en-US -c scram_iterations=1"
+        ).wait()
+        self.start()
+        return self
+
+    def __exit__(self, *_error):
+        self.crash()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        self._process = self._launch(
+            f"postgres -D data -h {HOST} -p {self.port} -c unix_socket_directories= -c max_connections=300"
+            f" -c fsync={'on' if self._durable else 'off'}"
+        )
+        wait_until(self._is_ready, "PostgreSQL accepts connections")
+
+    def crash(self):
+        """Stop with no checkpoint, so that the next start has to recover from the log."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def _is_ready(self):
+        if self._process.poll() is not None:
+            raise RuntimeError(f"PostgreSQL stopped:\n{(self.folder / 'log').read_text()}")
+        return subprocess.run(["pg_isready", "-q", "-h", HOST, "-p", str(self.port)]).returncode == 0
+
+    def _launch(self, command):
+        with (self.folder / "log").open("a") as log:
+            return subprocess.Popen(command.split(), cwd=self.folder, user=self._user, stdout=log, stderr=log)
+
+
+class Valkey:
+    """A cluster of primaries with one replica each or, with `primaries=0`, one plain server."""
+
+    programs = ("valkey-server",)
+
+    def __init__(self, *, primaries=3, node_timeout_ms=600_000, durable=False):
+        self.folder = Path(tempfile.mkdtemp(prefix="colonnade-valkey-"))
+        count = 2 * primaries or 1
+        ports = free_ports(2 * count)
+        self.ports = ports[:count]
+        self.password = secrets.token_hex(8)
+        self.url = f"valkey://:{self.password}@{HOST}:{self.ports[0]}"
+        self._primaries = primaries
+        self._bus_ports = dict(zip(self.ports, ports[count:], strict=True))
+        self._options = f"--cluster-node-timeout {node_timeout_ms} --repl-diskless-sync-delay 0"
+        self._options += " --appendonly yes --appendfsync always" if durable else ""
+        self._processes = {}
+
+    def __enter__(self):
+        try:
+            for port in self.ports:
+                self.start(port)
+            if self._primaries:
+                self._form_cluster()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_error):
+        for port in list(self._processes):
+            self.kill(port)
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def start(self, port):
+        folder = self.folder / str(port)
+        folder.mkdir(exist_ok=True)
+        command = f"valkey-server --bind {HOST} --port {port} --logfile log {self._options}"
+        command += f" --requirepass {self.password} --masterauth {self.password}"
+        if self._primaries:
+            command += f" --cluster-enabled yes --cluster-port {self._bus_ports[port]}"
+        self._processes[port] = subprocess.Popen([*command.split(), "--save", ""], cwd=folder)
+        wait_until(lambda: self._answers(port), "Valkey accepts connections")
+
+    def kill(self, port):
+        process = self._processes.pop(port)
+        process.kill()
+        process.wait()
+
+    def call(self, port, *command):
+        """One node's own answer, as the server words it."""
+        from valkey import Connection
+
+        connection = Connection(host=HOST, port=port, password=self.password)
+        try:
+            connection.send_command(*command)
+            return connection.read_response()
+        finally:
+            connection.disconnect()
+
+    def primaries(self):
+        return [port for port in self._processes if self.call(port, "ROLE")[0] == b"master"]
+
+    def _answers(self, port):
+        from valkey import ValkeyError
+
+        with suppress(ValkeyError):
+            return self.call(port, "PING")
+
+    def _form_cluster(self):
+        primaries, replicas = self.ports[: self._primaries], self.ports[self._primaries :]
+        for index, port in enumerate(primaries):
+            first, stop = (SLOTS * edge // len(primaries) for edge in (index, index + 1))
+            self.call(port, "CLUSTER", "ADDSLOTSRANGE", first, stop - 1)
+        for index, port in enumerate(self.ports):
+            self.call(port, "CLUSTER", "SET-CONFIG-EPOCH", index + 1)
+        for index, port in enumerate(self.ports):
+            for other in self.ports[:index]:
+                self.call(port, "CLUSTER", "MEET", HOST, other, self._bus_ports[other])
+        names = {port: self.call(port, "CLUSTER", "MYID") for port in self.ports}
+        self._wait_for_all(lambda nodes: all(name in nodes for name in names.values()), "CLUSTER", "NODES")
+        for primary, replica in zip(primaries, replicas, strict=True):
+            self.call(replica, "CLUSTER", "REPLICATE", names[primary])
+        self._wait_for_all(lambda info: b"cluster_state:ok" in info, "CLUSTER", "INFO")
+        self._wait_for_all(lambda role: role[0] == b"master" or role[3] == b"connected", "ROLE")
+
+    def _wait_for_all(self, holds, *command):
+        wait_until(lambda: all(holds(self.call(port, *command)) for port in self.ports), "the cluster forms")
