@@ -1,0 +1,88 @@
+"""Run the benchmarks: each side in a process of its own, one after another."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from fnmatch import fnmatch
+from pathlib import Path
+
+from benchmarks.environments import NO_TELEMETRY, SCRATCH, python_of
+from benchmarks.harness import Work, works_of
+from benchmarks.results import Figure, Result, duration, ratio
+
+AREAS = {
+    "contracts": "Contracts",
+    "files": "Files",
+    "store": "The store",
+    "tables": "Feature tables",
+    "model": "Models",
+    "skew": "Skew",
+    "serving": "HTTP",
+    "engines": "PostgreSQL and Valkey",
+}
+ROLES = ("ours", "floor", "peer")
+
+
+def prepared(work: Work) -> Path:
+    """The folder of the work's inputs, made once and shared by every work with the same maker."""
+    folder = SCRATCH / "data" / (f"{work.data.__module__}.{work.data.__name__}" if work.data else "none")
+    folder.mkdir(parents=True, exist_ok=True)
+    if work.data and not (folder / ".complete").exists():
+        work.data(folder)
+        (folder / ".complete").touch()
+    return folder
+
+
+def run(area: str, work: Work, roles: list[str]) -> Result:
+    out, figures = SCRATCH / f"side-{os.getpid()}.json", []
+    print(f"{work.name}: {work.title}")
+    for index, side in sorted(enumerate(work.sides), key=lambda pair: ROLES.index(pair[1].role)):
+        if side.role in roles:
+            arguments = ["-m", "benchmarks.harness", area, work.name, str(index), prepared(work), out]
+            subprocess.run(
+                [python_of(side.environment), *arguments], env=os.environ | NO_TELEMETRY, check=True
+            )
+            figures.append(figure := Figure(side.role, side.name, **json.loads(out.read_text())))
+            out.unlink()
+            memory = f"{figure.mb:8,.0f} MB" if figure.mb else ""
+            print(f"  {side.role:6}{side.name:32}{duration(figure.seconds):>10}{memory}", flush=True)
+    return Result(work, figures)
+
+
+def conclude(result: Result) -> None:
+    if wrong := result.disagreements():
+        answers = "; ".join(f"{each.name}: {each.answer}" for each in [result.figures[0], *wrong])
+        sys.exit(f"{result.work.name}: the sides gave different answers. {answers}")
+    parts = [
+        result.times_peer and f"{ratio(result.times_peer)} faster than the best peer",
+        result.times_floor and f"{ratio(result.times_floor)} the floor's time",
+        {True: "target met", False: "TARGET MISSED", None: None}[result.met],
+    ]
+    print("  " + ", ".join(filter(None, parts)), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of: {', '.join(AREAS)}")
+    parser.add_argument("-k", default="*", metavar="GLOB", help="only the works with such a name")
+    parser.add_argument("--roles", default=",".join(ROLES), help="only these sides (default: %(default)s)")
+    parser.add_argument("--prepare", action="store_true", help="make the inputs and time nothing")
+    options = parser.parse_args()
+    (SCRATCH / "results").mkdir(parents=True, exist_ok=True)
+    for area in options.areas or AREAS:
+        for work in (work for work in works_of(area) if fnmatch(work.name, options.k)):
+            if options.prepare:
+                prepared(work)
+                continue
+            result = run(area, work, options.roles.split(","))
+            conclude(result)
+            if len(result.figures) == len(work.sides):
+                figures = json.dumps([asdict(figure) for figure in result.figures])
+                (SCRATCH / "results" / f"{area}.{work.name}.json").write_text(figures)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The user's definitions file: the only code that a command imports."""
+
+import sys
+import traceback
+from collections.abc import Mapping
+from functools import cached_property
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any, TypeVar
+
+from colonnade.contracts import Contract
+from colonnade.errors import UsageError, did_you_mean
+from colonnade.features import FeatureSet, Table
+
+T = TypeVar("T")
+
+
+class Definitions:
+    """The contracts, tables and feature sets of one Python file, which is run when one is first needed.
+
+    Each is found by its variable's name, by its declared name, or in another file as `file.py:Name`.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    @property
+    def tables(self) -> list[Table[Any]]:
+        return list({table.name: table for table in self._named(Table).values()}.values())
+
+    @property
+    def feature_sets(self) -> list[FeatureSet]:
+        return list({each.name: each for each in self._named(FeatureSet).values()}.values())
+
+    def contract(self, name: str) -> type[Contract]:
+        """A contract, or the contract of a feature set or a table."""
+        source, name = self._split(name)
+        declared = {**source._named(Table), **source._named(FeatureSet)}
+        found = source._pick("contract", name, {**declared, **source._contracts()})
+        return found if isinstance(found, type) else found.contract
+
+    def table(self, name: str) -> Table[Any]:
+        source, name = self._split(name)
+        return source._pick("table", name, source._named(Table))
+
+    def joinable(self, name: str) -> FeatureSet | list[Table[Any]]:
+        """A feature set, or tables with commas between them."""
+        source, name = self._split(name)
+        if "," in name:
+            return [source.table(each.strip()) for each in name.split(",")]
+        tables = {key: [table] for key, table in source._named(Table).items()}
+        return source._pick("feature set or table", name, {**tables, **source._named(FeatureSet)})
+
+    def _split(self, reference: str) -> tuple["Definitions", str]:
+        path, _, name = reference.rpartition(":")
+        return (Definitions(path), name) if path.endswith(".py") else (self, reference)
+
+    def _pick(self, kind: str, name: str, known: Mapping[str, T]) -> T:
+        if name in known:
+            return known[name]
+        if kind == "contract" and isinstance(self._variables.get(name), type):
+            raise UsageError(
+                f"{self.path}: {name} is not a contract; make it a subclass of colonnade.Contract"
+            )
+        raise UsageError(f'{self.path} defines no {kind} "{name}"{did_you_mean(name, known)}')
+
+    def _contracts(self) -> dict[str, type[Contract]]:
+        classes = {name: value for name, value in self._variables.items() if isinstance(value, type)}
+        return {
+            name: cls for name, cls in classes.items() if issubclass(cls, Contract) and cls is not Contract
+        }
+
+    def _named(self, kind: type[T]) -> dict[str, T]:
+        values: list[Any] = list(self._variables.values())
+        values += [table for each in values if isinstance(each, FeatureSet) for table in each.tables]
+        declared: dict[str, T] = {}
+        for name, value in ((value.name, value) for value in values if isinstance(value, Table | FeatureSet)):
+            if isinstance(value, kind) and declared.setdefault(name, value) != value:
+                raise UsageError(
+                    f'{self.path} declares "{name}" twice; give each {kind.__name__} its own name'
+                )
+        return {name: value for name, value in self._variables.items() if isinstance(value, kind)} | declared
+
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        if not self.path.is_file():
+            raise UsageError(
+                f"there is no definitions file {self.path}; write one (`colonnade infer FILE > features.py` "
+                "starts it), or name another with --definitions"
+            )
+        path = self.path.resolve()
+        # Under its own name where that is free, so that its neighbours and worker processes find the same classes.
+        taken = sys.modules.get(path.stem)
+        name = (
+            path.stem
+            if taken is None or getattr(taken, "__definitions__", False)
+            else f"_{path.stem}_definitions"
+        )
+        spec = spec_from_file_location(name, path)
+        if spec is None:
+            raise UsageError(
+                f"the definitions file {self.path} is not a Python file; name one that ends in .py"
+            )
+        module = sys.modules[name] = module_from_spec(spec)
+        vars(module)["__definitions__"] = True
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        try:
+            # From the source every time: a cached .pyc misses an edit made within the same second.
+            exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+        except Exception as error:  # The user's code can raise anything.
+            raise UsageError(self._failure(error, path)) from error
+        return vars(module)
+
+    def _failure(self, error: Exception, path: Path) -> str:
+        if isinstance(error, SyntaxError):
+            return f"{error.filename if error.filename != str(path) else self.path}, line {error.lineno}: {error.msg}"
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        place = f"{self.path}, line {lines[-1]}" if lines else self.path
+        return f"{place}: {error if isinstance(error, UsageError) else f'{type(error).__name__}: {error}'}"
+
+
+def load(flag: str | None) -> Definitions:
+    """The definitions that `--definitions` names, else those of the settings."""
+    from colonnade.settings import Settings
+
+    return Definitions(Settings(definitions=flag).definitions)

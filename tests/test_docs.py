@@ -1,0 +1,70 @@
+"""Every example in the manual runs, and prints what the page says. docs/contributing.md has the rules."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = [page for page in PAGES if re.search(r"^```(python|console)$", page.read_text(), re.MULTILINE)]
+
+
+def assert_printed(printed, expected, example):
+    def trimmed(text):
+        return "\n".join(line.rstrip() for line in text.strip().splitlines())
+
+    pattern = ".*".join(re.escape(piece.strip()) for piece in trimmed(expected).split("..."))
+    assert re.fullmatch(pattern, trimmed(printed), re.DOTALL), (
+        f"{example}\nprinted:\n{printed}\nnot:\n{expected}"
+    )
+
+
+def run_console(block):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for step in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+        command, _, expected = step.partition("\n")
+        done = subprocess.run(
+            command,
+            shell=True,
+            env=os.environ | {"PATH": path},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        printed = done.stdout.decode()
+        assert "Traceback" not in printed, printed
+        assert done.returncode in (0, 1) or "Error" in expected, f"{command}\n{printed}"
+        assert_printed(printed, expected, command)
+
+
+@pytest.mark.usefixtures("cli")
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+def test_the_examples_on_a_page_run_as_shown(page, capsys, monkeypatch, tmp_path):
+    module = type(sys)("example")
+    monkeypatch.setitem(sys.modules, "example", module)
+    monkeypatch.delitem(sys.modules, "features", raising=False)
+    monkeypatch.syspath_prepend(tmp_path)
+    text, last_python = page.read_text(), None
+    for block in FENCE.finditer(text):
+        language, title, body = block.groups()
+        if title:
+            Path(title).write_text(body)
+        elif language == "python":
+            capsys.readouterr()
+            padding = "\n" * (text.count("\n", 0, block.start()) + 1)
+            exec(compile(padding + body, str(page), "exec"), vars(module))
+            last_python = block
+        elif language == "text" and last_python and not text[last_python.end() : block.start()].strip():
+            assert_printed(capsys.readouterr().out, body, last_python[3])
+        elif language == "console":
+            run_console(body)
+
+
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[AC]*.md")], ids=lambda page: page.name)
+def test_every_link_leads_to_a_file(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)[^)]*\)", FENCE.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
