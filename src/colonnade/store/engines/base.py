@@ -24,8 +24,14 @@ class Engine(Protocol):
     """Families of opaque rows, each with a log of blobs. Safe to share between threads, and after a fork.
 
     A family is addressed by a number that is never reused. Keys sort by code point. Every failure of the
-    database is a `PersistenceError`.
+    database is a `PersistenceError`, and using a dropped family is a `ColumnFamilyNotFoundError`.
     """
+
+    transactional: bool
+    """Whether there are transactions, snapshots and logs. Without them, only `change` is safe from a race."""
+
+    def now_s(self) -> float:
+        """The database's clock, without a round trip."""
 
     def families(self) -> dict[str, int]: ...
 
@@ -62,13 +68,19 @@ class Engine(Protocol):
     def snapshot(self) -> AbstractContextManager[None]:
         """All of this thread's reads in the block see one state. It never waits for a writer."""
 
-    def stamp(self, now_s: float) -> Commit:
-        """The open transaction's commit, fixed at the first call. A shared database uses its own clock."""
+    def stamp(self, now_s: float | None) -> Commit:
+        """The open transaction's commit, fixed at the first call. `None` takes the database's clock."""
 
     def last_commit(self) -> Commit | None: ...
 
+    def restore_commit(self, commit: Commit) -> None:
+        """Carry on from another store's last commit."""
+
     def append(self, family: int, label: bytes, blob: bytes) -> int:
         """Add a blob to the family's log and return its position. Positions only grow."""
+
+    def restore_blobs(self, family: int, entries: Iterable[tuple[int, bytes, bytes]]) -> None:
+        """Add another store's blobs, each as position, label and blob. Later appends go past them."""
 
     def entries(self, family: int, *, after: int = 0) -> list[LogEntry]:
         """The log past a position, oldest first, without reading its blobs."""

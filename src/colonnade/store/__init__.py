@@ -1,0 +1,1 @@
+"""A wide-column store: keyspace, column family, row, column."""

@@ -1,0 +1,33 @@
+"""The databases that a store can live in, and how a location chooses one."""
+
+import os
+
+from colonnade.errors import UsageError
+from colonnade.store.engines.base import Commit, Engine, LogEntry
+
+__all__ = ["Commit", "Engine", "Location", "LogEntry", "open_engine"]
+
+Location = str | os.PathLike[str] | None
+
+
+def open_engine(location: Location, *, create: bool = True) -> Engine:
+    """The engine for a file's path, a server's URL, or `None` for memory.
+
+    With `create=False`, a store that does not exist raises `StoreNotFoundError`.
+    """
+    if not isinstance(location, str | os.PathLike | None):
+        raise UsageError(f"a location is a path or a URL, not {type(location).__name__}")
+    if not isinstance(location, str) or "://" not in location:
+        from colonnade.store.engines.sqlite import SQLiteEngine
+
+        return SQLiteEngine(location, create=create)
+    scheme = location.partition("://")[0].lower()
+    if scheme in ("postgresql", "postgres"):
+        from colonnade.store.engines.postgres import PostgresEngine
+
+        return PostgresEngine(location, create=create)
+    if scheme in ("valkey", "valkeys", "redis", "rediss"):
+        from colonnade.store.engines.valkey import ValkeyEngine
+
+        return ValkeyEngine(location, create=create)
+    raise UsageError(f"no engine for {scheme}:// locations; give a file's path, postgresql:// or valkey://")

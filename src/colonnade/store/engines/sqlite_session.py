@@ -1,0 +1,134 @@
+"""Transactions and snapshots on SQLite: which connection a thread uses, and what a failure becomes."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import apsw
+
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError
+from colonnade.store.engines import sqlite_file
+from colonnade.store.engines.base import Commit
+from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool
+from colonnade.store.errors import ColumnFamilyNotFoundError
+
+# apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
+FAILURES = (apsw.Error, UnicodeDecodeError)
+
+
+class _Thread(threading.local):
+    link: Link | None = None
+    writing = False
+    commit: Commit | None = None
+
+
+class Sessions:
+    """Runs SQL on the connection of the calling thread's transaction or snapshot, else on any idle one."""
+
+    def __init__(self, pool: MemoryPool | FilePool) -> None:
+        self.pool = pool
+        self.thread = _Thread()
+
+    def query(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
+        held = self.thread.link
+        try:
+            link = held or self.pool.borrow()
+            try:
+                return link.cursor.execute(sql, parameters).fetchall()
+            finally:
+                if held is None:
+                    self.pool.give_back(link)
+        except FAILURES as error:
+            raise self.explained(error) from error
+
+    @contextmanager
+    def connection(self) -> Iterator[apsw.Connection]:
+        """This thread's connection, for the length of the block."""
+        try:
+            with self._link() as link:
+                yield link.connection
+        except FAILURES as error:
+            raise self.explained(error) from error
+
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        if self.thread.link is not None:
+            yield
+            return
+        with self._link() as link:
+            try:
+                self.query("BEGIN; SELECT count(*) FROM last_commit")
+                yield
+            finally:
+                self._roll_back(link, "ROLLBACK")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self.thread.writing:
+            yield from self._all_or_none(
+                "SAVEPOINT inner", "RELEASE inner", "ROLLBACK TO inner; RELEASE inner"
+            )
+            return
+        with self.only_writer():
+            self.thread.writing = True
+            try:
+                yield from self._all_or_none("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK")
+            finally:
+                self.thread.writing, self.thread.commit = False, None
+
+    @contextmanager
+    def only_writer(self) -> Iterator[None]:
+        if self.thread.link is not None:
+            raise UsageError("a snapshot only reads; write after it, or use transaction() instead")
+        with self._link() as link, self.pool.writers_turn(link):
+            yield
+
+    def explained(self, error: Exception) -> ColonnadeError:
+        if isinstance(error, apsw.SQLError) and "no such table: family_" in str(error):
+            return ColumnFamilyNotFoundError("this column family has been dropped; create it again")
+        if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
+            return UsageError(f"{self.pool.where} is closed; open it again")
+        return sqlite_file.explained(error, self.pool.where)
+
+    def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
+        link, stamped = self.thread.link, self.thread.commit
+        assert link is not None
+        if begin != "BEGIN IMMEDIATE":
+            self._require_open(link)
+        self.query(begin)
+        try:
+            yield
+            self._require_open(link)
+            self.query(commit)
+        except BaseException:
+            self.thread.commit = stamped
+            self._roll_back(link, roll_back)
+            raise
+
+    def _require_open(self, link: Link) -> None:
+        # SQLite rolls back by itself on a full disk. Writes after that would each commit alone.
+        if not link.connection.in_transaction:
+            raise PersistenceError(
+                f"a failed write to {self.pool.where} undid this transaction; run it again"
+            )
+
+    def _roll_back(self, link: Link, sql: str) -> None:
+        if link.connection.in_transaction:
+            self.query(sql)
+
+    @contextmanager
+    def _link(self) -> Iterator[Link]:
+        if self.thread.link is not None:
+            yield self.thread.link
+            return
+        try:
+            link = self.pool.borrow()
+        except FAILURES as error:
+            raise self.explained(error) from error
+        self.thread.link = link
+        try:
+            yield link
+        finally:
+            self.thread.link = None
+            self.pool.give_back(link)
