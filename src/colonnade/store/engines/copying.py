@@ -1,0 +1,99 @@
+"""Copying one engine's whole contents into another, byte for byte."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from colonnade.atomic import replacing
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.progress import progress
+from colonnade.store.engines.base import Commit, Engine
+
+BATCH_BYTES = 16 * 2**20
+
+
+@dataclass(frozen=True)
+class Copied:
+    """What a copy holds."""
+
+    families: int
+    rows: int
+    blobs: int
+    last_commit: Commit | None
+
+
+def copy_engine(source: Engine, target: Engine) -> Copied:
+    """Copy one snapshot of `source` into an empty `target`. Nothing is committed unless it reads back equal."""
+    with source.snapshot(), target.transaction():
+        if target.families() or target.last_commit():
+            raise UsageError("the target already holds a store, and a copy never overwrites; name a new one")
+        families, rows, blobs = source.families(), 0, 0
+        for name, family in families.items():
+            twin = target.create_family(name)
+            assert twin is not None
+            sent, received = _Contents(source, family), _Contents(target, twin)
+            target.write(twin, sent.rows(f"copying {name}"))
+            target.restore_blobs(twin, sent.blobs())
+            for _ in chain(received.rows(f"checking {name}"), received.blobs()):
+                pass
+            if received.hash.digest() != sent.hash.digest():
+                raise PersistenceError(f'the copy of "{name}" reads back differently, so nothing was kept')
+            rows, blobs = rows + sent.row_count, blobs + sent.blob_count
+        if commit := source.last_commit():
+            target.restore_commit(commit)
+    return Copied(len(families), rows, blobs, commit)
+
+
+def copy_to_new_file(source: Engine, path: str) -> Copied:
+    """Copy into a database file that appears whole or not at all."""
+    from colonnade.store.engines.sqlite import SQLiteEngine
+
+    target = Path(path).expanduser()
+    if target.exists():
+        raise UsageError(f"{path} exists, and a copy never overwrites; name a new file")
+    with replacing(target) as draft:
+        draft.unlink()
+        with closing(SQLiteEngine(draft)) as engine:
+            return copy_engine(source, engine)
+
+
+class _Contents:
+    """Streams one family, and hashes what passes."""
+
+    def __init__(self, engine: Engine, family: int) -> None:
+        self._engine, self._family = engine, family
+        self.hash = sha256()
+        self.row_count = self.blob_count = 0
+
+    def rows(self, doing: str) -> Iterator[tuple[str, bytes]]:
+        with progress(doing) as advance:
+            for page in self._engine.scan(self._family):
+                # Engines cut their pages in different places, so the hash must not see the cuts.
+                self.hash.update(b"".join(map(msgspec.msgpack.encode, page)))
+                self.row_count += len(page)
+                advance(len(page))
+                yield from page
+
+    def blobs(self) -> Iterator[tuple[int, bytes, bytes]]:
+        for labels in self._batches():
+            blobs = self._engine.read_blobs(self._family, list(labels))
+            for entry in zip(labels, labels.values(), blobs, strict=True):
+                self.hash.update(msgspec.msgpack.encode(entry))
+                self.blob_count += 1
+                yield entry
+
+    def _batches(self) -> Iterator[dict[int, bytes]]:
+        labels: dict[int, bytes] = {}
+        size_bytes = 0
+        for entry in self._engine.entries(self._family):
+            labels[entry.position] = entry.label
+            size_bytes += entry.size_bytes
+            if size_bytes >= BATCH_BYTES:
+                yield labels
+                labels, size_bytes = {}, 0
+        yield labels

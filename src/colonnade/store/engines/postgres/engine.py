@@ -1,0 +1,280 @@
+"""The `Engine` interface on PostgreSQL. Writers take turns on one lock, and readers never wait."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from itertools import chain, islice
+from typing import Any
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines.base import Commit, LogEntry
+from colonnade.store.engines.copying import copy_to_new_file
+from colonnade.store.engines.postgres.clock import ServerClock
+from colonnade.store.engines.postgres.schema import FORMAT, Statements
+from colonnade.store.engines.postgres.sessions import Block, ByteaArray, Rows, Sessions
+from colonnade.store.engines.url import ServerUrl
+from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
+
+FIRST_PAGE_ROWS = 128
+PAGE_ROWS = 4096
+BATCH_ROWS = 65536
+# Below both of these, one INSERT is quicker than COPY, and is far from the limit of 1 GB on a message.
+COPY_FROM_ROWS = 256
+COPY_FROM_BYTES = 2**20
+
+# No UTF-8 holds this byte, so it sorts after every key.
+_END = b"\xff"
+
+# Each process, thread and location that holds a write lock.
+_writers: set[tuple[int, int, ServerUrl]] = set()
+
+
+class PostgresEngine:
+    """An `Engine` on the schema that a `postgresql://` location names."""
+
+    transactional = True
+
+    def __init__(self, location: str, *, create: bool = True) -> None:
+        self._url = ServerUrl.parse(location)
+        self._sql = Statements(self._url.keyspace)
+        self._sessions = Sessions(self._url)
+        self._fetch = self._sessions.fetch
+        try:
+            self._find_tables(create)
+            self._clock = ServerClock(lambda: self._fetch(self._sql.clock)[0][0])
+        except BaseException:
+            self._sessions.close()
+            raise
+
+    def now_s(self) -> float:
+        return self._clock()
+
+    def families(self) -> dict[str, int]:
+        return {name.decode(): family for name, family in self._fetch(self._sql.families)}
+
+    def create_family(self, name: str) -> int | None:
+        with self._writing():
+            created = self._fetch(self._sql.create_family, (name.encode(),))
+        return created[0][0] if created else None
+
+    def drop_family(self, family: int) -> None:
+        with self._writing():
+            self._fetch_in(family, self._sql.drop_family)
+
+    def read(self, family: int, key: str) -> bytes | None:
+        value: bytes | None = self._fetch_in(family, self._sql.read, key.encode())[0][0]
+        return value
+
+    def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
+        wanted = ByteaArray(map(str.encode, keys))
+        return list(map(dict(self._fetch_any(family, self._sql.read_many, wanted)).get, wanted))
+
+    def read_across(self, places: Sequence[tuple[int, str]]) -> list[bytes | None]:
+        families = "{" + ",".join([str(family) for family, _ in places]) + "}"
+        found = self._fetch(self._sql.read_across, (families, ByteaArray(key.encode() for _, key in places)))
+        if len(found) < len(places):
+            raise _dropped()
+        return [value for (value,) in found]
+
+    def scan(
+        self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
+    ) -> Iterator[list[tuple[str, bytes]]]:
+        low, high = (start or "").encode(), _END if stop is None else stop.encode()
+        query, page_rows = self._sql.scan_back if reverse else self._sql.scan, FIRST_PAGE_ROWS
+        while page := self._fetch_any(family, query, low, high, page_rows):
+            low, high = (low, page[-1][0]) if reverse else (page[-1][0] + b"\0", high)
+            page_rows = PAGE_ROWS
+            yield [(key.decode(), value) for key, value in page]
+
+    def change(
+        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
+    ) -> None:
+        with self._writing():
+            before = dict(zip(keys, self.read_many(family, keys), strict=True))
+            after = before.copy()
+            for key in keys:
+                after[key] = rule(key, after[key])
+            if changed := {key: value for key, value in after.items() if value != before[key]}:
+                self._write(family, changed)
+
+    def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+        remaining = iter(rows)
+        first = list(islice(remaining, COPY_FROM_ROWS))
+        if len(first) < COPY_FROM_ROWS:
+            with self._writing():
+                self._write(family, dict(first))
+            return
+        remaining = chain(first, remaining)
+        with self.transaction():
+            while batch := dict(islice(remaining, BATCH_ROWS)):
+                self._write(family, batch)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        block = self._sessions.block
+        if block is None:
+            with self._only_writer(), self._sessions.pinned(self._sql.begin_writing, writes=True):
+                yield
+        elif block.writes:
+            yield from self._savepoint(block)
+        else:
+            raise UsageError("a snapshot only reads; write after it, or use transaction() instead")
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        if self._sessions.block:
+            return nullcontext()
+        return self._sessions.pinned(self._sql.begin_reading, writes=False)
+
+    def stamp(self, now_s: float | None) -> Commit:
+        block = self._sessions.block
+        if not (block and block.writes):
+            raise UsageError("only a transaction has a commit; call stamp() inside transaction()")
+        if block.commit is None:
+            [(number, time_s, clock_s)] = self._fetch(self._sql.stamp, (now_s,))
+            block.commit = Commit(number, time_s)
+            self._clock.has_passed(clock_s)
+        return block.commit
+
+    def last_commit(self) -> Commit | None:
+        found = self._fetch(self._sql.last_commit)
+        return Commit(*found[0]) if found else None
+
+    def restore_commit(self, commit: Commit) -> None:
+        with self._writing():
+            self._fetch(self._sql.restore_commit, commit)
+
+    def append(self, family: int, label: bytes, blob: bytes) -> int:
+        with self._writing():
+            return int(self._fetch_in(family, self._sql.append, None, label, blob)[0][0])
+
+    def restore_blobs(self, family: int, entries: Iterable[tuple[int, bytes, bytes]]) -> None:
+        with self.transaction():
+            for entry in entries:
+                self._fetch_in(family, self._sql.append, *entry)
+
+    def entries(self, family: int, *, after: int = 0) -> list[LogEntry]:
+        return list(map(LogEntry._make, self._fetch_any(family, self._sql.entries, after)))
+
+    def read_blobs(self, family: int, positions: Sequence[int]) -> list[bytes]:
+        found = dict(self._fetch_any(family, self._sql.read_blobs, list(positions)))
+        if found.keys() != set(positions):
+            raise PersistenceError(f"{self._url.shown}: a blob is missing from its log; verify the store")
+        return [found[position] for position in positions]
+
+    def remove_blobs(self, family: int, positions: Sequence[int]) -> None:
+        with self._writing():
+            self._fetch_any(family, self._sql.remove_blobs, list(positions))
+
+    def reclaim(self) -> None:
+        self._require_no_block("space cannot be given back")
+        self._fetch(self._sql.reclaim, None)
+
+    def verify(self) -> None:
+        self._fetch(self._sql.verify)
+
+    def backup(self, path: str) -> None:
+        if self._sessions.block and self._sessions.block.writes:
+            raise UsageError("a backup cannot be made inside a transaction; make it afterwards")
+        copy_to_new_file(self, path)
+
+    def close(self) -> None:
+        self._require_no_block("cannot close")
+        self._sessions.close()
+
+    def _find_tables(self, create: bool) -> None:
+        if not self._has_tables():
+            if not create:
+                raise StoreNotFoundError(
+                    f"there is no store at {self._url.shown}; check the location, or write to it first"
+                )
+            with self.transaction():
+                self._create_tables()
+        [(version,)] = self._fetch(self._sql.format)
+        if version > FORMAT:
+            raise PersistenceError(
+                f"{self._url.shown} has format {version}, and this Colonnade reads up to {FORMAT};"
+                " upgrade Colonnade"
+            )
+
+    def _has_tables(self) -> bool:
+        tables = self._fetch(self._sql.tables, (self._url.keyspace,))
+        if tables and ("colonnade_state",) not in tables:
+            raise PersistenceError(
+                f'{self._url.shown}: the schema "{self._url.keyspace}" holds tables that are not a Colonnade'
+                " store; name another with ?keyspace="
+            )
+        return bool(tables)
+
+    def _create_tables(self) -> None:
+        if self._has_tables():
+            return
+        # A role may be given its schema, and no right to make one.
+        if not self._fetch(self._sql.schema, (self._url.keyspace,)):
+            self._fetch(self._sql.create_schema, None)
+        self._fetch(self._sql.create_tables, None)
+
+    def _fetch_in(self, family: int, query: str, *values: Any) -> Rows:
+        """The rows of a statement that gives some unless its family has been dropped."""
+        if found := self._fetch(query, (family, *values)):
+            return found
+        raise _dropped()
+
+    def _fetch_any(self, family: int, query: str, *values: Any) -> Rows:
+        found = self._fetch(query, (family, *values))
+        if not found:
+            self._fetch_in(family, self._sql.family)
+        return found
+
+    def _write(self, family: int, rows: dict[str, bytes | None]) -> None:
+        kept = {key.encode(): value for key, value in rows.items() if value is not None}
+        if len(kept) < COPY_FROM_ROWS and sum(map(len, kept.values())) < COPY_FROM_BYTES:
+            gone = ByteaArray(key.encode() for key, value in rows.items() if value is None)
+            self._fetch_in(family, self._sql.write, gone, ByteaArray(kept), ByteaArray(kept.values()))
+            return
+        # COPY cannot replace a row, so the old ones go first. A load in key order seldom meets any.
+        keys = ByteaArray(map(str.encode, rows))
+        if self._fetch_in(family, self._sql.any_between, min(keys), max(keys) + b"\0")[0][0]:
+            self._fetch_in(family, self._sql.write, keys, ByteaArray(), ByteaArray())
+        copied = ((family, key, value) for key, value in kept.items())
+        self._sessions.copy(self._sql.copy_rows, ("int4", "bytea", "bytea"), copied)
+
+    def _writing(self) -> AbstractContextManager[None]:
+        """A transaction with no savepoint, for a step that only the database can fail halfway."""
+        block = self._sessions.block
+        return nullcontext() if block and block.writes else self.transaction()
+
+    def _savepoint(self, block: Block) -> Iterator[None]:
+        stamped = block.commit
+        self._fetch("SAVEPOINT nested", None)
+        try:
+            yield
+            self._fetch("RELEASE nested", None)
+        except BaseException:
+            block.commit = stamped
+            # If the connection is gone, so is the transaction, and the first error says why.
+            with suppress(PersistenceError):
+                self._fetch("ROLLBACK TO nested; RELEASE nested", None)
+            raise
+
+    @contextmanager
+    def _only_writer(self) -> Iterator[None]:
+        writer = (os.getpid(), threading.get_ident(), self._url)
+        if writer in _writers:
+            raise UsageError(
+                f"this thread is in a transaction on {self._url.shown} through another object, "
+                "so this write would wait for ever; use the same object, or end that transaction"
+            )
+        _writers.add(writer)
+        try:
+            yield
+        finally:
+            _writers.remove(writer)
+
+    def _require_no_block(self, problem: str) -> None:
+        if self._sessions.block:
+            raise UsageError(f"{problem} inside a transaction or snapshot; leave its block first")
+
+
+def _dropped() -> ColumnFamilyNotFoundError:
+    return ColumnFamilyNotFoundError("this column family has been dropped; create it again")

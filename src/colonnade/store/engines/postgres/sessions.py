@@ -1,0 +1,229 @@
+"""Connections to PostgreSQL: one for each thread at work, replaced when they break."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from struct import Struct
+from typing import Any
+
+import psycopg
+from psycopg.adapt import Dumper
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import Format, TransactionStatus
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines.base import Commit
+from colonnade.store.engines.url import ServerUrl, redacted
+
+Rows = list[tuple[Any, ...]]
+
+# A server that vanishes is noticed within half a minute. The location's own options win.
+_CONNECTION_DEFAULTS = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+    "fallback_application_name": "colonnade",
+}
+
+# The keepalives free the write lock of a client that vanishes. Every query here is a walk of a primary
+# key, and a plan that is cached while a table is small must still be one when it has grown.
+_SETTINGS = """
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
+    SET enable_hashjoin = off; SET enable_mergejoin = off; SET plan_cache_mode = force_generic_plan;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    SELECT set_config('lock_timeout', '10min', false) WHERE current_setting('lock_timeout') = '0'
+"""
+
+# Closing a connection that came through a fork would end the parent's session too.
+_inherited: list["Session"] = []
+
+
+class ByteaArray(list[bytes]):
+    """A `bytea[]` parameter. psycopg's own way with a list costs more than the query does."""
+
+
+class _ByteaArrayDumper(Dumper):
+    format = Format.BINARY
+    oid = psycopg.postgres.types["bytea"].array_oid
+    _item_oid = psycopg.postgres.types["bytea"].oid
+    _header, _length = Struct("!5i"), Struct("!i")
+
+    def dump(self, obj: ByteaArray) -> bytes:
+        length = self._length.pack
+        # One dimension, no nulls, the type of an item, how many there are, and the first index.
+        header = self._header.pack(1, 0, self._item_oid, len(obj), 1)
+        return header + b"".join([length(len(item)) + item for item in obj])
+
+
+class Session:
+    """One connection, for one thread at a time."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self.connection = psycopg.connect(**options, autocommit=True, prepare_threshold=2)
+        self.connection.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
+        self.cursor = psycopg.RawCursor(self.connection)
+        self.pid = os.getpid()
+
+    def fetch(self, query: str, values: Sequence[Any] | None) -> Rows:
+        """The rows of a query or, with no `values`, nothing from a script of several statements."""
+        if values is None:
+            self.cursor.execute(query, prepare=False)
+            return []
+        return self.cursor.execute(query, values, binary=True).fetchall()
+
+    def close(self) -> None:
+        if self.pid == os.getpid():
+            self.connection.close()
+        else:
+            _inherited.append(self)
+
+
+@dataclass
+class Block:
+    """An open transaction, which owns a session until it ends."""
+
+    session: Session
+    writes: bool
+    commit: Commit | None = None
+
+
+class _Current(threading.local):
+    block: Block | None = None
+
+
+class Sessions:
+    """Runs each query in the calling thread's open transaction, else on any idle connection."""
+
+    def __init__(self, url: ServerUrl) -> None:
+        self._shown = url.shown
+        self._options = _CONNECTION_DEFAULTS | _parse(url) | {"client_encoding": "UTF8"}
+        self._idle: list[Session] = []
+        self._current = _Current()
+        self._closer = weakref.finalize(self, _close_all, self._idle)
+
+    @property
+    def block(self) -> Block | None:
+        block = self._current.block
+        return block if block and block.session.pid == os.getpid() else None
+
+    def fetch(self, query: str, values: Sequence[Any] | None = ()) -> Rows:
+        try:
+            if block := self.block:
+                return block.session.fetch(query, values)
+            session, rows = self._start(query, values)
+            self._give_back(session)
+            return rows
+        except psycopg.Error as error:
+            raise self._failure(error) from error
+
+    def copy(self, statement: str, types: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        assert self.block is not None
+        try:
+            with self.block.session.cursor.copy(statement) as copy:
+                copy.set_types(types)
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.Error as error:
+            raise self._failure(error) from error
+
+    @contextmanager
+    def pinned(self, begin: str, *, writes: bool) -> Iterator[None]:
+        """Give this thread the transaction that `begin` opens, and commit it if the block succeeds."""
+        try:
+            session, _ = self._start(begin, None)
+        except psycopg.Error as error:
+            raise self._failure(error) from error
+        self._current.block = Block(session, writes=writes)
+        try:
+            yield
+            if writes and session.pid == os.getpid():
+                self._commit(session)
+        finally:
+            self._current.block = None
+            self._give_back(session)
+
+    def close(self) -> None:
+        self._closer()
+
+    def _commit(self, session: Session) -> None:
+        # PostgreSQL answers the COMMIT of a failed transaction with a rollback, and no error.
+        if session.connection.pgconn.transaction_status != TransactionStatus.INTRANS:
+            raise PersistenceError(f"{self._shown}: a step of the transaction failed, so nothing was written")
+        try:
+            session.connection.commit()
+        except psycopg.Error as error:
+            raise PersistenceError(
+                f"{self._shown}: a commit got no answer, so it is there whole or not at all; repeat the write"
+            ) from error
+
+    def _start(self, query: str, values: Sequence[Any] | None) -> tuple[Session, Rows]:
+        """Run a first query. An idle connection may have outlived its server, so those are passed over."""
+        while True:
+            idle = self._take_idle()
+            session = idle or self._connect()
+            try:
+                return session, session.fetch(query, values)
+            except BaseException:
+                stale = idle and session.connection.broken
+                session.close()
+                if not stale:
+                    raise
+
+    def _take_idle(self) -> Session | None:
+        with suppress(IndexError):
+            while (session := self._idle.pop()).pid != os.getpid():
+                session.close()
+            return session
+        return None
+
+    def _connect(self) -> Session:
+        if not self._closer.alive:
+            raise UsageError(f"{self._shown} is closed; open it again")
+        session = Session(self._options)
+        try:
+            session.fetch(_SETTINGS, None)
+        except BaseException:
+            session.close()
+            raise
+        return session
+
+    def _give_back(self, session: Session) -> None:
+        state = session.connection.pgconn
+        if state.transaction_status == TransactionStatus.INTRANS and session.pid == os.getpid():
+            # psycopg forgets its prepared statements at a rollback that it sees.
+            state.exec_(b"ROLLBACK")
+        if state.transaction_status == TransactionStatus.IDLE and self._closer.alive:
+            self._idle.append(session)
+        else:
+            session.close()
+
+    def _failure(self, error: psycopg.Error) -> PersistenceError:
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return PersistenceError(
+                f"{self._shown}: another writer held the store for longer than lock_timeout;"
+                " nothing was written, so try again"
+            )
+        # Only the first line: the details can quote stored values.
+        cause = " ".join(str(error).partition("\n")[0].split())
+        return PersistenceError(f"{self._shown}: {cause}")
+
+
+def _parse(url: ServerUrl) -> dict[str, Any]:
+    """libpq's complaint may quote the password, so it is asked about the address without one first."""
+    try:
+        conninfo_to_dict(redacted(url.for_driver))
+    except (psycopg.Error, UnicodeError) as error:
+        raise UsageError(f"{url.shown} is not a PostgreSQL address: {str(error).strip()}") from None
+    with suppress(psycopg.Error, UnicodeError):
+        return conninfo_to_dict(url.for_driver)
+    raise UsageError(f"{url.shown}: percent-encode the password: write % as %25 and a space as %20")
+
+
+def _close_all(sessions: list[Session]) -> None:
+    while sessions:
+        sessions.pop().close()

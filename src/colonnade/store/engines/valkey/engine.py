@@ -1,0 +1,261 @@
+"""The `Engine` interface on Valkey: each row changes atomically, and nothing spans two rows.
+
+A family is spread over buckets by a hash of the key. A bucket is a hash of rows and, in the same slot, a
+sorted set of their keys, and a scan merges those sets.
+"""
+
+import heapq
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NoReturn
+from zlib import crc32
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines.url import ServerUrl
+from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
+from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
+
+FORMAT = 1
+BUCKETS = 64
+BATCH_ROWS = 16384
+FIRST_PAGE_ROWS = 128
+PAGE_ROWS = 2048
+PAGE_BYTES = 4 * 2**20
+
+# No UTF-8 holds this byte, so no row key or family name is this field. It holds the format in the hash of
+# families, and is in every bucket until its family is dropped.
+_MARK = b"\xff"
+
+# Arguments come in threes: a key, the row that it must hold ("*" for any), and its new row. A row starts
+# with "=", and "" is none. Returns the keys that held something else, or nil if the family is dropped.
+# A row that already holds its new value counts as set: the reply to a first attempt may have been lost.
+_COMPARE_AND_SET = """
+if redis.call('HEXISTS', KEYS[1], '\\255') == 0 then return false end
+local lost = {}
+for i = 1, #ARGV, 3 do
+    local key, old, new = ARGV[i], ARGV[i + 1], ARGV[i + 2]
+    local held = old
+    if old ~= '*' then
+        held = redis.call('HGET', KEYS[1], key)
+        held = held and '=' .. held or ''
+    end
+    if held ~= old then
+        if held ~= new then lost[#lost + 1] = key end
+    elseif new == '' then
+        redis.call('HDEL', KEYS[1], key)
+        redis.call('ZREM', KEYS[2], key)
+    elseif redis.call('HSET', KEYS[1], key, string.sub(new, 2)) == 1 then
+        redis.call('ZADD', KEYS[2], 0, key)
+    end
+end
+return lost
+"""
+
+
+class ValkeyEngine:
+    """An `Engine` with no transactions, snapshots or logs, on the cluster that a `valkey://` location names."""
+
+    transactional = False
+
+    def __init__(self, location: str, *, create: bool = True) -> None:
+        self._url = ServerUrl.parse(location)
+        self._nodes = Nodes(self._url)
+        self._names = Place.tagged(f"{self._url.keyspace}:families")
+        self._places: dict[int, list[Place]] = {}
+        try:
+            self._check_server(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def now_s(self) -> float:
+        return time.time()
+
+    def families(self) -> dict[str, int]:
+        flat = self._on_names("HGETALL")
+        named = sorted(zip(flat[::2], flat[1::2], strict=True))
+        return {name.decode(): int(family) for name, family in named if name != _MARK}
+
+    def create_family(self, name: str) -> int | None:
+        # A counter could give a number out again after a failover.
+        family = int.from_bytes(os.urandom(6))
+        self._nodes.run([(slot, ("HSET", key, _MARK, "")) for key, slot in self._buckets(family)])
+        self._on_names("HSETNX", name, family)
+        if self._on_names("HGET", name) == b"%d" % family:
+            return family
+        self._remove_buckets(family)
+        return None
+
+    def drop_family(self, family: int) -> None:
+        names = [name for name, number in self.families().items() if number == family]
+        if not names:
+            raise _dropped()
+        # The rows go first: a drop that is cut short leaves a name to drop again, and nothing unreachable.
+        self._remove_buckets(family)
+        script = (
+            "if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HDEL', KEYS[1], ARGV[1]) end"
+        )
+        self._nodes.call(self._names.slot, "EVAL", script, 1, self._names.key, names[0], family)
+
+    def read(self, family: int, key: str) -> bytes | None:
+        field = key.encode()
+        bucket = self._buckets(family)[crc32(field) % BUCKETS]
+        value: bytes | None
+        mark, value = self._nodes.call(bucket.slot, "HMGET", bucket.key, _MARK, field)
+        if mark is None:
+            raise _dropped()
+        return value
+
+    def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
+        fields = list(map(str.encode, keys))
+        return list(map(self._read(family, fields).__getitem__, fields))
+
+    def scan(
+        self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
+    ) -> Iterator[list[tuple[str, bytes]]]:
+        low, high = b"[" + (start or "").encode(), b"+" if stop is None else b"(" + stop.encode()
+        fields = self._ordered_keys(family, *((high, low) if reverse else (low, high)), reverse)
+        page_rows = FIRST_PAGE_ROWS
+        while wanted := list(islice(fields, page_rows)):
+            found = self._read(family, wanted)
+            if page := [(field.decode(), value) for field in wanted if (value := found[field]) is not None]:
+                mean_bytes = sum(len(value) for _, value in page) // len(page) + 1
+                page_rows = min(PAGE_ROWS, PAGE_BYTES // mean_bytes + 1)
+                yield page
+
+    def change(
+        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
+    ) -> None:
+        while keys:
+            before = dict(zip(keys, self.read_many(family, keys), strict=True))
+            after = before.copy()
+            for key in keys:
+                after[key] = rule(key, after[key])
+            changes = ((key, _framed(before[key]), new) for key, new in after.items() if new != before[key])
+            lost = self._compare_and_set(family, changes)
+            keys = [key for key in keys if key in lost]
+
+    def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+        self._compare_and_set(family, ((key, b"*", value) for key, value in rows))
+
+    def last_commit(self) -> None:
+        return None
+
+    def reclaim(self) -> None:
+        """Valkey frees memory as rows are removed."""
+
+    def verify(self) -> None:
+        script = "return redis.call('HLEN', KEYS[1]) - redis.call('ZCARD', KEYS[2])"
+        for name, family in self.families().items():
+            buckets = self._buckets(family)
+            surplus = self._nodes.run(
+                [(slot, ("EVAL", script, 2, key, f"{key}:keys")) for key, slot in buckets]
+            )
+            if set(surplus) != {1}:
+                raise PersistenceError(
+                    f'{self._url.shown}: part of the family "{name}" is missing; drop it, and load a save file'
+                )
+
+    def close(self) -> None:
+        self._nodes.close()
+
+    def _refuse(self, *_arguments: Any, **_options: Any) -> NoReturn:
+        raise UsageError(
+            f"{self._url.shown}: Valkey has no transactions or snapshots across rows, so it cannot hold feature"
+            " tables or be copied whole; keep those in a file or PostgreSQL, and give Valkey as `online`"
+        )
+
+    transaction = snapshot = read_across = stamp = restore_commit = backup = _refuse
+    append = restore_blobs = entries = read_blobs = remove_blobs = _refuse
+
+    def _check_server(self, create: bool) -> None:
+        version = self._on_names("HGET", _MARK)
+        if version is None and not create:
+            raise StoreNotFoundError(
+                f"there is no store at {self._url.shown}; check the location, or write to it first"
+            )
+        if version and int(version) > FORMAT:
+            raise PersistenceError(
+                f"{self._url.shown} has format {int(version)}, and this Colonnade reads up to {FORMAT};"
+                " upgrade Colonnade"
+            )
+        for memory in self._nodes.on_each_primary("INFO", "memory"):
+            if b"maxmemory_policy:allkeys" in memory and b"\nmaxmemory:0\r" not in memory:
+                raise PersistenceError(
+                    f"{self._url.shown} evicts keys when it is full, which would lose rows;"
+                    " set its maxmemory-policy to noeviction"
+                )
+        if version is None:
+            self._on_names("HSETNX", _MARK, FORMAT)
+
+    def _on_names(self, command: str, *arguments: str | bytes | int) -> Any:
+        return self._nodes.call(self._names.slot, command, self._names.key, *arguments)
+
+    def _buckets(self, family: int) -> list[Place]:
+        if family not in self._places:
+            self._places[family] = [
+                Place.tagged(f"{self._url.keyspace}:{family}:{n}") for n in range(BUCKETS)
+            ]
+        return self._places[family]
+
+    def _remove_buckets(self, family: int) -> None:
+        self._nodes.run([(slot, ("UNLINK", key, f"{key}:keys")) for key, slot in self._buckets(family)])
+
+    def _read(self, family: int, fields: list[bytes]) -> dict[bytes, bytes | None]:
+        buckets, wanted = self._buckets(family), defaultdict(list)
+        for field in fields:
+            wanted[buckets[crc32(field) % BUCKETS]].append(field)
+        replies = self._nodes.run(
+            [(slot, ("HMGET", key, *some, _MARK)) for (key, slot), some in wanted.items()]
+        )
+        if None in [reply.pop() for reply in replies]:
+            raise _dropped()
+        return dict(zip(chain.from_iterable(wanted.values()), chain.from_iterable(replies), strict=True))
+
+    def _compare_and_set(self, family: int, changes: Iterator[tuple[str, bytes, bytes | None]]) -> set[str]:
+        """Make the changes whose rows hold what is expected, and return the keys of the others."""
+        buckets, lost = self._buckets(family), set[str]()
+        while batch := list(islice(changes, BATCH_ROWS)):
+            arguments: dict[Place, list[bytes]] = defaultdict(list)
+            for key, old, new in batch:
+                field = key.encode()
+                arguments[buckets[crc32(field) % BUCKETS]] += (field, old, _framed(new))
+            replies = self._nodes.run(
+                [
+                    (slot, ("EVAL", _COMPARE_AND_SET, 2, key, f"{key}:keys", *threes))
+                    for (key, slot), threes in arguments.items()
+                ]
+            )
+            if None in replies:
+                raise _dropped()
+            lost.update(field.decode() for field in chain.from_iterable(replies))
+        return lost
+
+    def _ordered_keys(self, family: int, first: bytes, last: bytes, reverse: bool) -> Iterator[bytes]:
+        def listing(bucket: Place, first: bytes, count: int) -> tuple[int, Command]:
+            order = "ZREVRANGEBYLEX" if reverse else "ZRANGEBYLEX"
+            return bucket.slot, (order, f"{bucket.key}:keys", first, last, "LIMIT", 0, count)
+
+        def continued(bucket: Place, fields: list[bytes], count: int) -> Iterator[bytes]:
+            yield from fields
+            while len(fields) == count:
+                count = min(8 * count, PAGE_ROWS)
+                [fields] = self._nodes.run([listing(bucket, b"(" + fields[-1], count)])
+                yield from fields
+
+        buckets, count = self._buckets(family), 4 * FIRST_PAGE_ROWS // BUCKETS
+        starts = self._nodes.run([listing(bucket, first, count) for bucket in buckets])
+        if not any(starts):
+            self.read(family, "")
+        return heapq.merge(*map(continued, buckets, starts, [count] * BUCKETS), reverse=reverse)
+
+
+def _framed(row: bytes | None) -> bytes:
+    return b"" if row is None else b"=" + row
+
+
+def _dropped() -> ColumnFamilyNotFoundError:
+    return ColumnFamilyNotFoundError("this column family has been dropped; create it again")
