@@ -1,0 +1,28 @@
+"""Why a file is refused whole, and the limits past which it is."""
+
+from colonnade.errors import ColonnadeError, DataError
+
+MAX_ROW_BYTES = 16 * 2**20
+MAX_COLUMNS = 20_000
+MAX_NESTING = 64
+MAX_WORKBOOK_BYTES = 2**30
+MAX_SHEET_CELLS = 50_000_000
+
+
+class ReadError(ColonnadeError):
+    """A file is absent, empty, damaged, not a table, or past a limit."""
+
+
+class AmbiguousFileError(DataError):
+    """A file reads two ways, and picking one would be a guess."""
+
+
+def row_too_long(name: str, line: int) -> ReadError:
+    return ReadError(
+        f"{name}, line {line}: this row is over the limit of {MAX_ROW_BYTES // 2**20} MiB; "
+        "look for a quote that is never closed, or save the data as Parquet"
+    )
+
+
+def empty_file(name: str) -> ReadError:
+    return ReadError(f"{name} is empty; it needs a header line at least")

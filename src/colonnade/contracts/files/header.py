@@ -1,0 +1,106 @@
+"""Which row is the header, and which name each of its cells stands for."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from colonnade.contracts.files.errors import MAX_COLUMNS, AmbiguousFileError, ReadError
+
+SAMPLE_ROWS = 100
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
+
+
+@dataclass(frozen=True)
+class Header:
+    written: Sequence[str]
+    names: dict[int, str]
+    """The name of each column that is kept, by position."""
+    empty: Sequence[int]
+    """The positions that have no name and should hold nothing."""
+    width: int
+    """How many cells a row has."""
+
+
+def fold(name: str) -> str:
+    """A name without what people vary freely: letter case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def count_known(cells: Sequence[str], known: Collection[str]) -> int:
+    return len(set(map(fold, cells)) & set(map(fold, known)))
+
+
+def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
+    """How many rows have the commonest width, and that width. A line of one cell is not counted."""
+    widths = Counter(len(row) for row in rows if len(row) > 1 and _filled(row))
+    return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+
+def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
+    """The index of the first row that has most of the known names or, failing that, is about full."""
+    wanted = set(map(fold, known))
+    scores = [len(wanted.intersection(map(fold, row))) for row in rows] if wanted else []
+    if not any(scores):
+        count, width = usual_width(rows)
+        if count * 2 < sum(map(bool, map(_filled, rows))):
+            width = 1
+        scores = [min(_filled(row), width) for row in rows]
+    best = max(scores, default=0)
+    return next((index for index, score in enumerate(scores) if score * 2 > best), None)
+
+
+def read_header(
+    cells: Sequence[str], below: Sequence[Sequence[str]], known: Collection[str], *, place: str
+) -> Header:
+    """Name the columns, given a sample of the rows `below` the header."""
+    if len(cells) > MAX_COLUMNS:
+        raise ReadError(f"{place}: {len(cells):,} columns are over the limit of {MAX_COLUMNS:,}")
+    named = [position for position, cell in enumerate(cells) if not _UNNAMED.fullmatch(cell.strip())]
+    needed = max(named, default=len(cells) - 1) + 1
+    width = _row_width(below, needed=needed, default=len(cells))
+    rows = [row for row in below if len(row) == width]
+    names, empty = {position: cells[position].strip() for position in named}, []
+    for position in sorted(set(range(width)) - set(named)):
+        values = [row[position].strip() for row in rows if row[position].strip()]
+        is_index = position < min(named, default=0) and all(map(str.isdigit, values))
+        if named and not values:
+            empty.append(position)
+        elif not is_index:
+            names[position] = f"column_{position + 1}"
+    positions = sorted(names)
+    matched = match_names([names[position] for position in positions], known, place=place)
+    return Header([*cells, *[""] * width], dict(zip(positions, matched, strict=True)), empty, width)
+
+
+def match_names(written: Sequence[str], known: Collection[str], *, place: str) -> list[str]:
+    """Each name as the contract spells it, where just one of its names fits."""
+    spellings: dict[str, list[str]] = {}
+    for name in known:
+        spellings.setdefault(fold(name), []).append(name)
+    names: dict[str, str] = {}
+    for cell in written:
+        fits = spellings.get(fold(cell), [])
+        name = fits[0] if len(fits) == 1 else cell
+        if name in names:
+            both = "" if names[name] == cell else f' ("{names[name]}" and "{cell}")'
+            raise AmbiguousFileError(f'{place}: two columns are named "{name}"{both}; rename or delete one')
+        names[name] = cell
+    return list(names)
+
+
+def _row_width(rows: Sequence[Sequence[str]], *, needed: int, default: int) -> int:
+    """The header's width, unless every row has some other number of empty cells at its end.
+
+    One width holds for the whole file: a row with one cell too many may have been shifted.
+    """
+    full = [row for row in rows if len(row) >= needed and _filled(row)]
+    widths = {len(row) for row in full}
+    if len(widths) == 1 and not any(_filled(row[needed:]) for row in full):
+        return widths.pop()
+    return default
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(1 for cell in row if cell.strip())

@@ -1,0 +1,128 @@
+"""Batches from a table of text: a CSV file or a workbook's sheet."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from colonnade.contracts.files.batch import Batch
+from colonnade.contracts.files.grid import Grid, Sheet
+from colonnade.contracts.files.numbers import has_doubtful_points, has_marks
+from colonnade.contracts.files.spelling import (
+    NUMBERS,
+    TIMES,
+    Style,
+    clean_values,
+    field_values,
+    reads_itself,
+    trimmed,
+)
+from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey, other_values, read_times
+from colonnade.contracts.files.times import needs_order
+from colonnade.contracts.files.votes import Doubt
+from colonnade.contracts.files.wanted import Wanted
+
+
+@dataclass
+class SheetReader:
+    """Reads a clean file once. The first cell that needs its whole column to be read starts a second pass."""
+
+    name: str
+    sheet: Sheet
+    wanted: Wanted
+    styles: dict[str, Style] = field(default_factory=dict)
+    settled: bool = False
+
+    def other_types(self) -> dict[str, pl.DataType]:
+        others = [name for name in self.sheet.header.names.values() if name not in self.wanted.fields]
+        surveys: dict[str, Survey] = {name: TimeSurvey() for name in others if name in self.wanted.times}
+        if self.wanted.infer_others:
+            surveys |= {name: OpenSurvey() for name in others if name not in surveys}
+        self._decide(surveys)
+        decided = {
+            name: survey.dtype(self.styles[name]) for name, survey in surveys.items() if name in self.styles
+        }
+        return {name: decided.get(name, pl.String()) for name in others}
+
+    def batches(self, other_types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
+        for index, grid in enumerate(self.sheet.grids()):
+            named = [name for name in self.wanted.times if name in grid.cells.columns]
+            grid, times, _ = read_times(
+                grid, {name: (other_types[name], self.styles[name]) for name in named}
+            )
+            fields = self._read_fields(grid, first=index == 0)
+            others = {
+                cells.name: other_values(cells, other_types[cells.name], self.styles.get(cells.name, Style()))
+                for cells in grid.cells
+                if cells.name not in fields and cells.name not in times
+            }
+            columns = fields | times | others
+            data = pl.DataFrame([columns[name] for name in grid.cells.columns])
+            yield Batch.of(
+                self.name, data, data.drop(list(fields)), grid, written=grid.cells.clone, from_text=True
+            )
+
+    def _read_fields(self, grid: Grid, *, first: bool) -> dict[str, pl.Series]:
+        types = {name: self.wanted.fields[name] for name in grid.cells.columns if name in self.wanted.fields}
+        clean = {name: clean_values(grid.cells[name], value_type) for name, value_type in types.items()}
+        if not self.settled and self._needs_survey(grid, clean):
+            self._settle_fields(since_line=0 if first else grid.lines[0])
+        columns = {}
+        for name, values in clean.items():
+            style = self.styles.get(name, Style())
+            stands = values is not None and not style.decimal_comma
+            columns[name] = (
+                values
+                if stands and values is not None
+                else field_values(grid.cells[name], types[name], style)
+            )
+        return columns
+
+    def _decidable(self) -> dict[str, str]:
+        """The kind of each field whose spelling is its column's to decide."""
+        types = {name: self.wanted.fields.get(name) for name in self.sheet.header.names.values()}
+        return {
+            name: found.kind
+            for name, found in types.items()
+            if found and found.kind in NUMBERS + TIMES and not reads_itself(found)
+        }
+
+    def _needs_survey(self, grid: Grid, clean: Mapping[str, pl.Series | None]) -> bool:
+        kinds = self._decidable()
+        for name in (name for name in kinds if clean[name] is None):
+            if (has_marks if kinds[name] in NUMBERS else needs_order)(trimmed(grid.cells[name])):
+                return True
+        commas = any(style.decimal_comma for style in self.styles.values())
+        wary = commas or self.sheet.points == "doubtful"
+        return any(
+            has_doubtful_points(grid.cells[name])
+            for name, kind in kinds.items()
+            if (kind in NUMBERS and wary) or (kind == "int" and clean[name] is None)
+        )
+
+    def _settle_fields(self, *, since_line: int) -> None:
+        surveys = {name: Survey(kind, declarable=True) for name, kind in self._decidable().items()}
+        self._decide(surveys)
+        self.settled = True
+        for name, survey in surveys.items():
+            doubt = survey.numbers.doubtful_point
+            # That cell has been handed on already, as a decimal.
+            if self.styles[name].decimal_comma and doubt and (doubt.line or 0) < since_line:
+                raise doubt.refusal(self.name, name)
+
+    def _decide(self, surveys: Mapping[str, Survey]) -> None:
+        for grid in self.sheet.grids() if surveys else ():
+            for name, survey in surveys.items():
+                survey.add(grid.cells[name], grid.lines)
+        points = any(survey.numbers.points > survey.numbers.commas for survey in surveys.values())
+        commas = any(survey.numbers.commas > survey.numbers.points for survey in surveys.values())
+        commas |= any(style.decimal_comma for style in self.styles.values())
+        trusted = {"decimal": True, "likely": points or not commas, "doubtful": points and not commas}
+        for name, survey in surveys.items():
+            if self.sheet.points == "decimal" and survey.numbers.doubtful_point:
+                survey.numbers.points += 1
+            style = survey.style(trust_points=trusted[self.sheet.points])
+            if not isinstance(style, Doubt):
+                self.styles[name] = style
+            elif not isinstance(survey, OpenSurvey):
+                raise style.refusal(self.name, name)

@@ -1,0 +1,160 @@
+"""From a column of text to the values that it spells. What spells no value stays text, for the contract to refuse."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+
+from colonnade.contracts import ValueType
+from colonnade.contracts.files.days import Order
+from colonnade.contracts.files.jsontext import parse_cell
+from colonnade.contracts.files.numbers import respell_numbers, whole_numbers
+from colonnade.contracts.files.times import iso_dates, iso_datetimes, respell_clocks, respell_times
+
+NUMBERS = ("int", "float", "decimal")
+TIMES = ("date", "datetime")
+MISSING = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"]
+_TRUE_OR_FALSE = {"true": True, "false": False}
+_BOOLS = (
+    _TRUE_OR_FALSE
+    | dict.fromkeys(["t", "yes", "y", "on", "1", "1.0"], True)
+    | dict.fromkeys(["f", "no", "n", "off", "0", "0.0"], False)
+)
+_CLASSES = {"bytes": bytes, "decimal": Decimal, "time": time, "timedelta": timedelta, "uuid": UUID}
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a whole column has decided."""
+
+    decimal_comma: bool = False
+    order: Order = "plain"
+
+
+def trimmed(cells: pl.Series) -> pl.Series:
+    """The cells without padding, and with null for each spelling of a missing value."""
+    cells = cells.str.strip_chars()
+    short = cells.filter(cells.str.len_bytes() <= 4).unique()
+    missing = short.filter(short.str.to_lowercase().is_in(MISSING))
+    return cells.set(cells.is_in(missing.implode()).fill_null(False), None) if len(missing) else cells
+
+
+def plain_values(cells: pl.Series, kind: str, *, strict: bool = False) -> pl.Series:
+    """The cells that spell a value of `kind` as a program would, and null for the rest."""
+    match kind:
+        case "int":
+            return cells.cast(pl.Int64, strict=False)
+        case "float":
+            values = cells.cast(pl.Float64, strict=False)
+            finite = values.is_finite()
+            return values if finite.all() else values.set(~finite.fill_null(False), None)
+        case "bool":
+            spellings = _TRUE_OR_FALSE if strict else _BOOLS
+            found = {cell: spellings.get(cell.lower()) for cell in cells.unique().drop_nulls()}
+            return cells.replace_strict(found, default=None, return_dtype=pl.Boolean)
+        case "date":
+            return iso_dates(cells)
+        case "datetime":
+            return iso_datetimes(cells)
+    return pl.Series(cells.name, dtype=pl.String).clear(len(cells))
+
+
+def reads_all(values: pl.Series, cells: pl.Series) -> bool:
+    return values.null_count() == cells.null_count()
+
+
+def respelled(cells: pl.Series, kind: str, style: Style) -> pl.Series:
+    """Trimmed cells in the spelling that `plain_values` reads."""
+    if kind in NUMBERS:
+        return respell_numbers(cells, decimal_comma=style.decimal_comma)
+    if kind == "date":
+        return respell_times(cells, style.order).str.strip_suffix("T00:00:00")
+    if kind == "datetime":
+        return respell_times(cells, style.order).str.replace(
+            r"\A([0-9]{4}-[0-9]{2}-[0-9]{2})\z", "${1}T00:00:00"
+        )
+    return respell_clocks(cells) if kind == "time" else cells
+
+
+def reads_itself(value_type: ValueType) -> bool:
+    """Whether a `Format`, or a validator that comes before pydantic, expects the text as it was written."""
+    return bool(value_type.format)
+
+
+def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
+    """A field's values if they need no decision of the column's, else None. Clean files stop here."""
+    kind, strict = value_type.kind, value_type.strict
+    if value_type.choices and kind == "str":
+        return _members(_choices(cells, value_type.choices), value_type)
+    if kind == "str":
+        return cells
+    if kind == "bytes":
+        return _objects(cells, value_type) if strict else cells
+    if reads_itself(value_type):
+        return trimmed(cells)
+    if kind in (*NUMBERS, *TIMES, "bool"):
+        if not reads_all(values := plain_values(cells, kind, strict=strict), cells):
+            cells = trimmed(cells)
+            values = plain_values(cells, kind, strict=strict)
+        return _members(values, value_type) if reads_all(values, cells) else None
+    return None
+
+
+def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Series:
+    """A field's column: typed if every cell spells its type, else text, or a mix if text would be refused."""
+    kind = value_type.kind
+    cells = respelled(trimmed(cells), kind, style)
+    if kind in ("list", "struct"):
+        return pl.Series(cells.name, [cell and parse_cell(cell) for cell in cells], dtype=pl.Object)
+    if kind in _CLASSES:
+        return _objects(cells, value_type) if value_type.strict else cells
+    values = plain_values(cells, kind, strict=value_type.strict)
+    if kind == "int" and not value_type.strict and not reads_all(values, cells):
+        cells = whole_numbers(cells)
+        values = plain_values(cells, kind)
+    if reads_all(values, cells):
+        return _members(values, value_type)
+    if value_type.strict or value_type.choices:
+        return _members(_mixed(values, cells), value_type)
+    return values.cast(pl.String).fill_null(cells) if kind == "bool" else cells
+
+
+def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
+    texts = [choice for choice in choices if isinstance(choice, str)]
+    meant: dict[str, str | None] = {}
+    for cell in cells.filter(~cells.is_in(texts)).unique():
+        bare = cell.strip()
+        fits = [bare] if bare in texts else [text for text in texts if text.casefold() == bare.casefold()]
+        if len(fits) == 1:
+            meant[cell] = fits[0]
+        elif not fits and bare.lower() in MISSING:
+            meant[cell] = None
+    return cells.replace(meant) if meant else cells
+
+
+def _mixed(values: pl.Series, cells: pl.Series) -> pl.Series:
+    both = [cell if value is None else value for value, cell in zip(values, cells, strict=True)]
+    return pl.Series(cells.name, both, dtype=pl.Object)
+
+
+def _objects(cells: pl.Series, value_type: ValueType) -> pl.Series:
+    adapter: TypeAdapter[Any] = TypeAdapter(_CLASSES[value_type.kind])
+    values = {}
+    for cell in cells.unique().drop_nulls():
+        with suppress(ValidationError):
+            values[cell] = adapter.validate_python(cell)
+    return pl.Series(cells.name, [values.get(cell, cell) for cell in cells], dtype=pl.Object)
+
+
+def _members(values: pl.Series, value_type: ValueType) -> pl.Series:
+    """A strict Enum takes only its members."""
+    enum: Any = value_type.cls
+    if not (value_type.strict and enum):
+        return values
+    members = {member.value: member for member in enum}
+    return pl.Series(values.name, [members.get(value, value) for value in values], dtype=pl.Object)

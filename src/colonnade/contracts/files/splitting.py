@@ -1,0 +1,163 @@
+"""Delimited text into cells.
+
+Polars is fast, but it pads a short row and misreads a stray quote. So it gets only blocks whose quotes and
+row lengths are shown to be regular, and the grammar below splits the rest.
+"""
+
+import re
+from dataclasses import dataclass
+
+import polars as pl
+
+from colonnade.contracts.files.grid import UNREADABLE, Grid, unreadable_rows
+
+_LINE_END = r"(?:\r\n|\n|\r)"
+_OPEN_QUOTE = r' *"(?:[^"]|"")*'
+
+
+@dataclass(frozen=True)
+class Split:
+    """The whole rows of a block, and the start of one that runs on into the next block."""
+
+    grid: Grid
+    rest: bytes
+    next_line: int
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: str
+    padded: bool = False
+    """Whether a space follows each separator."""
+
+    def records(self, block: bytes) -> pl.DataFrame:
+        """Each record's `text` and `cells`, which are null where its quotes are broken.
+
+        The last record is `open` if the block ends inside its quotes.
+        """
+        separator = re.escape(self.separator).replace("\\\t", r"\t")
+        cell = rf'(?:{_OPEN_QUOTE}" *| *(?:[^ "\r\n{separator}][^\r\n{separator}]*)?)'
+        whole = rf"{cell}(?:{separator}{cell})*{_LINE_END}"
+        still_open = rf"(?:{cell}{separator})*{_OPEN_QUOTE}\z"
+        texts = pl.Series("text", [block]).cast(pl.String)
+        texts = texts.str.extract_all(rf"{whole}|{still_open}|[^\r\n]*{_LINE_END}").explode().drop_nulls()
+        text = pl.col("text")
+        is_whole = text.str.contains(rf"\A{whole}\z")
+        cells = (text.str.strip_chars_end("\r\n") + self.separator).str.extract_all(cell + separator)
+        return texts.to_frame().select(
+            text,
+            cells=pl.when(is_whole).then(cells.list.eval(self._unquoted(pl.element().str.head(-1)))),
+            open=~is_whole & text.str.contains(rf"\A{still_open}"),
+        )
+
+    def split(self, block: bytes, *, width: int, first_line: int, last: bool) -> Split:
+        """Split a block that starts at a row's start and ends at a line's end."""
+        regular = None if self.padded else self._split_regular(block, width, first_line, last)
+        return regular or self._split_any(block, width, first_line, last)
+
+    def _unquoted(self, cell: pl.Expr) -> pl.Expr:
+        bare = cell.str.strip_chars(" ")
+        inside = bare.str.slice(1).str.head(-1).str.replace_all('""', '"', literal=True)
+        plain = cell.str.strip_prefix(" ") if self.padded else cell
+        return pl.when(bare.str.starts_with('"')).then(inside).when(plain != "").then(plain)
+
+    def _split_any(self, block: bytes, width: int, first_line: int, last: bool) -> Split:
+        records, rest = self.records(block), b""
+        while not records.is_empty() and records["open"][-1]:
+            records, rest = records.head(-1), records["text"][-1].encode()
+            if not last:
+                break
+            # The quote never closes: its line alone is broken, and the rows after it are read.
+            broken, *after = rest.splitlines(keepends=True)
+            line = self.records(broken).with_columns(open=False)
+            records, rest = pl.concat([records, line, self.records(b"".join(after))]), b""
+        spans = records["text"].str.count_matches(_LINE_END).cast(pl.Int64)
+        blank = pl.col("text").str.strip_chars(f" \t\r\n\xa0\x1a{self.separator}") == ""
+        records = records.with_columns(line=first_line + spans.cum_sum() - spans).filter(~blank)
+        fits = (records["cells"].list.len() == width).fill_null(False)
+        rows = records.filter(fits)
+        cells = rows.select(pl.col("cells").list.get(i).alias(str(i)) for i in range(width))
+        grid = Grid(cells, rows["line"], _misfits(records.filter(~fits), width))
+        return Split(grid, rest, first_line + int(spans.sum()))
+
+    def _split_regular(self, block: bytes, width: int, first_line: int, last: bool) -> Split | None:
+        if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
+            return None
+        size, ends = len(block), None
+        if b'"' in block:
+            if (found := _row_ends(block, self.separator)) is None or (last and found[0] < size):
+                return None
+            size, ends = found
+        cells = self._read(block[:size], width)
+        if cells is None or (ends is not None and len(ends) != cells.height):
+            return None
+        if ends is None:
+            ends = pl.int_range(1, cells.height + 1, eager=True)
+        lines = (first_line + ends.shift(1, fill_value=0)).alias("line")
+        return Split(Grid(cells, lines, UNREADABLE.to_frame()), block[size:], first_line + ends[-1])
+
+    def _read(self, block: bytes, width: int) -> pl.DataFrame | None:
+        """The cells, if each row has `width` of them and none is blank."""
+        # A header of our own also keeps Polars from taking the first bytes for a compressed file.
+        header = self.separator.join(map(str, range(width))).encode()
+        try:
+            cells = pl.read_csv(b"\n".join([header, block]), separator=self.separator, infer_schema=False)
+        except pl.exceptions.ComputeError:
+            return None
+        if cells.is_empty():
+            return None
+        if cells.to_series(-1).has_nulls():
+            quoted = pl.sum_horizontal(pl.all().str.count_matches(self.separator, literal=True).sum())
+            inside = cells.select(quoted).item() if b'"' in block else 0
+            if block.count(self.separator.encode()) - inside != cells.height * (width - 1):
+                return None
+        first = cells.to_series()
+        if first.has_nulls() or (first < "!").any():
+            blank = pl.all_horizontal(pl.all().fill_null("").str.strip_chars() == "")
+            if cells.select(blank.any()).item():
+                return None
+        return cells
+
+
+def _row_ends(block: bytes, separator: str) -> tuple[int, pl.Series] | None:
+    """The size of the whole rows and the line on which each ends, if quotes only ever surround cells."""
+    import numpy as np
+
+    data = np.frombuffer(block, np.uint8)
+    quotes, breaks = np.flatnonzero(data == ord('"')), np.flatnonzero(data == ord("\n"))
+    may_touch_quote = np.zeros(256, bool)
+    may_touch_quote[list(f'{separator}"\r\n'.encode())] = True
+    # Before the first byte comes, by wrapping round, the block's last line end.
+    if not (may_touch_quote[data[quotes[::2] - 1]].all() and may_touch_quote[data[quotes[1::2] + 1]].all()):
+        return None
+    outside = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
+    return (int(breaks[outside[-1]]) + 1, pl.Series(outside + 1, dtype=pl.Int64)) if len(outside) else None
+
+
+def _misfits(records: pl.DataFrame, width: int) -> pl.DataFrame:
+    count = pl.col("cells").list.len()
+    header = f"where the header has {width}"
+    kinds = {
+        "broken_quotes": (
+            count.is_null(),
+            pl.lit('a quote is out of place; put the whole cell in quotes, and double each " inside it'),
+        ),
+        "not_a_row": (
+            count == 1,
+            pl.lit(f"one cell {header}: a footer or a section title? Delete this line"),
+        ),
+        "short_row": (
+            (count > 1) & (count < width),
+            pl.format(f"{{}} cells {header}; add those left out", count),
+        ),
+        "long_row": (
+            (count > 1) & (count > width),
+            pl.format(f"{{}} cells {header}; put quotes around a cell that holds the separator", count),
+        ),
+    }
+    parts = []
+    for kind, (applies, message) in kinds.items():
+        found = records.filter(applies).with_columns(message=message)
+        values = found["text"].str.strip_chars_end("\r\n")
+        parts.append(unreadable_rows(found["line"], values, kind=kind, message=pl.lit(found["message"])))
+    return pl.concat(parts)
