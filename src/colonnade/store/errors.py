@@ -1,17 +1,29 @@
 """What the store raises, beside the errors that all of Colonnade shares."""
 
-from colonnade.errors import ColonnadeError, PersistenceError, UsageError
+from collections.abc import Iterable
+
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError, did_you_mean
 
 
-class RowNotFoundError(ColonnadeError, LookupError):
+class _NotFoundError(ColonnadeError, KeyError):
+    def __str__(self) -> str:
+        # A KeyError would put quotes round the whole message.
+        return Exception.__str__(self)
+
+
+class RowNotFoundError(_NotFoundError):
     """The row has no live cell."""
 
 
-class ColumnNotFoundError(ColonnadeError, LookupError):
+class ColumnNotFoundError(_NotFoundError):
     """The row is live, and this cell of it is absent, deleted or expired."""
 
+    @classmethod
+    def among(cls, live_names: Iterable[str], row_key: str, name: str) -> "ColumnNotFoundError":
+        return cls(f'row "{row_key}" has no live column "{name}"{did_you_mean(name, live_names)}')
 
-class ColumnFamilyNotFoundError(ColonnadeError, LookupError):
+
+class ColumnFamilyNotFoundError(_NotFoundError):
     """The family was never created, or has been dropped."""
 
 

@@ -22,6 +22,8 @@ _ALWAYS_FIT = frozenset({type(None), bool, float, date})
 
 
 def checked_key(key: object) -> str:
+    if type(key) is str and key.isascii() and len(key) <= MAX_KEY_BYTES:
+        return key
     return _checked_text(key, "row key", MAX_KEY_BYTES)
 
 
@@ -51,6 +53,12 @@ def checked_value(value: object, name: str) -> Value:
         f'column "{name}": cannot store the {type(value).__name__} {reprlib.repr(value)}; '
         "use None, bool, int, float, str, bytes, date or a datetime with a time zone"
     )
+
+
+def checked_row(packed: bytes, key: str) -> bytes:
+    if len(packed) > MAX_ROW_BYTES:
+        raise _too_long(f'row "{key}" with this change', len(packed), MAX_ROW_BYTES)
+    return packed
 
 
 def checked_timestamp(timestamp: object) -> float:

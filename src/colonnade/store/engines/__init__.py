@@ -1,11 +1,12 @@
 """The databases that a store can live in, and how a location chooses one."""
 
 import os
+from contextlib import AbstractContextManager, nullcontext
 
 from colonnade.errors import UsageError
 from colonnade.store.engines.base import Commit, Engine, LogEntry
 
-__all__ = ["Commit", "Engine", "Location", "LogEntry", "open_engine"]
+__all__ = ["Commit", "Engine", "Location", "LogEntry", "best_snapshot", "best_transaction", "open_engine"]
 
 Location = str | os.PathLike[str] | None
 
@@ -31,3 +32,13 @@ def open_engine(location: Location, *, create: bool = True) -> Engine:
 
         return ValkeyEngine(location, create=create)
     raise UsageError(f"no engine for {scheme}:// locations; give a file's path, postgresql:// or valkey://")
+
+
+def best_snapshot(engine: Engine) -> AbstractContextManager[None]:
+    """A snapshot, for reads that are still of use without one."""
+    return engine.snapshot() if engine.transactional else nullcontext()
+
+
+def best_transaction(engine: Engine) -> AbstractContextManager[None]:
+    """A transaction, for writes that are still right row by row without one."""
+    return engine.transaction() if engine.transactional else nullcontext()

@@ -57,7 +57,7 @@ class Engine(Protocol):
     def change(
         self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
     ) -> None:
-        """Replace each row, atomically, by what `rule` makes of it. `None` is no row. `rule` may run again."""
+        """Atomically replace each row by what `rule` makes of it. `None` is no row. `rule` may run again."""
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         """Set rows without reading them. `None` removes one. Fastest in key order."""

@@ -110,7 +110,8 @@ class SQLiteEngine:
                 if size_bytes > PAGE_BYTES:
                     break
         # A page in the wrong place can end a run with an earlier key, and the scan would go round for ever.
-        if page and not (start <= page[-1][0] and (stop is None or page[-1][0] < stop)):
+        last = page[-1][0] if page else start
+        if page and not (isinstance(last, str) and start <= last and (stop is None or last < stop)):
             raise sqlite_file.damaged(self._sessions.pool.where, "its keys are out of order")
         return page
 
@@ -240,7 +241,8 @@ class SQLiteEngine:
         [[long_rows, long_values, _]] = self._query(f"""SELECT
             (SELECT count({_value_sql(family)}) FROM family_{family}_rows AS r WHERE value IS NULL),
             (SELECT count(*) FROM family_{family}_long),
-            (SELECT count(checked(label, label_crc)) + count(checked(blob, blob_crc)) FROM family_{family}_log)
+            (SELECT count(checked(label, label_crc)) + count(checked(blob, blob_crc))
+                FROM family_{family}_log)
         """)
         if long_rows != long_values:
             raise sqlite_file.damaged(self._sessions.pool.where, "a long value has lost its row")
@@ -286,10 +288,9 @@ def _create(path: Path, fill: Callable[[apsw.Connection], object] = lambda _conn
 
 
 def _value_sql(family: int) -> str:
-    return (
-        f"coalesce(r.value, (SELECT checked(value, crc) FROM family_{family}_long WHERE key = r.key),"
-        " checked(NULL, NULL))"
-    )
+    """The value of row `r`, wherever it is kept. A row that has none fails the check."""
+    long_value = f"(SELECT checked(value, crc) FROM family_{family}_long WHERE key = r.key)"
+    return f"iif(typeof(r.value) = 'blob', r.value, coalesce({long_value}, checked(NULL, NULL)))"
 
 
 @lru_cache(maxsize=1024)

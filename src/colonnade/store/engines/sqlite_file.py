@@ -97,7 +97,7 @@ def explained(error: Exception, where: object) -> PersistenceError:
     if isinstance(error, apsw.TooBigError):
         return PersistenceError(f"cannot write {where}: a blob is larger than 1 GB; write it in parts")
     if isinstance(error, apsw.IOError):
-        if error.extendedresult == apsw.SQLITE_IOERR_DATA:
+        if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
             return damaged(where, "a page fails its checksum")
         return PersistenceError(f"cannot read or write {where} ({error}); check the disk and its free space")
     return damaged(where, error)
@@ -157,11 +157,20 @@ def _add_functions(connection: apsw.Connection) -> None:
     connection.create_scalar_function("checked", _checked, 2)
 
 
-def _checked(blob: object, crc: object) -> bytes:
+def _checked(*arguments: object) -> bytes:
     """Page checksums pass a page of zeros, and a page in the wrong place. A long value's own CRC does not."""
+    blob, crc = arguments
     if not isinstance(blob, bytes) or zlib.crc32(blob) != crc:
         raise apsw.CorruptError("a long value fails its checksum")
     return blob
+
+
+def open_turnstile(connection: apsw.Connection) -> int:
+    """A descriptor for writers to queue on. Of the store's three files, SQLite locks all but the log."""
+    try:
+        return os.open(connection.filename_wal, os.O_RDONLY)
+    except OSError as error:
+        raise PersistenceError(f"cannot open {connection.filename_wal}: {error.strerror}") from error
 
 
 def take_turn(descriptor: int) -> None:

@@ -1,13 +1,13 @@
 """SQLite connections, lent to one thread at a time, and closed before a fork can copy them."""
 
 import os
-import queue
 import threading
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any, NoReturn, cast
 
 import apsw
 
@@ -20,66 +20,86 @@ FORK_WAIT_S = 10.0
 class Link:
     """A connection, with its place in the queue of writers."""
 
-    __slots__ = ("connection", "cursor", "turnstile", "__weakref__")
-
     def __init__(self, connection: apsw.Connection) -> None:
         self.connection = connection
         self.cursor = connection.cursor()
         self.turnstile: int | None = None
+        self.holder: int | None = None
+        """The thread whose transaction or snapshot this is."""
 
     def close(self) -> None:
         self.connection.close(force=True)
-        self.leave_queue()
+        self._leave_queue()
 
-    def leave_queue(self) -> None:
+    def abandon(self, where: Path) -> None:
+        """In a child, even closing would undo the parent's transaction, in the memory that they share."""
+        import ctypes
+
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.cursor))
+        self.connection = self.cursor = cast(Any, _Inherited(where))
+        self._leave_queue()
+
+    def _leave_queue(self) -> None:
         if self.turnstile is not None:
             os.close(self.turnstile)
             self.turnstile = None
 
-    __del__ = leave_queue
+    __del__ = _leave_queue
+
+
+class _Inherited:
+    """What a child has in place of a connection that was in use at the fork."""
+
+    in_transaction = False
+
+    def __init__(self, where: Path) -> None:
+        self._where = where
+
+    def close(self, *, force: bool) -> None:
+        pass
+
+    def __getattr__(self, _name: str) -> NoReturn:
+        raise _forked(self._where)
 
 
 class MemoryPool:
-    """A database in memory has one connection, so threads take turns."""
+    """A database in memory has one connection, so threads take turns. A child process gets a copy."""
 
     where = "the keyspace in memory"
 
     def __init__(self) -> None:
-        self._idle: queue.SimpleQueue[Link] = queue.SimpleQueue()
-        self._idle.put(Link(sqlite_file.connect_to_memory()))
+        self._link = Link(sqlite_file.connect_to_memory())
+        self._turn = threading.RLock()
         self._closed = False
-        self._paused: Link | None = None
-        self.give_back = self._idle.put
+        self._paused = False
         _watch_for_forks(self)
 
     def borrow(self) -> Link:
         if self._closed:
-            raise _closed(self.where)
-        return self._idle.get()
+            raise closed(self.where)
+        self._turn.acquire()
+        return self._link
 
-    @contextmanager
-    def writers_turn(self, link: Link) -> Iterator[None]:
-        yield
+    def give_back(self, link: Link) -> None:
+        self._turn.release()
+
+    def writers_turn(self, link: Link) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def close(self) -> None:
-        self._closed = True
-        link = self._idle.get()
-        link.close()
-        self._idle.put(link)
+        if not self._closed:
+            self._closed = True
+            with self._turn:
+                self._link.close()
 
     def pause(self) -> None:
-        try:
-            self._paused = self._idle.get(timeout=FORK_WAIT_S)
-        except queue.Empty:
-            self._paused = None
+        self._paused = self._turn.acquire(timeout=FORK_WAIT_S)
 
     def resume(self, *, in_child: bool) -> None:
-        if in_child:
-            self._idle = queue.SimpleQueue()
-            self.give_back = self._idle.put
-            self._closed |= self._paused is None
-        if self._paused is not None:
-            self._idle.put(self._paused)
+        if self._paused:
+            self._turn.release()
+        elif in_child:
+            self._closed = True
 
 
 class FilePool:
@@ -115,8 +135,7 @@ class FilePool:
                 "so this write would wait for ever; use the same object, or end that transaction"
             )
         if link.turnstile is None:
-            # The log is the one file of the three that SQLite does not lock itself.
-            link.turnstile = os.open(link.connection.filename_wal, os.O_RDONLY)
+            link.turnstile = sqlite_file.open_turnstile(link.connection)
         try:
             sqlite_file.take_turn(link.turnstile)
             _writers[self._path] = threading.get_ident()
@@ -125,7 +144,8 @@ class FilePool:
             finally:
                 _writers.pop(self._path, None)
         finally:
-            sqlite_file.end_turn(link.turnstile)
+            if link.turnstile is not None:
+                sqlite_file.end_turn(link.turnstile)
 
     def close(self) -> None:
         """A connection that another thread is using closes when it comes back."""
@@ -138,13 +158,18 @@ class FilePool:
         self._lendable = []
         deadline_s = time.monotonic() + FORK_WAIT_S
         self._close_idle()
-        while self._links and time.monotonic() < deadline_s:
+        while (
+            any(link.holder != threading.get_ident() for link in self._links)
+            and time.monotonic() < deadline_s
+        ):
             time.sleep(0.001)
             self._close_idle()
 
     def resume(self, *, in_child: bool) -> None:
-        if in_child and self._links:
-            self._abandon_links()
+        if in_child:
+            for link in self._links:
+                link.abandon(self._path)
+                _inherited.add(self._path)
         if not self._closed:
             self._lendable = self._idle
         self._connecting.release()
@@ -152,12 +177,9 @@ class FilePool:
     def _connect(self) -> Link:
         with self._connecting:
             if self._closed:
-                raise _closed(self.where)
+                raise closed(self.where)
             if self._path in _inherited:
-                raise PersistenceError(
-                    f"this process was forked during a transaction or snapshot on {self.where}, "
-                    "so it cannot lock the file; fork outside them, or start processes with spawn"
-                )
+                raise _forked(self._path)
             link = Link(sqlite_file.connect(self._path))
             self._links.append(link)
             return link
@@ -171,20 +193,16 @@ class FilePool:
             link.close()
             self._links.remove(link)
 
-    def _abandon_links(self) -> None:
-        """Closing the parent's connection would roll back its transaction in the memory that we share."""
-        import ctypes
 
-        _inherited.add(self._path)
-        for link in self._links:
-            link.leave_queue()
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(link))
-        self._links.clear()
-        self._idle.clear()
-
-
-def _closed(where: object) -> UsageError:
+def closed(where: object) -> UsageError:
     return UsageError(f"{where} is closed; open it again")
+
+
+def _forked(where: Path) -> PersistenceError:
+    return PersistenceError(
+        f"this process was forked during a transaction or snapshot on {where}, "
+        "so it cannot lock the file; fork outside them, or start processes with spawn"
+    )
 
 
 _pools: weakref.WeakSet[MemoryPool | FilePool] = weakref.WeakSet()

@@ -10,7 +10,7 @@ import apsw
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.store.engines import sqlite_file
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool
+from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool, closed
 from colonnade.store.errors import ColumnFamilyNotFoundError
 
 # apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
@@ -88,7 +88,7 @@ class Sessions:
         if isinstance(error, apsw.SQLError) and "no such table: family_" in str(error):
             return ColumnFamilyNotFoundError("this column family has been dropped; create it again")
         if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
-            return UsageError(f"{self.pool.where} is closed; open it again")
+            return closed(self.pool.where)
         return sqlite_file.explained(error, self.pool.where)
 
     def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
@@ -126,9 +126,9 @@ class Sessions:
             link = self.pool.borrow()
         except FAILURES as error:
             raise self.explained(error) from error
-        self.thread.link = link
+        self.thread.link, link.holder = link, threading.get_ident()
         try:
             yield link
         finally:
-            self.thread.link = None
+            self.thread.link = link.holder = None
             self.pool.give_back(link)

@@ -1,0 +1,215 @@
+"""The save file: a whole keyspace as versioned, checksummed JSON, one row to a line."""
+
+import codecs
+import hashlib
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from colonnade.atomic import replacing
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.progress import progress
+from colonnade.store import limits
+from colonnade.store.codec import StoredRow, pack, unpack
+from colonnade.store.reserved import refuse_reserved
+
+FORMAT = "colonnade-keyspace"
+VERSION = 1
+
+_DATABASE_MAGIC = b"SQLite format 3\0"
+_PLAIN = frozenset({type(None), bool, int, str})
+
+
+class _Bytes(msgspec.Struct, tag="bytes", forbid_unknown_fields=True):
+    value: bytes
+
+
+class _Date(msgspec.Struct, tag="date", forbid_unknown_fields=True):
+    value: date
+
+
+class _Datetime(msgspec.Struct, tag="datetime", forbid_unknown_fields=True):
+    value: str
+
+
+class _Float(msgspec.Struct, tag="float", forbid_unknown_fields=True):
+    value: Literal["nan", "inf", "-inf"]
+
+
+_Value = bool | int | float | str | _Bytes | _Date | _Datetime | _Float | None
+
+
+class _Row(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    key: str
+    timestamp: float
+    values: dict[str, _Value]
+    expires: float | None = None
+    own_times: dict[str, tuple[float, float | None]] | None = None
+
+
+class _Family(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    rows: list[msgspec.Raw]
+
+
+class _Header(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _File(_Header, forbid_unknown_fields=True):
+    families: list[_Family]
+    sha256: str
+
+
+def write_save_file(
+    path: str | os.PathLike[str], families: Mapping[str, Iterable[list[tuple[str, bytes]]]]
+) -> None:
+    """Write each family's pages of packed rows."""
+    _refuse_database(Path(path))
+    digest = hashlib.sha256()
+    with replacing(path) as draft, draft.open("wb") as file, progress("saving") as advance:
+        file.write(f'{{"format": "{FORMAT}", "version": {VERSION}, "families": ['.encode())
+        for index, (name, pages) in enumerate(families.items()):
+            digest.update(name.encode() + b"\n")
+            file.write(b'%s\n{"name": %s, "rows": [' % (b"," if index else b"", msgspec.json.encode(name)))
+            separator = b"\n"
+            for page in pages:
+                lines = [_line(key, unpack(packed)) for key, packed in page]
+                digest.update(b"".join(line + b"\n" for line in lines))
+                for line in lines:
+                    file.write(separator + line)
+                    separator = b",\n"
+                advance(len(page))
+            file.write(b"\n]}")
+        file.write(f'\n], "sha256": "{digest.hexdigest()}"}}\n'.encode())
+
+
+def read_save_file(path: str | os.PathLike[str]) -> dict[str, list[tuple[str, bytes]]]:
+    """Each family's packed rows, all checked before any is stored."""
+    if _is_database(Path(path)):
+        raise PersistenceError(f"{path} is a database, not a save file; open it with Keyspace(path)")
+    try:
+        file = _parsed(Path(path).read_bytes().removeprefix(codecs.BOM_UTF8), path)
+        if _checksum(file.families) != file.sha256:
+            raise PersistenceError(
+                f"{path} fails its checksum, so it was damaged or edited; use another copy"
+            )
+        return _families(file.families)
+    except OSError as error:
+        raise PersistenceError(f"cannot read {path}: {error.strerror}") from error
+    except RecursionError:
+        raise PersistenceError(f"{path} is not a save file: it is nested too deeply") from None
+    except ValueError as error:
+        raise PersistenceError(f"{path} is not a valid save file: {error}") from None
+
+
+def _parsed(text: bytes, path: object) -> _File:
+    header = msgspec.json.decode(text, type=_Header)
+    if header.format != FORMAT or header.version < 1:
+        raise ValueError(f'its format is not "{FORMAT}"')
+    if header.version > VERSION:
+        raise PersistenceError(
+            f"{path} has format {header.version}, and this Colonnade reads up to {VERSION}; upgrade Colonnade"
+        )
+    return msgspec.json.decode(text, type=_File)
+
+
+def _checksum(families: list[_Family]) -> str:
+    """White space is left out, so that new line endings or indents do no harm."""
+    digest = hashlib.sha256()
+    for family in families:
+        digest.update(family.name.encode() + b"\n")
+        for row in family.rows:
+            digest.update(msgspec.json.format(row, indent=-1) + b"\n")
+    return digest.hexdigest()
+
+
+def _families(families: list[_Family]) -> dict[str, list[tuple[str, bytes]]]:
+    found: dict[str, list[tuple[str, bytes]]] = {}
+    with progress("loading", total=sum(len(family.rows) for family in families)) as advance:
+        for family in families:
+            refuse_reserved(limits.checked_name(family.name, "family name"))
+            if family.name in found:
+                raise ValueError(f'family "{family.name}" appears twice')
+            found[family.name] = list(_rows(family, advance))
+    return found
+
+
+def _rows(family: _Family, advance: Callable[[int], object]) -> Iterator[tuple[str, bytes]]:
+    previous, good_names = None, set[str]()
+    for index, line in enumerate(family.rows):
+        try:
+            row = _decode_row(line)
+            if previous is not None and row.key <= previous:
+                raise ValueError(f'key "{row.key}" is repeated or out of order')
+            previous = limits.checked_key(row.key)
+            yield row.key, limits.checked_row(pack(_stored(row, good_names)), row.key)
+        except ValueError as error:
+            raise ValueError(f'family "{family.name}", row {index + 1}: {error}') from None
+        advance(1)
+
+
+def _stored(row: _Row, good_names: set[str]) -> StoredRow:
+    names = row.values.keys() | row.own_times if row.own_times else row.values.keys()
+    if not names:
+        raise ValueError("it has no cells")
+    if not good_names.issuperset(names):
+        good_names.update(map(limits.checked_name, names))
+    if row.own_times and any(
+        ends is None and name not in row.values for name, (_, ends) in row.own_times.items()
+    ):
+        raise ValueError("a tombstone does not say when it was made")
+    values = {
+        name: value if type(value) is float else limits.checked_value(_from_json(value), name)
+        for name, value in row.values.items()
+    }
+    return StoredRow(row.timestamp, row.expires, values, row.own_times or None)
+
+
+def _line(key: str, row: StoredRow) -> bytes:
+    values = {name: value if type(value) in _PLAIN else _to_json(value) for name, value in row.values.items()}
+    return _encode(_Row(key, row.timestamp_s, values, row.expires_s, row.own_times))
+
+
+def _to_json(value: Any) -> _Value:
+    if type(value) is float:
+        return value if math.isfinite(value) else _Float(repr(value))  # type: ignore[arg-type]
+    if type(value) is datetime:
+        return _Datetime(value.isoformat())
+    return _Date(value) if type(value) is date else _Bytes(value)
+
+
+def _from_json(value: Any) -> object:
+    if type(value) in _PLAIN:
+        return value
+    if type(value) is _Datetime:
+        return datetime.fromisoformat(value.value)
+    return float(value.value) if type(value) is _Float else value.value
+
+
+def _refuse_database(path: Path) -> None:
+    if _is_database(path):
+        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
+
+
+def _is_database(path: Path) -> bool:
+    # An open database has a log beside it. Reading its header here would drop this process's locks on it.
+    try:
+        if not path.is_file():
+            return False
+        if Path(f"{path.resolve()}-wal").exists():
+            return True
+        with path.open("rb") as file:
+            return file.read(len(_DATABASE_MAGIC)) == _DATABASE_MAGIC
+    except OSError:
+        return False
+
+
+_encode = msgspec.json.Encoder().encode
+_decode_row = msgspec.json.Decoder(_Row).decode
