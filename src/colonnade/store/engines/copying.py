@@ -1,5 +1,6 @@
 """Copying one engine's whole contents into another, byte for byte."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import msgspec
 from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.progress import progress
-from colonnade.store.engines.base import Commit, Engine
+from colonnade.store.engines import Engine, open_engine
+from colonnade.store.engines.url import is_url
 
 BATCH_BYTES = 16 * 2**20
 
@@ -24,12 +26,26 @@ class Copied:
     families: int
     rows: int
     blobs: int
-    last_commit: Commit | None
+    last_commit: int | None
+
+    def __str__(self) -> str:
+        counts = f"families: {self.families:,}, rows: {self.rows:,}, log blobs: {self.blobs:,}"
+        return counts if self.last_commit is None else f"{counts}, last commit: {self.last_commit}"
 
 
-def copy_engine(source: Engine, target: Engine) -> Copied:
-    """Copy one snapshot of `source` into an empty `target`. Nothing is committed unless it reads back equal."""
+def copy_store(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Copied:
+    """Copy a whole store, with its history and commit times, to a new file or PostgreSQL keyspace."""
+    with closing(open_engine(source, create=False)) as engine:
+        if not is_url(os.fspath(target)):
+            return copy_to_new_file(engine, os.fspath(target))
+        with closing(open_engine(target)) as other:
+            return _copy(engine, other)
+
+
+def _copy(source: Engine, target: Engine) -> Copied:
+    """Copy one snapshot into an empty engine. Nothing is committed unless it reads back equal."""
     with source.snapshot(), target.transaction():
+        source.verify()
         if target.families() or target.last_commit():
             raise UsageError("the target already holds a store, and a copy never overwrites; name a new one")
         families, rows, blobs = source.families(), 0, 0
@@ -46,20 +62,18 @@ def copy_engine(source: Engine, target: Engine) -> Copied:
             rows, blobs = rows + sent.row_count, blobs + sent.blob_count
         if commit := source.last_commit():
             target.restore_commit(commit)
-    return Copied(len(families), rows, blobs, commit)
+    return Copied(len(families), rows, blobs, commit.number if commit else None)
 
 
 def copy_to_new_file(source: Engine, path: str) -> Copied:
     """Copy into a database file that appears whole or not at all."""
-    from colonnade.store.engines.sqlite import SQLiteEngine
-
     target = Path(path).expanduser()
     if target.exists():
         raise UsageError(f"{path} exists, and a copy never overwrites; name a new file")
     with replacing(target) as draft:
         draft.unlink()
-        with closing(SQLiteEngine(draft)) as engine:
-            return copy_engine(source, engine)
+        with closing(open_engine(draft)) as engine:
+            return _copy(source, engine)
 
 
 class _Contents:

@@ -14,6 +14,10 @@ def is_url(location: str) -> bool:
     return _SCHEME.match(location) is not None
 
 
+def is_valkey(location: str) -> bool:
+    return location.lower().startswith(("valkey://", "valkeys://", "redis://", "rediss://"))
+
+
 def redacted(location: str) -> str:
     """The location as a message may show it. A password is hidden even if it is not percent-encoded."""
     location = re.sub(r"(?i)((?:password|secret)\s*=)[^&]*", r"\1***", location)

@@ -15,6 +15,7 @@ class ServerClock:
 
     def __init__(self, ask_server: Callable[[], float]) -> None:
         self._ask_server = ask_server
+        self._offset_s = self._due_s = 0.0
         self._set()
 
     def __call__(self) -> float:

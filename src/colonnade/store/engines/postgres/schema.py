@@ -28,15 +28,21 @@ class Statements:
         self.begin_reading = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT"
 
         self.schema = "SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = $1"
-        self.tables = f"SELECT relname::text FROM pg_catalog.pg_class WHERE relkind = 'r' AND relnamespace = ({self.schema})"
+        self.tables = (
+            "SELECT relname::text FROM pg_catalog.pg_class"
+            f" WHERE relkind = 'r' AND relnamespace = ({self.schema})"
+        )
         self.create_schema = f'CREATE SCHEMA "{keyspace}"'
         # With no statistics on them, no sample of a key or value outlives its erasure.
         self.create_tables = f"""
             CREATE TABLE {state} (
-                format int NOT NULL, commit_number bigint NOT NULL, commit_time_s float8, position bigint NOT NULL
+                format int NOT NULL, commit_number bigint NOT NULL, commit_time_s float8,
+                position bigint NOT NULL
             );
             INSERT INTO {state} VALUES ({FORMAT}, 0, NULL, 0);
-            CREATE TABLE {families} (family int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name bytea NOT NULL);
+            CREATE TABLE {families} (
+                family int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name bytea NOT NULL
+            );
             CREATE TABLE {rows} (family int, key bytea, value bytea NOT NULL, PRIMARY KEY (family, key));
             CREATE TABLE {log} (
                 family int, position bigint, label bytea NOT NULL, blob bytea NOT NULL,
@@ -67,8 +73,8 @@ class Statements:
         self.read_many = f"SELECT key, value FROM {rows} WHERE family = $1::int AND key = ANY($2)"
         self.read_across = (
             f"SELECT (SELECT value FROM {rows} r WHERE r.family = p.family AND r.key = p.key)"
-            f" FROM unnest($1::int[], $2) WITH ORDINALITY AS p (family, key, n) JOIN {families} USING (family)"
-            " ORDER BY n"
+            f" FROM unnest($1::int[], $2) WITH ORDINALITY AS p (family, key, n)"
+            f" JOIN {families} USING (family) ORDER BY n"
         )
         between = f"{rows} WHERE family = $1::int AND key >= $2 AND key < $3"
         self.scan = _page(between, "ASC")
@@ -92,9 +98,9 @@ class Statements:
         self.restore_commit = f"UPDATE {state} SET commit_number = $1, commit_time_s = $2 RETURNING NULL"
 
         self.append = (
-            f"WITH next AS (UPDATE {state} SET position = greatest(position + 1, $2::bigint) RETURNING position)"
-            f" INSERT INTO {log} SELECT family, coalesce($2, position), $3::bytea, $4::bytea"
-            f" FROM next, ({self.family}) f RETURNING position"
+            f"WITH next AS (UPDATE {state} SET position = greatest(position + 1, $2::bigint)"
+            f" RETURNING position) INSERT INTO {log} SELECT family, coalesce($2, position),"
+            f" $3::bytea, $4::bytea FROM next, ({self.family}) f RETURNING position"
         )
         self.entries = (
             f"SELECT position, label, octet_length(blob) FROM {log}"
@@ -116,5 +122,6 @@ def _page(between: str, order: str) -> str:
     return (
         "SELECT key, value FROM (SELECT key, value, sum(octet_length(value))"
         f" OVER (ORDER BY key {order} ROWS UNBOUNDED PRECEDING) AS so_far"
-        f" FROM {between} ORDER BY key {order} LIMIT $4::int) page WHERE so_far - octet_length(value) <= {PAGE_BYTES}"
+        f" FROM {between} ORDER BY key {order} LIMIT $4::int) page"
+        f" WHERE so_far - octet_length(value) <= {PAGE_BYTES}"
     )

@@ -18,7 +18,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines.base import Commit
 from colonnade.store.engines.url import ServerUrl, redacted
 
-Rows = list[tuple[Any, ...]]
+Rows = list[Any]
 
 # A server that vanishes is noticed within half a minute. The location's own options win.
 _CONNECTION_DEFAULTS = {

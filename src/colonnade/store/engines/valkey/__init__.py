@@ -1,4 +1,4 @@
-"""The engine for `valkey://` locations: a keyspace sharded over a Valkey or Redis Cluster, or on one server."""
+"""The engine for `valkey://` locations: a keyspace on a Valkey or Redis Cluster, or on one server."""
 
 from colonnade.errors import MissingExtraError
 

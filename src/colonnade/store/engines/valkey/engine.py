@@ -56,7 +56,7 @@ return lost
 
 
 class ValkeyEngine:
-    """An `Engine` with no transactions, snapshots or logs, on the cluster that a `valkey://` location names."""
+    """An `Engine` with no transactions, snapshots or logs, on the cluster that a location names."""
 
     transactional = False
 
@@ -103,11 +103,10 @@ class ValkeyEngine:
     def read(self, family: int, key: str) -> bytes | None:
         field = key.encode()
         bucket = self._buckets(family)[crc32(field) % BUCKETS]
-        value: bytes | None
-        mark, value = self._nodes.call(bucket.slot, "HMGET", bucket.key, _MARK, field)
-        if mark is None:
+        reply: list[bytes | None] = self._nodes.call(bucket.slot, "HMGET", bucket.key, field, _MARK)
+        if reply[1] is None:
             raise _dropped()
-        return value
+        return reply[0]
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
         fields = list(map(str.encode, keys))
@@ -156,7 +155,7 @@ class ValkeyEngine:
             )
             if set(surplus) != {1}:
                 raise PersistenceError(
-                    f'{self._url.shown}: part of the family "{name}" is missing; drop it, and load a save file'
+                    f'{self._url.shown}: part of the family "{name}" is missing; load a save file'
                 )
 
     def close(self) -> None:
@@ -164,8 +163,8 @@ class ValkeyEngine:
 
     def _refuse(self, *_arguments: Any, **_options: Any) -> NoReturn:
         raise UsageError(
-            f"{self._url.shown}: Valkey has no transactions or snapshots across rows, so it cannot hold feature"
-            " tables or be copied whole; keep those in a file or PostgreSQL, and give Valkey as `online`"
+            f"{self._url.shown}: Valkey has no transactions or snapshots across rows, so it cannot hold"
+            " feature tables or be copied whole; keep those in a file or PostgreSQL, with Valkey as `online`"
         )
 
     transaction = snapshot = read_across = stamp = restore_commit = backup = _refuse

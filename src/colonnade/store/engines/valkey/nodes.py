@@ -247,7 +247,7 @@ def _parse(url: ServerUrl, timeout_s: float) -> tuple[Any, dict[str, Any], list[
         parts = urlsplit(url.for_driver)
         login, at, hosts = parts.netloc.rpartition("@")
         seeds = [urlsplit(f"//{host}") for host in hosts.split(",")]
-        pool = valkey.ConnectionPool.from_url(
+        pool = valkey.ConnectionPool.from_url(  # type: ignore[no-untyped-call]
             parts._replace(netloc=f"{login}{at}host").geturl(),
             socket_timeout=timeout_s,
             socket_connect_timeout=timeout_s,

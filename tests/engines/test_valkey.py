@@ -1,0 +1,114 @@
+"""A keyspace on Valkey: what is refused, and what happens as slots move and nodes fail."""
+
+from contextlib import closing
+
+import pytest
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.store import Keyspace
+from colonnade.store.engines import open_engine
+from colonnade.store.engines.url import ServerUrl
+from colonnade.store.engines.valkey.nodes import Nodes, Place
+from tests.locations import needs, new_keyspace_on
+from tests.servers import HOST, Valkey, free_ports
+
+pytestmark = pytest.mark.service
+
+
+@pytest.fixture
+def single():
+    with needs(Valkey)(primaries=0) as server:
+        yield server
+
+
+def test_what_spans_rows_is_refused_and_never_faked(valkey):
+    with Keyspace(new_keyspace_on(valkey)) as keyspace:
+        for block in keyspace.transaction, keyspace.snapshot:
+            with pytest.raises(UsageError, match="no transactions or snapshots"), block():
+                pass
+
+
+def test_a_family_is_spread_over_every_primary(valkey):
+    url = new_keyspace_on(valkey)
+    with Keyspace(url) as keyspace:
+        grades = keyspace.create_column_family("grades")
+        for n in range(200):
+            grades.put_row(str(n), {"math": n})
+    pattern = f"{{{url.rpartition('=')[2]}:*}}:keys"
+    assert all(valkey.call(port, "KEYS", pattern) for port in valkey.primaries())
+
+
+def test_slots_are_those_that_the_server_computes(valkey):
+    for tag in "a", "é", "colonnade:12:63":
+        assert Place.tagged(tag).slot == valkey.call(valkey.ports[0], "CLUSTER", "KEYSLOT", f"{{{tag}}}:keys")
+
+
+def test_any_listed_node_will_do_even_a_replica(valkey):
+    hosts = f"{HOST}:{free_ports(1)[0]},{HOST}:{valkey.ports[-1]}"
+    with Keyspace(f"redis://:{valkey.password}@{hosts}?keyspace=listed") as keyspace:
+        assert keyspace.create_column_family("grades").row_count() == 0
+
+
+def test_one_plain_server_will_do(single):
+    with Keyspace(f"{single.url}/3") as keyspace:
+        keyspace.create_column_family("grades").put_row("alice", {"math": 91})
+        assert keyspace.get_column_family("grades").get_row("alice")["math"] == 91
+    assert single.call(single.ports[0], "DBSIZE") == 0
+
+
+def test_a_server_that_evicts_is_refused(single):
+    single.call(single.ports[0], "CONFIG", "SET", "maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
+    with pytest.raises(PersistenceError, match="noeviction"):
+        Keyspace(single.url)
+
+
+def test_a_full_server_is_a_clear_error_and_its_rows_stay(single):
+    with Keyspace(single.url) as keyspace:
+        grades = keyspace.create_column_family("grades")
+        grades.put_row("alice", {"math": 91})
+        single.call(single.ports[0], "CONFIG", "SET", "maxmemory", 1)
+        with pytest.raises(PersistenceError, match="maxmemory"):
+            grades.put_row("alice", {"math": 0})
+        assert grades.get_row("alice")["math"] == 91
+
+
+def test_a_newer_format_is_refused(single):
+    single.call(single.ports[0], "HSET", "{colonnade:families}", b"\xff", 2)
+    with pytest.raises(PersistenceError, match=r"format 2.*upgrade"):
+        Keyspace(single.url)
+
+
+def test_verify_finds_a_lost_bucket(single):
+    with closing(open_engine(single.url)) as engine:
+        family = engine.create_family("grades")
+        engine.verify()
+        single.call(single.ports[0], "DEL", f"{{colonnade:{family}:7}}")
+        with pytest.raises(PersistenceError, match='"grades" is missing'):
+            engine.verify()
+
+
+def test_a_server_that_stays_away_is_an_error_and_is_found_again_when_it_returns(single):
+    with closing(Nodes(ServerUrl.parse(single.url), patience_s=0.1)) as nodes:
+        nodes.call(0, "PING")
+        single.kill(single.ports[0])
+        with pytest.raises(PersistenceError, match="refused"):
+            nodes.call(0, "PING")
+        single.start(single.ports[0])
+        assert nodes.call(0, "PING") == b"PONG"
+
+
+def test_a_key_is_followed_while_its_slot_moves_and_after():
+    key, slot = Place.tagged("b")
+    with needs(Valkey)() as cluster, closing(Nodes(ServerUrl.parse(cluster.url))) as nodes:
+        old, new = cluster.ports[:2]
+        old_id, new_id = (cluster.call(port, "CLUSTER", "MYID") for port in (old, new))
+        nodes.call(slot, "INCR", key)
+        cluster.call(new, "CLUSTER", "SETSLOT", slot, "IMPORTING", old_id)
+        cluster.call(old, "CLUSTER", "SETSLOT", slot, "MIGRATING", new_id)
+        assert nodes.call(slot, "INCR", key) == 2
+        cluster.call(old, "MIGRATE", HOST, new, key, 0, 60_000, "AUTH", cluster.password)
+        assert nodes.call(slot, "INCR", key) == 3
+        for port in new, old:
+            cluster.call(port, "CLUSTER", "SETSLOT", slot, "NODE", new_id)
+        assert nodes.call(slot, "INCR", key) == 4
+        assert cluster.call(new, "GET", key) == b"4"
