@@ -1,0 +1,140 @@
+"""The class that users subclass."""
+
+from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
+
+from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
+
+from colonnade.contracts.description import Description
+from colonnade.contracts.guards import guard_model
+from colonnade.contracts.markers import zone_named
+from colonnade.contracts.messages import with_advice
+from colonnade.contracts.reading import model_validators, read_fields
+from colonnade.contracts.scalars import plain
+from colonnade.contracts.schemas import DESCRIPTION, around
+from colonnade.errors import UsageError
+
+if TYPE_CHECKING:
+    from os import PathLike
+
+    import polars as pl
+
+    from colonnade.contracts.frames import CheckedFrame
+
+
+class Contract(BaseModel):
+    """A frozen pydantic model with safe defaults, which judges a record and each row of a frame alike.
+
+    `class C(Contract, timezone="UTC")` names the zone in which zoneless times are read.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, protected_namespaces=())
+
+    __timezone__: ClassVar[str | None] = None
+    __feature_set__: ClassVar[str | None] = None
+    __description__: ClassVar[Description]
+    #: What the frame edge has prepared for this class. It lives here so that it ends with the class.
+    __prepared__: ClassVar[dict[object, Any]]
+
+    def __init_subclass__(cls, *, timezone: str | None = None, **config: Unpack[ConfigDict]) -> None:
+        super().__init_subclass__(**config)
+        if timezone is not None:
+            zone_named(timezone)
+            cls.__timezone__ = timezone
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler, /) -> Any:
+        schema: Any = handler.resolve_ref_schema(handler(source))
+        if DESCRIPTION in schema.get("metadata", {}) or cls.__pydantic_generic_metadata__["parameters"]:
+            return schema
+        fields = read_fields(schema, handler.resolve_ref_schema, timezone=cls.__timezone__)
+        description = Description(cls.__name__, fields, model_validators(schema), cls.__feature_set__)
+        cls.__description__, cls.__prepared__ = description, {}
+        guarded = guard_model(schema, fields, handler.resolve_ref_schema)
+        if description.reshapes_records:
+            ref = guarded.pop("ref")
+            guarded = {**around("wrap", _with_plain_values, guarded), "ref": ref}
+        return {**guarded, "metadata": {**guarded.get("metadata", {}), DESCRIPTION: description}}
+
+    @classmethod
+    def describe(cls) -> Description:
+        """Each field's type, rules and path, as a value that can be printed, stored and compared."""
+        if not cls.__pydantic_complete__:
+            # Using the validator retries a forward reference, and raises pydantic's error if it still fails.
+            cls.__pydantic_validator__.title  # noqa: B018
+        if "__description__" not in vars(cls):
+            raise UsageError(f"{cls.__name__} is generic; give it its types, as in {cls.__name__}[float]")
+        return cls.__description__
+
+    @classmethod
+    def check_frame(cls, data: Any, *, ignore_extra: bool = False) -> "CheckedFrame":
+        """Split a frame, a list of records or a file into `.valid`, `.rejected` and `.errors`."""
+        from colonnade.contracts.frames import check_frame
+
+        return check_frame(cls, data, ignore_extra=ignore_extra)
+
+    @overload
+    @classmethod
+    def validate_frame(cls, data: "pl.LazyFrame", *, ignore_extra: bool = False) -> "pl.LazyFrame": ...
+    @overload
+    @classmethod
+    def validate_frame(
+        cls, data: "pl.DataFrame | list[Any] | str | PathLike[str]", *, ignore_extra: bool = False
+    ) -> "pl.DataFrame": ...
+    @overload
+    @classmethod
+    def validate_frame(cls, data: Any, *, ignore_extra: bool = False) -> Any: ...
+    @classmethod
+    def validate_frame(cls, data: Any, *, ignore_extra: bool = False) -> Any:
+        """The typed frame, of the kind that went in, or a `ContractError` with every problem."""
+        from colonnade.contracts.frames import validate_frame
+
+        return validate_frame(cls, data, ignore_extra=ignore_extra)
+
+    # Type checkers keep pydantic's signatures, and so know each field as a keyword.
+    if not TYPE_CHECKING:
+
+        def __init__(self, /, **data):
+            try:
+                self.__pydantic_validator__.validate_python(data, self_instance=self)
+            except ValidationError as error:
+                raise _advised(type(self), error) from None
+
+        # Otherwise pydantic takes this for the user's own `__init__`, and routes all validation through it.
+        __init__.__pydantic_base_init__ = True
+
+        @classmethod
+        def model_validate(cls, obj, **options):
+            """Judge one record: a mapping, an instance, or a row of a pandas frame."""
+            try:
+                if type(obj) is dict and not options:
+                    return cls.__pydantic_validator__.validate_python(obj)
+                return super().model_validate(as_record(obj), **options)
+            except ValidationError as error:
+                raise _advised(cls, error) from None
+
+        @classmethod
+        def model_validate_json(cls, json_data, **options):
+            """Judge one record that is written as JSON."""
+            try:
+                return super().model_validate_json(json_data, **options)
+            except ValidationError as error:
+                raise _advised(cls, error) from None
+
+
+def as_record(row: Any) -> Any:
+    """A pandas row or a named tuple as a dict, and anything else as it is."""
+    if isinstance(row, tuple) and hasattr(row, "_asdict"):
+        return row._asdict()
+    if type(row).__name__ == "Series" and type(row).__module__.startswith("pandas"):
+        return dict(row.items())
+    return row
+
+
+def _with_plain_values(record: Any, validate: Any) -> Any:
+    """A validator of whole records sees None for a missing value, as it does in a frame."""
+    return validate({key: plain(value) for key, value in record.items()} if type(record) is dict else record)
+
+
+def _advised(contract: type[Contract], error: ValidationError) -> ValidationError:
+    fields = vars(contract)["__description__"].fields if "__description__" in vars(contract) else ()
+    return with_advice(error, fields, hide_input=contract.model_config.get("hide_input_in_errors", False))

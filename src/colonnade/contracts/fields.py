@@ -1,0 +1,187 @@
+"""What a contract says of each field, as plain values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+Kind = Literal[
+    "int", "float", "bool", "str", "bytes", "date", "datetime", "time", "timedelta", "decimal", "uuid",
+    "list", "struct",
+]  # fmt: skip
+
+BOUNDS = ("gt", "ge", "lt", "le")
+LENGTHS = ("min_length", "max_length")
+INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+DECIMAL_DIGITS = 38
+DEFAULT_DECIMAL_PLACES = 18
+
+# The rules that the frame edge can state in Polars. Any other rule leaves the field to pydantic.
+_VECTORISED_RULES: dict[Kind, set[str]] = {
+    "int": {*BOUNDS, "multiple_of"},
+    "float": {*BOUNDS},
+    "bool": set(),
+    "str": {*LENGTHS, "pattern", "strip_whitespace"},
+    "bytes": {*LENGTHS},
+    "date": {*BOUNDS},
+    "datetime": {*BOUNDS, "tz_constraint"},
+    "time": {*BOUNDS},
+    "timedelta": {*BOUNDS},
+    "decimal": {*BOUNDS, "max_digits", "decimal_places"},
+    "uuid": {"version"},
+    "list": {*LENGTHS},
+    "struct": set(),
+}
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """The values that a field, or an item of a list, may hold."""
+
+    kind: Kind
+    nullable: bool = False
+    strict: bool = False
+    rules: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    choices: tuple[Any, ...] | None = None
+    unit: str | None = None
+    format: str | None = None
+    timezone: str | None = None
+    #: Each as when it runs, then its name: "before parse_term".
+    validators: tuple[str, ...] = ()
+    item: "ValueType | None" = None
+    fields: "tuple[FieldSpec, ...]" = ()
+    #: The Enum, the nested class, or `tuple`. A stored description has only the values.
+    cls: Any = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        if self.choices is not None:
+            name = f"Literal[{', '.join(map(repr, self.choices))}]"
+        elif self.kind == "list":
+            name = f"list[{self.item}]"
+        elif self.kind == "struct":
+            name = "{" + ", ".join(f"{spec.name}: {spec.type}" for spec in self.fields) + "}"
+        else:
+            name = {"decimal": "Decimal", "uuid": "UUID"}.get(self.kind, self.kind)
+        return f"{name} | None" if self.nullable else name
+
+    @property
+    def decimal_places(self) -> int:
+        """The scale of a Decimal's column."""
+        most = min(self.rules.get("max_digits", DECIMAL_DIGITS), DEFAULT_DECIMAL_PLACES)
+        return int(self.rules.get("decimal_places", most))
+
+    @property
+    def has_validators(self) -> bool:
+        inside = self.item.has_validators if self.item else any(spec.has_validators for spec in self.fields)
+        return bool(self.validators) or inside
+
+    @property
+    def reads_raw(self) -> bool:
+        """Whether a validator of the user's sees the input before it is typed."""
+        return any(not validator.startswith("after") for validator in self.validators)
+
+    @property
+    def vectorised(self) -> bool:
+        """Whether Polars can tell that a value is certainly valid."""
+        if self.has_validators or not self.rules.keys() <= _VECTORISED_RULES[self.kind]:
+            return False
+        if self.strict and (self.choices or self.kind == "uuid" or self.cls is tuple):
+            return False  # These want instances, which no typed column holds.
+        if self.item:
+            return self.item.vectorised
+        return all(spec.type.vectorised and not spec.sources for spec in self.fields)
+
+    def settled(self, *, keep_rules: bool = True) -> "ValueType":
+        """This type for values that have passed its validators once, and must not be transformed again."""
+        keep_rules = keep_rules and all(validator.startswith("before") for validator in self.validators)
+        if keep_rules:
+            # A date that was in the future when it was written stays valid.
+            rules = {name: rule for name, rule in self.rules.items() if not name.startswith("now_")}
+        elif self.kind == "decimal":
+            rules = {"decimal_places": self.decimal_places}
+        else:
+            rules = {name: rule for name, rule in self.rules.items() if name == "allow_inf_nan"}
+        fields = tuple(spec.settled(keep_rules=keep_rules) for spec in self.fields)
+        same_class = self.kind != "struct" or (fields == self.fields and not self.validators)
+        return replace(
+            self,
+            strict=False,
+            rules=rules,
+            validators=(),
+            item=self.item and self.item.settled(keep_rules=keep_rules),
+            fields=fields,
+            cls=self.cls if same_class else None,
+        )
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    """One field of a contract, which is one column of its frames."""
+
+    name: str
+    type: ValueType
+    required: bool = True
+    #: As its column holds it: an Enum's value, a nested contract as a dict.
+    default: Any = field(default=None, hash=False)
+    default_factory: str | None = None
+    #: Where a field with an alias is looked for, in order: each a key, then any steps into its value.
+    sources: tuple[tuple[str | int, ...], ...] = ()
+    unique: bool = False
+    computed: bool = False
+    #: Whether its validators or its default can see the row's other fields.
+    reads_row: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return self.type.kind
+
+    @property
+    def nullable(self) -> bool:
+        return self.type.nullable
+
+    @property
+    def unit(self) -> str | None:
+        return self.type.unit
+
+    @property
+    def format(self) -> str | None:
+        return self.type.format
+
+    @property
+    def choices(self) -> tuple[Any, ...] | None:
+        return self.type.choices
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that it may be read from. The first one present is used."""
+        return () if self.computed else tuple(str(source[0]) for source in self.sources) or (self.name,)
+
+    @property
+    def column(self) -> str:
+        return str(self.sources[0][0]) if self.sources else self.name
+
+    @property
+    def aliases(self) -> tuple[str, ...]:
+        return tuple(column for column in self.columns if column != self.name)
+
+    @property
+    def has_validators(self) -> bool:
+        return self.type.has_validators or self.computed or self.default_factory is not None
+
+    @property
+    def needs_whole_row(self) -> bool:
+        return self.computed or self.reads_row or any(len(source) > 1 for source in self.sources)
+
+    def settled(self, *, keep_rules: bool = True) -> "FieldSpec":
+        """This field under its own name, for values that have passed its validators once."""
+        return FieldSpec(
+            self.name,
+            self.type.settled(keep_rules=keep_rules and not self.computed),
+            required=self.required or self.default_factory is not None,
+            default=self.default,
+        )
+
+    def nullable_required(self) -> "FieldSpec":
+        """A looked-up field: its row may be missing, but a request that skipped the lookup is refused."""
+        return replace(
+            self, type=replace(self.type, nullable=True), required=True, default=None, default_factory=None
+        )

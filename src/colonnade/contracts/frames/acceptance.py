@@ -1,0 +1,84 @@
+"""Polars expressions that accept what is certainly valid. They never reject: the rest goes to pydantic."""
+
+import operator
+from collections.abc import Iterator
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from functools import reduce
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.fields import BOUNDS, DECIMAL_DIGITS, INT64_MAX, INT64_MIN, ValueType
+from colonnade.contracts.frames.conversions import converted, inner_dtype
+from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
+
+
+def accepted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> pl.Expr:
+    """True where `raw`, converted to `value`, is certainly valid, and never null."""
+    checks = [*_sound(value_type, dtype, raw, value), *rule_checks(value_type, value)]
+    valid = reduce(operator.and_, checks).fill_null(False) if checks else value.is_not_null()
+    return valid | is_missing(dtype, raw) if value_type.nullable else valid
+
+
+def is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
+    return raw.is_nan().fill_null(True) if dtype.is_float() else raw.is_null()
+
+
+def _sound(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> Iterator[pl.Expr]:
+    """What holds of every value of the type, whatever the field's rules."""
+    if value_type.kind == "float":
+        yield value.is_finite()
+    elif value_type.kind in ("date", "datetime"):
+        yield in_python_range(value, dtype_of(value_type))
+    elif value_type.item and isinstance(dtype, pl.List | pl.Array):
+        items = _inner(value_type.item, inner_dtype(dtype), pl.element())
+        yield (raw if dtype == pl.List else raw.arr.to_list()).list.eval(items).list.all()
+    elif isinstance(dtype, pl.Struct):
+        yield raw.is_not_null()
+        dtypes = pl.Schema(dtype.to_schema())
+        yield from (
+            _inner(spec.type, dtypes[spec.name], raw.struct.field(spec.name)) for spec in value_type.fields
+        )
+
+
+def _inner(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
+    value = converted(value_type, dtype, raw)
+    assert value is not None, "the whole converts only if each part does"
+    return accepted(value_type, dtype, raw, value)
+
+
+def rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
+    """One check for each of the field's rules, exact for any value of its type."""
+    if value_type.choices:
+        yield value.is_in(pl.lit(list(value_type.choices), pl.List(dtype_of(value_type))))
+    for name, rule in value_type.rules.items():
+        if name in BOUNDS:
+            yield _within(value_type, value, name, rule)
+        elif name == "multiple_of":
+            yield value % rule == 0 if 0 < rule <= INT64_MAX else value == 0
+        elif name == "pattern":
+            yield value.str.contains(rule)
+        elif name == "min_length":
+            yield _length(value_type, value) >= rule
+        elif name == "max_length":
+            yield _length(value_type, value) <= rule
+
+
+def _within(value_type: ValueType, value: pl.Expr, name: str, bound: Any) -> pl.Expr:
+    compare = getattr(operator, name)
+    if value_type.kind == "int" and not INT64_MIN <= bound <= INT64_MAX:
+        return pl.when(value.is_not_null()).then(compare(0, bound))
+    if value_type.kind == "decimal":
+        if abs(bound) >= 10 ** (DECIMAL_DIGITS - value_type.decimal_places - 1):
+            return pl.when(value.is_not_null()).then(False)
+        rounding = ROUND_CEILING if name in ("ge", "lt") else ROUND_FLOOR
+        step = Decimal(1).scaleb(-value_type.decimal_places)
+        bound = bound.quantize(step, context=Context(prec=DECIMAL_DIGITS, rounding=rounding))
+    checked: pl.Expr = compare(value, pl.lit(bound, dtype_of(value_type)))
+    return checked
+
+
+def _length(value_type: ValueType, value: pl.Expr) -> pl.Expr:
+    if value_type.kind == "list":
+        return value.list.len()
+    return value.bin.size() if value_type.kind == "bytes" else value.str.len_chars()

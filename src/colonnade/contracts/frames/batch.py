@@ -1,0 +1,172 @@
+"""One chunk of data with its verdicts."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.frames.dtypes import as_text, python_values, side_by_side
+from colonnade.contracts.frames.header import Header
+from colonnade.contracts.frames.problems import ERRORS
+from colonnade.contracts.frames.sources import Chunk
+from colonnade.contracts.scalars import plain
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """How a field's values came, before validation. The cells of a CSV are neither numbers nor texts."""
+
+    numbers: int = 0
+    texts: int = 0
+    defaults: int = 0
+
+
+@dataclass(frozen=True)
+class CheckedBatch:
+    """`valid`, `others` and `rows` are aligned. What a caller does not ask for is never worked out."""
+
+    valid: pl.DataFrame
+    #: By position in the chunk, not yet by row of the whole input.
+    _errors: pl.DataFrame
+    #: Which of the chunk's rows are valid. None if all are.
+    _kept: pl.Series | None
+    _chunk: Chunk
+    _header: Header
+    _all_others: bool
+
+    @property
+    def size(self) -> int:
+        return len(self._chunk.data) + (self._chunk.file.unreadable.height if self._chunk.file else 0)
+
+    @property
+    def rejected_count(self) -> int:
+        return self.size - self.valid.height
+
+    @cached_property
+    def rows(self) -> pl.Series:
+        return self._chunk.rows if self._kept is None else self._chunk.rows.filter(self._kept)
+
+    @cached_property
+    def others(self) -> pl.DataFrame:
+        chunk, header = self._chunk, self._header
+        names = header.others(chunk.file.others.columns if chunk.file else chunk.names)
+        if not self._all_others:
+            names = [name for name in names if name in header.keep]
+        if not chunk.file:
+            names += [name for name in header.others(header.keep) if name not in names]
+        if not names:
+            return pl.DataFrame(height=self.valid.height)
+        others = (
+            pl.DataFrame([chunk.file.others[name] for name in names]) if chunk.file else chunk.columns(names)
+        )
+        if chunk.nan_is_missing:
+            others = others.fill_nan(None)
+        return others if self._kept is None else others.filter(self._kept)
+
+    def beside_others(self) -> pl.DataFrame:
+        """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
+        names = self._chunk.names
+        field_in = {column: name for name, column in self._header.matched(names).items()}
+        columns = {column.name: column for frame in (self.others, self.valid) for column in frame}
+        placed = [field_in.get(name, name) for name in names]
+        order = dict.fromkeys(name for name in [*placed, *columns] if name in columns)
+        return side_by_side([columns[name] for name in order], self.valid.height)
+
+    @cached_property
+    def errors(self) -> pl.DataFrame:
+        file, errors = self._chunk.file, self._errors
+        if file is None:
+            return (
+                errors.with_columns(pl.col("row") + self._chunk.first_row)
+                if self._chunk.first_row
+                else errors
+            )
+        errors = errors.with_columns(
+            row=file.rows.gather(errors["row"]), line=file.lines.gather(errors["row"])
+        )
+        if file.unreadable.height:
+            errors = pl.concat([errors, file.unreadable.select(errors.columns)], how="vertical_relaxed")
+            errors = errors.sort("row", maintain_order=True)
+        return errors.with_columns(file=pl.lit(file.source))
+
+    @cached_property
+    def rejected_rows(self) -> pl.Series:
+        return self.errors["row"].unique(maintain_order=True)
+
+    @cached_property
+    def rejected(self) -> pl.DataFrame:
+        """The bad rows as they came. A line that could not be split into cells is in the first column."""
+        chunk = self._chunk
+        bad = self._errors["row"].clear() if self._kept is None else (~self._kept).arg_true()
+        if chunk.file is None:
+            part = (
+                chunk.data[bad] if isinstance(chunk.data, pl.DataFrame) else [chunk.data[row] for row in bad]
+            )
+            names = chunk.names or ["record"]
+            return Chunk(part).columns(names)
+        rows, unreadable = chunk.file.as_written()[bad], chunk.file.unreadable
+        if not unreadable.height:
+            return rows
+        lines = pl.DataFrame({(rows.columns or ["line"])[0]: unreadable["value"]})
+        order = pl.concat([chunk.rows.gather(bad), unreadable["row"]]).arg_sort()
+        return pl.concat([rows, lines], how="diagonal_relaxed")[order]
+
+    @cached_property
+    def arrivals(self) -> dict[str, Arrival]:
+        data, fields = (
+            self._chunk.data,
+            [spec for spec in self._header.description.fields if not spec.computed],
+        )
+        if isinstance(data, list):
+            records = [record for record in data if type(record) is dict]
+            return {spec.name: _arrival_in(records, spec.columns, required=spec.required) for spec in fields}
+        matched = self._header.matched(data.columns)
+        typeless = self._chunk.file is not None and self._chunk.file.from_text
+        arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(data)) for spec in fields}
+        return arrivals | {
+            name: Arrival() if typeless else _arrival_of(data[column]) for name, column in matched.items()
+        }
+
+    def refuse(
+        self, bad: pl.Series, *, field: str, type: str, message: str, values: pl.Series
+    ) -> "CheckedBatch":
+        """This batch with more rows rejected. `bad` and `values` are aligned with `valid`."""
+        if not bad.any():
+            return self
+        bad, size = bad.fill_null(False), len(self._chunk.data)
+        positions = (bad.arg_true() if self._kept is None else self._kept.arg_true().filter(bad)).cast(
+            pl.Int64
+        )
+        texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
+        said = {"row": positions, "field": field, "type": type, "value": texts, "message": message}
+        errors = pl.concat([self._errors, pl.DataFrame(said, schema=ERRORS)]).sort("row", maintain_order=True)
+        return replace(
+            self, valid=self.valid.filter(~bad), _errors=errors, _kept=all_but(errors["row"], size)
+        )
+
+
+def all_but(rows: pl.Series, size: int) -> pl.Series | None:
+    """A mask that is False at `rows`, or None if there are none."""
+    return pl.Series([True]).new_from_index(0, size).scatter(rows, False) if len(rows) else None
+
+
+def _arrival_of(column: pl.Series) -> Arrival:
+    if column.dtype == pl.Object:
+        return _arrival_among(column.to_list())
+    present = len(column) - column.null_count()
+    if column.dtype.is_numeric():
+        return Arrival(numbers=present - (int(column.is_nan().sum()) if column.dtype.is_float() else 0))
+    return Arrival(texts=present if column.dtype in (pl.String, pl.Categorical, pl.Enum) else 0)
+
+
+def _arrival_in(records: list[dict[str, Any]], keys: tuple[str, ...], *, required: bool) -> Arrival:
+    values = [record[key] for key in keys for record in records if key in record]
+    return replace(_arrival_among(values), defaults=0 if required else max(0, len(records) - len(values)))
+
+
+def _arrival_among(values: list[Any]) -> Arrival:
+    classes = Counter(map(type, map(plain, values)))
+    return Arrival(numbers=classes[int] + classes[float] + classes[Decimal], texts=classes[str])

@@ -1,0 +1,171 @@
+"""The ways to check data: as a stream of batches, or whole."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.contract import Contract
+from colonnade.contracts.errors import ContractError
+from colonnade.contracts.frames.batch import CheckedBatch, all_but
+from colonnade.contracts.frames.by_column import check_columns
+from colonnade.contracts.frames.by_row import check_records, records_of
+from colonnade.contracts.frames.header import Header
+from colonnade.contracts.frames.kinds import is_pandas, like
+from colonnade.contracts.frames.problems import errors_frame
+from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file, is_path
+from colonnade.contracts.frames.summary import report
+from colonnade.contracts.frames.uniqueness import Uniqueness
+from colonnade.errors import UsageError
+
+BATCH_ROWS = 1_000_000
+_ALL_ROWS = 2**62
+
+
+@dataclass(frozen=True, repr=False)
+class CheckedFrame:
+    """What `Contract.check_frame` gives. `valid` and `rejected` are of the kind of frame that went in."""
+
+    contract: str
+    valid: Any
+    #: The bad rows as they came.
+    rejected: Any
+    #: `row` (from 0), `field`, `type`, `value` and `message`; for a file, also `line` and `file`.
+    errors: pl.DataFrame
+
+    def __repr__(self) -> str:
+        return (
+            report(self.contract, self.errors) if self.errors.height else f"every row passed {self.contract}"
+        )
+
+
+def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> CheckedFrame:
+    batches = list(check_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS))
+    errors = _joined([batch.errors for batch in batches])
+    if is_pandas(data):
+        rejected = data.take(batches[0].rejected_rows.to_numpy())
+    else:
+        with_bad_rows = [batch for batch in batches if batch.rejected_count] or batches[:1]
+        rejected = like(data, _joined([batch.rejected for batch in with_bad_rows]))
+    return CheckedFrame(contract.__name__, _valid(contract, data, batches), rejected, errors)
+
+
+def validate_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> Any:
+    batches = accepted_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS)
+    return _valid(contract, data, list(batches))
+
+
+def _collected(data: Any) -> Any:
+    return data.collect() if isinstance(data, pl.LazyFrame) else data
+
+
+def _valid(contract: type[Contract], data: Any, batches: list[CheckedBatch]) -> Any:
+    valid = _joined([batch.valid for batch in batches])
+    if not is_pandas(data):
+        return like(data, valid)
+    nullable = {spec.name for spec in contract.describe().fields if spec.nullable}
+    return like(data, valid, rows=batches[0].rows, nullable=nullable)
+
+
+def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
+    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
+
+
+def accepted_batches(
+    contract: type[Contract],
+    data: Any,
+    *,
+    rejects: str | os.PathLike[str] | None = None,
+    rule: Callable[[CheckedBatch], CheckedBatch] | None = None,
+    **options: Any,
+) -> Iterator[CheckedBatch]:
+    """`check_batches`, with bad rows set aside in the file `rejects`, or else raised once all are known.
+
+    `rule` may refuse further rows of each batch.
+    """
+    batches = check_batches(contract, data, **options)
+    if rule:
+        batches = map(rule, batches)
+    if rejects is not None:
+        with Rejects(rejects, inputs=[data]) as aside:
+            for batch in batches:
+                aside.add(batch)
+                yield batch
+        return
+    for batch in batches:
+        if batch.rejected_count:
+            raise ContractError(
+                contract.__name__, _joined([batch.errors, *(later.errors for later in batches)])
+            )
+        yield batch
+
+
+def check_batches(
+    contract: type[Contract],
+    data: Any,
+    *,
+    ignore_extra: bool = False,
+    keep: Collection[str] = (),
+    times: Collection[str] = (),
+    others: bool = False,
+    batch_rows: int = BATCH_ROWS,
+) -> Iterator[CheckedBatch]:
+    """Check any data as a stream of at least one batch. A missing or unknown column raises `ContractError`.
+
+    `keep` names further columns that must be there, and `times` those of them that hold times. They are in
+    each batch's `others`, as is every column outside the contract if `others` is set.
+    """
+    if not (isinstance(contract, type) and issubclass(contract, Contract)):
+        raise UsageError(f"{contract!r} is not a contract; declare it as class Name(colonnade.Contract)")
+    description = contract.describe()
+    ignore_extra = ignore_extra or contract.model_config.get("extra") == "ignore"
+    header = Header(description, ignore_extra, tuple(dict.fromkeys([*keep, *times])))
+    uniques = [Uniqueness(spec) for spec in description.fields if spec.unique]
+    if is_path(data):
+        chunks = chunks_of_file(data, contract, keep=keep, times=times, others=others)
+    else:
+        chunks = chunks_of(data, batch_rows)
+    for number, chunk in enumerate(chunks):
+        if number == 0 or isinstance(chunk.data, pl.DataFrame):
+            _require_columns(header, chunk)
+        batch = CheckedBatch(*_verdicts(contract, header, chunk), chunk, header, others)
+        for unique in uniques:
+            batch = unique.apply(batch)
+        yield batch
+
+
+def _require_columns(header: Header, chunk: Chunk) -> None:
+    """Records lack a column if none has the key, and have one if all do. Short of that, rows are at fault."""
+    in_every_row = chunk.names
+    if isinstance(chunk.data, list):
+        if not chunk.data or any(type(record) is not dict for record in chunk.data):
+            return
+        in_every_row = [name for name in chunk.names if all(name in record for record in chunk.data)]
+    unknown = [error for error in header.unknown(chunk.names) if error.field in in_every_row]
+    if problems := [*header.missing(chunk.names), *unknown]:
+        errors = errors_frame(problems)
+        if chunk.file:
+            errors = errors.with_columns(line=pl.lit(None, pl.Int64), file=pl.lit(chunk.file.source))
+        raise ContractError(header.description.name, errors)
+
+
+def _verdicts(
+    contract: type[Contract], header: Header, chunk: Chunk
+) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series | None]:
+    """The valid rows, the errors, and which rows are valid."""
+    data, description = chunk.data, header.description
+    records: Iterable[Any] = data
+    if isinstance(data, pl.DataFrame):
+        matched = header.matched(chunk.names)
+        needs_factory = any(spec.default_factory for spec in description.fields if spec.name not in matched)
+        if not description.needs_whole_rows and not needs_factory:
+            typed, errors = check_columns(contract, data, matched)
+            kept = all_but(errors["row"], len(data))
+            return typed if kept is None else typed.filter(kept), errors, kept
+        names = chunk.names if description.reshapes_records else list(dict.fromkeys(matched.values()))
+        records = records_of(data, names)
+    valid, errors = check_records(contract, records, header)
+    return valid, errors, all_but(errors["row"], len(data))

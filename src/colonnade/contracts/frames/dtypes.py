@@ -1,0 +1,169 @@
+"""The column that holds each type, and the ways between columns and Python values."""
+
+from collections.abc import Sequence
+from datetime import date
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.cells import to_field_cell
+from colonnade.contracts.contract import Contract
+from colonnade.contracts.fields import DECIMAL_DIGITS, FieldSpec, ValueType
+from colonnade.contracts.scalars import plain
+
+_DTYPES: dict[str, pl.DataType] = {
+    "int": pl.Int64(),
+    "float": pl.Float64(),
+    "bool": pl.Boolean(),
+    "str": pl.String(),
+    "uuid": pl.String(),
+    "bytes": pl.Binary(),
+    "date": pl.Date(),
+    "datetime": pl.Datetime("us", "UTC"),
+    "time": pl.Time(),
+    "timedelta": pl.Duration("us"),
+}
+_EXACT_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String, date: pl.Date}
+
+
+def dtype_of(value_type: ValueType) -> pl.DataType:
+    if value_type.item:
+        return pl.List(dtype_of(value_type.item))
+    if value_type.kind == "struct":
+        return pl.Struct({spec.name: dtype_of(spec.type) for spec in value_type.fields})
+    if value_type.kind == "decimal":
+        return pl.Decimal(DECIMAL_DIGITS, value_type.decimal_places)
+    return _DTYPES[value_type.kind]
+
+
+def schema_of(contract: type[Contract]) -> pl.Schema:
+    return pl.Schema({spec.name: dtype_of(spec.type) for spec in contract.describe().fields})
+
+
+def frame_of(contract: type[Contract], instances: Sequence[Contract]) -> pl.DataFrame:
+    """The typed frame of instances, which are trusted."""
+    fields = contract.describe().fields
+    columns = [column_of(spec, list(map(attrgetter(spec.name), instances))) for spec in fields]
+    return side_by_side(columns, len(instances))
+
+
+def side_by_side(columns: list[pl.Series], height: int) -> pl.DataFrame:
+    """A frame that keeps its height even with no columns."""
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=height)
+
+
+def column_of(spec: FieldSpec, values: list[Any]) -> pl.Series:
+    """A field's column from its valid Python values."""
+    convert = to_field_cell(spec)
+    return series_of(spec.type, list(map(convert, values)) if convert else values).alias(spec.name)
+
+
+def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:
+    """Nested columns are put together from flat ones: Polars guesses at the types inside nested values."""
+    dtype = dtype_of(value_type)
+    if not dtype.is_nested() or not cells:
+        return pl.Series(values=cells, dtype=dtype)
+    if value_type.item:
+        return _lists_of(value_type.item, cells)
+    parts = [
+        series_of(spec.type, [cell and cell[spec.name] for cell in cells]).alias(spec.name)
+        for spec in value_type.fields
+    ]
+    structs = side_by_side(parts, len(cells)).to_struct()
+    return structs.gather(
+        pl.Series([None if cell is None else n for n, cell in enumerate(cells)], dtype=pl.Int64)
+    )
+
+
+def _lists_of(item_type: ValueType, cells: list[Any]) -> pl.Series:
+    filled = list(filter(None, cells))
+    items = series_of(item_type, list(chain.from_iterable(filled)))
+    lengths = pl.Series(list(map(len, filled)), dtype=pl.UInt32)
+    owners = (
+        pl.select(pl.int_range(len(filled)).repeat_by(lengths)).to_series().explode() if filled else lengths
+    )
+    lists = (
+        pl.DataFrame({"owner": owners.set_sorted(), "items": items})
+        .group_by("owner", maintain_order=True)
+        .all()
+    )
+    places = accumulate(map(bool, cells))
+    picks = [
+        None if cell is None else place if cell else 0 for cell, place in zip(cells, places, strict=True)
+    ]
+    return pl.concat([items.clear().implode(), lists["items"]]).gather(pl.Series(picks, dtype=pl.Int64))
+
+
+def exact_series(name: str, values: list[Any]) -> pl.Series:
+    """Python values in a typed column if that changes none of them, and else as objects."""
+    classes = set(map(type, values)) - {type(None)}
+    if not classes <= _EXACT_DTYPES.keys() or len(classes) > 1:
+        values = list(map(plain, values))
+        classes = set(map(type, values)) - {type(None)}
+    if not classes:
+        return pl.Series(name, values, dtype=pl.Null)
+    if len(classes) == 1 and (dtype := _EXACT_DTYPES.get(classes.pop())):
+        try:
+            return pl.Series(name, values, dtype=dtype)
+        except (OverflowError, TypeError, UnicodeError):
+            pass  # An int beyond 64 bits, or half of a surrogate pair.
+    return pl.Series(name, values, dtype=pl.Object)
+
+
+def python_values(column: pl.Series) -> list[Any]:
+    """A column's values. A time beyond Python's range comes as text, which pydantic then refuses."""
+    if (
+        column.dtype.is_temporal()
+        and not (fits := pl.select(in_python_range(pl.lit(column), column.dtype)).to_series()).all()
+    ):
+        inside = column.zip_with(fits, column.clear(len(column))).to_list()
+        return ["(out of range)" if fit is False else value for value, fit in zip(inside, fits, strict=True)]
+    return column.to_list()
+
+
+def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
+    """Whether each time is in the years 1 to 9999, or each duration within 64 bits of microseconds."""
+    first_day, last_day = -719_162, 2_932_896
+    if dtype == pl.Date:
+        return times.to_physical().is_between(first_day, last_day)
+    unit = getattr(dtype, "time_unit", "ns")
+    if unit == "ns":
+        return times.is_not_null() | pl.lit(None, pl.Boolean)
+    per_ms = 1000 if unit == "us" else 1
+    if dtype == pl.Duration:
+        most = (2**63 - 1) // 1000 * per_ms
+        return times.to_physical().is_between(-most, most)
+    # In another zone than UTC, the first and last days may lie beyond the range.
+    margin = 0 if getattr(dtype, "time_zone", None) in (None, "UTC") else 1
+    per_day = 86_400_000 * per_ms
+    return times.to_physical().is_between(
+        (first_day + margin) * per_day, (last_day + 1 - margin) * per_day - 1
+    )
+
+
+def as_text(value: Any) -> str | None:
+    """Any value as text that a column can hold."""
+    if value is None:
+        return None
+    if isinstance(value, int) and value.bit_length() > 10_000:
+        return f"(an int of {value.bit_length()} bits)"
+    text = str(value)
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
+def storable(column: pl.Series) -> pl.Series:
+    """A column of objects as one that Polars can work with: inferred if they agree, and else as text."""
+    if column.dtype != pl.Object:
+        return column
+    values = column.to_list()
+    classes = set(map(type, values)) - {type(None)}
+    if len(classes) == 1 or classes == {int, float}:
+        try:
+            inferred = pl.Series(column.name, values, dtype=pl.Float64 if float in classes else None)
+            if inferred.dtype != pl.Object and inferred.to_list() == values:
+                return inferred
+        except (OverflowError, TypeError, ValueError, pl.exceptions.PolarsError):
+            pass
+    return pl.Series(column.name, list(map(as_text, values)), dtype=pl.String)

@@ -1,0 +1,71 @@
+"""Matches a chunk's columns to a contract's fields."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from colonnade.contracts.description import Description
+from colonnade.contracts.frames.problems import Error
+from colonnade.contracts.messages import unknown_name
+from colonnade.errors import nearest
+
+
+@dataclass(frozen=True)
+class Header:
+    """Which columns a contract wants, and which others the caller allows."""
+
+    description: Description
+    ignore_extra: bool
+    keep: tuple[str, ...]
+
+    def matched(self, names: Collection[str]) -> dict[str, str]:
+        """The column that each field is read from, for the fields that have one."""
+        present = set(names)
+        return {
+            spec.name: column
+            for spec in self.description.fields
+            for column in reversed(spec.columns)
+            if column in present
+        }
+
+    def others(self, names: Collection[str]) -> list[str]:
+        taken = {
+            *self.description.names,
+            *(name for spec in self.description.fields for name in spec.columns),
+        }
+        return [name for name in names if name not in taken]
+
+    def missing(self, names: Collection[str]) -> Iterator[Error]:
+        matched = self.matched(names)
+        wanted = [] if self.description.reshapes_records else self.description.fields
+        absent = [
+            spec.column for spec in wanted if spec.required and not spec.computed and spec.name not in matched
+        ]
+        for column in absent + [name for name in self.keep if name not in names]:
+            match = nearest(column, self.others(names))
+            fix = f'; is "{match}" meant to be it?' if match else ""
+            yield Error(None, column, "missing", None, f"Missing column{fix}")
+
+    def unknown(self, names: Collection[str]) -> Iterator[Error]:
+        if self.description.reshapes_records:
+            return
+        fields, matched = self.description.fields, self.matched(names)
+        allowed = {*matched.values(), *self.keep}
+        absent = [spec for spec in fields if spec.name not in matched and not spec.computed]
+        for name in names:
+            if name in allowed:
+                continue
+            if (
+                absent
+                and name in self.others([name])
+                and nearest(name, [column for spec in absent for column in spec.columns])
+            ):
+                yield Error(None, name, "extra_forbidden", None, unknown_name("column", name, absent))
+            elif not self.ignore_extra:
+                yield Error(None, name, "extra_forbidden", None, self._unwanted(name))
+
+    def _unwanted(self, name: str) -> str:
+        if name in self.others([name]):
+            return "Unknown column; declare it, drop it, or allow it with ignore_extra (--ignore-extra)"
+        if name in self.description and self.description[name].computed:
+            return "This column is computed; drop it, or allow it with ignore_extra (--ignore-extra)"
+        return unknown_name("column", name, self.description.fields)

@@ -1,0 +1,117 @@
+"""Pydantic's verdict on the values of one column that Polars could not accept."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import polars as pl
+from pydantic import ValidationError
+
+from colonnade.contracts.contract import Contract
+from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.frames.dtypes import column_of, python_values
+from colonnade.contracts.frames.likeness import likeness
+from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
+from colonnade.contracts.judges import field_schema, judge_of
+
+#: Up to this many values, it is quicker to judge each than to find those that repeat.
+FEW = 200
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`values` is aligned with what was judged, or None if all were refused. Errors are by row."""
+
+    values: pl.Series | None
+    errors: list[Error] | pl.DataFrame
+
+
+@dataclass(frozen=True)
+class ColumnJudge:
+    contract: type[Contract]
+    spec: FieldSpec
+    column: str
+
+    @cached_property
+    def _validate(self) -> Any:
+        return judge_of(self.contract, field_schema(self.contract, self.spec.name)).validate_python
+
+    @cached_property
+    def _none_if_refused(self) -> Any:
+        item = {
+            "type": "default",
+            "schema": field_schema(self.contract, self.spec.name),
+            "default": None,
+            "on_error": "default",
+            "validate_default": False,
+        }
+        return judge_of(self.contract, {"type": "list", "items_schema": item}).validate_python
+
+    def judge(self, raw: pl.Series, rows: pl.Series, converted: pl.Series | None) -> Judgement:
+        if len(raw) <= FEW or raw.dtype.is_nested() or raw.dtype == pl.Object:
+            return Judgement(*self._each(raw, rows.to_list()))
+        if raw.dtype in (pl.Categorical, pl.Enum):
+            raw = raw.cast(pl.String)
+        key = self._same_outcome(raw, converted)
+        if key is None:
+            return Judgement(*self._each(raw, rows.to_list()))
+        firsts, groups = _groups(key)
+        values, errors = self._each(raw.gather(firsts), list(range(len(firsts))))
+        spread = _spread(errors, raw, rows, groups) if errors else errors
+        return Judgement(None if values is None else values.gather(groups), spread)
+
+    def _each(self, raw: pl.Series, rows: list[int]) -> tuple[pl.Series | None, list[Error]]:
+        validate, values, errors, refused = self._validate, list[Any](), list[Error](), 0
+        for row, given in zip(rows, python_values(raw), strict=True):
+            try:
+                values.append(validate(given))
+            except ValidationError as error:
+                errors += errors_in(error, row, given, [self.spec], within=(self._place,))
+                values.append(None)
+                refused += 1
+        return column_of(self.spec, values) if refused < len(rows) else None, errors
+
+    @cached_property
+    def _place(self) -> str:
+        return self.column if self.contract.model_config.get("loc_by_alias", True) else self.spec.name
+
+    def _same_outcome(self, raw: pl.Series, converted: pl.Series | None) -> pl.Series | None:
+        """A key shared by values that are equal or refused in the same words. None if few would be."""
+        if raw.dtype == pl.Null or raw.to_physical().approx_n_unique() < len(raw) / 8:  # type: ignore[operator]
+            # Polars holds 0.0 and -0.0 to be equal, but their text differs.
+            return raw.cast(pl.String) if raw.dtype.is_float() else raw
+        alike = likeness(self.spec.type, raw, converted)
+        if alike is None or alike.null_count() == len(alike):
+            return None
+        known = alike.is_not_null()
+        outcomes = self._none_if_refused(python_values(raw.filter(known)))
+        if outcomes.count(None) < len(outcomes):
+            passed = known.arg_true().filter(pl.Series([outcome is not None for outcome in outcomes]))
+            alike = alike.scatter(passed, None)
+        if not alike.has_nulls():
+            return alike
+        return pl.select(pl.coalesce(alike, "#" + pl.int_range(len(alike)).cast(pl.String))).to_series()
+
+
+def _groups(key: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Where each distinct key first occurs, and for each row which of them it has."""
+    firsts = key.arg_unique()
+    numbers = pl.int_range(len(firsts), dtype=pl.UInt32, eager=True)
+    if len(firsts) == 1:
+        return firsts, numbers.new_from_index(0, len(key))
+    return firsts, key.replace_strict(key.gather(firsts), numbers, return_dtype=pl.UInt32)
+
+
+def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
+    """Gives each row the errors of the first of its group, with its own value."""
+    worded = errors_frame(errors).rename({"row": "group"})
+    members = pl.DataFrame({"row": rows.cast(pl.Int64), "group": groups.cast(pl.Int64), "raw": raw})
+    spread = members.join(worded, on="group", maintain_order="left_right")
+    if raw.dtype.is_numeric() or raw.dtype == pl.String:
+        spread = spread.with_columns(value=pl.col("raw").cast(pl.String))
+    elif raw.dtype == pl.Datetime:
+        shown = pl.col("value") == "(out of range)"
+        spread = spread.with_columns(
+            value=pl.when(~shown).then("raw").cast(pl.String).fill_null(pl.col("value"))
+        )
+    return spread.select(Error._fields)

@@ -1,0 +1,58 @@
+"""The rows of `.errors`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import polars as pl
+from pydantic import ValidationError
+
+from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.frames.dtypes import as_text
+from colonnade.contracts.messages import advised
+
+ERRORS = pl.Schema(
+    {"row": pl.Int64, "field": pl.String, "type": pl.String, "value": pl.String, "message": pl.String}
+)
+_NO_ERRORS = pl.DataFrame(schema=ERRORS)
+
+
+class Error(NamedTuple):
+    row: int | None
+    field: str | None
+    type: str
+    value: str | None
+    message: str
+
+
+def errors_frame(errors: Sequence[Error]) -> pl.DataFrame:
+    if not errors:
+        return _NO_ERRORS.clone()
+    return pl.DataFrame(
+        [
+            pl.Series(name, column, dtype)
+            for (name, dtype), column in zip(ERRORS.items(), zip(*errors, strict=True), strict=True)
+        ]
+    )
+
+
+def errors_in(
+    error: ValidationError,
+    row: int,
+    given: object,
+    fields: Iterable[FieldSpec],
+    *,
+    within: tuple[str, ...] = (),
+) -> Iterator[Error]:
+    """Pydantic's errors for one record, or for one value of the column `within`."""
+    for problem in error.errors(include_url=False, include_context=False):
+        steps = problem["loc"]
+        problem["loc"] = (*within, *steps)
+        # Pydantic reports its own input, which may have lost its unit or its zone by then.
+        if within and not steps:
+            value = given
+        elif not within and len(steps) == 1 and isinstance(given, dict):
+            value = given.get(steps[0])
+        else:
+            value = problem["input"] if steps and problem["type"] != "missing" else None
+        place = as_text(".".join(map(str, problem["loc"])) or None)
+        yield Error(row, place, problem["type"], as_text(value), as_text(advised(problem, fields)) or "")

@@ -1,0 +1,60 @@
+"""The file in which bad rows are set aside, each with its reasons."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Self
+
+import polars as pl
+
+from colonnade.contracts.frames.batch import CheckedBatch
+
+
+class Rejects:
+    """Writes the rows as they came, then `rejected_row` or `rejected_line`, and `rejected_because`.
+
+    The file appears when the block ends well, with only a header if no row was bad.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> None:
+        from colonnade.contracts.files import writing
+
+        self._writing = writing(path, inputs=inputs)
+        self._stack = ExitStack()
+        self._schema: pl.Schema | None = None
+        self._latest: CheckedBatch | None = None
+
+    def __enter__(self) -> Self:
+        self._write = self._stack.enter_context(self._writing)
+        self._stack.push(self._finish)
+        return self
+
+    def __exit__(
+        self, cls: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._stack.__exit__(cls, error, traceback)
+
+    def add(self, batch: CheckedBatch) -> None:
+        self._latest = batch
+        if not batch.rejected_count:
+            return
+        frame = _with_reasons(batch)
+        self._schema = self._schema or frame.schema
+        # The first bad rows fix the file's columns. Later records may lack some of them.
+        whole = pl.concat([pl.DataFrame(schema=self._schema), frame], how="diagonal_relaxed")
+        self._write(pl.DataFrame([whole[name] for name in self._schema]))
+
+    def _finish(self, cls: type[BaseException] | None, *_: object) -> None:
+        if cls is None and self._schema is None and self._latest is not None:
+            self._write(_with_reasons(self._latest))
+
+
+def _with_reasons(batch: CheckedBatch) -> pl.DataFrame:
+    errors = batch.errors
+    place = "line" if "line" in errors.columns and errors["line"].null_count() == 0 else "row"
+    reason = pl.concat_str("field", "message", separator=": ", ignore_nulls=True)
+    reasons = errors.group_by("row", maintain_order=True).agg(
+        pl.col(place).first().alias(f"rejected_{place}"), reason.str.join(" | ").alias("rejected_because")
+    )
+    return batch.rejected.with_columns(reasons.drop("row").get_columns())

@@ -1,0 +1,101 @@
+"""Many errors as a few lines that a person can act on."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from textwrap import wrap
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.messages import shown
+from colonnade.contracts.printing import aligned
+
+EXAMPLES = 3
+MOST_PROBLEMS_SHOWN = 12
+_PROBLEM_WIDTH = 40
+_PROBLEM_LINES = 5
+_MOST_WORDINGS = 3
+_NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The errors of one type in one field, with the first one's message."""
+
+    field: str | None
+    type: str
+    message: str
+    count: int
+    #: The place and the value of the first few, as shown: ("line 212", '"forty-five"').
+    examples: list[tuple[str, str]]
+
+
+def summarise(errors: pl.DataFrame) -> list[Problem]:
+    """The most frequent first. The items of a list count together, as `embedding[]`."""
+    field, message = pl.col("field"), pl.col("message")
+    is_row = pl.col("row").is_not_null()
+    errors = errors.with_columns(
+        pl.when(is_row).then(field.str.replace_all(r"\.\d+\b", "[]")).otherwise(field)
+    )
+    # Messages that quote their value would each make a problem of their own.
+    wording = pl.when(message.n_unique().over("field", "type") <= _MOST_WORDINGS).then(message)
+    places = [name for name in ("row", "line", "file") if name in errors.columns]
+    groups = errors.group_by("field", "type", wording.alias("wording"), maintain_order=True).agg(
+        message.first(), pl.len(), pl.struct("value", *places).filter(is_row).head(EXAMPLES)
+    )
+    several_files = "file" in places and errors["file"].n_unique() > 1
+    return [
+        Problem(name, kind, text, count, [_example(name, first, several_files) for first in firsts])
+        for name, kind, _, text, count, firsts in groups.sort(
+            "len", descending=True, maintain_order=True
+        ).rows()
+    ]
+
+
+def _example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
+    place = f"row {error['row']}" if error.get("line") is None else f"line {error['line']}"
+    value = error["value"]
+    if value is None:
+        text = "null" if field else ""
+    else:
+        text = shown(value).strip('"') if re.fullmatch(_NOT_TEXT, value) else shown(value)
+    return (f"{_printable(error['file'])}, {place}" if several_files else place), text
+
+
+def table(problems: Sequence[Problem]) -> str:
+    rows = [("field", "problem", "count", "first rows and values")]
+    for problem in problems[:MOST_PROBLEMS_SHOWN]:
+        examples = [f"{place}: {value}" if value else place for place, value in problem.examples]
+        message = wrap(
+            _printable(problem.message),
+            _PROBLEM_WIDTH,
+            max_lines=_PROBLEM_LINES,
+            placeholder=" ...",
+            break_on_hyphens=False,
+        )
+        cells = [_printable(problem.field or "(whole row)")[:40]], message, [f"{problem.count:,}"], examples
+        rows += zip_longest(*cells, fillvalue="")
+    return aligned(rows) + _and_more(problems)
+
+
+def report(contract: str, errors: pl.DataFrame) -> str:
+    """What a `ContractError` prints."""
+    problems = summarise(errors)
+    files = errors["file"].unique() if "file" in errors.columns else ()
+    subject = files[0] if len(files) == 1 else "the data"
+    if errors["row"].has_nulls():
+        lines = [f"  {shown(problem.field)}: {problem.message}" for problem in problems[:MOST_PROBLEMS_SHOWN]]
+        return "\n".join([f"the columns of {subject} do not fit {contract}", *lines]) + _and_more(problems)
+    count = errors["row"].n_unique()
+    return f"{count:,} {'row' if count == 1 else 'rows'} of {subject} failed {contract}\n{table(problems)}"
+
+
+def _and_more(problems: Sequence[Problem]) -> str:
+    more = len(problems) - MOST_PROBLEMS_SHOWN
+    return f"\n  and {more:,} more {'problem' if more == 1 else 'problems'}" if more > 0 else ""
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else text.encode("unicode_escape").decode()

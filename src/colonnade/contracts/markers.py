@@ -1,0 +1,87 @@
+"""What a field can say in `Annotated`, beyond what pydantic knows."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from typing import Any
+
+from pydantic import GetCoreSchemaHandler
+
+from colonnade.errors import UsageError
+
+MARKERS = "colonnade_markers"
+EPOCH_SECONDS = "%s"
+
+
+class Marker:
+    """Leaves itself in the schema's metadata, where the contract finds it."""
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        schema = handler(source)
+        metadata = schema.get("metadata", {})
+        return {**schema, "metadata": {**metadata, MARKERS: (*metadata.get(MARKERS, ()), self)}}
+
+
+@dataclass(frozen=True)
+class Unit(Marker):
+    """Text may carry this unit, and no other, before or after its number. The number is not scaled."""
+
+    symbol: str
+
+    def __post_init__(self) -> None:
+        symbol: object = self.symbol
+        if not isinstance(symbol, str) or not re.fullmatch(r"[^\d\s.,+-](.*\S)?", symbol):
+            raise UsageError(f'Unit({symbol!r}): give the unit alone, as in Unit("%") or Unit("months")')
+
+
+@dataclass(frozen=True)
+class Format(Marker):
+    """How to read a date or a time, in the codes of `strptime`. `"%s"` is seconds since 1970."""
+
+    pattern: str
+
+    def __post_init__(self) -> None:
+        if self.pattern != EPOCH_SECONDS and not self._is_readable():
+            raise UsageError(
+                f'Format({self.pattern!r}): use the codes of strptime, as in Format("%d/%m/%Y"), or "%s" '
+                "alone for seconds since 1970. For a zone use %z: a name (%Z) does not fix an offset"
+            )
+
+    def _is_readable(self) -> bool:
+        try:
+            example = datetime(2024, 1, 15, tzinfo=UTC).strftime(self.pattern)
+            # A year is added because Python warns of a day without one.
+            padding = ("", "") if self.has_year else ("2024 ", "%Y ")
+            datetime.strptime(padding[0] + example, padding[1] + self.pattern)
+        except (TypeError, ValueError, re.error):
+            return False
+        return "%" in self.pattern and "%Z" not in self.pattern
+
+    @property
+    def has_year(self) -> bool:
+        return bool(re.search("%[YyGcxs]", self.pattern))
+
+
+@dataclass(frozen=True)
+class Unique(Marker):
+    """No two valid rows of one frame or file share this field's value. Missing values do not count."""
+
+
+@dataclass(frozen=True)
+class Zone(Marker):
+    """One field's `timezone=`, for a contract that is built from the fields of several."""
+
+    name: str
+
+
+def zone_named(name: str) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, OSError, TypeError, ValueError):
+        raise UsageError(
+            f'timezone={name!r} is not the name of a time zone; use one such as "UTC" or "Europe/Paris"'
+        ) from None

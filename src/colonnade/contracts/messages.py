@@ -1,0 +1,100 @@
+"""Pydantic's messages, with the fix added where a contract knows it."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, cast
+
+from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
+
+from colonnade.contracts.fields import FieldSpec
+from colonnade.errors import nearest
+
+LONGEST_SHOWN = 40
+#: A number with something that looks like a unit. Polars and Python both read this pattern.
+NUMBER_WITH_UNIT = r"^ *[+-]?(?:([$€£¥₹]) *[0-9.,]+|[0-9][0-9.,]* *([%$€£¥₹°a-zA-Z][a-zA-Z/]{0,11})) *$"
+STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+
+_NUMBER_TYPES = {"int_parsing": "int", "float_parsing": "float", "decimal_parsing": "Decimal"}
+_TIME_TYPES = {"date_from_datetime_parsing": "date", "datetime_from_date_parsing": "datetime"}
+
+
+def advised(problem: Mapping[str, Any], fields: Iterable[FieldSpec]) -> str:
+    """The message for one of pydantic's errors."""
+    kind, value, message = problem["type"], problem["input"], str(problem["msg"])
+    if kind == "extra_forbidden":
+        return unknown_name("field", str(problem["loc"][-1]), _fields_at(problem["loc"][:-1], fields))
+    if value is None and (kind.endswith("_type") or kind in ("literal_error", "enum")):
+        return 'A value is required; to allow missing values, add "| None" to the type'
+    if not isinstance(value, str):
+        return message
+    if kind in ("int_type", "float_type", "bool_type"):
+        return "Input is text, which a strict field refuses; convert it, or drop strict=True"
+    if kind in _NUMBER_TYPES and (match := re.match(NUMBER_WITH_UNIT, value)):
+        unit = match[1] or match[2]
+        return (
+            f'Input has the unit "{unit}"; convert it or, if that is the field\'s unit, declare '
+            f'Annotated[{_NUMBER_TYPES[kind]}, Unit("{unit}")]'
+        )
+    if kind in _TIME_TYPES and not re.match(STARTS_AS_ISO, value):
+        return (
+            "Input should start like 2024-01-15; for another spelling, declare one such as "
+            f'Annotated[{_TIME_TYPES[kind]}, Format("%d/%m/%Y")]'
+        )
+    return message
+
+
+def unknown_name(what: str, name: str, fields: Iterable[FieldSpec]) -> str:
+    columns = [column for spec in fields for column in spec.columns]
+    if name in columns:
+        return f"This {what} is given twice, under two of its names; keep one"
+    match = nearest(name[:200], columns)
+    return f'Unknown {what}; did you mean "{match}"?' if match else f"Unknown {what}; remove it or declare it"
+
+
+def _fields_at(place: Iterable[object], fields: Iterable[FieldSpec]) -> Iterable[FieldSpec]:
+    for step in place:
+        for spec in fields:
+            if step in (spec.name, *spec.columns):
+                value_type = spec.type
+                while value_type.item:
+                    value_type = value_type.item
+                fields = value_type.fields
+                break
+    return fields
+
+
+def with_advice(error: ValidationError, fields: Iterable[FieldSpec], *, hide_input: bool) -> ValidationError:
+    """The same errors, reworded by `advised`. Only a refused record pays for this."""
+    problems = error.errors(include_url=False)
+    messages = [advised(problem, fields) for problem in problems]
+    if messages == [problem["msg"] for problem in problems]:
+        return error
+    details = [
+        InitErrorDetails(
+            type=PydanticCustomError(cast(Any, problem["type"]), cast(Any, message), problem.get("ctx")),
+            loc=problem["loc"],
+            input=problem["input"],
+        )
+        for problem, message in zip(problems, messages, strict=True)
+    ]
+    return ValidationError.from_exception_data(error.title, details, hide_input=hide_input)
+
+
+def shown(value: Any) -> str:
+    """A value for a message: text in quotes, on one line, and short."""
+    text = value if isinstance(value, str) else "null" if value is None else str(value)
+    text = text if len(text) <= LONGEST_SHOWN else text[: LONGEST_SHOWN - 3] + "..."
+    quoted = json.dumps(text, ensure_ascii=not text.isprintable())
+    return quoted if isinstance(value, str) else quoted[1:-1]
+
+
+def explain(error: ValidationError) -> str:
+    """Why a record was refused, one line a problem: the field, the value and the message."""
+    lines = []
+    for problem in error.errors(include_url=False):
+        place = ".".join(map(str, problem["loc"]))
+        has_value = place and problem["type"] not in ("missing", "extra_forbidden")
+        parts = (place, shown(problem["input"]) if has_value else "", problem["msg"])
+        lines.append(": ".join(part for part in parts if part))
+    return "\n".join(lines)

@@ -1,0 +1,55 @@
+"""Rules in words, and tables in plain text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.messages import shown
+
+_SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "min_length": "length >=", "max_length": "length <="}
+# One long cell, such as a Literal of fifty states, must not push every other row's columns aside.
+_WIDEST_ALIGNED = 40
+
+
+def aligned(rows: Sequence[Sequence[str]]) -> str:
+    """Rows of text as an indented table."""
+    widths = [
+        max(len(cell) for cell in column if len(cell) <= _WIDEST_ALIGNED)
+        for column in zip(*rows, strict=True)
+    ]
+    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def rule_in_words(name: str, value: Any) -> str:
+    if name in _SIGNS:
+        return f"{_SIGNS[name]} {str(value).removesuffix('.0')}"
+    words = name.replace("_", " ")
+    return words if value is True else f"{words} {value}"
+
+
+def default_in_words(spec: FieldSpec) -> str:
+    if spec.required:
+        return "required"
+    if spec.default_factory:
+        return f"default from {spec.default_factory}"
+    return f"default {'None' if spec.default is None else shown(spec.default)}"
+
+
+def rules_in_words(spec: FieldSpec) -> str:
+    words = _type_in_words(spec.type)
+    words += [f"alias {shown(alias)}" for alias in spec.aliases]
+    words += [word for word, said in (("unique", spec.unique), ("computed", spec.computed)) if said]
+    return ", ".join(words if spec.required else [*words, default_in_words(spec)])
+
+
+def _type_in_words(value_type: ValueType) -> list[str]:
+    order = [*_SIGNS, *sorted(value_type.rules.keys() - _SIGNS.keys())]
+    words = ["strict"] if value_type.strict else []
+    words += [rule_in_words(name, value_type.rules[name]) for name in order if name in value_type.rules]
+    for marker in ("unit", "format", "timezone"):
+        if said := getattr(value_type, marker):
+            words.append(f'{marker} "{said}"')
+    words += [f"validator {name}" for name in value_type.validators]
+    if value_type.item:
+        words += [f"each {word}" for word in _type_in_words(value_type.item)]
+    return words + [f"{spec.name} ({rules})" for spec in value_type.fields if (rules := rules_in_words(spec))]

@@ -1,0 +1,301 @@
+"""Reads what a class declares from pydantic's core schema, and refuses what no column can hold."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import UTC
+from functools import partial
+from typing import Any, cast
+
+from pydantic_core import SchemaValidator, ValidationError
+
+from colonnade.contracts.cells import to_cell
+from colonnade.contracts.fields import (
+    BOUNDS,
+    DECIMAL_DIGITS,
+    INT64_MAX,
+    INT64_MIN,
+    FieldSpec,
+    Kind,
+    ValueType,
+)
+from colonnade.contracts.guards import type_checker
+from colonnade.contracts.markers import MARKERS, Format, Marker, Unique, Unit, Zone, zone_named
+from colonnade.contracts.scalars import in_utc
+from colonnade.contracts.schemas import DESCRIPTION, VALIDATORS, Resolve, Schema, is_enum_value, layer, layers
+from colonnade.errors import UsageError
+
+_SCALARS = (
+    "int",
+    "float",
+    "bool",
+    "str",
+    "bytes",
+    "date",
+    "datetime",
+    "time",
+    "timedelta",
+    "decimal",
+    "uuid",
+)
+_NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
+_UNSAID = (("microseconds_precision", "truncate"), ("regex_engine", "rust-regex"))
+_RECURSIVE = "no column can hold a type that contains itself; refer to it by a key"
+_RULES_IN_CONFIG = {
+    "float": {"allow_inf_nan": "allow_inf_nan"},
+    "str": {
+        **{f"str_{rule}": rule for rule in ("min_length", "max_length", "strip_whitespace")},
+        "str_to_lower": "to_lower",
+        "str_to_upper": "to_upper",
+        **{rule: rule for rule in ("coerce_numbers_to_str", "regex_engine")},
+    },
+}
+_INSTEAD = {
+    "union": "choose one type (a float also takes ints, and one Literal takes many values)",
+    "tagged-union": "give each case its own optional field",
+    "dict": "declare a nested contract",
+    "typed-dict": "declare a nested contract",
+    "dataclass": "declare a nested contract",
+    "set": "use a list",
+    "frozenset": "use a list",
+    "tuple": "use a list, tuple[T, ...] or a nested contract",
+}
+_HELD = (
+    "use int, float, bool, str, bytes, date, datetime, time, timedelta, Decimal, UUID, a Literal, an Enum, "
+    "a list or a nested contract"
+)
+
+
+class _Undeclarable(Exception):
+    """Why a field cannot be part of a contract. Whoever catches it knows which field."""
+
+
+def read_fields(schema: Schema, resolve: Resolve, *, timezone: str | None) -> tuple[FieldSpec, ...]:
+    """The fields of a model's schema, then its computed fields."""
+    try:
+        return _Reader(resolve, {}, timezone, ()).fields(schema)
+    except _Undeclarable as error:
+        raise UsageError(f"{layer(schema, 'model')['cls'].__name__}: {error}") from None
+
+
+def model_validators(schema: Schema) -> tuple[str, ...]:
+    """The Python code that sees a whole record: when each runs, and its name."""
+    model = layer(schema, "model")
+    return (
+        *(["before __init__"] if model.get("custom_init") else []),
+        *(
+            f"{found['type'].removeprefix('function-')} {_name_of(found['function']['function'])}"
+            for found in layers(schema)
+            if found["type"] in VALIDATORS
+        ),
+        *(["after model_post_init"] if model.get("post_init") else []),
+    )
+
+
+@dataclass(frozen=True)
+class _Reader:
+    resolve: Resolve
+    config: Schema
+    timezone: str | None
+    #: The classes and aliases being read, to notice one that contains itself.
+    within: tuple[object, ...]
+
+    def fields(self, schema: Schema) -> tuple[FieldSpec, ...]:
+        model = layer(schema, "model")
+        if model.get("root_model") or model["config"].get("extra_fields_behavior") == "allow":
+            raise _Undeclarable('no column can hold a RootModel or extra="allow"; declare each field')
+        reader = replace(self._entering(model["cls"]), config=model["config"])
+        declared = layer(model, "model-fields")
+        computed = {found["property_name"]: found for found in declared.get("computed_fields", ())}
+        specs = []
+        for name, field in (declared["fields"] | computed).items():
+            try:
+                specs.append(reader._field(name, field))
+            except _Undeclarable as error:
+                raise UsageError(f"{model['cls'].__name__}.{name}: {error}") from None
+        return tuple(specs)
+
+    def _entering(self, owner: object) -> "_Reader":
+        if owner in self.within:
+            raise _Undeclarable(_RECURSIVE)
+        return replace(self, within=(*self.within, owner))
+
+    def _field(self, name: str, field: Schema) -> FieldSpec:
+        if field["type"] == "computed-field":
+            return FieldSpec(name, self._type(field["return_schema"], []), computed=True)
+        schema, seen = field["schema"], list[object]()
+        has_default = schema["type"] == "default"
+        value_type = self._type(schema["schema"] if has_default else schema, seen)
+        spec = FieldSpec(
+            name,
+            value_type,
+            sources=self._sources(name, field.get("validation_alias")),
+            unique=Unique() in seen,
+            reads_row="with-info" in seen or schema.get("default_factory_takes_data", False),
+        )
+        if spec.unique and spec.kind in ("list", "struct"):
+            raise _Undeclarable("Unique() is for a field of single values; put it on an identifier")
+        return self._with_default(spec, schema) if has_default else spec
+
+    def _with_default(self, spec: FieldSpec, schema: Schema) -> FieldSpec:
+        factory = schema.get("default_factory")
+        if factory not in (None, list, tuple):
+            return replace(spec, required=False, default_factory=_name_of(factory))
+        default = factory() if factory else schema["default"]
+        if schema.get("validate_default", self.config.get("validate_default")) and spec.has_validators:
+            return replace(spec, required=False, default_factory=f"validated {default!r}")
+        try:
+            value = type_checker(spec.type)(default)
+        except ValidationError as error:
+            fix = f"declare it as {spec.type} | None" if default is None else "change the default"
+            raise _Undeclarable(
+                f"its default, {default!r}, is refused ({error.errors()[0]['msg']}); {fix}"
+            ) from None
+        convert = to_cell(spec.type)
+        return replace(spec, required=False, default=convert(value) if convert else value)
+
+    def _sources(self, name: str, alias: Any) -> tuple[tuple[str | int, ...], ...]:
+        if alias is None or self.config.get("validate_by_alias") is False:
+            return ()
+        paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
+        by_name = [[name]] if self.config.get("validate_by_name") else []
+        sources = tuple(dict.fromkeys(map(tuple, [*paths, *by_name])))
+        return () if sources == ((name,),) else sources
+
+    def _type(self, schema: Schema, seen: list[object]) -> ValueType:
+        """`seen` gathers what bears on the whole field: its markers, and how its validators are called."""
+        value_type = self._unmarked(schema, seen)
+        for marker in schema.get("metadata", {}).get(MARKERS, ()):
+            seen.append(marker)
+            value_type = _marked(value_type, marker)
+        return value_type
+
+    def _unmarked(self, schema: Schema, seen: list[object]) -> ValueType:
+        if nested := schema.get("metadata", {}).get(DESCRIPTION):
+            cls = layer(schema, "model")["cls"]
+            return ValueType("struct", fields=nested.fields, validators=nested.model_validators, cls=cls)
+        match schema["type"]:
+            case "definition-ref":
+                return self._referred(schema, seen)
+            case "nullable":
+                return replace(self._type(schema["schema"], seen), nullable=True)
+            case "function-after" if is_enum_value(schema):
+                return replace(self._type(schema["schema"], seen), cls=None)
+            case "function-before" | "function-after" | "function-wrap":
+                return self._validated(schema["schema"], schema, seen)
+            case "function-plain" | "any" if "schema" in schema.get("serialization", {}):
+                return self._validated(schema["serialization"]["schema"], schema, seen)
+            case "chain":
+                return self._validated(schema["steps"][0], schema, seen)
+            case "literal":
+                return _one_of(schema["expected"])
+            case "enum":
+                values = _one_of([member.value for member in schema["members"]])
+                hook = ("before _missing_",) if schema.get("missing") else ()
+                return replace(values, strict=self._is_strict(schema), validators=hook, cls=schema["cls"])
+            case "list":
+                return self._list(schema, schema.get("items_schema", {"type": "any"}), seen)
+            case "tuple" if schema.get("variadic_item_index") == 0 and len(schema["items_schema"]) == 1:
+                return replace(self._list(schema, schema["items_schema"][0], seen), cls=tuple)
+            case "model":
+                fields, validators = self.fields(schema), model_validators(schema)
+                return ValueType("struct", fields=fields, validators=validators, cls=schema["cls"])
+            case kind if kind in _SCALARS:
+                zone = self.timezone if kind == "datetime" else None
+                return ValueType(
+                    kind, strict=self._is_strict(schema), rules=self._rules(schema), timezone=zone
+                )
+        raise _Undeclarable(f"no column can hold this type; {_INSTEAD.get(schema['type'], _HELD)}")
+
+    def _referred(self, schema: Schema, seen: list[object]) -> ValueType:
+        try:
+            target = self.resolve(schema)
+        except LookupError:
+            raise _Undeclarable(_RECURSIVE) from None
+        return self._entering(schema["schema_ref"])._type(target, seen)
+
+    def _validated(self, inner: Schema, schema: Schema, seen: list[object]) -> ValueType:
+        call = schema.get("function", {"type": "no-info", "function": None})
+        seen.append(call["type"])
+        value_type = self._type(inner, seen)
+        when = {"chain": "after", "any": "plain"}.get(
+            schema["type"], schema["type"].removeprefix("function-")
+        )
+        name = f"{when} {_name_of(call['function']) if call['function'] else schema['type']}"
+        return replace(value_type, validators=(*value_type.validators, name))
+
+    def _list(self, schema: Schema, item: Schema, seen: list[object]) -> ValueType:
+        item_type = self._type(item, seen)
+        return ValueType("list", strict=self._is_strict(schema), rules=self._rules(schema), item=item_type)
+
+    def _is_strict(self, schema: Schema) -> bool:
+        return bool(schema.get("strict", self.config.get("strict")))
+
+    def _rules(self, schema: Schema) -> dict[str, Any]:
+        inherited = _RULES_IN_CONFIG.get(schema["type"], {})
+        said = {rule: self.config[setting] for setting, rule in inherited.items() if setting in self.config}
+        said |= {rule: value for rule, value in schema.items() if rule not in _NOT_RULES}
+        rules = {
+            rule: self._bound(schema["type"], value) if rule in (*BOUNDS, "multiple_of") else value
+            for rule, value in sorted(said.items())
+            if value is not None and value is not False and (rule, value) not in _UNSAID
+        }
+        if isinstance(pattern := rules.get("pattern"), re.Pattern):
+            flags = "".join(letter for letter in "aimsx" if pattern.flags & re.RegexFlag[letter.upper()])
+            inline = f"(?{flags})" if flags and not pattern.pattern.startswith(f"(?{flags})") else ""
+            rules |= {"pattern": inline + pattern.pattern, "regex_engine": "python-re"}
+        _require_a_column(schema["type"], rules)
+        return rules
+
+    def _bound(self, kind: str, bound: Any) -> Any:
+        try:
+            value = SchemaValidator({"type": kind}).validate_python(bound)
+        except ValidationError:
+            raise _Undeclarable(f"its bound {bound!r} is no {kind}; give one that is") from None
+        return (
+            in_utc(value, zone_named(self.timezone) if self.timezone else UTC)
+            if kind == "datetime"
+            else value
+        )
+
+
+def _require_a_column(kind: str, rules: dict[str, Any]) -> None:
+    if kind == "datetime" and rules.get("tz_constraint", "aware") != "aware":
+        raise _Undeclarable('a datetime comes back in UTC; use datetime, with timezone="UTC" on the class')
+    if kind == "decimal" and max(rules.get("max_digits", 0), rules.get("decimal_places", 0)) > DECIMAL_DIGITS:
+        raise _Undeclarable(f"no column can hold more than {DECIMAL_DIGITS} digits; ask for fewer")
+    if kind == "decimal" and "allow_inf_nan" in rules:
+        raise _Undeclarable("no column can hold an infinite Decimal; use a float")
+
+
+def _one_of(values: list[Any]) -> ValueType:
+    choices = tuple(value for value in values if value is not None)
+    kinds = {type(value).__name__ for value in choices}
+    if len(kinds) != 1 or not kinds <= {"int", "float", "bool", "str", "bytes"}:
+        raise _Undeclarable(f"no column can hold the choices {values}; make them all text, or all ints")
+    if kinds == {"int"} and not all(INT64_MIN <= value <= INT64_MAX for value in choices):
+        raise _Undeclarable("no column can hold a choice beyond 64 bits; make it text")
+    return ValueType(cast(Kind, kinds.pop()), nullable=None in values, choices=choices)
+
+
+def _marked(value_type: ValueType, marker: Marker) -> ValueType:
+    match marker:
+        case Unit(symbol):
+            if value_type.kind not in ("int", "float", "decimal") or value_type.choices:
+                raise _Undeclarable(f"Unit is for an int, a float or a Decimal, not {value_type}")
+            return replace(value_type, unit=symbol)
+        case Format(pattern):
+            if value_type.kind not in ("date", "datetime", "time"):
+                raise _Undeclarable(f"Format is for a date, a datetime or a time, not {value_type}")
+            if value_type.kind != "time" and not marker.has_year:
+                raise _Undeclarable(f"Format({pattern!r}) has no year; add %Y")
+            return replace(value_type, format=pattern)
+        case Zone(name):
+            return replace(value_type, timezone=name)
+    return value_type
+
+
+def _name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        settings = ", ".join(f"{name}={value}" for name, value in function.keywords.items())
+        return f"{_name_of(function.func)}({settings})"
+    return str(getattr(function, "__name__", type(function).__name__))

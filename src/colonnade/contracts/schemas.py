@@ -1,0 +1,51 @@
+"""Finding one's way around pydantic's core schema of a model."""
+
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+from typing import Any
+
+Schema = dict[str, Any]
+Resolve = Callable[[Any], Any]
+
+#: Holds the description, in the metadata of a contract's schema whose safe defaults are in place.
+DESCRIPTION = "colonnade_description"
+VALIDATORS = ("function-before", "function-after", "function-wrap")
+
+
+def layers(schema: Schema) -> Iterator[Schema]:
+    """A model's schema and each one inside it, down to its fields."""
+    yield schema
+    if "schema" in schema:
+        yield from layers(schema["schema"])
+
+
+def layer(schema: Schema, wanted: str) -> Schema:
+    return next(found for found in layers(schema) if found["type"] == wanted)
+
+
+def with_fields(schema: Schema, change: Callable[[str, Schema], Schema]) -> Schema:
+    """A copy of a model's schema with each field's own schema changed."""
+    if schema["type"] == "model-fields":
+        fields = {
+            name: {**field, "schema": change(name, field["schema"])}
+            for name, field in schema["fields"].items()
+        }
+        return {**schema, "fields": fields}
+    changed = {**schema, "schema": with_fields(schema["schema"], change)}
+    if schema["type"] == "model" and schema["cls"].__pydantic_complete__:
+        # pydantic would use the class's finished validator in place of this copy, unless it is generic.
+        changed.setdefault("generic_origin", schema["cls"])
+    return changed
+
+
+def is_enum_value(schema: Schema) -> bool:
+    """Whether this is the step that `use_enum_values` adds, which is no validator of the user's."""
+    return isinstance(schema.get("function", {}).get("function"), attrgetter)
+
+
+def around(when: str, function: Callable[..., Any], schema: Schema) -> Schema:
+    return {
+        "type": f"function-{when}",
+        "function": {"type": "no-info", "function": function},
+        "schema": schema,
+    }
