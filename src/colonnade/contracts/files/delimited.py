@@ -103,7 +103,7 @@ class _Sample:
 
     @classmethod
     def of(cls, head: bytes, dialect: Dialect, known: Collection[str]) -> "_Sample":
-        records = dialect.records(head)
+        records, _ = dialect.records(head, last=True)
         cells = records["cells"].list.eval(pl.element().fill_null(""))
         rows = [row or [] for row in cells.to_list()]
         index = find_header(rows, known)

@@ -36,7 +36,7 @@ class RecordReader:
     styles: dict[str, Style] = field(default_factory=dict)
 
     def other_types(self) -> dict[str, pl.DataType]:
-        if not (self.wanted.infer_others or self.wanted.times):
+        if not self.wanted.infer_others and self.wanted.fields.keys() >= set(self.wanted.names):
             return {}
         seen: defaultdict[str, set[type]] = defaultdict(set)
         surveys = {name: TimeSurvey() for name in self.wanted.times}

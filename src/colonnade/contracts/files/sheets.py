@@ -36,8 +36,7 @@ class SheetReader:
     def other_types(self) -> dict[str, pl.DataType]:
         others = [name for name in self.sheet.header.names.values() if name not in self.wanted.fields]
         surveys: dict[str, Survey] = {name: TimeSurvey() for name in others if name in self.wanted.times}
-        if self.wanted.infer_others:
-            surveys |= {name: OpenSurvey() for name in others if name not in surveys}
+        surveys |= {name: OpenSurvey() for name in others if name not in surveys and self.wanted.infers(name)}
         self._decide(surveys)
         decided = {
             name: survey.dtype(self.styles[name]) for name, survey in surveys.items() if name in self.styles

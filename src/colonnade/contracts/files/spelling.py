@@ -83,7 +83,7 @@ def respelled(cells: pl.Series, kind: str, style: Style) -> pl.Series:
 
 def reads_itself(value_type: ValueType) -> bool:
     """Whether a `Format`, or a validator that comes before pydantic, expects the text as it was written."""
-    return bool(value_type.format)
+    return bool(value_type.format) or value_type.reads_raw
 
 
 def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:

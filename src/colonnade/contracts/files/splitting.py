@@ -30,11 +30,20 @@ class Dialect:
     padded: bool = False
     """Whether a space follows each separator."""
 
-    def records(self, block: bytes) -> pl.DataFrame:
-        """Each record's `text` and `cells`, which are null where its quotes are broken.
+    def records(self, block: bytes, *, last: bool) -> tuple[pl.DataFrame, bytes]:
+        """Each record's `text` and `cells` (null if its quotes are broken), and a last one that runs on."""
+        records = self._records(block)
+        while not records.is_empty() and records["open"][-1]:
+            records, rest = records.head(-1), records["text"][-1].encode()
+            if not last:
+                return records, rest
+            # The quote never closes: its line alone is broken, and the rows after it are read.
+            broken, *after = rest.splitlines(keepends=True)
+            line = self._records(broken).with_columns(open=False)
+            records = pl.concat([records, line, self._records(b"".join(after))])
+        return records, b""
 
-        The last record is `open` if the block ends inside its quotes.
-        """
+    def _records(self, block: bytes) -> pl.DataFrame:
         separator = re.escape(self.separator).replace("\\\t", r"\t")
         cell = rf'(?:{_OPEN_QUOTE}" *| *(?:[^ "\r\n{separator}][^\r\n{separator}]*)?)'
         whole = rf"{cell}(?:{separator}{cell})*{_LINE_END}"
@@ -62,15 +71,7 @@ class Dialect:
         return pl.when(bare.str.starts_with('"')).then(inside).when(plain != "").then(plain)
 
     def _split_any(self, block: bytes, width: int, first_line: int, last: bool) -> Split:
-        records, rest = self.records(block), b""
-        while not records.is_empty() and records["open"][-1]:
-            records, rest = records.head(-1), records["text"][-1].encode()
-            if not last:
-                break
-            # The quote never closes: its line alone is broken, and the rows after it are read.
-            broken, *after = rest.splitlines(keepends=True)
-            line = self.records(broken).with_columns(open=False)
-            records, rest = pl.concat([records, line, self.records(b"".join(after))]), b""
+        records, rest = self.records(block, last=last)
         spans = records["text"].str.count_matches(_LINE_END).cast(pl.Int64)
         blank = pl.col("text").str.strip_chars(f" \t\r\n\xa0\x1a{self.separator}") == ""
         records = records.with_columns(line=first_line + spans.cum_sum() - spans).filter(~blank)

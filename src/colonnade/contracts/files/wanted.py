@@ -16,6 +16,10 @@ class Wanted:
     times: tuple[str, ...]
     infer_others: bool
 
+    def infers(self, name: str) -> bool:
+        """Whether this column, which the contract lacks, is to be given a type."""
+        return self.infer_others or name in self.names
+
     @classmethod
     def of(
         cls,

@@ -40,7 +40,7 @@ def writing(path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> I
     file_format, gzipped = format_of(target), target.suffix.lower() == ".gz"
     if file_format is None or (gzipped and file_format not in _TEXT_FORMATS):
         raise UsageError(f"cannot tell the format of {path}; end it in {', '.join(FORMATS)} or .csv.gz")
-    _spare_inputs(target, inputs)
+    spare_inputs(target, inputs)
     with replacing(target) as draft:
         if file_format in _TEXT_FORMATS:
             with draft.open("wb") as file, _packed(file, gzipped) as out, _text(out, file_format) as add:
@@ -55,7 +55,8 @@ def writing(path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> I
                 yield add
 
 
-def _spare_inputs(target: Path, inputs: Iterable[object]) -> None:
+def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
+    """Refuse to write `target` if it is one of the files that the paths among `inputs` name."""
     for path in (Path(path).expanduser() for path in inputs if isinstance(path, str | os.PathLike)):
         same = target.exists() and any(map(target.samefile, files_at(path)))
         if same or target.resolve() == path.resolve():

@@ -1,0 +1,20 @@
+"""`colonnade infer`: a first draft of a contract."""
+
+import click
+
+
+@click.command()
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
+@click.option("--name", help="The name of the class. [default: from the file's name]")
+def infer(file: str, name: str | None) -> None:
+    """Print a contract that FILE passes, for you to edit.
+
+    FILE is a data file, a folder, a glob in quotes, or - for standard input.
+
+    \b
+    colonnade infer loans.csv --name Loan > features.py
+    """
+    from colonnade.contracts.infer import infer_source
+
+    # As bytes, since Python reads source as UTF-8 whatever the console's encoding is.
+    click.echo(infer_source(file, name=name).encode(), nl=False)

@@ -1,0 +1,171 @@
+"""`colonnade validate`: check a file against a contract, a batch at a time."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from colonnade.cli.options import definitions_option, ignore_extra_option, json_option, rejects_option, show
+from colonnade.errors import UsageError
+from colonnade.progress import progress
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+    from colonnade.contracts import Contract
+    from colonnade.contracts.frames.summary import Problem
+
+MOST_ERRORS_LISTED = 1000
+
+
+@click.command()
+@click.argument("contract_name", metavar="CONTRACT")
+@click.argument("file")
+@ignore_extra_option
+@click.option(
+    "-o", "--out", metavar="FILE", help="Write the valid rows, typed, to FILE (- prints them as CSV)."
+)
+@rejects_option
+@click.option("--html", metavar="FILE", help="Write the summary as one self-contained page.")
+@definitions_option
+@json_option
+def validate(
+    contract_name: str,
+    file: str,
+    ignore_extra: bool,
+    out: str | None,
+    rejects: str | None,
+    html: str | None,
+    definitions: str | None,
+    as_json: bool,
+) -> None:
+    """Check every row of FILE against CONTRACT. Exits 1 if any is bad.
+
+    CONTRACT is a name from the definitions file, or file.py:Name. FILE is a data file, a folder, a glob in
+    quotes, or - for standard input.
+    """
+    from colonnade.cli.definitions import load
+    from colonnade.contracts import ContractError
+    from colonnade.contracts.files import spare_inputs
+
+    printing_rows = "-" in (out, rejects)
+    if printing_rows and (as_json or out == rejects):
+        raise UsageError("only one of --json, -o - and --rejects - can print; name a file for the others")
+    contract = load(definitions).contract(contract_name)
+    if html:
+        spare_inputs(Path(html), [file, out, rejects])
+    verdict = _Verdict(contract.__name__, file)
+    try:
+        _check(contract, verdict, ignore_extra=ignore_extra, out=out, rejects=rejects)
+        text = verdict.text(out=out, rejects=rejects)
+    except ContractError as error:
+        verdict = _Verdict(contract.__name__, file)
+        verdict.add(error.errors)
+        text = str(error)
+    if html:
+        verdict.write_page(html)
+    if printing_rows:
+        click.echo(text, err=True)
+    else:
+        show(text, verdict.data(), as_json=as_json)
+    if verdict.problems:
+        raise click.exceptions.Exit(1)
+
+
+def _check(
+    contract: type[Contract], verdict: _Verdict, *, ignore_extra: bool, out: str | None, rejects: str | None
+) -> None:
+    from colonnade.contracts.files import writing
+    from colonnade.contracts.frames import Rejects, check_batches
+
+    with ExitStack() as outputs, progress("checking") as advance:
+        add = outputs.enter_context(writing(out, inputs=[verdict.file, rejects])) if out else None
+        aside = outputs.enter_context(Rejects(rejects, inputs=[verdict.file])) if rejects else None
+        for batch in check_batches(contract, verdict.file, ignore_extra=ignore_extra):
+            verdict.rows += batch.size
+            verdict.rows_rejected += batch.rejected_count
+            if batch.rejected_count:
+                verdict.add(batch.errors)
+            if add:
+                add(batch.valid)
+            if aside:
+                aside.add(batch)
+            advance(batch.size)
+
+
+@dataclass
+class _Verdict:
+    """Counts and first examples, so that a file of nothing but errors takes no more memory than a clean one."""
+
+    contract: str
+    file: str
+    rows: int = 0
+    rows_rejected: int = 0
+    found: dict[tuple[str | None, str], Problem] = field(default_factory=dict)
+    errors: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def problems(self) -> list[Problem]:
+        return sorted(self.found.values(), key=lambda problem: -problem.count)
+
+    @property
+    def source(self) -> str:
+        return "standard input" if self.file == "-" else self.file
+
+    def add(self, errors: DataFrame) -> None:
+        from colonnade.contracts.frames.summary import EXAMPLES, summarise
+
+        self.errors += errors.head(MOST_ERRORS_LISTED - len(self.errors)).to_dicts()
+        prefix = "" if errors["file"][0] == self.source else f"{errors['file'][0]}, "
+        for problem in summarise(errors):
+            key = problem.field, problem.type
+            before = self.found.get(key) or replace(problem, count=0, examples=[])
+            examples = before.examples + [(prefix + place, value) for place, value in problem.examples]
+            self.found[key] = replace(
+                before, count=before.count + problem.count, examples=examples[:EXAMPLES]
+            )
+
+    def text(self, *, out: str | None, rejects: str | None) -> str:
+        from colonnade.contracts.frames.summary import table
+
+        rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
+        if self.rows_rejected:
+            lines = [
+                f"{self.source}: {self.rows_rejected:,} of {rows} failed {self.contract}",
+                table(self.problems),
+            ]
+        else:
+            lines = [f"{self.source}: {rows} passed {self.contract}"]
+        if out and out != "-":
+            lines.append(f"Valid rows written to {out}: {self.rows - self.rows_rejected:,}.")
+        if rejects and rejects != "-" and self.rows_rejected:
+            lines.append(f"Set aside in {rejects}: {self.rows_rejected:,}.")
+        return "\n".join(lines)
+
+    def data(self) -> dict[str, Any]:
+        keys = ("field", "type", "message", "count")
+        return {
+            "contract": self.contract,
+            "file": self.file,
+            "passed": not self.found,
+            "rows": self.rows,
+            "rows_rejected": self.rows_rejected,
+            "problems": [{key: getattr(problem, key) for key in keys} for problem in self.problems],
+            "errors": self.errors,
+        }
+
+    def write_page(self, path: str) -> None:
+        from colonnade.report import write_validation_page
+
+        write_validation_page(
+            path,
+            contract=self.contract,
+            source=self.source,
+            rows=self.rows,
+            rejected_rows=self.rows_rejected,
+            problems=self.problems,
+        )

@@ -1,0 +1,34 @@
+"""A first draft of a contract, from a file that passes it."""
+
+import os
+from pathlib import Path
+
+from colonnade.contracts.files import read_batches
+from colonnade.contracts.infer.shapes import Shape
+from colonnade.contracts.infer.source import Draft
+from colonnade.errors import DataError
+
+__all__ = ["infer_source"]
+
+
+def infer_source(path: str | os.PathLike[str], *, name: str | None = None) -> str:
+    """Python source that defines a contract for the rows at `path`, named `name` or after the file."""
+    rows, skipped, first_skipped = Shape(), 0, None
+    for batch in read_batches(path):
+        if isinstance(batch.data, list):
+            rows.add_values(batch.data)
+        else:
+            rows.add_frame(batch.data, from_text=batch.from_text)
+        if first_skipped is None and len(batch.unreadable):
+            first_skipped = batch.unreadable["line"][0]
+        skipped += len(batch.unreadable)
+    if not rows.fields:
+        raise DataError(f"{path} has no record with a field in it, so there is nothing to infer from")
+    notes = [
+        f"Inferred from {rows.count:,} row{'s' * (rows.count != 1)}. Keep only the rules that will always hold."
+    ]
+    if skipped:
+        notes.append(
+            f"Not rows, and rejected by any contract: {skipped:,} of the lines, from line {first_skipped}."
+        )
+    return Draft().module(rows, name=name, stem=Path(path).name.partition(".")[0], notes=notes)

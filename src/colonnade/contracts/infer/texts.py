@@ -1,0 +1,86 @@
+"""What a column of text may really be: a few choices, yes and no, an amount with a unit, or a time."""
+
+import re
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from colonnade.contracts.files.numbers import NumberVotes, respell_numbers
+from colonnade.contracts.files.spelling import plain_values, trimmed
+from colonnade.contracts.files.times import DayVotes
+from colonnade.contracts.files.votes import Doubt
+
+MAX_CHOICES = 15
+_SAMPLE = 100
+# Letters straight after digits are more often a code (860xx, 12A) than a unit.
+_AMOUNT = re.compile(
+    r"[-+]?(?:([$€£¥₹]) ?[0-9][0-9.,]*|[0-9][0-9., ]*?\s?([%$€£¥₹]|°[CF]|k[gm]|[cm]m|ms|(?<=\s)[A-Za-z/]{1,12}))"
+)
+
+
+@dataclass
+class Texts:
+    distinct: set[str] = field(default_factory=set)
+    """Every value, until there are more than MAX_CHOICES."""
+    from_text: bool = True
+    """Whether the values are cells of a CSV file or a sheet, where spellings are read."""
+    may_be: set[str] = field(default_factory=lambda: {"amount", "date", "datetime", "float"})
+    unit: str | None = None
+    whole: bool = True
+    missing: bool = False
+    zoneless: bool = False
+    numbers: NumberVotes = field(default_factory=NumberVotes)
+    days: DayVotes = field(default_factory=DayVotes)
+
+    def add(self, values: pl.Series, *, from_text: bool) -> None:
+        self.from_text &= from_text
+        values = values.unique(maintain_order=True)
+        if len(self.distinct) <= MAX_CHOICES:
+            self.distinct.update(values.head(MAX_CHOICES + 1))
+        cells = trimmed(values) if from_text else values
+        self.missing |= cells.has_nulls()
+        if (cells := cells.drop_nulls()).is_empty():
+            return
+        for kind in self.may_be - {"amount"}:
+            found = plain_values(cells, kind)
+            if found.has_nulls():
+                self.may_be.remove(kind)
+            self.zoneless |= found.dtype == pl.Datetime("us")
+        if "amount" in self.may_be and not self._add_amounts(cells):
+            self.may_be.remove("amount")
+        if from_text and not self.days.seen:
+            sample = cells.head(_SAMPLE)
+            self.days.add(sample, _no_lines(sample))
+        if from_text and not self.unit and cells.head(_SAMPLE).str.contains(r"\A-?[0-9.,]+\z").all():
+            self.numbers.add(cells, _no_lines(cells))
+
+    def amount(self) -> tuple[str, str] | None:
+        """The number's type and its unit, if every value is a number with one unit."""
+        if "amount" not in self.may_be or not self.unit:
+            return None
+        if isinstance(self.numbers.decimal_comma(trust_points=False), Doubt):
+            return None
+        return "int" if self.whole else "float", self.unit
+
+    def doubt(self) -> Doubt | None:
+        """A cell that kept the column from being read as dates or numbers."""
+        found = self.days.order(declarable=True), self.numbers.decimal_comma(trust_points=False)
+        return next((doubt for doubt in found if isinstance(doubt, Doubt)), None)
+
+    def _add_amounts(self, cells: pl.Series) -> bool:
+        if self.unit is None:
+            if not (match := _AMOUNT.fullmatch(cells[0])):
+                return False
+            self.unit = match[1] or match[2]
+        unit = pl.escape_regex(self.unit)
+        bare = cells.str.replace(rf"\A([-+]?){unit} ?|\s?{unit}\z", "$1")
+        self.numbers.add(cells, _no_lines(cells))
+        if self.from_text:
+            bare = respell_numbers(bare, decimal_comma=self.numbers.commas > self.numbers.points)
+        self.whole &= not plain_values(bare, "int").has_nulls()
+        mixed = self.numbers.commas and self.numbers.points
+        return not mixed and not plain_values(bare, "float").has_nulls()
+
+
+def _no_lines(cells: pl.Series) -> pl.Series:
+    return pl.Series(dtype=pl.Int64).clear(len(cells))
