@@ -1,0 +1,114 @@
+"""Which tables a store holds, and under which declarations."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from colonnade.errors import PersistenceError, did_you_mean
+from colonnade.features.errors import TableNotFoundError
+from colonnade.features.evolution import check_change, check_same_keys
+from colonnade.features.shape import Shape
+from colonnade.features.stored import Head, StoredTable
+from colonnade.features.table import Table
+from colonnade.store.engines import Engine
+from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
+
+FORMAT = 1
+CATALOG_FAMILY = f"{INTERNAL_PREFIX}tables"
+
+
+class Catalog:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._readable: dict[Table[Any], StoredTable] = {}
+        self._writable: dict[Table[Any], StoredTable] = {}
+
+    def names(self) -> list[str]:
+        families = self.engine.families()
+        return sorted(name.removeprefix(TABLE_PREFIX) for name in families if name.startswith(TABLE_PREFIX))
+
+    def stored(self, name: str) -> StoredTable:
+        """A table under its stored declaration."""
+        if (stored := self._find(name)) is None:
+            names = self.names()
+            hint = did_you_mean(name, names) if names else ""
+            raise TableNotFoundError(f'table "{name}" has never been written, so ingest its rows first{hint}')
+        return stored
+
+    def for_reading(self, table: Table[Any]) -> tuple[StoredTable, Head]:
+        """The stored table in the shape of `table`, if its rows fit that. Call it inside a snapshot."""
+        if (stored := self._readable.get(table)) and (head := stored.head()).version == stored.version:
+            return stored, head
+        stored = self.stored(table.name)
+        check_change(stored, table, writing=False)
+        stored = self._readable[table] = replace(stored, shape=table.shape)
+        return stored, stored.head()
+
+    def for_writing(self, table: Table[Any], *, create: bool) -> tuple[StoredTable, Head]:
+        """The table, created or brought up to its declaration. Call it inside a transaction.
+
+        What this transaction changes is not remembered, since it may yet be rolled back.
+        """
+        if (stored := self._writable.get(table)) and (head := stored.head()).version == stored.version:
+            return stored, head
+        stored = self._find(table.name) if create else self.stored(table.name)
+        if stored is None:
+            return self._declare(self._create(table.shape), Head())
+        if stored.shape.to_json() == table.shape.to_json():
+            stored = self._writable[table] = replace(stored, shape=table.shape)
+            return stored, stored.head()
+        check_change(stored, table, writing=True)
+        return self._declare(replace(stored, shape=table.shape, version=stored.version + 1), stored.head())
+
+    def for_upkeep(self, table: Table[Any] | str) -> tuple[StoredTable, Head]:
+        """The table with all its stored fields, whatever a declaration says of them, if their keys agree."""
+        stored = self.stored(table if isinstance(table, str) else table.name)
+        if not isinstance(table, str):
+            check_same_keys(stored, table)
+        return stored, stored.head()
+
+    def _find(self, name: str) -> StoredTable | None:
+        families = self.engine.families()
+        if (family := families.get(TABLE_PREFIX + name)) is None:
+            return None
+        about = msgspec.json.decode(self.engine.read(families[CATALOG_FAMILY], f"about/{name}") or b"{}")
+        if about.get("format") != FORMAT:
+            raise PersistenceError(
+                f'table "{name}" is in format {about.get("format")}, and this version reads format {FORMAT}; '
+                "upgrade Colonnade"
+            )
+        return StoredTable(
+            engine=self.engine,
+            family=family,
+            catalog_family=families[CATALOG_FAMILY],
+            id=about["id"],
+            version=about["version"],
+            shape=Shape.from_json(about["shape"]),
+        )
+
+    def _create(self, shape: Shape) -> StoredTable:
+        self.engine.create_family(CATALOG_FAMILY)
+        self.engine.create_family(TABLE_PREFIX + shape.name)
+        families = self.engine.families()
+        return StoredTable(
+            engine=self.engine,
+            family=families[TABLE_PREFIX + shape.name],
+            catalog_family=families[CATALOG_FAMILY],
+            id=os.urandom(8).hex(),
+            version=1,
+            shape=shape,
+        )
+
+    def _declare(self, stored: StoredTable, head: Head) -> tuple[StoredTable, Head]:
+        about = {
+            "format": FORMAT,
+            "id": stored.id,
+            "version": stored.version,
+            "shape": stored.shape.to_json(),
+        }
+        self.engine.write(stored.catalog_family, [(f"about/{stored.name}", msgspec.json.encode(about))])
+        head.version = stored.version
+        stored.save(head)
+        return stored, head

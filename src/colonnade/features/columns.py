@@ -1,0 +1,116 @@
+"""Changes as a frame: a key, an event time, a commit and the features, in the order of the one rule.
+
+A contract's fields never start with an underscore, so these names cannot clash with them.
+"""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from colonnade.contracts.frames import column_of, dtype_of
+from colonnade.features.keys import ESCAPES, SEPARATOR
+from colonnade.features.rows import rank
+from colonnade.features.shape import Shape
+from colonnade.features.stored import StoredTable
+
+KEY = "_key"
+EVENT = "_event_us"
+DELETED = "_deleted"
+COMMIT = "_commit"
+COMMITTED = "_committed_us"
+
+PAGE_BYTES = 4 * 2**20
+
+INSTANT = pl.Datetime("us", "UTC")
+RANK: pl.Expr = rank(pl.col(EVENT), pl.col(DELETED).cast(pl.Int64))
+
+
+def history_schema(shape: Shape, features: Sequence[str]) -> pl.Schema:
+    own = {KEY: key_dtype(shape), EVENT: pl.Int64(), DELETED: pl.Boolean(), COMMIT: pl.Int64()}
+    fields = {name: dtype_of(shape.description[name].type) for name in features}
+    return pl.Schema(own | {COMMITTED: pl.Int64()} | fields)
+
+
+def key_dtype(shape: Shape) -> pl.DataType:
+    return pl.Int64() if shape.has_int_key else pl.String()
+
+
+def key_of(shape: Shape, columns: Sequence[str]) -> pl.Expr:
+    """`Shape.history_key` of `key_text`, for whole columns. It is null if any part is."""
+    if len(columns) == 1:
+        return pl.col(columns[0]).cast(key_dtype(shape)).alias(KEY)
+    parts = [
+        pl.col(column).str.replace_many(ESCAPES)
+        if shape.description[field].kind == "str"
+        else pl.col(column).cast(pl.String)
+        for field, column in zip(shape.key, columns, strict=True)
+    ]
+    return pl.concat_str(parts, separator=SEPARATOR).alias(KEY)
+
+
+def time_us(column: str) -> pl.Expr:
+    """A column of instants or dates, as microseconds."""
+    return pl.col(column).dt.epoch("us")
+
+
+def changes_of(rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+    """Checked rows as changes that are not yet committed."""
+    event = time_us(shape.event_time).alias(EVENT)
+    return rows.select(key_of(shape, shape.key), event, pl.lit(False).alias(DELETED), *shape.features)
+
+
+def with_fields(changes: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+    """Adds the fields that history holds only as its key and its event time."""
+    event = pl.col(EVENT).cast(INSTANT)
+    event = event.dt.date() if shape.is_date(shape.event_time) else event
+    key_fields = [_key_field(shape, place).alias(field) for place, field in enumerate(shape.key)]
+    return changes.with_columns(*key_fields, event.alias(shape.event_time))
+
+
+def unpacked(stored: StoredTable, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
+    """Packed rows as changes, with no commit."""
+    shape = stored.shape
+    rows = list(map(stored.codec.unpack, packed))
+    cells = stored.codec.columns(rows)
+    return pl.DataFrame(
+        [
+            pl.Series(KEY, keys, pl.String).cast(key_dtype(shape)),
+            pl.Series(EVENT, [row.event_us for row in rows], pl.Int64),
+            pl.Series(DELETED, [row.deleted for row in rows], pl.Boolean),
+            *(column_of(cells[name], shape.description[name].type).alias(name) for name in shape.features),
+        ]
+    )
+
+
+def in_order(changes: pl.DataFrame) -> pl.DataFrame:
+    """Changes that are in order of arrival, sorted by key and then from the weakest to the winner."""
+    return changes.sort(KEY, RANK, maintain_order=True)
+
+
+def last_of(*names: str) -> pl.Expr:
+    """In sorted rows, marks the last of those that agree on these columns."""
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in names)
+
+
+def memory_bytes(frame: pl.DataFrame) -> int:
+    # Polars leaves out the 16-byte view that each text has.
+    views = sum(dtype in (pl.String, pl.Binary) for dtype in frame.dtypes)
+    return int(frame.estimated_size()) + 16 * views * frame.height
+
+
+def page_rows(frame: pl.DataFrame) -> int:
+    """How many rows to turn into Python objects at once, since those take ten times the room."""
+    return max(PAGE_BYTES * frame.height // max(memory_bytes(frame), 1), 1)
+
+
+def _key_field(shape: Shape, place: int) -> pl.Expr:
+    kind = shape.description[shape.key[place]].kind
+    part = pl.col(KEY)
+    if len(shape.key) > 1:
+        part = part.str.split_exact(SEPARATOR, len(shape.key) - 1).struct.field(f"field_{place}")
+        part = part.str.replace_many({spelled: plain for plain, spelled in ESCAPES.items()})
+    if kind == "bool":
+        return part == "true"
+    if kind == "date":
+        return part.str.to_date("%Y-%m-%d")
+    return part.cast(pl.Int64) if kind == "int" else part

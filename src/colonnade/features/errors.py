@@ -1,0 +1,23 @@
+"""What feature tables raise, beside the errors that all of Colonnade shares."""
+
+from colonnade.errors import DataError, UsageError
+
+
+class TableNotFoundError(UsageError, LookupError):
+    """The table has never been written to this store."""
+
+
+class ContractChangeError(UsageError):
+    """A table's declaration differs from the stored one in a way that its rows cannot follow."""
+
+
+class HistoryDroppedError(UsageError):
+    """The answer needs changes that the table's retention has dropped."""
+
+
+class KeyNotFoundError(DataError, LookupError):
+    """An update found no row being served for its key."""
+
+
+class FutureTimeError(DataError):
+    """A time lies further ahead of the clock than clocks disagree."""

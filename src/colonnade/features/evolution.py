@@ -1,0 +1,63 @@
+"""Which changes to a table's declaration its stored rows can follow."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Any
+
+from colonnade.features.errors import ContractChangeError
+from colonnade.features.shape import Shape
+from colonnade.features.stored import StoredTable
+from colonnade.features.table import Table
+from colonnade.features.times import show_span
+
+
+def check_change(stored: StoredTable, table: Table[Any], *, writing: bool) -> None:
+    """Accept new fields that default to `None` and looser rules, and tighter ones that the rows pass."""
+    old, new = stored.shape, table.shape
+    changes = old.description.changes_to(new.description)
+    kinds = {change.kind for change in changes}
+    refused = {"added", "type", "unit"}
+    # A reader may ignore a field, as old code does during a deploy. A writer would blank it, and a field
+    # that goes while another comes is more likely renamed.
+    if writing or "added_optional" in kinds:
+        refused.add("removed")
+    problems = [*_changed_options(old, new), *(str(change) for change in changes if change.kind in refused)]
+    if problems:
+        raise _refusal(table, problems, "Restore the declaration, or give the table a new name.")
+
+    first_validators = new.description.has_validators and not old.description.has_validators
+    if "tighter" in kinds or first_validators:
+        from colonnade.features.rechecking import first_failure
+
+        if failure := first_failure(stored, table, with_validators=first_validators):
+            fix = f"{failure}\nLoosen the contract, erase those keys, or give the table a new name."
+            raise _refusal(table, [str(change) for change in changes], fix)
+
+
+def check_same_keys(stored: StoredTable, table: Table[Any]) -> None:
+    was, now = (
+        [f"{field}: {shape.description[field].kind}" for field in shape.key]
+        for shape in (stored.shape, table.shape)
+    )
+    if was != now:
+        raise _refusal(
+            table, [f"key: was ({', '.join(was)}), now ({', '.join(now)})"], "Restore the declaration."
+        )
+
+
+def _changed_options(old: Shape, new: Shape) -> Iterator[str]:
+    if old.key != new.key:
+        yield f"key: was ({', '.join(old.key)}), now ({', '.join(new.key)})"
+    if old.event_time != new.event_time:
+        yield f"event_time: was {old.event_time}, now {new.event_time}"
+    if old.ttl_us != new.ttl_us:
+        yield f"ttl: was {_shown(old.ttl_us)}, now {_shown(new.ttl_us)}"
+
+
+def _shown(ttl_us: int | None) -> str:
+    return "none" if ttl_us is None else show_span(timedelta(microseconds=ttl_us))
+
+
+def _refusal(table: Table[Any], differences: Sequence[str], fix: str) -> ContractChangeError:
+    listed = "".join(f"  {difference}\n" for difference in differences)
+    return ContractChangeError(f'table "{table.name}" differs from the one in the store:\n{listed}{fix}')

@@ -1,0 +1,96 @@
+"""The two ways in which history loses changes: retention, and erasing a key. Both run in a transaction."""
+
+import polars as pl
+
+from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
+from colonnade.features.history import History, KeyRange
+from colonnade.features.log import Log, Run
+from colonnade.features.rows import has_expired, is_delete, rank_of
+from colonnade.features.runs import fold_notes, merge, write_block
+from colonnade.features.stored import Clock, Head, StoredTable, bucket_of
+
+
+class Retention:
+    """Drops what was committed before a cutoff, but for each key's winner at the cutoff."""
+
+    def __init__(self, stored: StoredTable, head: Head, cutoff_us: int) -> None:
+        self.dropped_changes = 0
+        self.dropped_keys = 0
+        self._stored = stored
+        self._head = head
+        self._cutoff_us = cutoff_us
+        self._last_old_commit = 0
+
+    def keep(self, changes: pl.DataFrame) -> pl.DataFrame:
+        is_old = changes[COMMITTED] < self._cutoff_us
+        old = changes.select(KEY, EVENT, DELETED, COMMIT).with_row_index("place").filter(is_old)
+        self._last_old_commit = max(self._last_old_commit, old.select(pl.max(COMMIT)).item() or 0)
+        winners = old.filter(last_of(KEY))
+        if (ttl_us := self._stored.shape.ttl_us) is not None:
+            # Any row that such a winner would beat has expired too, so the key needs no mark.
+            idle = ~pl.col(KEY).is_in(changes[KEY].filter(~is_old).implode())
+            dead = idle & has_expired(pl.col(EVENT), ttl_us, self._cutoff_us)
+            self._remove_current(winners.filter(dead))
+            winners = winners.filter(~dead)
+        self.dropped_changes += old.height - winners.height
+        return changes.filter((~is_old).scatter(winners["place"], True))
+
+    def record(self, clock: Clock | None) -> None:
+        head = self._head
+        if self.dropped_changes:
+            head.changes -= self.dropped_changes
+            head.cutoff_us = max(self._cutoff_us, head.cutoff_us or self._cutoff_us)
+            head.cutoff_commit = max(head.cutoff_commit, self._last_old_commit)
+        if self.dropped_keys:
+            self._stored.stamp(head, clock)
+            head.note_removal(None)
+
+    def _remove_current(self, dead: pl.DataFrame) -> None:
+        self._stored.engine.write(self._stored.family, ((key, None) for key in dead[KEY].cast(pl.String)))
+        self.dropped_keys += dead.height
+        self._head.rows -= dead.filter(~pl.col(DELETED)).height
+
+
+def compact(
+    stored: StoredTable, head: Head, *, retention_us: int | None, now_us: int, clock: Clock | None
+) -> tuple[int, int]:
+    """Merge a table's log into one run. Returns how many changes, and whole keys, retention dropped."""
+    log = stored.log()
+    if retention_us is None or now_us - retention_us <= head.first_us:
+        if len(log.runs) > 1 or log.notes:
+            merge(stored, head, log)
+            stored.save(head)
+        return 0, 0
+    retention = Retention(stored, head, now_us - retention_us)
+    merge(stored, head, log, retention.keep)
+    retention.record(clock)
+    stored.save(head)
+    return retention.dropped_changes, retention.dropped_keys
+
+
+def erase(stored: StoredTable, head: Head, key_text: str, clock: Clock | None) -> int:
+    """Remove a key's current row and rewrite each block that holds it. Returns how many changes went."""
+    key = stored.shape.history_key(key_text)
+    fold_notes(stored, head)
+    wanted, erased = KeyRange(only=[key]), 0
+    for run in stored.log().runs:
+        for position, block in run.blocks.items():
+            if not wanted.touches(block):
+                continue
+            changes = History(stored, Log((Run(run.seal, run.seal_position, {position: block}),), {})).read(
+                KeyRange()
+            )
+            if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
+                erased += changes.height - kept.height
+                stored.engine.remove_blobs(stored.family, [position])
+                if kept.height:
+                    write_block(stored, kept, run=block.run, part=block.part)
+    if (current := stored.engine.read(stored.family, key_text)) is not None:
+        stored.engine.write(stored.family, [(key_text, None)])
+        head.rows -= not is_delete(rank_of(current))
+    head.changes -= erased
+    head.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
+    stored.stamp(head, clock)
+    head.note_removal(bucket_of(key_text))
+    stored.save(head)
+    return erased

@@ -1,0 +1,211 @@
+"""Loads any amount of data into a table, as one commit.
+
+The rows are checked and sorted first, on disk if they are many. Only then is the store's write lock taken.
+"""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from colonnade.contracts.frames import CheckedBatch, accepted_batches
+from colonnade.features.columns import (
+    COMMIT,
+    COMMITTED,
+    DELETED,
+    EVENT,
+    KEY,
+    RANK,
+    changes_of,
+    in_order,
+    key_of,
+    last_of,
+    memory_bytes,
+    page_rows,
+    time_us,
+    with_fields,
+)
+from colonnade.features.history import History
+from colonnade.features.labels import future_problem
+from colonnade.features.reports import IngestReport
+from colonnade.features.rows import is_delete, rank_of
+from colonnade.features.runs import RunWriter, fold_notes, merge_newest
+from colonnade.features.shape import Shape
+from colonnade.features.stored import Clock, Head, StoredTable
+from colonnade.features.table import Table
+from colonnade.features.times import from_seconds
+from colonnade.progress import progress
+from colonnade.store.engines import open_engine
+from colonnade.store.limits import MAX_KEY_BYTES
+
+SORT_BYTES = 128 * 2**20
+# Below the rank of any change, and odd as a delete's is: a key with no row counts as one with a deleted row.
+NO_ROW = -(2**62) - 1
+
+
+class Staged:
+    """Checked rows that wait to be committed. Those that do not fit in memory are runs of a scratch table."""
+
+    def __init__(self, shape: Shape, cleanup: ExitStack) -> None:
+        self.rows = 0
+        self.rejected = 0
+        self._shape = shape
+        self._cleanup = cleanup
+        self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0
+        self._scratch: StoredTable | None = None
+        self._scratch_head = Head()
+
+    def add(self, batch: CheckedBatch) -> None:
+        if self._held_bytes >= SORT_BYTES:
+            self._spill()
+        changes = changes_of(batch.valid, self._shape)
+        self.rows += changes.height
+        self.rejected += batch.rejected_count
+        self._held.append(changes)
+        self._held_bytes += memory_bytes(changes)
+
+    def finish(self) -> None:
+        if self._scratch is None:
+            self._held = [in_order(pl.concat(self._held))]
+        else:
+            self._spill()
+
+    def ranges(self) -> Iterator[pl.DataFrame]:
+        """The sorted changes. All those of one key come together."""
+        if self._scratch is None:
+            yield from self._held
+        else:
+            history = History(self._scratch)
+            yield from (history.read(keys).drop(COMMIT, COMMITTED) for keys in history.ranges())
+
+    def _spill(self) -> None:
+        self._scratch = self._scratch or self._open_scratch()
+        with self._scratch.engine.transaction():
+            writer = RunWriter(self._scratch, self._scratch_head)
+            writer.add(in_order(pl.concat(self._held)))
+            writer.seal(0, 0)
+        self._held, self._held_bytes = [], 0
+
+    def _open_scratch(self) -> StoredTable:
+        folder = self._cleanup.enter_context(TemporaryDirectory(prefix="colonnade-"))
+        engine = self._cleanup.enter_context(closing(open_engine(Path(folder, "sorting.db"))))
+        family = engine.create_family("sorting") or 0
+        return StoredTable(
+            engine=engine, family=family, catalog_family=family, id="", version=1, shape=self._shape
+        )
+
+
+@contextmanager
+def staging(
+    table: Table[Any], data: Any, *, ignore_extra: bool, rejects: str | os.PathLike[str] | None, clock: Clock
+) -> Iterator[Staged]:
+    rule = partial(_refuse_unstorable, shape=table.shape, clock=clock)
+    with ExitStack() as cleanup:
+        staged = Staged(table.shape, cleanup)
+        with progress("checking") as advance:
+            for batch in accepted_batches(
+                table.contract, data, ignore_extra=ignore_extra, rejects=rejects, rule=rule
+            ):
+                staged.add(batch)
+                advance(batch.size)
+        staged.finish()
+        yield staged
+
+
+def commit_staged(stored: StoredTable, head: Head, staged: Staged, clock: Clock | None) -> IngestReport:
+    """Call it inside a transaction."""
+    fold_notes(stored, head)
+    merge_newest(stored, head)
+    earlier, was_empty = History(stored), head.changes == 0
+    writer, counts = RunWriter(stored, head), Counter[str]()
+    with progress("writing", total=staged.rows) as advance:
+        for changes in filter(len, staged.ranges()):
+            counts.update(_count_repeats(changes, earlier))
+            late, gained = _set_current(stored, changes, was_empty=was_empty)
+            counts["late"] += late
+            head.count(
+                changes=changes.height, rows=gained, newest_event_us=changes.select(pl.max(EVENT)).item()
+            )
+            writer.add(changes)
+            advance(changes.height)
+    stored.stamp(head, clock)
+    writer.seal(head.commit, head.time_us)
+    return IngestReport(
+        table=stored.name, commit=head.commit, written=staged.rows, rejected=staged.rejected, **counts
+    )
+
+
+def _refuse_unstorable(batch: CheckedBatch, *, shape: Shape, clock: Clock) -> CheckedBatch:
+    events_us = batch.valid.select(time_us(shape.event_time)).to_series()
+    ahead = future_problem(events_us, batch.valid[shape.event_time], from_seconds(clock()))
+    batch = batch.refuse(
+        ahead.bad, field=shape.event_time, type=ahead.type, message=ahead.message, values=ahead.values
+    )
+    if shape.has_int_key:
+        return batch
+    keys = batch.valid.select(key_of(shape, shape.key)).to_series()
+    return batch.refuse(
+        keys.str.len_bytes() > MAX_KEY_BYTES,
+        field=", ".join(shape.key),
+        type="key_too_long",
+        message=f"A key should have at most {MAX_KEY_BYTES} bytes",
+        values=keys,
+    )
+
+
+def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool) -> tuple[int, int]:
+    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
+    ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
+    ranks = changes.select(RANK).to_series().to_numpy()
+    before = np.full(len(ends), NO_ROW)
+    step = page_rows(changes)
+    for start in range(0, len(ends), step):
+        page = slice(start, start + step)
+        keys = changes[KEY].gather(ends[page]).cast(pl.String).to_list()
+        if not was_empty:
+            found = stored.engine.read_many(stored.family, keys)
+            before[page] = [NO_ROW if row is None else rank_of(row) for row in found]
+        wins = ranks[ends[page]] >= before[page]
+        rows = _packed(stored, changes[ends[page][wins]])
+        stored.engine.write(stored.family, zip(compress(keys, wins.tolist()), rows, strict=True))
+    late = ranks < np.repeat(before, np.diff(ends, prepend=-1))
+    return int(late.sum()), int((is_delete(before) & (ranks[ends] >= before)).sum())
+
+
+def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
+    fields = with_fields(changes, stored.shape)
+    columns = [fields[name].to_list() for name in stored.shape.description.names]
+    rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns)
+    stored.check_sizes(rows)
+    return rows
+
+
+def _count_repeats(changes: pl.DataFrame, earlier: History) -> Counter[str]:
+    """Rows with the key and event time of another: of a later one in the batch, or of a stored one."""
+    is_last = changes.select(last_of(KEY, EVENT)).to_series()
+    counts = Counter(duplicated=changes.height - int(is_last.sum()))
+    first_us, last_us = changes.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0)
+    overlapping = History(earlier.stored, earlier.log.with_events_between(first_us, last_us))
+    if not overlapping.log.runs:
+        return counts
+    features = earlier.stored.shape.features
+    same = pl.all_horizontal(True, *(pl.col(name).eq_missing(pl.col(f"{name}/stored")) for name in features))
+    lasts = changes.filter(is_last)
+    for keys in overlapping.ranges():
+        if (new := lasts.filter(keys.holds())).height:
+            keys = replace(keys, start=new[KEY][0]).narrowed_to(new[KEY])
+            old = overlapping.read(keys).filter(~pl.col(DELETED)).filter(last_of(KEY, EVENT))
+            pairs = new.join(old, on=[KEY, EVENT], suffix="/stored")
+            redelivered = pairs.filter(same).height
+            counts.update(duplicated=redelivered, rewritten=pairs.height - redelivered)
+    return counts

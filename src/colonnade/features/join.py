@@ -1,0 +1,222 @@
+"""The point-in-time join: reads labels, has each range of keys answered, and delivers the rows in order."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import date
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import polars as pl
+
+from colonnade.contracts.files import writing
+from colonnade.contracts.frames import like
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.catalog import Catalog
+from colonnade.features.feature_set import Joinable, views_of
+from colonnade.features.history import History
+from colonnade.features.join_plan import Plan
+from colonnade.features.join_tasks import Assembling
+from colonnade.features.labels import LabelReader
+from colonnade.features.reports import JoinCounts, JoinReport
+from colonnade.features.shelf import Shelf
+from colonnade.features.stored import Clock
+from colonnade.features.table import refuse_clashes
+from colonnade.progress import progress
+
+SHELF_BYTES = 384 * 2**20
+RANGES_FOR_WORKERS = 8
+
+T = TypeVar("T")
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinOptions:
+    at: str | date | None
+    receipts: str | None
+    upto: int | None
+    hindsight: bool
+    status: bool
+    out: FilePath | None
+    rejects: FilePath | None
+    executor: Executor | None
+
+    def __post_init__(self) -> None:
+        if self.at is None and self.receipts is None:
+            raise UsageError('a join needs the time of each label; name its column with at="..."')
+        if not isinstance(self.at, str | date | None) or not isinstance(self.receipts, str | None):
+            raise UsageError("at= and receipts= take the name of a column of the labels")
+        if self.hindsight and self.receipts is not None:
+            raise UsageError("receipts replay what was served, and hindsight what was not; choose one")
+        if self.upto is not None and (isinstance(self.upto, bool) or not hasattr(self.upto, "__index__")):
+            raise UsageError(f"upto is {self.upto!r}; give a commit number, as a write or a join reports it")
+
+    @property
+    def folder(self) -> Path | None:
+        """An output with no extension is a folder of Parquet parts."""
+        return Path(self.out) if self.out not in (None, "-") and not Path(self.out).suffix else None  # type: ignore[arg-type]
+
+
+class Join:
+    """`location` is where a worker finds the store, and is `None` if that is in memory."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        joinable: Joinable,
+        options: JoinOptions,
+        *,
+        location: str | None,
+        clock: Clock,
+    ) -> None:
+        self._catalog = catalog
+        self._joinable = joinable
+        self._views = views_of(joinable)
+        self._options = options
+        self._location = location
+        self._clock = clock
+        self._rows: list[pl.Series] = []
+        self._labels = self._rejected = 0
+        if options.executor:
+            _check_executor(options.executor, location)
+
+    def run(self, labels: Any) -> Any:
+        options = self._options
+        with ExitStack() as cleanup:
+            shelf = self._shelf(cleanup)
+            add = None
+            if options.out is not None and options.folder is None:
+                add = cleanup.enter_context(
+                    writing(options.out, inputs=[labels, options.rejects, self._location])
+                )
+            plan, upto = self._plan(labels, shelf)
+            counts = self._answer(plan, shelf, upto)
+            chunks = plan.assembling(status=options.status)
+            if options.out is None:
+                frame = pl.concat([chunk.run(shelf) for chunk in chunks], how="diagonal_relaxed")
+                return like(labels, frame, rows=pl.concat(self._rows) if self._rejected else None)
+            if add is None:
+                self._write_folder(chunks, shelf)
+            else:
+                for frame in _shown("writing", (chunk.run(shelf) for chunk in chunks), len(chunks)):
+                    add(frame)
+        return JoinReport(rows=self._labels, rejected=self._rejected, commit=upto, tables=counts)
+
+    def _shelf(self, cleanup: ExitStack) -> Shelf:
+        """Working files go beside the output, where there is room for the like and workers can reach."""
+        options = self._options
+        beside = None if options.out in (None, "-") else Path(options.out).resolve().parent  # type: ignore[arg-type]
+        if options.folder and options.folder.exists():
+            raise UsageError(f"{options.folder} exists; name a new folder, or a file such as train.parquet")
+        try:
+            folder = cleanup.enter_context(
+                TemporaryDirectory(prefix=".join-", dir=beside, ignore_cleanup_errors=True)
+            )
+        except OSError as error:
+            raise PersistenceError(
+                f"cannot write in {beside or 'the temporary folder'}: {error.strerror}"
+            ) from error
+        return Shelf(Path(folder), room_bytes=0 if options.executor else SHELF_BYTES)
+
+    def _plan(self, labels: Any, shelf: Shelf) -> tuple[Plan, int]:
+        options, engine = self._options, self._catalog.engine
+        with engine.snapshot():
+            tables = [self._catalog.for_reading(view.table) for view in self._views]
+            histories = [History(stored) for stored, _head in tables]
+            last = engine.last_commit()
+        upto = self._upto(
+            last.number if last else 0, {stored.name: head.first_commit for stored, head in tables}
+        )
+        ranges = [
+            history.ranges(at_least=RANGES_FOR_WORKERS if options.executor else 1) for history in histories
+        ]
+        plan = Plan(self._views, ranges, shelf, row_bytes=sum(history.row_bytes() for history in histories))
+        last_commits = {stored.name: head.commit for stored, head in tables}
+        reader = LabelReader(
+            self._joinable,
+            at=options.at,
+            receipts=options.receipts,
+            last_commits=last_commits,
+            clock=self._clock,
+        )
+        with progress("reading labels") as advance:
+            for batch, questions in reader.read(labels, options.rejects):
+                frame = batch.beside_others()
+                refuse_clashes(self._views, frame.columns, owner="the labels", status=options.status)
+                plan.add(frame, questions)
+                self._labels += frame.height
+                self._rejected += batch.rejected_count
+                if options.out is None:
+                    self._rows.append(batch.rows)
+                advance(batch.size)
+        plan.end_chunk()
+        return plan, upto
+
+    def _upto(self, last_commit: int, first_commits: dict[str, int]) -> int:
+        upto = last_commit if self._options.upto is None else int(self._options.upto)
+        if upto > last_commit:
+            raise UsageError(
+                f"upto is {upto}, and the store's last commit is {last_commit}; give one that exists"
+            )
+        for name, first_commit in first_commits.items():
+            if upto < first_commit:
+                raise UsageError(
+                    f'upto is {upto}, and table "{name}" began at commit {first_commit}; give a later one'
+                )
+        return upto
+
+    def _answer(self, plan: Plan, shelf: Shelf, upto: int) -> dict[str, JoinCounts]:
+        tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight))
+        if self._options.executor and self._location:
+            calls = [partial(task.run_at, self._location, shelf) for _view, task in tasks]
+        else:
+            calls = [partial(task.run, self._catalog.engine, shelf) for _view, task in tasks]
+        counts = {view.name: Counter[str]() for view in self._views}
+        for (view, _task), found in zip(tasks, self._run_all("joining", calls), strict=True):
+            counts[view.name].update(found)
+        return {name: JoinCounts(**found) for name, found in counts.items()}
+
+    def _write_folder(self, chunks: Sequence[Assembling], shelf: Shelf) -> None:
+        draft = shelf.folder / "parts"
+        draft.mkdir()
+        self._run_all("writing", [partial(chunk.write_into, draft, shelf) for chunk in chunks])
+        try:
+            draft.rename(self._options.out)  # type: ignore[arg-type]
+        except OSError as error:
+            raise PersistenceError(f"cannot write {self._options.out}: {error.strerror}") from error
+
+    def _run_all(self, doing: str, calls: Sequence[Callable[[], T]]) -> list[T]:
+        if (executor := self._options.executor) is None:
+            return list(_shown(doing, (call() for call in calls), len(calls)))
+        futures = [executor.submit(call) for call in calls]
+        try:
+            return list(_shown(doing, (future.result() for future in futures), len(futures)))
+        finally:
+            for future in futures:
+                future.cancel()
+
+
+def _shown(doing: str, results: Iterator[T], total: int) -> Iterator[T]:
+    with progress(doing, total=total, unit="parts") as advance:
+        for result in results:
+            yield result
+            advance(1)
+
+
+def _check_executor(executor: Executor, location: str | None) -> None:
+    if not callable(getattr(executor, "submit", None)):
+        raise UsageError(f"executor is {executor!r}; give a concurrent.futures.Executor")
+    if location is None and not isinstance(executor, ThreadPoolExecutor):
+        raise UsageError("other processes cannot read a store in memory; give the store a file or a URL")
+    context = getattr(executor, "_mp_context", None)
+    if context is not None and context.get_start_method() == "fork":
+        raise UsageError(
+            "Polars can hang in a forked process; create the executor with "
+            'mp_context=multiprocessing.get_context("spawn")'
+        )

@@ -1,0 +1,112 @@
+"""Cuts a join two ways: labels into chunks of rows, and each table into ranges of keys.
+
+The questions of one chunk about one range are a *piece*. Each range of history is then read once, however
+many labels there are, and each chunk of the output is put together once.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from colonnade.features.columns import KEY, memory_bytes
+from colonnade.features.history import MAX_LISTED_KEYS, KeyRange
+from colonnade.features.join_tasks import ROW, STATUS_COLUMN, Answering, Assembling
+from colonnade.features.shelf import Shelf
+from colonnade.features.table import View
+
+CHUNK_BYTES = 256 * 2**20
+
+
+@dataclass
+class _Asked:
+    """What the labels ask of one range of keys."""
+
+    keys: KeyRange
+    pieces: list[str] = field(default_factory=list)
+    questions: int = 0
+    few_keys: list[pl.Series] = field(default_factory=list)
+
+    def add(self, piece: str, keys: pl.Series) -> None:
+        self.pieces.append(piece)
+        self.questions += len(keys)
+        if self.questions <= MAX_LISTED_KEYS:
+            self.few_keys.append(keys)
+
+    def narrowed(self) -> KeyRange:
+        return (
+            self.keys.narrowed_to(pl.concat(self.few_keys))
+            if self.questions <= MAX_LISTED_KEYS
+            else self.keys
+        )
+
+
+class Plan:
+    def __init__(
+        self, views: Sequence[View], ranges: Sequence[Sequence[KeyRange]], shelf: Shelf, *, row_bytes: float
+    ) -> None:
+        """`row_bytes` is what the tables add to a label, and so limits the rows of a chunk."""
+        self._views = views
+        self._asked = [[_Asked(keys) for keys in table_ranges] for table_ranges in ranges]
+        self._shelf = shelf
+        self._row_bytes = row_bytes
+        self._pieces: list[tuple[tuple[str, ...], ...]] = []
+        self._pending: list[Sequence[pl.DataFrame]] = []
+        self._pending_bytes = 0.0
+
+    def add(self, labels: pl.DataFrame, questions: Sequence[pl.DataFrame]) -> None:
+        row_bytes = self._row_bytes + memory_bytes(labels) / max(labels.height, 1)
+        most_rows = max(int(CHUNK_BYTES / max(row_bytes, 1)), 1)
+        for start in range(0, max(labels.height, 1), most_rows):
+            frames = [frame.slice(start, most_rows) for frame in (labels, *questions)]
+            if self._pending_bytes and self._pending_bytes + row_bytes * frames[0].height > CHUNK_BYTES:
+                self.end_chunk()
+            self._pending.append(frames)
+            self._pending_bytes += row_bytes * frames[0].height
+
+    def end_chunk(self) -> None:
+        labels, *questions = (
+            pl.concat(frames, how="diagonal_relaxed") for frames in zip(*self._pending, strict=True)
+        )
+        self._pending, self._pending_bytes = [], 0
+        chunk = len(self._pieces)
+        self._shelf.put(f"labels-{chunk}", labels)
+        self._pieces.append(
+            tuple(tuple(self._shelve(table, chunk, asked)) for table, asked in enumerate(questions))
+        )
+
+    def answering(self, *, upto: int, hindsight: bool) -> Iterator[tuple[View, Answering]]:
+        for view, ranges in zip(self._views, self._asked, strict=True):
+            shape = view.table.shape.to_json()
+            for asked in ranges:
+                if asked.pieces:
+                    keys, pieces = asked.narrowed(), tuple(asked.pieces)
+                    yield (
+                        view,
+                        Answering(shape=shape, keys=keys, upto=upto, hindsight=hindsight, pieces=pieces),
+                    )
+
+    def assembling(self, *, status: bool) -> list[Assembling]:
+        columns = tuple(
+            {**view.columns, **({STATUS_COLUMN: view.status_column} if status else {})}
+            for view in self._views
+        )
+        return [
+            Assembling(chunk=chunk, pieces=pieces, columns=columns)
+            for chunk, pieces in enumerate(self._pieces)
+        ]
+
+    def _shelve(self, table: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:
+        ranges = self._asked[table]
+        questions = questions.with_row_index(ROW)
+        parts = {0: questions}
+        if len(ranges) > 1 and questions.height:
+            cuts = pl.Series([asked.keys.start for asked in ranges[1:]], dtype=questions[KEY].dtype)
+            places = cuts.search_sorted(questions[KEY], side="right").alias("_range")
+            split = questions.with_columns(places).partition_by("_range", as_dict=True, include_key=False)
+            parts = {place: part for (place,), part in split.items()}
+        for place, part in parts.items():
+            piece = f"{table}-{place}-{chunk}"
+            self._shelf.put(f"questions-{piece}", part)
+            ranges[place].add(piece, part[KEY])
+            yield piece

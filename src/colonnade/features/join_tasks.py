@@ -1,0 +1,94 @@
+"""The steps of a join that may run anywhere. They hold plain values, and so need none of the user's code."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.files import write
+from colonnade.features.catalog import Catalog
+from colonnade.features.columns import COMMIT, KEY
+from colonnade.features.errors import HistoryDroppedError
+from colonnade.features.history import History, KeyRange
+from colonnade.features.shape import Shape
+from colonnade.features.shelf import Shelf
+from colonnade.features.timeline import Timeline
+from colonnade.store.engines import Engine, open_engine
+
+ROW = "_row"
+STATUS_COLUMN = "_status"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answering:
+    """Answers the questions about one range of one table's keys, for each chunk of labels that has any."""
+
+    shape: dict[str, Any]
+    keys: KeyRange
+    upto: int
+    hindsight: bool
+    pieces: tuple[str, ...]
+
+    def run(self, engine: Engine, shelf: Shelf) -> Counter[str]:
+        shape = Shape.from_json(self.shape)
+        changes, timeline = self._history(engine, shape)
+        features, counts = changes.select(KEY, *shape.features), Counter[str]()
+        for piece in self.pieces:
+            questions = shelf.take(f"questions-{piece}")
+            verdicts = timeline.judge(questions)
+            served = pl.when(verdicts.statuses == "found").then(verdicts.places)
+            answers = features.select(
+                pl.exclude(KEY).gather(served), questions[ROW], verdicts.statuses.alias(STATUS_COLUMN)
+            )
+            shelf.put(f"answers-{piece}", answers)
+            counts.update(dict(verdicts.statuses.value_counts().rows()))
+            counts["reconstructed"] += int(verdicts.reconstructed.sum())
+        return counts
+
+    def run_at(self, location: str, shelf: Shelf) -> Counter[str]:
+        with closing(open_engine(location, create=False)) as engine:
+            return self.run(engine, shelf)
+
+    def _history(self, engine: Engine, shape: Shape) -> tuple[pl.DataFrame, Timeline]:
+        with engine.snapshot():
+            stored = replace(Catalog(engine).stored(shape.name), shape=shape)
+            head = stored.head()
+            if self.upto < head.cutoff_commit:
+                raise HistoryDroppedError(
+                    f'table "{shape.name}" cannot answer as of commit {self.upto}: its retention has dropped '
+                    f"changes up to commit {head.cutoff_commit}; give a later one, or use a backup"
+                )
+            changes = History(stored).read(self.keys)
+        # Every task hides the commits since the join began, so that together they see one state.
+        if self.upto < head.commit:
+            changes = changes.filter(pl.col(COMMIT) <= self.upto)
+        return changes, Timeline(changes, shape, head, hindsight=self.hindsight)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assembling:
+    """Puts one chunk of labels beside its answers."""
+
+    chunk: int
+    pieces: tuple[tuple[str, ...], ...]
+    """For each table, the pieces that its answers are in."""
+    columns: tuple[Mapping[str, str], ...]
+    """For each table, the name in the output of each column of its answers."""
+
+    def run(self, shelf: Shelf) -> pl.DataFrame:
+        features: list[pl.Series] = []
+        statuses: list[pl.Series] = []
+        for pieces, columns in zip(self.pieces, self.columns, strict=True):
+            answers = pl.concat([shelf.take(f"answers-{piece}") for piece in pieces])
+            answers = answers.sort(ROW) if len(pieces) > 1 else answers
+            features += [answers[old].alias(new) for old, new in columns.items() if old != STATUS_COLUMN]
+            if STATUS_COLUMN in columns:
+                statuses.append(answers[STATUS_COLUMN].cast(pl.String).alias(columns[STATUS_COLUMN]))
+        return shelf.take(f"labels-{self.chunk}").hstack([*features, *statuses])
+
+    def write_into(self, folder: Path, shelf: Shelf) -> None:
+        write(self.run(shelf), folder / f"part-{self.chunk:05}.parquet")

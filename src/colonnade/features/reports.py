@@ -1,0 +1,181 @@
+"""What the store's calls report. Each prints as a sentence or two, and converts to JSON."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from colonnade.contracts.printing import aligned
+from colonnade.features.times import show_span
+
+
+class Report:
+    def to_json(self) -> dict[str, Any]:
+        """Plain JSON values, with times and durations in ISO 8601."""
+        return self._json(self)
+
+    @staticmethod
+    def _json(value: object) -> dict[str, Any]:
+        return msgspec.to_builtins(value)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Written(Report):
+    table: str
+    commit: int | None
+    """`None` if there was nothing to write."""
+    rows: int
+    late: int
+    """Changes that lost to one already stored. They are in history, and are not served."""
+
+    def __str__(self) -> str:
+        late = (
+            f"; {self.late:,} came late, after a newer event, and changed nothing served" if self.late else ""
+        )
+        return f"{self.table}: {counted(self.rows, 'change')} written{_in_commit(self.commit)}{late}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestReport(Report):
+    table: str
+    commit: int | None
+    """`None` if there was nothing to write."""
+    written: int
+    rejected: int
+    late: int = 0
+    """Rows that lost to a change already stored."""
+    duplicated: int = 0
+    """Rows that a later row of the batch has the key and event time of, or that are stored already."""
+    rewritten: int = 0
+    """Stored rows whose key and event time came again with other values."""
+
+    @property
+    def rows(self) -> int:
+        return self.written + self.rejected
+
+    def __str__(self) -> str:
+        lines = [
+            f"{self.table}: {counted(self.written, 'row')} written{_in_commit(self.commit)} "
+            f"({self.late:,} late, {self.duplicated:,} duplicated), {self.rejected:,} rejected"
+        ]
+        if self.rewritten:
+            lines.append(f"{counted(self.rewritten, 'stored row')} rewritten with other values")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"rows": self.rows}
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinCounts:
+    found: int = 0
+    missing: int = 0
+    expired: int = 0
+    deleted: int = 0
+    reconstructed: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinReport(Report):
+    rows: int
+    rejected: int
+    commit: int
+    """Pass it as `upto` to build the same rows again."""
+    tables: Mapping[str, JoinCounts]
+
+    def __str__(self) -> str:
+        rejected = f", {self.rejected:,} rejected" if self.rejected else ""
+        counts = [(name, *(f"{n:,}" for n in vars(found).values())) for name, found in self.tables.items()]
+        table = aligned([("table", *vars(JoinCounts())), *counts])
+        return f"{counted(self.rows, 'row')} joined as of commit {self.commit}{rejected}\n{table}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Erased(Report):
+    table: str
+    commit: int
+    changes: int
+
+    def __str__(self) -> str:
+        return f"{self.table}: {counted(self.changes, 'change')} erased in commit {self.commit}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableInfo(Report):
+    name: str
+    rows: int
+    """Keys whose newest change is a row, expired or not."""
+    changes: int
+    history_bytes: int
+    newest_event: datetime | None
+    last_write: datetime
+    commit: int
+    ttl: timedelta | None
+    retention: timedelta | None
+
+    def __str__(self) -> str:
+        return tabulate([self])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Compaction(Report):
+    tables: int
+    dropped_changes: int
+    dropped_keys: int
+    history_bytes_before: int
+    history_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.tables, 'table')} compacted: history went from {_size(self.history_bytes_before)} "
+            f"to {_size(self.history_bytes)}; retention dropped {counted(self.dropped_changes, 'change')}"
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Verification(Report):
+    tables: int
+    keys: int
+    changes: int
+
+    def __str__(self) -> str:
+        return (
+            f"The store is sound: in {counted(self.tables, 'table')}, the current rows of "
+            f"{counted(self.keys, 'key')} agree with {counted(self.changes, 'change')} of history"
+        )
+
+
+def tabulate(tables: Sequence[TableInfo]) -> str:
+    header = ("table", "rows", "newest event", "last write", "changes", "history", "ttl", "retention")
+    rows = [
+        (
+            info.name,
+            f"{info.rows:,}",
+            *(
+                f"{moment:%Y-%m-%dT%H:%M:%SZ}" if moment else "-"
+                for moment in (info.newest_event, info.last_write)
+            ),
+            f"{info.changes:,}",
+            _size(info.history_bytes),
+            *(show_span(span) if span else "-" for span in (info.ttl, info.retention)),
+        )
+        for info in tables
+    ]
+    return aligned([header, *rows])
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _in_commit(commit: int | None) -> str:
+    return "" if commit is None else f" in commit {commit}"
+
+
+def _size(size_bytes: int) -> str:
+    for unit, unit_bytes in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size_bytes >= unit_bytes:
+            return f"{size_bytes / unit_bytes:.1f} {unit}"
+    return f"{size_bytes} B"

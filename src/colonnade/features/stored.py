@@ -1,0 +1,145 @@
+"""A table as a store holds it: a family of current rows, its log, and a head that counts both."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from zlib import crc32
+
+import msgspec
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.log import Log, decode_note, encode
+from colonnade.features.reports import TableInfo
+from colonnade.features.rows import RowCodec
+from colonnade.features.shape import Shape
+from colonnade.features.times import MICROSECOND, from_seconds, to_datetime
+from colonnade.store.engines import Engine
+from colonnade.store.limits import MAX_ROW_BYTES
+
+Clock = Callable[[], float]
+
+BUCKETS = 1024
+MAX_REMOVALS = 16
+
+
+def bucket_of(key_text: str) -> int:
+    """Ten bits of a hash: enough to narrow a search for an erased key, and too few to name it."""
+    return crc32(key_text.encode()) % BUCKETS
+
+
+class Head(msgspec.Struct, array_like=True):
+    """Rewritten by every commit to the table. A writer changes its own copy, then saves it."""
+
+    version: int = 1
+    commit: int = 0
+    time_us: int = 0
+    first_commit: int = 0
+    first_us: int = 0
+    rows: int = 0
+    changes: int = 0
+    newest_event_us: int | None = None
+    notes: int = 0
+    note_bytes: int = 0
+    last_run: int = 0
+    removals: list[tuple[int, int | None]] = msgspec.field(default_factory=list)
+    """For an online copy: the commits that removed rows with no trace in the log, and from which bucket."""
+    cutoff_us: int | None = None
+    """Retention has dropped changes that were committed before this time."""
+    cutoff_commit: int = 0
+
+    def note_removal(self, bucket: int | None) -> None:
+        """`None` stands for any bucket, and so the two oldest removals can be told as one."""
+        self.removals.append((self.commit, bucket))
+        if len(self.removals) > MAX_REMOVALS:
+            self.removals[:2] = [(self.removals[1][0], None)]
+
+    def count(self, *, changes: int, rows: int, newest_event_us: int) -> None:
+        self.changes += changes
+        self.rows += rows
+        if self.newest_event_us is None or newest_event_us > self.newest_event_us:
+            self.newest_event_us = newest_event_us
+
+
+_decode_head = msgspec.msgpack.Decoder(Head).decode
+
+
+def head_of(packed: bytes | None) -> Head:
+    if packed is None:
+        raise PersistenceError("a table has lost its head; restore the store from a backup")
+    return _decode_head(packed)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredTable:
+    engine: Engine
+    family: int
+    catalog_family: int
+    id: str
+    """Random, and so different for a table of the same name in another store."""
+    version: int
+    """Counts the changes to the declaration."""
+    shape: Shape
+
+    @property
+    def name(self) -> str:
+        return self.shape.name
+
+    @cached_property
+    def codec(self) -> RowCodec:
+        return RowCodec(self.shape, self.version)
+
+    @cached_property
+    def head_place(self) -> tuple[int, str]:
+        return self.catalog_family, f"head/{self.name}"
+
+    def head(self) -> Head:
+        return head_of(self.engine.read(*self.head_place))
+
+    def save(self, head: Head) -> None:
+        family, key = self.head_place
+        self.engine.write(family, [(key, encode(head))])
+
+    def stamp(self, head: Head, clock: Clock | None) -> None:
+        """Make the open transaction the table's last commit, and save its head.
+
+        Call this last: a read between the commit's time and its end is one that only a receipt can replay.
+        """
+        commit = self.engine.stamp(None if clock is None else clock())
+        head.commit, head.time_us = commit.number, from_seconds(commit.time_s)
+        if not head.first_commit:
+            head.first_commit, head.first_us = head.commit, head.time_us
+        self.save(head)
+
+    def log(self) -> Log:
+        return Log.read(self.engine, self.family)
+
+    def info(self) -> TableInfo:
+        head, shape = self.head(), self.shape
+        return TableInfo(
+            name=self.name,
+            rows=head.rows,
+            changes=head.changes,
+            history_bytes=sum(entry.size_bytes for entry in self.engine.entries(self.family)),
+            newest_event=None if head.newest_event_us is None else to_datetime(head.newest_event_us),
+            last_write=to_datetime(head.time_us),
+            commit=head.commit,
+            ttl=None if shape.ttl_us is None else shape.ttl_us * MICROSECOND,
+            retention=None if shape.retention_us is None else shape.retention_us * MICROSECOND,
+        )
+
+    def check_sizes(self, rows: Sequence[bytes]) -> None:
+        if (size_bytes := max(map(len, rows), default=0)) > MAX_ROW_BYTES:
+            raise UsageError(
+                f'table "{self.name}": a row takes {size_bytes:,} bytes; keep it under {MAX_ROW_BYTES:,}'
+            )
+
+    def keys_changed_since(self, commit: int) -> Iterator[list[str]]:
+        """At least every key with a change after `commit`, a page at a time. Call it inside a snapshot."""
+        log = self.log().since(commit)
+        if log.runs:
+            from colonnade.features.history import History
+
+            yield from History(self, Log(log.runs, {})).keys_changed_since(commit)
+        if log.notes:
+            notes = self.engine.read_blobs(self.family, list(log.notes))
+            yield list({key: None for note in notes for key, _row in decode_note(note)})

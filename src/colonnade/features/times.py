@@ -1,0 +1,81 @@
+"""Instants as whole microseconds since 1970 in UTC, which compare exactly in Python, NumPy and Parquet."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from colonnade.errors import UsageError
+from colonnade.features.errors import FutureTimeError
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MICROSECOND = timedelta(microseconds=1)
+DAY_US = 86_400_000_000
+MAX_AHEAD_US = 5 * 60_000_000
+
+Moment = datetime | date | str
+
+
+def from_seconds(time_s: float) -> int:
+    # The fraction is rounded alone, as `datetime.fromtimestamp` does, so that both name one microsecond.
+    whole_s = int(time_s)
+    return whole_s * 1_000_000 + round((time_s - whole_s) * 1e6)
+
+
+def to_us(moment: date) -> int:
+    """An aware datetime, or a date as its midnight in UTC."""
+    if isinstance(moment, datetime):
+        return (moment - EPOCH) // MICROSECOND
+    return (moment - EPOCH.date()).days * DAY_US
+
+
+def to_datetime(time_us: int) -> datetime:
+    return EPOCH + timedelta(microseconds=time_us)
+
+
+def given_us(moment: object, *, argument: str, timezone: str | None, now_us: int) -> int:
+    """A time that a caller passed: a date, a datetime, or either as ISO text."""
+    if isinstance(moment, str) and re.match(r"\d{4}-\d\d-\d\d", text := moment.strip()):
+        with suppress(ValueError):
+            moment = (date if len(text) == len("2024-01-31") else datetime).fromisoformat(text)
+    # pandas' NaT is a datetime that does not equal itself.
+    if not isinstance(moment, date) or moment != moment:
+        raise UsageError(
+            f"{argument}: {moment!r} is not a time; give one like 2024-01-31 or 2024-01-31T09:30:00Z"
+        )
+    if isinstance(moment, datetime) and moment.utcoffset() is None:
+        moment = _in_zone(moment, timezone, argument)
+    return not_ahead(to_us(moment), now_us, place=argument)
+
+
+def not_ahead(time_us: int, now_us: int, *, place: str) -> int:
+    if time_us > now_us + MAX_AHEAD_US:
+        raise FutureTimeError(f"{place}: {show_time(time_us)} {ahead_of(now_us)}")
+    return time_us
+
+
+def ahead_of(now_us: int) -> str:
+    clock = show_time(now_us - now_us % 1_000_000)
+    return f"is more than five minutes ahead of the clock ({clock}); check its time zone and its unit"
+
+
+def show_time(time_us: int) -> str:
+    return to_datetime(time_us).isoformat().replace("+00:00", "Z")
+
+
+def show_span(span: timedelta) -> str:
+    """A duration in the largest unit that divides it: "90 days", "36 hours"."""
+    for unit, size_s in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
+        count, rest = divmod(span, timedelta(seconds=size_s))
+        if count and not rest:
+            return f"{count:,} {unit}{'' if count == 1 else 's'}"
+    return f"{span.total_seconds():,.6f}".rstrip("0").rstrip(".") + " s"
+
+
+def _in_zone(moment: datetime, timezone: str | None, argument: str) -> datetime:
+    if timezone is not None:
+        first, second = (moment.replace(tzinfo=ZoneInfo(timezone), fold=fold) for fold in (0, 1))
+        if first.utcoffset() == second.utcoffset():
+            return first
+    problem = "has no time zone" if timezone is None else f"falls in a change of the clocks in {timezone}"
+    raise UsageError(f"{argument}: {moment} {problem}; give its offset, as in {moment.isoformat()}Z")

@@ -1,0 +1,118 @@
+"""Small writes. Each sets current rows and adds one note to the log, and needs no data frame."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from colonnade.contracts import Contract
+from colonnade.contracts.cells import from_cells
+from colonnade.contracts.judges import revise
+from colonnade.errors import UsageError
+from colonnade.features.errors import KeyNotFoundError
+from colonnade.features.keys import key_text
+from colonnade.features.log import Note, encode
+from colonnade.features.reports import Written
+from colonnade.features.rows import is_delete, rank, rank_of
+from colonnade.features.shape import Shape
+from colonnade.features.stored import Clock, Head, StoredTable
+from colonnade.features.table import Table
+from colonnade.features.times import DAY_US, not_ahead, to_datetime, to_us
+from colonnade.store.limits import checked_key
+
+MAX_NOTES = 512
+MAX_NOTE_BYTES = 4 * 2**20
+# A small write must not stall behind a large merge. An ingest or a compaction does those.
+MAX_MERGE_BYTES = 32 * 2**20
+
+
+class Change(NamedTuple):
+    key: str
+    event_us: int
+    cells: Mapping[str, Any] | None
+    """`None` for a delete."""
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Any], shape: Shape, *, now_us: int) -> "Change":
+        key = checked_key(key_text([cells[field] for field in shape.key]))
+        place = f"key {key!r}, {shape.event_time}"
+        return cls(key, not_ahead(to_us(cells[shape.event_time]), now_us, place=place), cells)
+
+
+def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
+    if isinstance(records, Mapping | Contract):
+        raise UsageError("put_many takes a list of records; pass one record to put")
+    cells, validate = table.cells_of, table.contract.model_validate
+    return [Change.of(cells(validate(record)), table.shape, now_us=now_us) for record in records]
+
+
+def update(
+    stored: StoredTable, table: Table[Any], key: str, changes: Mapping[str, Any], *, now_us: int
+) -> Change:
+    shape = table.shape
+    if not isinstance(changes, Mapping):
+        raise UsageError(f"changes is {type(changes).__name__}; give a mapping of fields to their new values")
+    packed = stored.engine.read(stored.family, key)
+    row = None if packed is None else stored.codec.unpack(packed)
+    if row is None or (status := row.status(shape.ttl_us, now_us)) != "found":
+        state = "missing" if row is None else status
+        raise KeyNotFoundError(f'key {key!r} of table "{shape.name}" is {state}; put a whole row instead')
+    cells = stored.codec.cells(row)
+    if changes.keys().isdisjoint((shape.event_time, *shape.description[shape.event_time].columns)):
+        moment = to_datetime(max(now_us, row.event_us))
+        cells[shape.event_time] = moment.date() if shape.is_date(shape.event_time) else moment
+        # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
+        now_us = max(now_us, row.event_us)
+    revised = revise(from_cells(table.contract)(cells), changes)
+    change = Change.of(table.cells_of(revised), shape, now_us=now_us)
+    if change.key != key:
+        raise UsageError(
+            f"an update cannot change key {key!r} to {change.key!r}; put the new row and delete the old"
+        )
+    return change
+
+
+def delete(stored: StoredTable, key: str, event_us: int | None, *, now_us: int) -> Change:
+    if event_us is None:
+        packed = stored.engine.read(stored.family, checked_key(key))
+        event_us = now_us if packed is None else max(now_us, stored.codec.unpack(packed).event_us)
+        if stored.shape.is_date(stored.shape.event_time):
+            event_us -= event_us % DAY_US
+    return Change(checked_key(key), event_us, None)
+
+
+def write(stored: StoredTable, head: Head, changes: Sequence[Change], clock: Clock | None) -> Written:
+    """Commit changes, in their order of arrival. Call it inside a transaction."""
+    # Folding comes first, so that its failure can never be taken for that of a write that has landed.
+    if head.notes >= MAX_NOTES or head.note_bytes >= MAX_NOTE_BYTES:
+        from colonnade.features.runs import fold_notes, merge_newest
+
+        fold_notes(stored, head)
+        merge_newest(stored, head, max_bytes=MAX_MERGE_BYTES)
+
+    rows = [(change.key, stored.codec.pack(change.event_us, change.cells)) for change in changes]
+    stored.check_sizes([row for _key, row in rows])
+    late, gained = _set_current(stored, changes, rows)
+    note = encode(rows)
+    head.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
+    head.notes += 1
+    head.note_bytes += len(note)
+    stored.stamp(head, clock)
+    stored.engine.append(stored.family, encode(Note(head.commit, head.time_us)), note)
+    return Written(table=stored.name, commit=head.commit, rows=len(changes), late=late)
+
+
+def _set_current(
+    stored: StoredTable, changes: Sequence[Change], rows: Sequence[tuple[str, bytes]]
+) -> tuple[int, int]:
+    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
+    keys = list({change.key: None for change in changes})
+    found = zip(keys, stored.engine.read_many(stored.family, keys), strict=True)
+    before = {key: rank_of(row) for key, row in found if row is not None}
+    after, winners, late = before.copy(), {}, 0
+    for change, (key, row) in zip(changes, rows, strict=True):
+        strength = rank(change.event_us, change.cells is None)
+        late += strength < before.get(key, strength)
+        if strength >= after.get(key, strength):
+            after[key], winners[key] = strength, row
+    stored.engine.write(stored.family, sorted(winners.items()))
+    deletes_gained = sum(map(is_delete, after.values())) - sum(map(is_delete, before.values()))
+    return late, len(after) - len(before) - deletes_gained
