@@ -40,6 +40,14 @@ def test_a_frame_of_any_kind_comes_back_the_same(grades, convert):
     assert_frame_equal(grades.to_frame(), EVERY_TYPE)
 
 
+@pytest.mark.parametrize("width", [1, 7, 8, 15, 16, 200])
+def test_a_frame_of_any_width_and_names_comes_back_the_same(in_memory, width):
+    names = sorted(["*", "^.*$", "", '"\\', *map(str, range(width))][:width])
+    frame = pl.DataFrame({"key": ["a", "b"]} | {name: [number, None] for number, name in enumerate(names)})
+    in_memory.put_frame(frame, key="key")
+    assert in_memory.to_frame().to_dicts() == frame.to_dicts()
+
+
 def test_narrow_zoned_and_categorical_columns_become_plain_values(in_memory):
     frame = pl.select(
         key=pl.lit("alice", pl.Categorical),

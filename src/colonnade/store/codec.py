@@ -1,6 +1,7 @@
 """A row as one msgpack value. Cells that share a timestamp and an expiry store them once."""
 
 from datetime import UTC, date, datetime
+from itertools import repeat
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ from colonnade.store.rules import Cell, Cells, has_expired, is_live
 _DATE, _ZONED_DATETIME = 1, 2
 
 
-class StoredRow(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class StoredRow(msgspec.Struct, array_like=True, gc=False):
     """`own_times` has the timestamp and end of each other cell. One of those with no value is a tombstone."""
 
     timestamp_s: float
@@ -58,6 +59,28 @@ def pack(row: StoredRow) -> bytes:
         return encode(row)
     values = {name: packable(value) for name, value in row.values.items()}
     return encode(msgspec.structs.replace(row, values=values))
+
+
+def pack_columns(
+    columns: dict[str, list[Any]], timestamps_s: float | list[float], expires_s: float | None
+) -> list[bytes]:
+    """Pack a row for each position in `columns`, whose values are `packable` already.
+
+    In msgpack, a map is an array of names and values with another header. Swapping the header is much
+    quicker than building a dict for each row.
+    """
+    count = len(columns)
+    array_header_bytes = len(encode([None] * 2 * count)) - 2 * count
+    map_header = bytes([0x80 + count]) if count < 16 else b"\xdf" + count.to_bytes(4)
+
+    def head(timestamp_s: float) -> bytes:
+        return encode((timestamp_s, expires_s, {}))[:-1] + map_header
+
+    heads = map(head, timestamps_s) if isinstance(timestamps_s, list) else repeat(head(timestamps_s))
+    arrays = zip(*(part for name, values in columns.items() for part in (repeat(name), values)), strict=False)
+    return [
+        start + array[array_header_bytes:] for start, array in zip(heads, map(encode, arrays), strict=False)
+    ]
 
 
 def unpack(packed: bytes) -> StoredRow:

@@ -3,14 +3,13 @@
 import sys
 from datetime import date
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import polars as pl
 
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.store import limits, rules
-from colonnade.store.codec import StoredRow, encode, packable, unpack
+from colonnade.store.codec import pack_columns, packable, unpack
 from colonnade.store.edits import edited
 from colonnade.store.engines import Engine
 
@@ -38,15 +37,15 @@ class FrameWrite:
         self._timestamps = (
             _timestamps(_take(columns, timestamp, "timestamp")) if isinstance(timestamp, str) else None
         )
-        self._columns = {
-            limits.checked_name(name): _storable(column).rechunk() for name, column in columns.items()
-        }
+        self._cells = pl.DataFrame(
+            {limits.checked_name(name): _storable(column) for name, column in columns.items()}
+        ).rechunk()
 
     def run(self, engine: Engine, family: int, now_s: float) -> int:
         """Write the rows, and count the cells that landed."""
-        if not self._columns:
+        if self._cells.is_empty():
             return 0
-        size_bytes = sum(column.estimated_size() for column in self._columns.values())
+        size_bytes = self._cells.estimated_size()
         batch_rows = max(1, min(BATCH_ROWS, int(BATCH_BYTES * len(self._keys) // (size_bytes + 1))))
         write = rules.Write(self._timestamp_s, self._ttl_s, now_s)
         return sum(
@@ -62,7 +61,7 @@ class FrameWrite:
         all_new = engine.transactional and not any(engine.scan(family, keys[0], keys[-1] + "\0"))
         if all_new and len(set(keys)) == len(keys):
             engine.write(family, zip(keys, packed, strict=True))
-            return len(keys) * len(self._columns)
+            return len(keys) * self._cells.width
         incoming: dict[str, list[bytes]] = {}
         for key, row in zip(keys, packed, strict=True):
             incoming.setdefault(key, []).append(row)
@@ -80,7 +79,7 @@ class FrameWrite:
 
     def _merged(self, stored: bytes | None, packed: bytes, write: rules.Write) -> tuple[bytes | None, int]:
         if stored is None:
-            return packed, len(self._columns)
+            return packed, self._cells.width
         old, new = unpack(stored), unpack(packed)
         # A reload mostly beats every cell of the old row, and then nothing needs packing again.
         if (
@@ -88,16 +87,15 @@ class FrameWrite:
             and old.timestamp_s <= new.timestamp_s
             and old.values.keys() <= new.values.keys()
         ):
-            return packed, len(self._columns)
+            return packed, self._cells.width
         if self._timestamps is not None:
             write = write._replace(timestamp_s=new.timestamp_s)
         return edited(stored, partial(rules.put, values=new.values, write=write))
 
     def _packed(self, rows: pl.Series, write: rules.Write) -> list[bytes]:
-        columns = [_packable(column.gather(rows)) for column in self._columns.values()]
-        values = map(dict, map(zip, repeat(tuple(self._columns)), zip(*columns, strict=True)))
-        times = repeat(write.time_s) if self._timestamps is None else self._timestamps.gather(rows).to_list()
-        return list(map(encode, map(StoredRow, times, repeat(write.expires_s), values)))
+        columns = {column.name: _packable(column) for column in self._cells[rows]}
+        times_s = write.time_s if self._timestamps is None else self._timestamps.gather(rows).to_list()
+        return pack_columns(columns, times_s, write.expires_s)
 
 
 def _columns_of(frame: Any) -> dict[str, pl.Series]:

@@ -93,7 +93,7 @@ class Keyspace:
             families = self._engine.families()
             if any(map(is_reserved, families)):
                 raise UsageError(
-                    f"the keyspace {self._shown} holds feature tables, whose history a save file cannot hold; "
+                    f"the keyspace {self._shown} holds feature tables, whose history cannot be saved; "
                     "use FeatureStore.backup or `colonnade backup`"
                 )
             write_save_file(path, {name: self._engine.scan(families[name]) for name in sorted(families)})

@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 from zlib import crc32
 
 import apsw
@@ -25,7 +26,8 @@ from colonnade.store.errors import StoreNotFoundError
 
 # SQLite keeps a record in its page up to 1,000 bytes, header included.
 INLINE_BYTES = 990
-FIRST_PAGE_ROWS = 128
+ROWS_PER_INSERT = 64
+FIRST_PAGE_ROWS = 16
 PAGE_ROWS = 1024
 PAGE_BYTES = 4 * 2**20
 
@@ -92,7 +94,7 @@ class SQLiteEngine:
         start, page_rows = start or "", FIRST_PAGE_ROWS
         while page := self._page(family, start, stop, reverse, page_rows):
             start, stop = (start, page[-1][0]) if reverse else (page[-1][0] + "\0", stop)
-            page_rows = PAGE_ROWS
+            page_rows = min(8 * page_rows, PAGE_ROWS)
             yield page
 
     def _page(
@@ -123,30 +125,27 @@ class SQLiteEngine:
             after = before.copy()
             for key in keys:
                 after[key] = rule(key, after[key])
-            self._write(family, [(key, value) for key, value in after.items() if value != before[key]])
+            self._write(family, {key: value for key, value in after.items() if value != before[key]})
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         remaining = iter(rows)
         with self.transaction():
             while batch := dict(islice(remaining, 8192)):
-                self._write(family, list(batch.items()))
+                self._write(family, batch)
 
-    def _write(self, family: int, rows: list[tuple[str, bytes | None]]) -> None:
-        """Set rows whose keys are distinct."""
+    def _write(self, family: int, rows: dict[str, bytes | None]) -> None:
         table, long = f"family_{family}_rows", f"family_{family}_long"
-        short = [row for row in rows if row[1] is not None and len(row[1]) + 4 * len(row[0]) <= INLINE_BYTES]
+        short, others = _by_size(rows)
         with self._sessions.connection() as connection:
             if self._query(f"SELECT 1 FROM {long} LIMIT 1"):
-                connection.executemany(f"DELETE FROM {long} WHERE key = ?", [row[:1] for row in rows])
-            connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?)", short)
-            if len(short) == len(rows):
-                return
-            for key, value in rows:
+                connection.executemany(f"DELETE FROM {long} WHERE key = ?", zip(rows))
+            _insert(connection, table, short)
+            for key, value in others.items():
                 if value is None:
-                    self._query(f"DELETE FROM {table} WHERE key = ?", (key,))
-                elif len(value) + 4 * len(key) > INLINE_BYTES:
-                    self._query(f"INSERT OR REPLACE INTO {table} VALUES (?, NULL)", (key,))
-                    self._query(f"INSERT INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
+                    connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+                else:
+                    connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, NULL)", (key,))
+                    connection.execute(f"INSERT INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._sessions.transaction()
@@ -285,6 +284,24 @@ def _create(path: Path, fill: Callable[[apsw.Connection], object] = lambda _conn
         raise sqlite_file.explained(error, path) from error
     except OSError as error:
         raise PersistenceError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _by_size(rows: dict[str, Any]) -> tuple[dict[str, bytes], dict[str, bytes | None]]:
+    """The rows that are sure to fit their page, at four bytes to a character of key, and the others."""
+    if rows and all(rows.values()) and max(map(len, rows.values())) + 4 * max(map(len, rows)) <= INLINE_BYTES:
+        return rows, {}
+    others = {key: row for key, row in rows.items() if row is None or len(row) + 4 * len(key) > INLINE_BYTES}
+    return {key: row for key, row in rows.items() if key not in others}, others
+
+
+def _insert(connection: apsw.Connection, table: str, rows: dict[str, bytes]) -> None:
+    """Many rows to a statement, since most of the cost of a statement is not in its rows."""
+    flat = list(chain.from_iterable(rows.items()))
+    for start in range(0, len(flat), 2 * ROWS_PER_INSERT):
+        part = flat[start : start + 2 * ROWS_PER_INSERT]
+        connection.execute(
+            f"INSERT OR REPLACE INTO {table} VALUES {','.join(['(?, ?)'] * (len(part) // 2))}", part
+        )
 
 
 def _value_sql(family: int) -> str:
