@@ -1,0 +1,57 @@
+"""`colonnade skew`: compare a file, or what was served, with what a model was trained on."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from colonnade.cli.models import contract_option, open_model, trust_option
+from colonnade.cli.options import definitions_option, json_option, show, store_option
+from colonnade.errors import UsageError
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
+
+
+@click.command()
+@click.argument("model_file", metavar="MODEL")
+@click.argument("file", required=False)
+@click.option("--html", metavar="FILE", help="Also write the report as a page, with a plot of each field.")
+@contract_option
+@trust_option
+@definitions_option
+@store_option
+@json_option
+def skew(
+    model_file: str, file: str | None, html: str | None, store: str | None, as_json: bool, **opening: Any
+) -> None:
+    """Find how FILE differs from what MODEL was trained on, and name each cause.
+
+    With no FILE, reads the requests in the store's serving log. Exits 1 if there is a finding, or if clearly
+    more rows fail the contract than did in training.
+    """
+    from colonnade.report import write_skew_page
+
+    if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
+        # `skew MODEL --html today.csv` is an easy slip, and would replace the data with a page.
+        raise UsageError(f"--html names the page to write, so it must end in .html, unlike {html}")
+    model = open_model(model_file, **opening)
+    report = model.skew(_served(model, store) if file is None else file)
+    show(str(report), report.to_json(), as_json=as_json)
+    if html is not None:
+        source = "the serving log" if file is None else Path(file).name
+        write_skew_page(report, html, subject=f"{Path(model_file).name} against {source}")
+        click.echo(f"\nWrote {html}.", err=True)
+    if report.failed:
+        raise SystemExit(1)
+
+
+def _served(model: Model, location: str | None) -> list[dict[str, Any]]:
+    from colonnade.features import FeatureStore
+    from colonnade.server import logged_rows
+    from colonnade.settings import Settings
+
+    with FeatureStore(Settings(store=location).store) as store:
+        return logged_rows(store, model)

@@ -1,0 +1,36 @@
+"""Whole pages for `skew --html` and `validate --html`: one file each, which needs no network."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from colonnade.atomic import replacing
+from colonnade.theme import render
+
+if TYPE_CHECKING:
+    from colonnade.contracts.frames.summary import Problem
+    from colonnade.skew import SkewReport
+
+
+def write_skew_page(report: "SkewReport", path: str | os.PathLike[str], *, subject: str = "") -> None:
+    """`subject` says what was compared, such as "model.cnm against today.csv"."""
+    _write(path, "skew.html", report=report, subject=subject or report.contract)
+
+
+def write_validation_page(
+    path: str | os.PathLike[str],
+    *,
+    contract: str,
+    source: str,
+    rows: int,
+    rejected_rows: int,
+    problems: Sequence["Problem"],
+) -> None:
+    facts = {"contract": contract, "source": source, "rows": rows, "rejected_rows": rejected_rows}
+    _write(path, "validation.html", problems=problems, **facts)
+
+
+def _write(path: str | os.PathLike[str], template: str, **context: Any) -> None:
+    page = render(__name__, template, **context)
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="backslashreplace")

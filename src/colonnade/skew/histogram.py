@@ -1,0 +1,123 @@
+"""A small, mergeable summary of numbers, in bins that are evenly spaced on a log scale.
+
+On that scale a change of unit is a slide along the axis. Empty bins are not kept, and the bins are as narrow
+as their number allows, so latitudes that differ in the third decimal are told apart as well as incomes are.
+"""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+# A decade has 2**precision bins. The finest are two parts in a million wide, which is above float32's noise.
+FINEST = 20
+# Makes every exponent positive. Its fraction keeps round numbers, which are common, off the edges of bins.
+_OFFSET = 330 + 1 / 3
+
+
+class Histogram:
+    """Counts by bin. Keys ascend with the values and have their sign. Zero has a bin to itself."""
+
+    def __init__(self, precision: int, keys: Ints, counts: Ints) -> None:
+        self.precision, self.keys, self.counts = precision, keys, counts
+
+    @classmethod
+    def of(cls, values: ArrayLike, counts: ArrayLike, *, precision: int = FINEST) -> Self:
+        values = np.asarray(values, dtype=np.float64)
+        exponents = np.log10(np.abs(values), out=np.zeros_like(values), where=values != 0)
+        keys = np.sign(values) * np.floor((exponents + _OFFSET) * 2.0**precision)
+        return cls._summed(precision, keys.astype(np.int64), np.asarray(counts, dtype=np.int64))
+
+    @classmethod
+    def _summed(cls, precision: int, keys: Ints, counts: Ints) -> Self:
+        if (keys[1:] < keys[:-1]).any():
+            order = np.argsort(keys, kind="stable")
+            keys, counts = keys[order], counts[order]
+        starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
+        sums = np.add.reduceat(counts, starts)
+        return cls(precision, keys[starts][sums > 0], sums[sums > 0])
+
+    @property
+    def total(self) -> int:
+        return int(self.counts.sum())
+
+    @property
+    def values(self) -> Floats:
+        """The middle of each bin."""
+        return self._inside_bins(0.5)
+
+    @property
+    def edges(self) -> tuple[Floats, Floats]:
+        """The low and the high end of each bin."""
+        near, far = self._inside_bins(0.0), self._inside_bins(1.0)
+        return np.minimum(near, far), np.maximum(near, far)
+
+    def _inside_bins(self, fraction: float) -> Floats:
+        exponents = (np.abs(self.keys) + fraction) / 2.0**self.precision - _OFFSET
+        # The bound leaves room to square a value, or to multiply it by a unit's factor.
+        magnitudes: Floats = 10.0 ** np.clip(exponents, -140, 140)
+        return np.sign(self.keys) * magnitudes
+
+    def quantiles(self, shares: ArrayLike) -> Floats:
+        return self.values[np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)]
+
+    @property
+    def median(self) -> float:
+        return float(self.quantiles(0.5))
+
+    def at(self, precision: int) -> Self:
+        """The same counts in bins no finer than `precision`."""
+        if precision >= self.precision:
+            return self
+        keys = np.sign(self.keys) * (np.abs(self.keys) >> (self.precision - precision))
+        return self._summed(precision, keys, self.counts)
+
+    def within(self, max_bins: int) -> Self:
+        """The same counts in the finest bins of which there are at most `max_bins`, or in whole decades."""
+        histogram = self
+        while len(histogram.keys) > max_bins and histogram.precision > 0:
+            histogram = histogram.at(histogram.precision - 1)
+        return histogram
+
+    def __add__(self, other: Self) -> Self:
+        left, right = self.at(other.precision), other.at(self.precision)
+        keys, counts = np.concatenate([left.keys, right.keys]), np.concatenate([left.counts, right.counts])
+        return self._summed(left.precision, keys, counts)
+
+    def beside(self, other: Self) -> tuple[Self, Self]:
+        """This histogram and the other over the same bins, some of which may then be empty."""
+        both = self + other
+
+        def spread(one: Self) -> Self:
+            counts = np.zeros_like(both.counts)
+            counts[np.searchsorted(both.keys, one.keys)] = one.counts
+            return type(self)(both.precision, both.keys, counts)
+
+        return spread(self.at(both.precision)), spread(other.at(both.precision))
+
+    def without(self, dropped: NDArray[np.bool_]) -> Self:
+        return type(self)(self.precision, self.keys[~dropped], self.counts[~dropped])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Histogram) and self.to_json() == other.to_json()
+
+    def to_json(self) -> dict[str, Any]:
+        """Keys are written as steps from the key before, which are mostly 1."""
+        steps = np.diff(self.keys, prepend=0)
+        return {"precision": self.precision, "steps": steps.tolist(), "counts": self.counts.tolist()}
+
+    @classmethod
+    def from_json(cls, value: dict[str, Any]) -> Self:
+        steps, counts = (np.array(value[name], dtype=np.int64).ravel() for name in ("steps", "counts"))
+        precision = int(value["precision"])
+        if len(steps) != len(counts) or (steps[1:] < 1).any() or (counts < 1).any():
+            raise ValueError("a histogram's bins are out of order")
+        if not 0 <= precision <= FINEST:
+            raise ValueError(f"a histogram's precision is {precision}")
+        return cls(precision, np.cumsum(steps), counts)
+
+
+EMPTY = Histogram.of([], [])

@@ -1,0 +1,95 @@
+"""Skew in a number: a changed unit first, then whatever that leaves unexplained."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.contracts import FieldSpec
+from colonnade.skew.categories import Labels, new_values
+from colonnade.skew.evidence import Bar
+from colonnade.skew.finding import MAX_EXAMPLES, Finding
+from colonnade.skew.histogram import FINEST, Histogram
+from colonnade.skew.profile import FieldProfile
+from colonnade.skew.shifts import shift
+from colonnade.skew.units import UnitChange, find_unit_change
+from colonnade.skew.wording import number
+from colonnade.theme import percent
+
+# Whole numbers are taken for codes, such as a term of 36 or 60, when there are few and none is rare.
+_MAX_CODES = 12
+_MIN_CODE_SHARE = 0.01
+
+
+def number_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> Iterator[Finding]:
+    if change := find_unit_change(before.histogram, now.histogram, bar):
+        yield _unit_finding(spec, change, now)
+        now = replace(now, histogram=change.undone(now.histogram), sample=())
+    elif spec.kind == "int" and (finding := _new_codes(spec.name, before, now, bar)):
+        yield finding
+        return
+    if finding := shift(spec.name, before, now, bar):
+        yield finding
+
+
+def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile) -> Finding:
+    histogram = now.histogram
+    which = f"{percent(change.share)} of values" if change.share < 1 else "all values"
+    if change.share < 1 and histogram.counts[histogram.keys == 0].sum() > 0.1 * histogram.total:
+        which = f"{percent(change.share)} of the values other than 0"
+    size = "larger" if change.factor > 1 else "smaller"
+    message = f"{spec.name}: {which} look {change.ratio:,}× {size} than in training"
+    if guess := _guess(spec, change, change.undone(histogram)):
+        message += f": {guess}?"
+    strays = _sampled(now, (change.stray > 0.5) & (histogram.keys != 0))
+    examples = [f"{number(value)} for {number(value / change.factor, digits=6)}" for value in strays]
+    return Finding(
+        field=spec.name,
+        kind="unit",
+        message=message,
+        share=change.share,
+        examples=tuple(examples),
+        factor=change.factor,
+    )
+
+
+def _guess(spec: FieldSpec, change: UnitChange, undone: Histogram) -> str | None:
+    units = change.units
+    if change.ratio == 100:
+        in_smaller_unit = np.abs(undone.quantiles([0.05, 0.95])).max() * max(change.factor, 1)
+        if spec.unit == "%" or in_smaller_unit <= 101:
+            units = ("a percentage", "a fraction")
+    if units is None:
+        return None
+    return " for ".join(units if change.factor > 1 else reversed(units))
+
+
+def _sampled(field: FieldProfile, bins: NDArray[np.bool_]) -> list[float]:
+    """A few real values, from across these bins."""
+    low, high = field.histogram.edges
+    sample = np.unique(field.sample)
+    at = np.minimum(np.searchsorted(high, sample), len(high) - 1)
+    inside = sample[bins[at] & (low[at] <= sample)]
+    parts = np.array_split(inside, MAX_EXAMPLES)
+    return [float(part[len(part) // 2]) for part in parts if len(part)]
+
+
+def _new_codes(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:
+    old, new = before.histogram, now.histogram
+    if min(old.precision, new.precision) < FINEST or len(old.keys) > _MAX_CODES:
+        return None
+    if old.counts.min() < _MIN_CODE_SHARE * old.total:
+        return None
+    known = new.without(~np.isin(new.keys, old.keys))
+    if known.total and shift(name, before, replace(now, histogram=known), bar):
+        return None
+    return new_values(name, _as_labels(old), _as_labels(new), bar, quote=False)
+
+
+def _as_labels(histogram: Histogram) -> Labels:
+    counts: Counter[str] = Counter()
+    for value, count in zip(histogram.values.tolist(), histogram.counts.tolist(), strict=True):
+        counts[number(value, digits=5)] += count
+    return Labels(dict(counts.most_common()), histogram.total)

@@ -1,0 +1,172 @@
+"""The geometry of each field's plots of training against current."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from math import ceil, floor, log10
+
+import numpy as np
+
+from colonnade.skew import arrivals
+from colonnade.skew.evidence import Rate
+from colonnade.skew.finding import Finding
+from colonnade.skew.histogram import Floats, Histogram
+from colonnade.skew.profile import FieldProfile, Role
+from colonnade.skew.wording import measure, number, quoted
+
+_COLUMNS = 22
+_MAX_BARS = 6
+_MAX_NEW_BARS = 3
+_CAPTIONS: dict[Role, str] = {"text": "length", "list": "length", "vector": "magnitude"}
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The share of training's values and of the current ones that something has. `odd` marks a finding."""
+
+    label: str
+    before: float
+    now: float
+    odd: bool = False
+
+
+@dataclass(frozen=True)
+class Bars:
+    pairs: list[Pair]
+    full_share: float
+
+
+@dataclass(frozen=True)
+class Columns:
+    pairs: list[Pair]
+    full_share: float
+    # Each is a position from 0 to 1, and its label.
+    ticks: list[tuple[float, str]]
+    caption: str
+
+
+def plots_of(before: FieldProfile, now: FieldProfile, findings: Sequence[Finding]) -> list[Columns | Bars]:
+    kinds = {finding.kind for finding in findings}
+    plots: list[Columns | Bars] = []
+    if before.labels or now.labels:
+        plots.append(_bars(_label_pairs(before, now), flag_new="new_category" in kinds))
+    elif before.histogram.total or now.histogram.total:
+        plots.append(_histogram_plot(before, now, strays=bool(kinds - {"missing", "coercion"})))
+    rates: list[tuple[str, Callable[[FieldProfile], Rate], bool]] = [
+        ("null", arrivals.null_rate, "missing" in kinds),
+        ("left to default", arrivals.default_rate, "missing" in kinds),
+        ("sent as text", arrivals.text_rate, "coercion" in kinds),
+    ]
+    pairs = [Pair(label, rate(before).share, rate(now).share, odd) for label, rate, odd in rates]
+    shown = [pair for pair in pairs[:2] if pair.before or pair.now] + [pairs[2]] * pairs[2].odd
+    return [*plots, Bars(shown, 1.0)] if shown else plots
+
+
+def _label_pairs(before: FieldProfile, now: FieldProfile) -> list[Pair]:
+    def share(side: FieldProfile, label: str) -> float:
+        return Rate(side.labels.get(label, 0), side.present).share
+
+    return [
+        Pair(label if quoted(label)[1:-1] == label.strip() != "" else quoted(label), *shares)
+        for label in before.labels | now.labels
+        for shares in [(share(before, label), share(now, label))]
+    ]
+
+
+def _bars(pairs: list[Pair], *, flag_new: bool) -> Bars:
+    """The largest pairs, the new ones if they are a finding, and the rest as one."""
+    new = [pair for pair in pairs if flag_new and not pair.before][:_MAX_NEW_BARS]
+    others = [pair for pair in pairs if pair not in new]
+    room = _MAX_BARS - len(new)
+    if len(others) > room + 1:
+        others.sort(key=lambda pair: -max(pair.before, pair.now))
+        rest = others[room:]
+        shares = sum(pair.before for pair in rest), sum(pair.now for pair in rest)
+        others[room:] = [Pair(f"{len(rest):,} others", *shares)]
+    shown = [Pair(pair.label, pair.before, pair.now, odd=True) for pair in new] + others
+    return Bars(shown, _largest(shown))
+
+
+def _largest(pairs: list[Pair]) -> float:
+    return max(max(pair.before, pair.now) for pair in pairs)
+
+
+def _histogram_plot(before: FieldProfile, now: FieldProfile, *, strays: bool) -> Columns | Bars:
+    old, new = before.histogram.beside(now.histogram)
+    if len(old.keys) <= _MAX_BARS + 1:
+        prefix = f"{_CAPTIONS[now.role]} " if now.role in _CAPTIONS else ""
+        shares = (side.counts / max(side.total, 1) for side in (old, new))
+        labels = [prefix + measure(value, now.role, digits=5) for value in old.values]
+        pairs = [Pair(label, a, b, strays and not a) for label, a, b in zip(labels, *shares, strict=True)]
+        return Bars(pairs, _largest(pairs))
+    axis = _Axis([side for side in (before.histogram, now.histogram) if side.total], now.role, whole=strays)
+    labels = [f"from {measure(edge, now.role, digits=3)}" for edge in axis.edges[:-1]]
+    pairs = [
+        Pair(label, a, b, strays and b > 10 * a)
+        for label, a, b in zip(labels, axis.shares(before.histogram), axis.shares(now.histogram), strict=True)
+    ]
+    caption = [_CAPTIONS.get(now.role), "log scale" if axis.knee else None]
+    return Columns(pairs, _largest(pairs), axis.ticks(), ", ".join(filter(None, caption)))
+
+
+class _Axis:
+    """Linear, unless the values span so much that it must be logarithmic beyond a `knee` near zero."""
+
+    def __init__(self, sides: list[Histogram], role: Role, *, whole: bool) -> None:
+        self._role = role
+        cut = 0.0005 if whole else 0.005
+        ends = np.array([side.quantiles([cut, 0.25, 0.75, 1 - cut]) for side in sides])
+        low, high = float(ends.min()), float(ends.max())
+        middle = float((ends[:, 2] - ends[:, 1]).min())
+        sizes = np.abs(np.concatenate([side.quantiles(np.linspace(0.05, 0.95, 19)) for side in sides]))
+        wide = role != "time" and 0 < 15 * middle < high - low and low < high / 10
+        self.knee = float(sizes[sizes > 0].min()) / (1 if low <= 0 else 100) if wide else None
+        self.edges = self._whole_number_edges(sides, low, high)
+        if not len(self.edges):
+            spaced = np.linspace(*self._scaled(np.array([low, high + (low == high)])), _COLUMNS + 1)
+            self.edges = np.sinh(spaced) * self.knee if self.knee else spaced
+
+    def _whole_number_edges(self, sides: list[Histogram], low: float, high: float) -> Floats:
+        """Edges that give each column the same number of integers, or none if that is no concern."""
+        values = np.concatenate([side.values for side in sides])
+        if self.knee or high - low > 200 or np.abs(values - values.round()).max() > 0.01:
+            return np.empty(0)
+        step = ceil((high - low + 1) / (_COLUMNS + 3))
+        return np.arange(round(low) - 0.5, round(high) + step, step, dtype=np.float64)
+
+    def _scaled(self, values: Floats) -> Floats:
+        return np.arcsinh(values / self.knee) if self.knee else values
+
+    def shares(self, histogram: Histogram) -> list[float]:
+        """The share of values in each column. The outer two take in what lies beyond them."""
+        if not histogram.total:
+            return [0.0] * (len(self.edges) - 1)
+        upto = histogram.counts.cumsum() / histogram.total
+        points = np.column_stack(histogram.edges).ravel()
+        below = np.column_stack([upto - histogram.counts / histogram.total, upto]).ravel()
+        inner = np.interp(self.edges[1:-1], points, below)
+        return [max(float(share), 0.0) for share in np.diff(inner, prepend=0, append=1).round(9)]
+
+    def ticks(self) -> list[tuple[float, str]]:
+        low, high = self.edges[0], self.edges[-1]
+        if self._role == "time":
+            return [(at, measure(low + at * (high - low), "time")) for at in (0.15, 0.5, 0.85)]
+        if self.knee:
+            powers = 10.0 ** np.arange(ceil(log10(self.knee)), floor(log10(max(-low, high))) + 1)
+            values = np.concatenate([-powers[::-1], [0], powers])
+        else:
+            power = 10.0 ** floor(log10((high - low) / 5))
+            step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 5)
+            values = np.arange(floor(low / step), ceil(high / step) + 1) * step
+        start, end = self._scaled(np.array([low, high]))
+        ticks: list[tuple[float, str]] = []
+        for value, at in zip(values, (self._scaled(values) - start) / (end - start), strict=True):
+            if -0.01 <= at <= 0.98 and (not ticks or at - ticks[-1][0] > 0.16):
+                ticks.append((float(at), _short(float(value))))
+        return ticks
+
+
+def _short(value: float) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1e12 and len(text := number(value / size, digits=8)) <= 4:
+            return text + suffix
+    return number(value, digits=8)

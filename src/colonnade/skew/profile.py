@@ -1,0 +1,61 @@
+"""What a data set looked like, in counts: small enough for a model file, and with no row in it."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from colonnade.errors import PersistenceError
+from colonnade.skew.histogram import Histogram
+
+VERSION = 1
+
+# How a field is judged. The histogram holds a number itself, a time's days since 1970, a vector's magnitude,
+# or the length of a text or list. An identifier's or a nested value's is empty.
+Role = Literal["number", "time", "category", "text", "list", "vector", "identifier", "nested"]
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldProfile:
+    role: Role
+    present: Count
+    nulls: Count
+    # These four are counted before validation, so they include rows that were then refused.
+    arrived: Count
+    defaults: Count
+    as_numbers: Count
+    as_text: Count
+    histogram: Histogram
+    # A category's counts, commonest first. They add up to less than `present` if there were too many values.
+    labels: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = field(default_factory=dict)
+    # Real values, sorted, for a finding's examples. A training profile has none.
+    sample: tuple[float, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        return self.present + self.nulls
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    rows: Count
+    rejected_rows: Count
+    fields: dict[str, FieldProfile]
+
+    def to_json(self) -> dict[str, Any]:
+        plain = msgspec.json.encode(self, enc_hook=Histogram.to_json)
+        return {"version": VERSION, **msgspec.json.decode(plain)}
+
+    @classmethod
+    def from_json(cls, value: Any) -> "Profile":
+        version = value.get("version") if isinstance(value, dict) else None
+        if version != VERSION:
+            raise PersistenceError(
+                f"the training profile has version {version!r}, and this Colonnade reads {VERSION}; "
+                "upgrade Colonnade, or train the model again"
+            )
+        try:
+            return msgspec.convert(value, cls, dec_hook=lambda _type, plain: Histogram.from_json(plain))
+        except (msgspec.ValidationError, KeyError, OverflowError) as error:
+            raise PersistenceError(f"the training profile is damaged: {error}") from error

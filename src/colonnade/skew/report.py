@@ -1,0 +1,141 @@
+"""The result of a comparison, as text, as JSON and as HTML."""
+
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING, Any, Literal
+
+from colonnade.contracts.frames.summary import Problem, table
+from colonnade.skew.finding import Finding
+from colonnade.skew.plots import Bars, Columns, plots_of
+from colonnade.skew.profile import FieldProfile
+from colonnade.skew.shifts import time_has_passed
+from colonnade.theme import percent, render
+
+if TYPE_CHECKING:
+    from markupsafe import Markup
+
+Verdict = Literal["skewed", "rejected", "too_few_rows", "clean"]
+
+# Below this, a third of the rows could shift and chance could still explain it.
+MIN_ROWS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class FieldReport:
+    name: str
+    type: str
+    before: FieldProfile
+    now: FieldProfile
+    findings: tuple[Finding, ...]
+
+    @property
+    def note(self) -> str | None:
+        """What was not judged, and why."""
+        before, now = self.before, self.now
+        if before.role == "identifier":
+            return "An identifier: its values are not compared."
+        if before.role == "text":
+            return "An identifier or free text: only its length is compared."
+        if min(before.present, now.present) < MIN_ROWS:
+            return f"Too few values to judge well: {before.present:,} in training, {now.present:,} now."
+        if before.role == "time" and time_has_passed(before.histogram, now.histogram):
+            return "Later than in training, as is natural for a time."
+        return None
+
+    @property
+    def plots(self) -> list[Columns | Bars]:
+        return plots_of(self.before, self.now, self.findings)
+
+    @property
+    def severity(self) -> float:
+        return max((finding.severity for finding in self.findings), default=-1)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SkewReport:
+    """`rows` counts all current rows, `rejected_rows` those of them that fail the contract."""
+
+    contract: str
+    reference_rows: int
+    rows: int
+    rejected_rows: int
+    rejections_rose: bool
+    problems: tuple[Problem, ...]
+    fields: tuple[FieldReport, ...] = field(hash=False)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """One for each cause, worst first."""
+        found = (finding for field in self.fields for finding in field.findings)
+        return tuple(sorted(found, key=lambda finding: -finding.severity))
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.findings:
+            return "skewed"
+        if self.rejections_rose:
+            return "rejected"
+        return (
+            "too_few_rows" if min(self.reference_rows, self.rows - self.rejected_rows) < MIN_ROWS else "clean"
+        )
+
+    @property
+    def failed(self) -> bool:
+        """Whether a pipeline should stop: there is a finding, or clearly more rows fail the contract."""
+        return self.verdict in ("skewed", "rejected")
+
+    @property
+    def headline(self) -> str:
+        match self.verdict:
+            case "skewed":
+                skewed = sum(bool(field.findings) for field in self.fields)
+                return f"Skew in {skewed} of {_counted(len(self.fields), 'field')}"
+            case "rejected":
+                return f"{percent(self.rejected_rows / self.rows)} of rows fail the contract"
+            case "too_few_rows":
+                return "Too few rows to judge"
+        return f"No skew in {_counted(len(self.fields), 'field')}"
+
+    @property
+    def scope(self) -> str:
+        """What was compared with what."""
+        valid = self.rows - self.rejected_rows
+        text = f"{_counted(valid, 'current row')} against {_counted(self.reference_rows, 'training row')}"
+        if min(valid, self.reference_rows) < MIN_ROWS:
+            return f"{text}; with under {MIN_ROWS} on either side, only gross faults show"
+        return text
+
+    def __str__(self) -> str:
+        lines = [f"{self.headline}: {self.scope}."]
+        for finding in self.findings:
+            lines += ["", f"[{finding.kind}] {finding.message}"]
+            if examples := [example for example in finding.examples[:3] if example not in finding.message]:
+                lines += [] if finding.kind == "new_category" else [f"    {'; '.join(examples)}"]
+        if self.rejected_rows:
+            lines += ["", f"{self.rejected_rows:,} of {_counted(self.rows, 'row')} failed the contract:"]
+            lines.append(table(list(self.problems)))
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "contract": self.contract,
+            "verdict": self.verdict,
+            "reference_rows": self.reference_rows,
+            "rows": self.rows,
+            "rejected_rows": self.rejected_rows,
+            "findings": [asdict(finding) | {"examples": list(finding.examples)} for finding in self.findings],
+            "problems": [asdict(problem) for problem in self.problems],
+            "notes": {field.name: note for field in self.fields if (note := field.note)},
+        }
+
+    def view(self) -> "Markup":
+        """The report as part of a page that has Colonnade's styles."""
+        return render("colonnade.skew", "view.html", report=self)
+
+    def _repr_html_(self) -> str:
+        return str(render("colonnade.skew", "notebook.html", report=self))
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
