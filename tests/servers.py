@@ -144,6 +144,12 @@ class Valkey:
     def primaries(self):
         return [port for port in self._processes if self.call(port, "ROLE")[0] == b"master"]
 
+    def wait_for_replicas(self):
+        """Return once each primary could fail over."""
+        self._wait_for_all(lambda info: b"cluster_state:ok" in info, "CLUSTER", "INFO")
+        self._wait_for_all(lambda role: role[2] if role[0] == b"master" else role[3] == b"connected", "ROLE")
+        self._wait_for_all(lambda nodes: nodes.count(b"slave") == self._primaries, "CLUSTER", "NODES")
+
     def _answers(self, port):
         from valkey import ValkeyError
 
@@ -164,8 +170,7 @@ class Valkey:
         self._wait_for_all(lambda nodes: all(name in nodes for name in names.values()), "CLUSTER", "NODES")
         for primary, replica in zip(primaries, replicas, strict=True):
             self.call(replica, "CLUSTER", "REPLICATE", names[primary])
-        self._wait_for_all(lambda info: b"cluster_state:ok" in info, "CLUSTER", "INFO")
-        self._wait_for_all(lambda role: role[0] == b"master" or role[3] == b"connected", "ROLE")
+        self.wait_for_replicas()
 
     def _wait_for_all(self, holds, *command):
         wait_until(lambda: all(holds(self.call(port, *command)) for port in self.ports), "the cluster forms")

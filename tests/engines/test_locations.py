@@ -96,7 +96,7 @@ def test_a_wrong_password_is_said_to_be_wrong(request, name):
     [
         ("psycopg", "cn.Keyspace('postgresql://' + at)", "postgres"),
         ("valkey", "cn.Keyspace('valkey://' + at)", "valkey"),
-        ("valkey", "cn.FeatureStore(online='valkey://' + at)", "valkey"),
+        ("valkey", "cn.FeatureStore(online='valkey://' + at).engine", "valkey"),
         ("distributed", "from colonnade.features.cluster import *; dask_executor(at).__enter__()", "dask"),
     ],
 )

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import chain, islice
+from itertools import islice, repeat
 from typing import Any
 
 from colonnade.errors import PersistenceError, UsageError
@@ -18,7 +18,7 @@ from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 
 FIRST_PAGE_ROWS = 128
 PAGE_ROWS = 4096
-BATCH_ROWS = 65536
+BATCH_ROWS = 20_000
 # Below both of these, one INSERT is quicker than COPY, and is far from the limit of 1 GB on a message.
 COPY_FROM_ROWS = 256
 COPY_FROM_BYTES = 2**20
@@ -100,15 +100,11 @@ class PostgresEngine:
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         remaining = iter(rows)
-        first = list(islice(remaining, COPY_FROM_ROWS))
-        if len(first) < COPY_FROM_ROWS:
-            with self._writing():
-                self._write(family, dict(first))
-            return
-        remaining = chain(first, remaining)
-        with self.transaction():
-            while batch := dict(islice(remaining, BATCH_ROWS)):
-                self._write(family, batch)
+        batch = list(islice(remaining, BATCH_ROWS))
+        with self._writing() if len(batch) < BATCH_ROWS else self.transaction():
+            while batch:
+                self._write(family, dict(batch))
+                batch = list(islice(remaining, BATCH_ROWS))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -233,10 +229,10 @@ class PostgresEngine:
             self._fetch_in(family, self._sql.write, gone, ByteaArray(kept), ByteaArray(kept.values()))
             return
         # COPY cannot replace a row, so the old ones go first. A load in key order seldom meets any.
-        keys = ByteaArray(map(str.encode, rows))
+        keys = ByteaArray(kept if len(kept) == len(rows) else map(str.encode, rows))
         if self._fetch_in(family, self._sql.any_between, min(keys), max(keys) + b"\0")[0][0]:
             self._fetch_in(family, self._sql.write, keys, ByteaArray(), ByteaArray())
-        copied = ((family, key, value) for key, value in kept.items())
+        copied = zip(repeat(family), kept, kept.values())
         self._sessions.copy(self._sql.copy_rows, ("int4", "bytea", "bytea"), copied)
 
     def _writing(self) -> AbstractContextManager[None]:

@@ -4,7 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from struct import Struct
 from typing import Any
@@ -26,6 +26,7 @@ _CONNECTION_DEFAULTS = {
     "keepalives_idle": 10,
     "keepalives_interval": 5,
     "keepalives_count": 3,
+    "tcp_user_timeout": 30_000,
     "fallback_application_name": "colonnade",
 }
 
@@ -33,6 +34,7 @@ _CONNECTION_DEFAULTS = {
 # key, and a plan that is cached while a table is small must still be one when it has grown.
 _SETTINGS = """
     SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = '30s';
     SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
     SET enable_hashjoin = off; SET enable_mergejoin = off; SET plan_cache_mode = force_generic_plan;
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
@@ -68,13 +70,31 @@ class Session:
         self.connection.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
         self.cursor = psycopg.RawCursor(self.connection)
         self.pid = os.getpid()
+        self.copying: ExitStack | None = None
 
     def fetch(self, query: str, values: Sequence[Any] | None) -> Rows:
         """The rows of a query or, with no `values`, nothing from a script of several statements."""
+        if self.copying:
+            self.finish_copy()
         if values is None:
             self.cursor.execute(query, prepare=False)
             return []
         return self.cursor.execute(query, values, binary=True).fetchall()
+
+    def start_copy(self, statement: str, types: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Send rows without waiting, so that the server stores them while the caller prepares the next."""
+        self.finish_copy()
+        with ExitStack() as stack:
+            copy = stack.enter_context(self.cursor.copy(statement))
+            copy.set_types(types)
+            for row in rows:
+                copy.write_row(row)
+            self.copying = stack.pop_all()
+
+    def finish_copy(self) -> None:
+        copying, self.copying = self.copying, None
+        if copying:
+            copying.close()
 
     def close(self) -> None:
         if self.pid == os.getpid():
@@ -122,12 +142,10 @@ class Sessions:
             raise self._failure(error) from error
 
     def copy(self, statement: str, types: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+        """Copy rows in the open transaction. A failure may show only at its next statement, or its end."""
         assert self.block is not None
         try:
-            with self.block.session.cursor.copy(statement) as copy:
-                copy.set_types(types)
-                for row in rows:
-                    copy.write_row(row)
+            self.block.session.start_copy(statement, types, rows)
         except psycopg.Error as error:
             raise self._failure(error) from error
 
@@ -145,12 +163,19 @@ class Sessions:
                 self._commit(session)
         finally:
             self._current.block = None
+            if session.pid == os.getpid():
+                with suppress(psycopg.Error):
+                    session.finish_copy()
             self._give_back(session)
 
     def close(self) -> None:
         self._closer()
 
     def _commit(self, session: Session) -> None:
+        try:
+            session.finish_copy()
+        except psycopg.Error as error:
+            raise self._failure(error) from error
         # PostgreSQL answers the COMMIT of a failed transaction with a rollback, and no error.
         if session.connection.pgconn.transaction_status != TransactionStatus.INTRANS:
             raise PersistenceError(f"{self._shown}: a step of the transaction failed, so nothing was written")

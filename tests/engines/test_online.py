@@ -1,0 +1,385 @@
+"""The online copy serves what the record holds, and comes back to it from any state."""
+
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from datetime import timedelta
+from functools import partial
+from itertools import count
+
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from colonnade import FeatureStore, Table
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.online import buckets
+from colonnade.features.online import copy as online_copy
+from colonnade.store.engines.valkey.nodes import Nodes
+from colonnade.testing import FakeClock
+from tests.engines.accounts import Account, account, accounts, balances
+from tests.locations import needs, new_keyspace_on
+from tests.servers import Postgres, Valkey, wait_until
+
+pytestmark = pytest.mark.service
+
+
+class Copy:
+    """A keyspace on Valkey, seen and damaged from outside."""
+
+    def __init__(self, server):
+        self.server, self.url = server, new_keyspace_on(server)
+
+    def places(self):
+        pattern = f"{{{self.url.rpartition('=')[2]}:*"
+        return [
+            (port, key) for port in self.server.primaries() for key in self.server.call(port, "KEYS", pattern)
+        ]
+
+    def dump(self):
+        return {place: self.server.call(place[0], "DUMP", place[1]) for place in self.places()}
+
+    def roll_back(self, dump, chosen=lambda _key: True):
+        """What a failover to a replica that was behind does to some of the keys."""
+        for port, key in self.places():
+            if chosen(key):
+                earlier = dump.get((port, key))
+                self.server.call(
+                    port, *(("RESTORE", key, 0, earlier, "REPLACE") if earlier else ("DEL", key))
+                )
+
+    def users(self):
+        fields = (self.server.call(port, "HKEYS", key) for port, key in self.places() if b"index" not in key)
+        return sorted(int(field) for some in fields for field in some if not field.startswith(b"\xff"))
+
+
+@pytest.fixture(scope="module")
+def single():
+    with needs(Valkey)(primaries=0) as server:
+        yield server
+
+
+@pytest.fixture
+def copy(valkey):
+    return Copy(valkey)
+
+
+@pytest.fixture
+def opened(tmp_path, clock):
+    with ExitStack() as stack:
+        yield lambda online, name="store.db": stack.enter_context(
+            FeatureStore(tmp_path / name, clock=clock, online=online)
+        )
+
+
+@pytest.fixture
+def store(opened, copy):
+    return opened(copy.url)
+
+
+def settle():
+    for thread in threading.enumerate():
+        if thread.name == "colonnade-online":
+            thread.join()
+
+
+@contextmanager
+def only_the_copy():
+    settle()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(online_copy, "_fill_from_record", lambda *_: pytest.fail("the record was read"))
+        yield
+
+
+def read_and_replayed(store, users):
+    reading = store.read(accounts, users)
+    return [
+        (user, answer.row and answer.row.balance, receipt)
+        for user, answer, receipt in zip(users, *reading, strict=True)
+    ]
+
+
+def assert_receipts_replay(store, reads):
+    labels = pl.DataFrame(
+        reads, schema={"user": pl.Int64, "served": pl.Int64, "receipt": pl.String}, orient="row"
+    )
+    replayed = store.join(labels, accounts, receipts="receipt")
+    assert replayed["balance"].to_list() == labels["served"].to_list()
+
+
+def test_an_acknowledged_write_is_served_by_the_copy_to_everyone(store, opened, copy, clock):
+    store.ingest(accounts, [account(user, 1, clock) for user in range(3)])
+    reader = opened(copy.url)
+    with only_the_copy():
+        assert balances(reader, [0, 1, 2, 3]) == [1, 1, 1, None]
+        store.put(accounts, account(3, 2, clock))
+        store.update(accounts, 0, {"balance": 2})
+        store.delete(accounts, 1)
+        assert balances(reader, [0, 1, 2, 3]) == [2, None, 1, 2]
+        clock.advance(days=30)
+        assert balances(reader, [0, 1, 2, 3]) == [None] * 4
+
+
+@pytest.mark.parametrize("through_the_copy", [True, False])
+def test_an_erased_key_leaves_the_copy(store, opened, copy, clock, through_the_copy):
+    store.ingest(accounts, [account(user, 1, clock) for user in range(3)])
+    (store if through_the_copy else opened(None)).erase(accounts, 1)
+    clock.advance(1)
+    assert balances(store, [0, 1]) == [1, None]
+    settle()
+    assert copy.users() == [0, 2]
+
+
+def test_more_erasures_than_the_record_lists_all_reach_the_copy(store, opened, copy, clock):
+    store.ingest(accounts, [account(user, 1, clock) for user in range(20)])
+    for user in range(1, 20):
+        opened(None).erase(accounts, user)
+    store.put(accounts, account(20, 1, clock))
+    assert copy.users() == [0, 20]
+
+
+def test_keys_that_retention_drops_leave_the_copy(single, opened, clock):
+    copy = Copy(single)
+    store, day = opened(copy.url), timedelta(days=1)
+    brief = Table("accounts", Account, key="user", event_time="seen_at", ttl=day, retention=day)
+    store.put(brief, account(1, 1, clock))
+    clock.advance(days=3)
+    store.put(brief, account(2, 1, clock))
+    store.compact()
+    assert copy.users() == [2]
+
+
+def test_a_reader_alone_makes_up_for_a_writer_that_crashed_between_the_two(store, opened, clock):
+    store.put(accounts, account(1, 1, clock))
+    opened(None).put(accounts, account(1, 2, clock))
+    clock.advance(1)
+    assert balances(store, [1]) == [2]
+    with only_the_copy():
+        assert balances(store, [1]) == [2]
+
+
+def test_a_flushed_copy_is_never_taken_for_missing_keys_and_fills_again(store, copy, clock):
+    store.ingest(accounts, [account(user, user, clock) for user in range(50)])
+    copy.roll_back({})
+    assert balances(store, range(50)) == list(range(50))
+    with only_the_copy():
+        assert balances(store, range(50)) == list(range(50))
+
+
+def test_rows_of_a_long_delivery_are_served_as_they_land_with_exact_receipts(
+    store, opened, copy, clock, monkeypatch
+):
+    users, reads = list(range(20)), []
+    store.ingest(accounts, [account(user, 1, clock) for user in users])
+    reader, add = opened(copy.url), buckets.Delivery.add
+
+    def add_slowly(delivery, rows):
+        for row in rows:
+            add(delivery, [row])
+            clock.advance(1)
+            with only_the_copy():
+                reads.extend(read_and_replayed(reader, users))
+
+    monkeypatch.setattr(buckets.Delivery, "STEP_BYTES", 0)
+    monkeypatch.setattr(buckets.Delivery, "add", add_slowly)
+    store.ingest(accounts, [account(user, 2, clock) for user in users])
+    assert {balance for _, balance, _ in reads} == {1, 2}
+    assert_receipts_replay(store, reads)
+
+
+@pytest.mark.parametrize("mishap", ["a step is lost", "a newer write overtakes", "an erase overtakes"])
+def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, monkeypatch, mishap):
+    store.put(accounts, account(1, 1, clock))
+    before, other, add = copy.dump(), opened(copy.url), buckets.Delivery.add
+
+    def disturbed(delivery, rows):
+        monkeypatch.setattr(buckets.Delivery, "add", add)
+        add(delivery, rows := list(rows))
+        if mishap == "a step is lost":
+            copy.roll_back(before)
+            return
+        with ThreadPoolExecutor(1) as thread:
+            write = partial(other.put, accounts, account(1, 3, clock))
+            # An erase also rewrites the file, and that would wait for this delivery's snapshot.
+            monkeypatch.setattr(other.engine, "reclaim", lambda: None)
+            thread.submit(write if "newer" in mishap else partial(other.erase, accounts, 1)).result()
+        add(delivery, rows)
+
+    monkeypatch.setattr(buckets.Delivery, "STEP_BYTES", 0)
+    monkeypatch.setattr(buckets.Delivery, "add", disturbed)
+    store.put(accounts, account(1, 2, clock))
+    with only_the_copy():
+        assert balances(store, [1]) == [2 if "lost" in mishap else 3 if "newer" in mishap else None]
+
+
+users = st.sampled_from([1, 2, 3])
+steps = st.one_of(
+    st.tuples(st.sampled_from(["put", "delete", "erase", "ingest"]), users, st.booleans()),
+    st.tuples(st.just("fail over"), st.integers(0, 9), st.integers(0, 255)),
+)
+
+
+def test_after_any_losses_receipts_are_exact_and_a_second_later_so_are_reads(single, tmp_path, full):
+    @settings(max_examples=500 if full else 30)
+    @given(st.lists(st.tuples(steps, st.booleans()), min_size=4, max_size=10))
+    def check(story):
+        copy, clock, path = Copy(single), FakeClock(), tmp_path / f"{next(serial)}.db"
+        with (
+            FeatureStore(path, clock=clock, online=copy.url) as store,
+            FeatureStore(path, clock=clock) as record,
+        ):
+            store.put(accounts, account(1, 0, clock))
+            dumps, reads = [{}], []
+            for balance, ((action, which, how), wait) in enumerate(story, 1):
+                dumps.append(copy.dump())
+                if action == "fail over":
+                    copy.roll_back(dumps[which % len(dumps)], lambda key, how=how: how >> _shard(key) & 1)
+                else:
+                    _write(store if how else record, action, which, account(which, balance, clock))
+                clock.advance(1 if wait else 0.001)
+                seen = read_and_replayed(store, [1, 2, 3])
+                settle()
+                if wait:
+                    assert [balance for _, balance, _ in seen] == balances(record, [1, 2, 3])
+                erased = {which for (action, which, _), _ in story if action == "erase"}
+                reads += [read for read in seen if read[0] not in erased]
+            assert_receipts_replay(record, reads)
+            store.verify()
+        single.call(single.ports[0], "FLUSHALL")
+
+    serial = count()
+    check()
+
+
+def _shard(key):
+    return sum(key.rpartition(b":")[2]) % 8
+
+
+def _write(store, action, user, row):
+    if action == "put":
+        store.put(accounts, row)
+    elif action == "ingest":
+        store.ingest(accounts, [row, row | {"user": user % 3 + 1}])
+    else:
+        getattr(store, action)(accounts, user)
+
+
+def test_two_stores_that_share_a_copy_by_mistake_each_read_their_own_rows(store, opened, copy, clock):
+    other = opened(copy.url, "other.db")
+    store.put(accounts, account(1, 1, clock))
+    other.put(accounts, account(1, 2, clock))
+    with only_the_copy():
+        assert (balances(store, [1]), balances(other, [1])) == ([1], [2])
+
+
+@pytest.mark.parametrize("other_commits", [0, 5])
+def test_a_restored_store_never_reads_the_writes_that_it_lost(
+    store, opened, copy, clock, tmp_path, other_commits
+):
+    store.put(accounts, account(1, 1, clock))
+    store.backup(tmp_path / "restored.db")
+    for balance in 2, 3:
+        store.put(accounts, account(1, balance, clock))
+    restored = opened(copy.url, "restored.db")
+    assert balances(restored, [1]) == [1]
+    settle()
+    for _ in range(other_commits):
+        restored.put(Table("others", Account, key="user", event_time="seen_at"), account(1, 1, clock))
+    for _ in range(4):
+        with pytest.raises(PersistenceError, match=r"safe in the store.*rebuild the copy"):
+            restored.put(accounts, account(2, 1, clock))
+        assert balances(restored, [1, 2]) == [1, 1]
+    settle()
+    assert restored.rebuild_online()["accounts"] == 2
+    with only_the_copy():
+        assert balances(restored, [1, 2]) == [1, 1]
+
+
+def test_verify_finds_a_changed_row_and_the_command_rebuilds_it(store, copy, clock, cli):
+    store.put(accounts, account(1, 1, clock))
+    [(port, key)] = [place for place in copy.places() if b"index" not in place[1]]
+    copy.server.call(port, "HSET", key, "1", b"12345678 not the row")
+    with pytest.raises(PersistenceError, match="differs from the store at key '1'"):
+        store.verify()
+    printed = cli("copy", "store.db", copy.url).output
+    assert "accounts: 1 keys" in printed and copy.server.password not in printed
+    assert json.loads(cli("copy", "store.db", copy.url, "--json").output) == {"keys": {"accounts": 1}}
+    with only_the_copy():
+        assert balances(store, [1]) == [1]
+
+
+def test_only_valkey_can_be_the_copy(opened, clock):
+    with pytest.raises(UsageError, match="not a valkey://"):
+        opened("online.db").put(accounts, account(1, 1, clock))
+
+
+def test_while_valkey_is_down_reads_go_on_and_a_write_says_where_it_is(opened, clock, caplog, monkeypatch):
+    monkeypatch.setattr(online_copy, "Nodes", partial(Nodes, patience_s=0))
+    with needs(Valkey)(primaries=0) as server:
+        store = opened(server.url)
+        store.put(accounts, account(1, 1, clock))
+        server.kill(server.ports[0])
+        for _ in range(3):
+            assert balances(store, [1]) == [1]
+            settle()
+            clock.advance(1)
+        assert caplog.text.count("not its online copy") == 1 and server.password not in caplog.text
+        with pytest.raises(PersistenceError, match="safe in the store"):
+            store.put(accounts, account(1, 2, clock))
+        server.start(server.ports[0])
+        assert balances(store, [1]) == [2]
+        with only_the_copy():
+            assert balances(store, [1]) == [2]
+
+
+def test_while_postgresql_is_down_the_copy_still_serves(copy, clock):
+    with needs(Postgres)() as server, FeatureStore(server.url, clock=clock, online=copy.url) as store:
+        store.put(accounts, account(1, 1, clock))
+        assert balances(store, [1]) == [1]
+        server.crash()
+        clock.advance(5)
+        assert balances(store, [1]) == [1]
+
+
+def test_killing_a_primary_under_load_fails_no_call_and_loses_no_write(postgres, full):
+    acknowledged, reads, stop, url = {}, [], threading.Event(), new_keyspace_on(postgres)
+
+    def write(users):
+        with FeatureStore(url, online=cluster.url) as own:
+            for balance in count(1):
+                if stop.is_set():
+                    return
+                user = users[balance % len(users)]
+                own.put(accounts, account(user, balance, FakeClock(own.clock())))
+                acknowledged[user] = balance
+                reads.extend(read_and_replayed(store, [user, 39 - user]))
+
+    with (
+        needs(Valkey)(node_timeout_ms=1000) as cluster,
+        FeatureStore(url, online=cluster.url) as store,
+        ThreadPoolExecutor() as pool,
+    ):
+        store.put(accounts, account(0, 0, FakeClock(store.clock() - 60)))
+        writers = [pool.submit(write, range(first, 40, 2)) for first in (0, 1)]
+
+        def wait_for_writes():
+            enough = len(reads) + 200
+            wait_until(lambda: len(reads) > enough or any(each.done() for each in writers), "writes land")
+
+        try:
+            for _ in range(6 if full else 1):
+                wait_for_writes()
+                cluster.kill(victim := cluster.primaries()[0])
+                wait_for_writes()
+                cluster.start(victim)
+                cluster.wait_for_replicas()
+        finally:
+            stop.set()
+        for writer in writers:
+            writer.result()
+        store.verify()
+        with only_the_copy():
+            assert balances(store, list(acknowledged)) == list(acknowledged.values())
+        assert_receipts_replay(store, reads)
