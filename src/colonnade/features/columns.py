@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from colonnade.contracts.frames import column_of, dtype_of
+from colonnade.contracts.frames import dtype_of, series_of
 from colonnade.features.keys import ESCAPES, SEPARATOR
 from colonnade.features.rows import rank
 from colonnade.features.shape import Shape
@@ -77,7 +77,7 @@ def unpacked(stored: StoredTable, keys: Sequence[str], packed: Sequence[bytes]) 
             pl.Series(KEY, keys, pl.String).cast(key_dtype(shape)),
             pl.Series(EVENT, [row.event_us for row in rows], pl.Int64),
             pl.Series(DELETED, [row.deleted for row in rows], pl.Boolean),
-            *(column_of(cells[name], shape.description[name].type).alias(name) for name in shape.features),
+            *(series_of(shape.description[name].type, cells[name]).alias(name) for name in shape.features),
         ]
     )
 

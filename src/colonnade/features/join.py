@@ -100,7 +100,8 @@ class Join:
             chunks = plan.assembling(status=options.status)
             if options.out is None:
                 frame = pl.concat([chunk.run(shelf) for chunk in chunks], how="diagonal_relaxed")
-                return like(labels, frame, rows=pl.concat(self._rows) if self._rejected else None)
+                added = [name for view in self._views for name in view.columns.values()]
+                return like(labels, frame, rows=pl.concat(self._rows), nullable=added)
             if add is None:
                 self._write_folder(chunks, shelf)
             else:

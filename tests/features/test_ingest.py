@@ -1,0 +1,97 @@
+import pickle
+import threading
+
+import polars as pl
+import pytest
+
+from colonnade import ContractError, FeatureStore
+from tests.features.tables import borrower, borrowers, hour, incomes
+
+
+def test_a_batch_with_one_bad_cell_writes_nothing(store):
+    store.put(borrowers, borrower("ada", 10, 0))
+    with pytest.raises(ContractError, match="forty-five"):
+        store.ingest(borrowers, [borrower("bo", 1, 0), borrower("cy", "forty-five", 0)])
+    assert store.get(borrowers, "bo") is None
+    assert store.history(borrowers).height == 1
+
+
+def test_a_refused_first_ingest_creates_no_file(tmp_path):
+    with FeatureStore(tmp_path / "new.db") as store, pytest.raises(ContractError):
+        store.ingest(borrowers, [borrower("ada", -1, 0)])
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_bad_rows_future_times_and_long_keys_can_be_set_aside(memory, tmp_path):
+    rows = [borrower("ada", 1, 0), borrower("bo", -1, 0), borrower("cy", 1, 1), borrower("é" * 451, 1, 0)]
+    with pytest.raises(ContractError) as refusal:
+        memory.ingest(borrowers, rows)
+    assert refusal.value.errors["type"].to_list() == ["greater_than_equal", "time_in_future", "key_too_long"]
+    report = memory.ingest(borrowers, rows, rejects=tmp_path / "bad.csv")
+    assert (report.rows, report.written, report.rejected) == (4, 1, 3)
+    assert pl.read_csv(tmp_path / "bad.csv").height == 3
+
+
+def test_the_report_counts_late_duplicated_and_rewritten_rows(store):
+    store.ingest(borrowers, [borrower("same", 1, -2), borrower("fixed", 1, -2)])
+    store.put(borrowers, borrower("ahead", 1, -1))
+    batch = [
+        borrower("same", 1, -2),
+        borrower("fixed", 2, -2),
+        borrower("ahead", 1, -3),
+        borrower("twice", 1, -2),
+        borrower("twice", 2, -2),
+    ]
+    report = pickle.loads(pickle.dumps(store.ingest(borrowers, batch)))
+    counts = {"rows": 5, "written": 5, "rejected": 0, "late": 1, "duplicated": 2, "rewritten": 1}
+    assert report.to_json() == {"table": "borrowers", "commit": report.commit, **counts}
+    assert str(report) == (
+        f"borrowers: 5 rows written in commit {report.commit} (1 late, 2 duplicated), 0 rejected\n"
+        "1 stored row rewritten with other values"
+    )
+
+
+def test_an_empty_batch_does_not_end_the_reconstructed_period(memory, clock):
+    assert memory.ingest(borrowers, []).commit is None
+    clock.advance(hours=5)
+    memory.ingest(borrowers, [borrower("ada", 10, 1)])
+    assert incomes(memory, borrowers, ("ada", 2)) == [10]
+
+
+def test_a_file_is_read_by_the_contract(memory, tmp_path):
+    (tmp_path / "in.csv").write_text("Name;Updated At;Income;branch\n007;2023-12-31T23:00:00Z;45000;x\n")
+    with pytest.raises(ContractError, match="branch"):
+        memory.ingest(borrowers, tmp_path / "in.csv")
+    memory.ingest(borrowers, tmp_path / "in.csv", ignore_extra=True)
+    assert memory.get(borrowers, "007").model_dump() == borrower("007", 45000, -1, note=None)
+
+
+def test_the_commit_time_is_taken_after_the_rows_are_written(memory, clock, monkeypatch):
+    memory.put(borrowers, borrower("ada", 10, 0))
+    append = memory.engine.append
+
+    def slow_append(family, label, blob):
+        clock.advance(hours=1 if blob else 0)
+        return append(family, label, blob)
+
+    monkeypatch.setattr(memory.engine, "append", slow_append)
+    memory.ingest(borrowers, [borrower("ada", 20, 0)])
+    assert memory.history(borrowers)["_committed_at"][-1] == clock.now() > hour(0)
+
+
+def test_readers_do_not_wait_for_an_ingest_or_see_half_of_it(on_file, monkeypatch):
+    on_file.put(borrowers, borrower("ada", 10, 0))
+    seen, stamp = [], on_file.engine.stamp
+
+    def read():
+        seen.extend([on_file.get(borrowers, "ada").income, *incomes(on_file, borrowers, ("ada", 0))])
+
+    def read_then_stamp(now_s):
+        reader = threading.Thread(target=read, daemon=True)
+        reader.start()
+        reader.join(timeout=60)
+        return stamp(now_s)
+
+    monkeypatch.setattr(on_file.engine, "stamp", read_then_stamp)
+    on_file.ingest(borrowers, [borrower("ada", 20, 0)])
+    assert seen == [10, 10]
