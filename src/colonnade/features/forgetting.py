@@ -3,8 +3,8 @@
 import polars as pl
 
 from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
-from colonnade.features.history import History, KeyRange
-from colonnade.features.log import Log, Run
+from colonnade.features.history import KeyRange
+from colonnade.features.log import Block, Key
 from colonnade.features.rows import has_expired, is_delete, rank_of
 from colonnade.features.runs import fold_notes, merge, write_block
 from colonnade.features.stored import Clock, Head, StoredTable, bucket_of
@@ -75,16 +75,8 @@ def erase(stored: StoredTable, head: Head, key_text: str, clock: Clock | None) -
     wanted, erased = KeyRange(only=[key]), 0
     for run in stored.log().runs:
         for position, block in run.blocks.items():
-            if not wanted.touches(block):
-                continue
-            changes = History(stored, Log((Run(run.seal, run.seal_position, {position: block}),), {})).read(
-                KeyRange()
-            )
-            if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
-                erased += changes.height - kept.height
-                stored.engine.remove_blobs(stored.family, [position])
-                if kept.height:
-                    write_block(stored, kept, run=block.run, part=block.part)
+            if wanted.touches(block):
+                erased += _erase_from_block(stored, position, block, key)
     if (current := stored.engine.read(stored.family, key_text)) is not None:
         stored.engine.write(stored.family, [(key_text, None)])
         head.rows -= not is_delete(rank_of(current))
@@ -94,3 +86,12 @@ def erase(stored: StoredTable, head: Head, key_text: str, clock: Clock | None) -
     head.note_removal(bucket_of(key_text))
     stored.save(head)
     return erased
+
+
+def _erase_from_block(stored: StoredTable, position: int, block: Block, key: Key) -> int:
+    changes = pl.read_parquet(stored.engine.read_blobs(stored.family, [position]))
+    if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
+        stored.engine.remove_blobs(stored.family, [position])
+        if kept.height:
+            write_block(stored, kept, run=block.run, part=block.part, version=block.version)
+    return changes.height - kept.height

@@ -47,6 +47,7 @@ from colonnade.progress import progress
 from colonnade.store.engines import open_engine
 from colonnade.store.limits import MAX_KEY_BYTES
 
+BATCH_ROWS = 1_000_000
 SORT_BYTES = 128 * 2**20
 # Below the rank of any change, and odd as a delete's is: a key with no row counts as one with a deleted row.
 NO_ROW = -(2**62) - 1
@@ -114,7 +115,12 @@ def staging(
         staged = Staged(table.shape, cleanup)
         with progress("checking") as advance:
             for batch in accepted_batches(
-                table.contract, data, ignore_extra=ignore_extra, rejects=rejects, rule=rule
+                table.contract,
+                data,
+                ignore_extra=ignore_extra,
+                rejects=rejects,
+                rule=rule,
+                batch_rows=BATCH_ROWS,
             ):
                 staged.add(batch)
                 advance(batch.size)

@@ -18,7 +18,6 @@ def first_failure(stored: StoredTable, table: Table[Any], *, with_validators: bo
     """
     description = table.shape.description
     contract = table.contract if with_validators else description.settled().build()
-    # Cells are read in their stored types: a cast to the tighter ones could round a value into passing.
     names = [name for name in description.names if name in stored.shape.description]
     history = History(stored)
     for changes in history.walk("checking stored rows"):

@@ -129,8 +129,8 @@ class Compaction(Report):
 
     def __str__(self) -> str:
         return (
-            f"{counted(self.tables, 'table')} compacted: history went from {_size(self.history_bytes_before)} "
-            f"to {_size(self.history_bytes)}; retention dropped {counted(self.dropped_changes, 'change')}"
+            f"{counted(self.tables, 'table')} compacted: history was {_size(self.history_bytes_before)}, "
+            f"now {_size(self.history_bytes)}; retention dropped {counted(self.dropped_changes, 'change')}"
         )
 
 

@@ -28,21 +28,21 @@ class RunWriter:
     def add(self, changes: pl.DataFrame) -> None:
         count = max(ceil(changes.height / BLOCK_ROWS), ceil(memory_bytes(changes) / BLOCK_BYTES), 1)
         for block in changes.iter_slices(max(ceil(changes.height / count), 1)):
-            write_block(self._stored, block, run=self._run, part=self._parts)
+            write_block(self._stored, block, run=self._run, part=self._parts, version=self._stored.version)
             self._parts += 1
 
     def seal(self, commit: int, time_us: int) -> None:
         self._stored.engine.append(self._stored.family, encode(Seal(self._run, commit, time_us)), b"")
 
 
-def write_block(stored: StoredTable, changes: pl.DataFrame, *, run: int, part: int) -> None:
+def write_block(stored: StoredTable, changes: pl.DataFrame, *, run: int, part: int, version: int) -> None:
     blob = BytesIO()
     changes.write_parquet(blob, compression="lz4", statistics=False)
     keys, events_us = changes[KEY], changes[EVENT].to_numpy()
     label = Block(
         run=run,
         part=part,
-        version=stored.version,
+        version=version,
         first_key=keys[0],
         last_key=keys[-1],
         first_event_us=int(events_us.min()),

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import os
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterable, Mapping
 from datetime import date
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
 from colonnade.features import writes
-from colonnade.features.catalog import Catalog
+from colonnade.features.connection import Connection
 from colonnade.features.feature_set import FeatureSet, Joinable
 from colonnade.features.reads import Lookup, Reading, Serving
 from colonnade.features.reports import (
@@ -26,11 +23,11 @@ from colonnade.features.reports import (
     Verification,
     Written,
 )
-from colonnade.features.stored import Clock, Head, StoredTable
+from colonnade.features.stored import Clock
 from colonnade.features.table import Table, checked_table
 from colonnade.features.times import Moment, from_seconds, given_us
-from colonnade.store.engines import Engine, Location, open_engine
-from colonnade.store.engines.url import is_url, redacted
+from colonnade.store.engines import Engine, Location
+from colonnade.store.engines.url import redacted
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -38,7 +35,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from colonnade.features.explanation import Explanation
-    from colonnade.features.online import OnlineCopy
     from colonnade.features.served import ServedLog
 
 C = TypeVar("C", bound=Contract)
@@ -57,17 +53,11 @@ class FeatureStore:
         self, location: Location = None, *, clock: Clock | None = None, online: str | None = None
     ) -> None:
         self.location = location
-        self._address = _address(location)
-        self._given_clock = clock
-        self._online_url = online
-        self._opening = threading.Lock()
-        self._closed = False
-        self._catalog: Catalog | None = None
-        self._online: OnlineCopy | None = None
-        self.clock: Clock = clock or time.time
+        self._connection = Connection(location, clock=clock, online=online)
 
     def __repr__(self) -> str:
-        return f"FeatureStore({self._address and redacted(self._address)!r})"
+        address = self._connection.address
+        return f"FeatureStore({address and redacted(address)!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -76,18 +66,26 @@ class FeatureStore:
         self.close()
 
     def close(self) -> None:
-        with self._opening:
-            catalog, self._catalog, self._closed = self._catalog, None, True
-            for name in ("_serving", "served"):
-                vars(self).pop(name, None)
-        if self._online is not None:
-            self._online.close()
-        if catalog is not None:
-            catalog.engine.close()
+        self._connection.close()
+        for name in ("_serving", "served"):
+            vars(self).pop(name, None)
+
+    def create(self) -> None:
+        """Create the store now, if there is none, as the first write would."""
+        self._connection.catalog(create=True)
+
+    @property
+    def clock(self) -> Clock:
+        return self._connection.clock
+
+    @property
+    def is_file(self) -> bool:
+        """Whether a read stays on this machine, and so never waits for a network."""
+        return not self._connection.is_server and self._connection.online is None
 
     @property
     def engine(self) -> Engine:
-        return self._open().engine
+        return self._connection.catalog().engine
 
     @cached_property
     def served(self) -> ServedLog:
@@ -107,12 +105,12 @@ class FeatureStore:
 
         checked_table(table)
         with staging(
-            table, data, ignore_extra=ignore_extra, rejects=rejects, clock=self._writers_clock
+            table, data, ignore_extra=ignore_extra, rejects=rejects, clock=self._connection.writers_clock
         ) as staged:
             if not staged.rows:
                 return IngestReport(table=table.name, commit=None, written=0, rejected=staged.rejected)
-            with self._writing(table) as (stored, head):
-                return commit_staged(stored, head, staged, self._given_clock)
+            with self._connection.writing(table) as (stored, head):
+                return commit_staged(stored, head, staged, self._connection.given_clock)
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:
         """Check one record and commit it, durably."""
@@ -120,34 +118,36 @@ class FeatureStore:
 
     def put_many(self, table: Table[C], records: Iterable[C | Mapping[str, Any]]) -> Written:
         """Check a few records and commit all or none. For many, `ingest` is faster."""
-        changes = writes.puts(checked_table(table), records, now_us=from_seconds(self._writers_clock()))
+        changes = writes.puts(
+            checked_table(table), records, now_us=from_seconds(self._connection.writers_clock())
+        )
         if not changes:
             return Written(table=table.name, commit=None, rows=0, late=0)
-        with self._writing(table, [change.key for change in changes]) as (stored, head):
-            return writes.write(stored, head, changes, self._given_clock)
+        with self._connection.writing(table, [change.key for change in changes]) as (stored, head):
+            return writes.write(stored, head, changes, self._connection.given_clock)
 
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
         """Merge `changes` into the row being served. Unless they give an event time, it happens now."""
         key_text = checked_table(table).key_text(key)
-        with self._writing(table, [key_text], create=False) as (stored, head):
+        with self._connection.writing(table, [key_text], create=False) as (stored, head):
             change = writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change], self._given_clock)
+            return writes.write(stored, head, [change], self._connection.given_clock)
 
     def delete(self, table: Table[Any], key: object, *, event_time: Moment | None = None) -> Written:
         """Stop serving a key, from `event_time` or from now. Its history stays."""
         key_text = checked_table(table).key_text(key)
-        event_us = self._given_us(table, event_time, "event_time", self._writers_clock)
-        with self._writing(table, [key_text]) as (stored, head):
+        event_us = self._given_us(table, event_time, "event_time", self._connection.writers_clock)
+        with self._connection.writing(table, [key_text]) as (stored, head):
             change = writes.delete(stored, key_text, event_us, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change], self._given_clock)
+            return writes.write(stored, head, [change], self._connection.given_clock)
 
     def erase(self, table: Table[Any], key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it."""
         from colonnade.features.forgetting import erase
 
-        key_text, catalog = checked_table(table).key_text(key), self._open()
-        with self._committing(partial(catalog.for_upkeep, table)) as (stored, head):
-            changes = erase(stored, head, key_text, self._given_clock)
+        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
+        with self._connection.upkeep(table) as (stored, head):
+            changes = erase(stored, head, key_text, self._connection.given_clock)
             self.served.erase(table.name, key_text, head.commit)
         catalog.engine.reclaim()
         return Erased(table=table.name, commit=head.commit, changes=changes)
@@ -211,13 +211,18 @@ class FeatureStore:
             rejects=rejects,
             executor=executor,
         )
-        return Join(self._open(), tables, options, location=self._address, clock=self.clock).run(labels)
+        return Join(
+            self._connection.catalog(), tables, options, location=self._connection.address, clock=self.clock
+        ).run(labels)
 
     def history(self, table: Table[Any], key: object = None) -> pl.DataFrame:
         """Every change to a key, or to the whole table, in commit order."""
         from colonnade.features.past import as_history, changes_to
 
-        key_text, catalog = None if key is None else checked_table(table).key_text(key), self._open()
+        key_text, catalog = (
+            None if key is None else checked_table(table).key_text(key),
+            self._connection.catalog(),
+        )
         with catalog.engine.snapshot():
             return as_history(changes_to(catalog.for_reading(table)[0], key_text), table.shape)
 
@@ -227,7 +232,7 @@ class FeatureStore:
         """Why a key has its value at a time: which change won, which lost, and what expired."""
         from colonnade.features.past import KeyPast, changes_to
 
-        key_text, catalog = checked_table(table).key_text(key), self._open()
+        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
         at_us = self._given_us(table, as_of, "as_of", self.clock)
         with catalog.engine.snapshot():
             stored, head = catalog.for_reading(table)
@@ -236,7 +241,7 @@ class FeatureStore:
 
     def tables(self) -> list[TableInfo]:
         """The size and freshness of each stored table, without reading its rows."""
-        catalog = self._open()
+        catalog = self._connection.catalog()
         with catalog.engine.snapshot():
             return [catalog.stored(name).info() for name in catalog.names()]
 
@@ -247,15 +252,21 @@ class FeatureStore:
         """
         from colonnade.features.forgetting import compact
 
-        catalog, before = self._open(), self.tables()
+        catalog, before = self._connection.catalog(), self.tables()
         retentions_us = {checked_table(table).name: table.shape.retention_us for table in tables}
         dropped = []
         for info in before:
-            with self._committing(partial(catalog.for_upkeep, info.name)) as (stored, head):
+            with self._connection.upkeep(info.name) as (stored, head):
                 retention_us = retentions_us.get(stored.name, stored.shape.retention_us)
                 now_us = from_seconds(self.clock())
                 dropped.append(
-                    compact(stored, head, retention_us=retention_us, now_us=now_us, clock=self._given_clock)
+                    compact(
+                        stored,
+                        head,
+                        retention_us=retention_us,
+                        now_us=now_us,
+                        clock=self._connection.given_clock,
+                    )
                 )
         catalog.engine.reclaim()
         return Compaction(
@@ -270,14 +281,14 @@ class FeatureStore:
         """Read everything, and check each current row against history. Damage is a `PersistenceError`."""
         from colonnade.features.verifying import verify_table
 
-        catalog = self._open()
+        catalog = self._connection.catalog()
         catalog.engine.verify()
         with catalog.engine.snapshot():
             tables = [catalog.stored(name) for name in catalog.names()]
             counts = [verify_table(stored) for stored in tables]
-        if self._online is not None:
+        if self._connection.online is not None:
             for stored in tables:
-                self._online.verify(stored)
+                self._connection.online.verify(stored)
         return Verification(
             tables=len(counts),
             keys=sum(keys for keys, _ in counts),
@@ -286,10 +297,10 @@ class FeatureStore:
 
     def rebuild_online(self) -> dict[str, int]:
         """Make the online copy anew from the store, and count each table's keys in it."""
-        catalog = self._open()
-        if self._online is None:
+        catalog = self._connection.catalog()
+        if self._connection.online is None:
             raise UsageError('this store has no online copy; open it with online="valkey://..."')
-        return {name: self._online.rebuild(catalog.stored(name)) for name in catalog.names()}
+        return {name: self._connection.online.rebuild(catalog.stored(name)) for name in catalog.names()}
 
     def backup(self, path: FilePath) -> None:
         """Write one snapshot of the store to a new file, beside any writers. That file is a store."""
@@ -297,52 +308,7 @@ class FeatureStore:
 
     @cached_property
     def _serving(self) -> Serving:
-        return Serving(self._open(), self._online, self.clock)
-
-    def _open(self, *, create: bool = False) -> Catalog:
-        if (catalog := self._catalog) is not None:
-            return catalog
-        with self._opening:
-            if self._closed:
-                raise UsageError("the feature store is closed; open it again")
-            if self._catalog is None:
-                if self._online_url is not None and self._online is None:
-                    from colonnade.features.online import OnlineCopy
-
-                    self._online = OnlineCopy(self._online_url, clock=lambda: self.clock())
-                engine = open_engine(self._address, create=create or self._address is None)
-                if not engine.transactional:
-                    engine.close()
-                    raise UsageError(
-                        "feature tables need transactions, which Valkey lacks; keep them in a file or "
-                        'PostgreSQL, and serve from a copy with online="valkey://..."'
-                    )
-                self.clock = self._given_clock or engine.now_s
-                self._catalog = Catalog(engine)
-            return self._catalog
-
-    def _writers_clock(self) -> float:
-        """A server has the one clock of all its writers. A file is not created just to ask the time."""
-        if self._address is not None and is_url(self._address):
-            self._open(create=True)
-        return self.clock()
-
-    def _writing(
-        self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
-    ) -> AbstractContextManager[tuple[StoredTable, Head]]:
-        return self._committing(partial(self._open(create=create).for_writing, table, create=create), keys)
-
-    @contextmanager
-    def _committing(
-        self, find: Callable[[], tuple[StoredTable, Head]], keys: Sequence[str] = ()
-    ) -> Iterator[tuple[StoredTable, Head]]:
-        # One transaction: a crash between a current row and its history would serve what training never sees.
-        with self.engine.transaction():
-            stored, head = find()
-            previous_commit = head.commit
-            yield stored, head
-        if self._online is not None:
-            self._online.catch_up(stored, wrote=(previous_commit, head.commit, keys))
+        return Serving(self._connection.catalog(), self._connection.online, self.clock)
 
     @staticmethod
     def _given_us(table: Table[Any], moment: Moment | None, argument: str, clock: Clock) -> int | None:
@@ -351,13 +317,3 @@ class FeatureStore:
         return given_us(
             moment, argument=argument, timezone=table.shape.timezone, now_us=from_seconds(clock())
         )
-
-
-def _address(location: Location) -> str | None:
-    """The location as another process, or this one after a change of folder, would find it."""
-    if location is None:
-        return None
-    if not isinstance(location, str | os.PathLike):
-        raise UsageError(f"a location is a path or a URL, not {type(location).__name__}")
-    text = os.fspath(location)
-    return text if is_url(text) or text in ("", ":memory:") else os.path.abspath(os.path.expanduser(text))  # noqa: PTH100, PTH111

@@ -246,6 +246,11 @@ def checked_contract(contract: type[C], owner: str) -> type[C]:
     raise UsageError(f"{owner}: {contract!r} is not a contract; pass a subclass of colonnade.Contract")
 
 
+def checked_once(contract: type[C], record: object) -> C:
+    """An instance is trusted: pydantic would run its model validators a second time."""
+    return record if isinstance(record, contract) else contract.model_validate(record)
+
+
 def _cell_checker(contract: type[Contract], field: str) -> Callable[[Any], Any]:
     check, convert = field_checker(contract, field), to_cell(contract.describe()[field].type)
     return check if convert is None else lambda value: convert(check(value))

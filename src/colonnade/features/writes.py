@@ -14,7 +14,7 @@ from colonnade.features.reports import Written
 from colonnade.features.rows import is_delete, rank, rank_of
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Clock, Head, StoredTable
-from colonnade.features.table import Table
+from colonnade.features.table import Table, checked_once
 from colonnade.features.times import DAY_US, not_ahead, to_datetime, to_us
 from colonnade.store.limits import checked_key
 
@@ -40,8 +40,8 @@ class Change(NamedTuple):
 def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
     if isinstance(records, Mapping | Contract):
         raise UsageError("put_many takes a list of records; pass one record to put")
-    cells, validate = table.cells_of, table.contract.model_validate
-    return [Change.of(cells(validate(record)), table.shape, now_us=now_us) for record in records]
+    rows = (table.cells_of(checked_once(table.contract, record)) for record in records)
+    return [Change.of(cells, table.shape, now_us=now_us) for cells in rows]
 
 
 def update(

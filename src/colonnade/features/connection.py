@@ -1,0 +1,103 @@
+"""A feature store's hold on its database and its online copy. Neither is opened until it is needed."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from colonnade.errors import UsageError
+from colonnade.features.catalog import Catalog
+from colonnade.features.stored import Clock, Head, StoredTable
+from colonnade.features.table import Table
+from colonnade.store.engines import Location, open_engine
+from colonnade.store.engines.url import is_url
+
+if TYPE_CHECKING:
+    from colonnade.features.online import OnlineCopy
+
+Opened = tuple[StoredTable, Head]
+
+
+class Connection:
+    def __init__(self, location: Location, *, clock: Clock | None, online: str | None) -> None:
+        self.address = _address(location)
+        self.is_server = self.address is not None and is_url(self.address)
+        self.given_clock = clock
+        """`None` leaves commit times to the database, which is the one clock of all its writers."""
+        self.clock: Clock = clock or time.time
+        self.online: OnlineCopy | None = None
+        self._catalog: Catalog | None = None
+        self._closed = False
+        self._opening = threading.Lock()
+        if online is not None:
+            from colonnade.features.online import OnlineCopy
+
+            self.online = OnlineCopy(online, clock=lambda: self.clock())
+
+    def catalog(self, *, create: bool = False) -> Catalog:
+        if (catalog := self._catalog) is not None:
+            return catalog
+        with self._opening:
+            if self._closed:
+                raise UsageError("the feature store is closed; open it again")
+            if self._catalog is None:
+                engine = open_engine(self.address, create=create or self.address is None)
+                if not engine.transactional:
+                    engine.close()
+                    raise UsageError(
+                        "feature tables need transactions, which Valkey lacks; keep them in a file or "
+                        'PostgreSQL, and serve from a copy with online="valkey://..."'
+                    )
+                self.clock = self.given_clock or engine.now_s
+                self._catalog = Catalog(engine)
+            return self._catalog
+
+    def writers_clock(self) -> float:
+        """The time, for judging a write. A server is asked, but a file is not created just for this."""
+        if self.is_server:
+            self.catalog(create=True)
+        return self.clock()
+
+    def writing(
+        self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
+    ) -> AbstractContextManager[Opened]:
+        """A transaction on a table under its declaration. Naming its `keys` spares the online copy a search."""
+        return self._committing(partial(self.catalog(create=create).for_writing, table, create=create), keys)
+
+    def upkeep(self, table: Table[Any] | str) -> AbstractContextManager[Opened]:
+        """A transaction on a table as it is stored."""
+        return self._committing(partial(self.catalog().for_upkeep, table), ())
+
+    def close(self) -> None:
+        with self._opening:
+            catalog, self._catalog, self._closed = self._catalog, None, True
+        if self.online is not None:
+            self.online.close()
+        if catalog is not None:
+            catalog.engine.close()
+
+    @contextmanager
+    def _committing(self, find: Callable[[], Opened], keys: Sequence[str]) -> Iterator[Opened]:
+        # One transaction: a crash between a row and its history would serve what training never sees.
+        with self.catalog().engine.transaction():
+            stored, head = find()
+            previous_commit = head.commit
+            yield stored, head
+        if self.online is not None:
+            self.online.catch_up(stored, wrote=(previous_commit, head.commit, keys))
+
+
+def _address(location: Location) -> str | None:
+    """The location as another process, or this one after a change of folder, would find it."""
+    if location is None:
+        return None
+    if not isinstance(location, str | os.PathLike):
+        raise UsageError(f"a location is a path or a URL, not {type(location).__name__}")
+    text = os.fspath(location)
+    return text if is_url(text) or text in ("", ":memory:") else str(Path(text).expanduser().absolute())

@@ -1,0 +1,162 @@
+"""What happens when a table's declaration changes after rows have been stored."""
+
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import AfterValidator, Field, create_model
+
+from colonnade import Contract, FeatureStore, Table, Unit
+from colonnade.features import ContractChangeError
+from tests.features.tables import borrower, hour, labels
+
+FIELDS = {
+    "name": str,
+    "updated_at": datetime,
+    "income": Annotated[int, Field(ge=0, le=100)],
+    "note": (str | None, None),
+}
+
+
+def declared(options=(), **fields):
+    kept = {name: field for name, field in (FIELDS | fields).items() if field is not None}
+    options = {"key": "name", "event_time": "updated_at", **dict(options)}
+    return Table("borrowers", create_model("Borrower", __base__=Contract, **kept), **options)
+
+
+@pytest.fixture
+def original(store):
+    table = declared()
+    store.ingest(table, [borrower("ada", 90, -3)])
+    store.put(table, borrower("ada", 10, -2, note="kept"))
+    return table
+
+
+def test_a_new_field_that_defaults_to_none_is_null_in_old_rows(store, original):
+    wider = declared(age=(int | None, None))
+    asked = labels(("ada", -3), ("ada", 0), ("bo", 0))
+    assert store.get(wider, "ada").age is None
+    assert store.join(asked, wider, at="at")["age"].to_list() == [None] * 3
+    store.ingest(wider, [borrower("bo", 1, 0, age=30)])
+    store.erase(wider, "nobody")
+    for _before_and_after_compaction in range(2):
+        assert store.join(asked, wider, at="at").select("income", "age").rows() == [
+            (90, None),
+            (10, None),
+            (1, 30),
+        ]
+        store.compact()
+    assert store.verify().keys == 2
+
+
+def test_old_code_still_reads_a_wider_table_and_cannot_blank_its_new_field(store, original):
+    wider = declared(age=(int | None, None))
+    assert store.get(original, "ada").income == 10
+    store.ingest(wider, [borrower("ada", 20, 0, age=30), borrower("bo", 1, 0)])
+    assert store.get(original, "ada").income == 20
+    with pytest.raises(ContractChangeError, match="age"):
+        store.update(original, "ada", {"income": 30})
+    store.erase(original, "bo")
+    store.compact(original)
+    assert store.history(wider)["age"].to_list() == [None, None, 30]
+
+
+def test_a_default_is_filled_in_at_the_write(store, original):
+    store.put(declared(note=(str | None, "first")), borrower("bo", 1, 0))
+    assert store.get(declared(note=(str | None, "second")), "bo").note == "first"
+
+
+def test_a_looser_rule_is_accepted_and_old_readers_are_not_served_what_they_forbid(on_file, clock):
+    strict = declared()
+    on_file.put(strict, borrower("ada", 10, 0))
+    assert on_file.get(strict, "ada")
+    with FeatureStore(on_file.location, clock=clock) as other:
+        other.put(declared(income=int), borrower("ada", 500, 0))
+    with pytest.raises(ContractChangeError, match="500"):
+        on_file.get(strict, "ada")
+
+
+def test_a_tighter_rule_needs_all_of_history_to_pass(store, original):
+    with pytest.raises(ContractChangeError, match=r"(?s)income.*key 'ada' has income = 90"):
+        store.put(declared(income=Annotated[int, Field(ge=0, le=50)]), borrower("bo", 1, 0))
+    store.delete(original, "cy")
+    store.put(declared(income=Annotated[int, Field(ge=0, le=90)]), borrower("bo", 1, 0))
+    assert store.get(original, "bo").income == 1
+
+
+def test_a_field_becomes_required_only_if_no_row_lacks_it(store, original):
+    with pytest.raises(ContractChangeError, match="note"):
+        store.get(declared(note=str), "ada")
+
+
+def test_a_first_validator_judges_the_stored_rows_and_may_not_change_them(store, original):
+    def at_most_fifty(income):
+        assert income <= 50, "too much"
+        return income
+
+    def with_validator(validator):
+        return declared(income=Annotated[int, Field(ge=0, le=100), AfterValidator(validator)])
+
+    with pytest.raises(ContractChangeError, match="too much"):
+        store.get(with_validator(at_most_fifty), "ada")
+    with pytest.raises(ContractChangeError, match="would change the stored values of income"):
+        store.get(with_validator(lambda income: income // 10), "ada")
+    assert store.get(with_validator(abs), "ada").income == 10
+
+
+@pytest.mark.parametrize(
+    ("options", "fields", "difference"),
+    [
+        ({}, {"income": float}, r"income: .*int.*float"),
+        ({}, {"income": Annotated[int, Field(ge=0, le=100), Unit("%")]}, "income: .*%"),
+        ({}, {"age": int}, "age"),
+        ({}, {"age": (int, 0)}, "age"),
+        ({}, {"note": None, "remark": (str | None, None)}, "note"),
+        ({"ttl": timedelta(hours=36)}, {}, "ttl: was none, now 36 hours"),
+        ({"ttl": timedelta(seconds=1.5)}, {}, "ttl: was none, now 1.5 s"),
+        ({"key": ("name", "income")}, {}, r"key: was \(name\), now \(name, income\)"),
+        ({"event_time": "at"}, {"at": datetime}, "event_time: was updated_at, now at"),
+    ],
+)
+def test_other_changes_need_a_new_table_and_the_refusal_shows_the_difference(
+    memory, options, fields, difference
+):
+    memory.put(declared(), borrower("ada", 10, 0))
+    changed = declared(options, **fields)
+    for call in (
+        lambda: memory.get(changed, "ada"),
+        lambda: memory.delete(changed, ("ada", 1)[: len(changed.key)]),
+    ):
+        with pytest.raises(ContractChangeError, match=f"(?s){difference}.*new name"):
+            call()
+
+
+def test_erase_refuses_a_key_of_another_kind_which_would_erase_nothing(memory):
+    memory.put(declared(), borrower("ada", 10, 0))
+    with pytest.raises(ContractChangeError, match="name: str"):
+        memory.erase(declared(name=int), 7)
+
+
+def test_a_literal_may_gain_a_choice_and_cannot_lose_one_that_is_stored(memory):
+    memory.ingest(declared(kind=Literal["car"]), [borrower("ada", 1, -1, kind="car")])
+    looser = declared(kind=Literal["boat", "car"])
+    memory.ingest(looser, [borrower("ada", 1, 0, kind="boat")])
+    assert memory.history(looser)["kind"].to_list() == ["car", "boat"]
+    with pytest.raises(ContractChangeError, match="kind = car"):
+        memory.get(declared(kind=Literal["boat"]), "ada")
+
+
+def test_a_nested_contract_with_another_field_is_another_type(memory):
+    def housed(**fields):
+        return declared(home=create_model("Home", __base__=Contract, city=str, **fields))
+
+    memory.ingest(housed(), [borrower("ada", 1, -1, home={"city": "Oslo"})])
+    with pytest.raises(ContractChangeError, match="home"):
+        memory.get(housed(zip=(str | None, None)), "ada")
+
+
+def test_delay_and_retention_may_change(store, original):
+    changed = declared({"delay": timedelta(hours=1), "retention": timedelta(days=1)})
+    assert store.get(changed, "ada", as_of=hour(-2)).income == 90
+    store.put(changed, borrower("bo", 1, 0))
+    assert store.tables()[0].retention == timedelta(days=1)

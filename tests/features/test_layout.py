@@ -1,0 +1,113 @@
+"""However history is cut, spilled, folded or merged, answers are the same, and reads open little of it."""
+
+import random
+from datetime import datetime
+
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from colonnade import Contract, FeatureStore, Table
+from colonnade.features.catalog import Catalog
+from colonnade.testing import FakeClock
+from tests.features.tables import borrower, borrowers, hour, incomes
+
+
+class Reading(Contract):
+    sensor: int
+    at: datetime
+    value: int
+
+
+class NamedReading(Reading):
+    sensor: str
+
+
+def play(table, seed):
+    """A seeded feed of batches, puts and deletes with ties and a hot key, and all that can be read of it."""
+    chance, clock, serial = random.Random(seed), FakeClock(), iter(range(10**6))
+    spell = str if table.contract is NamedReading else int
+
+    def key():
+        return spell(chance.choice([7, chance.randrange(-20, 120)]))
+
+    def rows(count, now):
+        return [
+            {"sensor": key(), "at": hour(now - chance.randrange(9)), "value": next(serial)}
+            for _ in range(count)
+        ]
+
+    with FeatureStore(clock=clock) as store:
+        reports = []
+        for now in range(9):
+            reports.append(store.ingest(table, pl.DataFrame(rows(chance.choice([3, 60, 200]), now)).lazy()))
+            for record in rows(chance.randrange(20), now):
+                store.put(table, record)
+            store.delete(table, key(), event_time=hour(now - 1))
+            clock.advance(hours=1)
+        asked = pl.DataFrame([{"sensor": key(), "when": hour(chance.randrange(-9, 10))} for _ in range(400)])
+        joins = [store.join(asked, table, at="when", status=True, hindsight=flag) for flag in (False, True)]
+        return [*joins, store.history(table)], [
+            reports,
+            store.verify(),
+            store.get_many(table, asked["sensor"]),
+        ]
+
+
+@pytest.mark.parametrize("contract", [Reading, NamedReading])
+def test_small_budgets_change_no_answer(request, monkeypatch, contract):
+    table = Table("readings", contract, key="sensor", event_time="at")
+    frames, values = play(table, seed=1)
+    request.getfixturevalue("tiny")
+    monkeypatch.setattr("colonnade.features.ingest.BATCH_ROWS", 50)
+    cut_frames, cut_values = play(table, seed=1)
+    assert cut_values == values
+    for cut, whole in zip(cut_frames, frames, strict=True):
+        assert_frame_equal(cut, whole)
+
+
+def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
+    monkeypatch.setattr("colonnade.features.writes.MAX_NOTES", 8)
+    for n in range(400):
+        memory.put(borrowers, borrower(f"n{n % 50}", n, 0))
+    log = Catalog(memory.engine).stored("borrowers").log()
+    assert len(log.notes) <= 8
+    assert len(log.runs) <= 9
+    assert memory.history(borrowers)["income"].to_list() == list(range(400))
+
+
+def test_large_notes_are_folded_sooner(memory, monkeypatch):
+    monkeypatch.setattr("colonnade.features.writes.MAX_NOTE_BYTES", 1000)
+    for _ in range(3):
+        memory.put(borrowers, borrower("ada", 1, 0, note="x" * 1000))
+    assert len(Catalog(memory.engine).stored("borrowers").log().notes) == 1
+
+
+def test_a_small_write_never_rewrites_a_large_run(memory, tiny, blobs_read):
+    memory.ingest(borrowers, [borrower(f"n{n}", n, -1) for n in range(500)])
+    (large,) = Catalog(memory.engine).stored("borrowers").log().runs
+    read = blobs_read(memory)
+    for n in range(60):
+        memory.put(borrowers, borrower(f"n{n}", n, 0))
+    memory.ingest(borrowers, [borrower("n1", 1, 0)])
+    assert read
+    assert not large.blocks.keys() & read
+
+
+def test_questions_about_a_few_keys_read_a_few_blocks(memory, tiny, blobs_read):
+    memory.ingest(borrowers, [borrower(f"n{n:04}", n, -1) for n in range(1600)])
+    read = blobs_read(memory)
+    assert memory.explain(borrowers, "n0800").row.income == 800
+    assert memory.history(borrowers, "n0001").height == 1
+    assert incomes(memory, borrowers, ("n0003", 0), ("n1599", 0), ("zed", 0)) == [3, 1599, None]
+    assert len(read) == 4
+
+
+def test_the_keys_changed_since_a_commit_are_found_in_runs_and_in_notes(memory):
+    first = memory.ingest(borrowers, [borrower("ada", 1, 0)]).commit
+    memory.ingest(borrowers, [borrower("bo", 1, 0)])
+    memory.compact()
+    memory.put(borrowers, borrower("cy", 1, 0))
+    stored = Catalog(memory.engine).stored("borrowers")
+    assert list(stored.keys_changed_since(first)) == [["bo"], ["cy"]]
+    assert list(stored.keys_changed_since(stored.head().commit)) == []
