@@ -1,4 +1,4 @@
-"""Each peer runs in its own virtual environment. `python -m benchmarks.environments NAME` prints its Python."""
+"""Each peer runs in its own environment. `python -m benchmarks.environments NAME` prints its Python."""
 
 import subprocess
 import sys
@@ -7,7 +7,7 @@ from pathlib import Path
 SCRATCH = Path(__file__).resolve().parent / ".scratch"
 REQUIREMENTS = {
     "checks": "pandera[polars,pandas]==0.37.* patito==0.8.* dataframely==3.1.* diskcache==5.* pyarrow",
-    "feast": "feast[duckdb,redis,postgres]==0.69.* psycopg[binary]",
+    "feast": "feast[duckdb,redis,postgres]==0.69.* psycopg[binary] valkey",
     "evidently": "evidently==0.7.* pandas<3 pyarrow",
 }
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "GX_ANALYTICS_ENABLED": "false"}

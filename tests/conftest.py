@@ -8,6 +8,8 @@ from hypothesis import HealthCheck, settings
 from colonnade.cli.main import main
 from colonnade.testing import FakeClock
 
+pytest_plugins = ["tests.locations"]
+
 untimed = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "stateful_step_count": 20}
 settings.register_profile("quick", max_examples=100, derandomize=True, database=None, **untimed)
 settings.register_profile("thorough", max_examples=2000, derandomize=False, **untimed)
