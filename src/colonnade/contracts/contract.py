@@ -1,16 +1,17 @@
 """The class that users subclass."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
 
 from colonnade.contracts.description import Description
-from colonnade.contracts.guards import guard_model
+from colonnade.contracts.guards import gated, guard_model
 from colonnade.contracts.markers import zone_named
 from colonnade.contracts.messages import with_advice
 from colonnade.contracts.reading import model_validators, read_fields
 from colonnade.contracts.scalars import plain
-from colonnade.contracts.schemas import DESCRIPTION, around
+from colonnade.contracts.schemas import DESCRIPTION, around, layer, validator_of
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -32,11 +33,14 @@ class Contract(BaseModel):
     __timezone__: ClassVar[str | None] = None
     __feature_set__: ClassVar[str | None] = None
     __description__: ClassVar[Description]
+    #: A quicker validator that is tried first. A refused record is judged again, so never with user code.
+    __accept__: ClassVar[Callable[..., Any] | None] = None
     #: What the frame edge has prepared for this class. It lives here so that it ends with the class.
     __prepared__: ClassVar[dict[object, Any]]
 
     def __init_subclass__(cls, *, timezone: str | None = None, **config: Unpack[ConfigDict]) -> None:
         super().__init_subclass__(**config)
+        cls.__accept__ = None
         if timezone is not None:
             zone_named(timezone)
             cls.__timezone__ = timezone
@@ -54,6 +58,18 @@ class Contract(BaseModel):
             ref = guarded.pop("ref")
             guarded = {**around("wrap", _with_plain_values, guarded), "ref": ref}
         return {**guarded, "metadata": {**guarded.get("metadata", {}), DESCRIPTION: description}}
+
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        if "__description__" not in vars(cls):
+            return
+        schema: Any = cls.__pydantic_core_schema__
+        description, config = cls.__description__, layer(schema, "model")["config"]
+        if any(spec.type.innermost.fields for spec in description.fields):
+            # A nested class that is no contract has the safe defaults only in this class's copy of its schema.
+            cls.__pydantic_validator__ = validator_of(schema, config)
+        if not description.has_validators:
+            cls.__accept__ = validator_of(gated(schema, description.fields), config).validate_python
 
     @classmethod
     def describe(cls) -> Description:
@@ -94,6 +110,12 @@ class Contract(BaseModel):
     if not TYPE_CHECKING:
 
         def __init__(self, /, **data):
+            if accept := self.__accept__:
+                try:
+                    accept(data, self_instance=self)
+                    return
+                except ValidationError:
+                    pass
             try:
                 self.__pydantic_validator__.validate_python(data, self_instance=self)
             except ValidationError as error:
@@ -105,10 +127,14 @@ class Contract(BaseModel):
         @classmethod
         def model_validate(cls, obj, **options):
             """Judge one record: a mapping, an instance, or a row of a pandas frame."""
+            if not options and (accept := cls.__accept__):
+                try:
+                    return accept(obj)
+                except ValidationError:
+                    pass
             try:
-                if type(obj) is dict and not options:
-                    return cls.__pydantic_validator__.validate_python(obj)
-                return super().model_validate(as_record(obj), **options)
+                record = obj if type(obj) is dict else as_record(obj)
+                return cls.__pydantic_validator__.validate_python(record, **options)
             except ValidationError as error:
                 raise _advised(cls, error) from None
 

@@ -70,6 +70,11 @@ class ValueType:
         return int(self.rules.get("decimal_places", most))
 
     @property
+    def innermost(self) -> "ValueType":
+        """The type inside any lists."""
+        return self.item.innermost if self.item else self
+
+    @property
     def has_validators(self) -> bool:
         inside = self.item.has_validators if self.item else any(spec.has_validators for spec in self.fields)
         return bool(self.validators) or inside

@@ -34,6 +34,33 @@ def guard_model(schema: Schema, fields: Iterable[FieldSpec], resolve: Resolve) -
     return with_fields(schema, lambda name, declared: _guard_field(declared, by_name[name].type, resolve))
 
 
+def gated(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
+    """A guarded model in which a value of exactly the right type skips its reader, and so skips Python.
+
+    It gives the same values, but words its errors as a union's, so it is only for accepting records.
+    """
+    types = {spec.name: spec.type for spec in fields}
+
+    def gate(name: str, guarded: Schema) -> Schema:
+        if guarded["type"] == "default":
+            return {**guarded, "schema": gate(name, guarded["schema"])}
+        if _READER not in guarded.get("metadata", {}) or "allow_inf_nan" in types[name].rules:
+            return guarded
+        inner = guarded["schema"]
+        leaf = inner["schema"] if inner["type"] == "nullable" else inner
+        if leaf["type"] == "float":
+            # Even a strict float takes anything that can become one, such as NumPy's True.
+            exact = {"type": "chain", "steps": [{"type": "is-instance", "cls": float}, leaf]}
+        elif leaf["type"] in ("int", "bool", "str", "date"):
+            exact = {**leaf, "strict": True}
+        else:
+            return guarded
+        exact = exact if leaf is inner else {**inner, "schema": exact}
+        return {"type": "union", "mode": "left_to_right", "choices": [exact, guarded]}
+
+    return with_fields(schema, gate)
+
+
 def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
     """Checks a value that user code made: a default, or what a validator or a computed field returned."""
     return SchemaValidator(_schema_of(value_type)).validate_python
@@ -102,10 +129,24 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
         case "function-plain" | "any":
             return schema
         case "model":
-            return guard_model(schema, value_type.fields, resolve)
+            return around(
+                "before", _instance_checker(value_type), guard_model(schema, value_type.fields, resolve)
+            )
         case "list" | "tuple":
             return _guard_list(schema, value_type, resolve)
     return _shown_as(declared, _guard_leaf(schema, value_type))
+
+
+def _instance_checker(value_type: ValueType) -> Callable[[Any], Any]:
+    """An instance of a class that is no contract was made without the safe defaults."""
+    checks = {spec.name: type_checker(spec.type) for spec in value_type.fields if not spec.computed}
+
+    def check(value: Any) -> Any:
+        if not isinstance(value, value_type.cls):
+            return plain(value)
+        return value.model_copy(update={name: fit(getattr(value, name)) for name, fit in checks.items()})
+
+    return check
 
 
 def _guard_nullable(schema: Schema, inner: Schema) -> Schema:

@@ -7,7 +7,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.messages import with_advice
-from colonnade.contracts.schemas import Schema, layer, with_fields
+from colonnade.contracts.schemas import Schema, layer, validator_of, with_fields
 
 C = TypeVar("C", bound=Contract)
 
@@ -24,7 +24,7 @@ def judge_of(contract: type[Contract], schema: Schema) -> SchemaValidator:
     whole = _schema_of(contract)
     if whole["type"] == "definitions" and schema["type"] != "definitions":
         schema = {**whole, "schema": schema}
-    return SchemaValidator(schema, layer(whole, "model")["config"])
+    return validator_of(schema, layer(whole, "model")["config"])
 
 
 def field_checker(contract: type[Contract], name: str) -> Callable[[Any], Any]:

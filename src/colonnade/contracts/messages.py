@@ -8,6 +8,7 @@ from typing import Any, cast
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.scalars import plain
 from colonnade.errors import nearest
 
 LONGEST_SHOWN = 40
@@ -24,7 +25,7 @@ def advised(problem: Mapping[str, Any], fields: Iterable[FieldSpec]) -> str:
     kind, value, message = problem["type"], problem["input"], str(problem["msg"])
     if kind == "extra_forbidden":
         return unknown_name("field", str(problem["loc"][-1]), _fields_at(problem["loc"][:-1], fields))
-    if value is None and (kind.endswith("_type") or kind in ("literal_error", "enum")):
+    if plain(value) is None and (kind.endswith("_type") or kind in ("literal_error", "enum")):
         return 'A value is required; to allow missing values, add "| None" to the type'
     if not isinstance(value, str):
         return message
@@ -54,13 +55,8 @@ def unknown_name(what: str, name: str, fields: Iterable[FieldSpec]) -> str:
 
 def _fields_at(place: Iterable[object], fields: Iterable[FieldSpec]) -> Iterable[FieldSpec]:
     for step in place:
-        for spec in fields:
-            if step in (spec.name, *spec.columns):
-                value_type = spec.type
-                while value_type.item:
-                    value_type = value_type.item
-                fields = value_type.fields
-                break
+        inner = (spec.type.innermost.fields for spec in fields if step in (spec.name, *spec.columns))
+        fields = next(inner, fields)
     return fields
 
 

@@ -50,7 +50,10 @@ def _from_pandas(value: Any) -> Any:
         case "Timestamp":
             return value.isoformat()
         case "Timedelta":
-            return timedelta(value.days, value.seconds, value.microseconds)
+            # Nanoseconds are cut toward zero, as Polars cuts them.
+            return timedelta(
+                value.days, value.seconds, value.microseconds + (value.days < 0 < value.nanoseconds)
+            )
     return value
 
 
@@ -63,7 +66,7 @@ def reader_for(value_type: ValueType) -> Reader | None:
             return _instant_reader(value_type)
         case "date" | "time":
             return _time_reader(value_type)
-        case "str" if "coerce_numbers_to_str" not in value_type.rules:
+        case "str" if not value_type.nullable and "coerce_numbers_to_str" not in value_type.rules:
             return None
         case _:
             return plain
@@ -71,21 +74,23 @@ def reader_for(value_type: ValueType) -> Reader | None:
 
 def _number_reader(value_type: ValueType) -> Reader:
     kind, unit = value_type.kind, value_type.unit
-    usual = {"int": int, "float": float, "decimal": Decimal, "timedelta": timedelta}[kind]
+    usual = {"int": int, "float": int, "decimal": Decimal, "timedelta": timedelta}[kind]
     error_type = "time_delta_type" if kind == "timedelta" else f"{kind}_type"
     if value_type.choices is not None:
         error_type = "enum" if value_type.cls else "literal_error"
 
     def read(value: Any) -> Any:
-        cls = type(value)
-        if (cls is usual and (cls is not float or value == value)) or (cls is str and not unit):
+        if type(value) is usual:
             return value
         value = plain(value)
         if value is True or value is False:
             raise PydanticCustomError(error_type, "Input should be a number, not true or false")
         return _without_unit(value, unit) if unit and isinstance(value, str) else value
 
-    return read
+    def read_float(value: Any) -> Any:
+        return value if type(value) is float and value == value else read(value)
+
+    return read_float if kind == "float" else read
 
 
 def _without_unit(text: str, unit: str) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any
 
+from pydantic_core import SchemaValidator
+
 Schema = dict[str, Any]
 Resolve = Callable[[Any], Any]
 
@@ -31,11 +33,12 @@ def with_fields(schema: Schema, change: Callable[[str, Schema], Schema]) -> Sche
             for name, field in schema["fields"].items()
         }
         return {**schema, "fields": fields}
-    changed = {**schema, "schema": with_fields(schema["schema"], change)}
-    if schema["type"] == "model" and schema["cls"].__pydantic_complete__:
-        # pydantic would use the class's finished validator in place of this copy, unless it is generic.
-        changed.setdefault("generic_origin", schema["cls"])
-    return changed
+    return {**schema, "schema": with_fields(schema["schema"], change)}
+
+
+def validator_of(schema: Schema, config: Any) -> SchemaValidator:
+    """By default pydantic would use a class's finished validator in place of a changed copy of its schema."""
+    return SchemaValidator(schema, config, _use_prebuilt=False)
 
 
 def is_enum_value(schema: Schema) -> bool:

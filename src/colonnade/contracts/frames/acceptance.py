@@ -1,6 +1,8 @@
 """Polars expressions that accept what is certainly valid. They never reject: the rest goes to pydantic."""
 
+import math
 import operator
+import sys
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import reduce
@@ -15,7 +17,10 @@ from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 
 def accepted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> pl.Expr:
     """True where `raw`, converted to `value`, is certainly valid, and never null."""
-    checks = [*_sound(value_type, dtype, raw, value), *rule_checks(value_type, value)]
+    if value_type.kind == "float":
+        checks = [_finite_within(value_type, value)]
+    else:
+        checks = [*_sound(value_type, dtype, raw, value), *rule_checks(value_type, value)]
     valid = reduce(operator.and_, checks).fill_null(False) if checks else value.is_not_null()
     return valid | is_missing(dtype, raw) if value_type.nullable else valid
 
@@ -24,11 +29,17 @@ def is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
     return raw.is_nan().fill_null(True) if dtype.is_float() else raw.is_null()
 
 
+def _finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
+    """One pass for all of a float's rules. Polars orders NaN above infinity."""
+    rules, most = value_type.rules, sys.float_info.max
+    low = max(-most, rules.get("ge", -most), math.nextafter(rules.get("gt", -math.inf), math.inf))
+    high = min(most, rules.get("le", most), math.nextafter(rules.get("lt", math.inf), -math.inf))
+    return value.is_between(low, high)
+
+
 def _sound(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> Iterator[pl.Expr]:
     """What holds of every value of the type, whatever the field's rules."""
-    if value_type.kind == "float":
-        yield value.is_finite()
-    elif value_type.kind in ("date", "datetime"):
+    if value_type.kind in ("date", "datetime"):
         yield in_python_range(value, dtype_of(value_type))
     elif value_type.item and isinstance(dtype, pl.List | pl.Array):
         items = _inner(value_type.item, inner_dtype(dtype), pl.element())

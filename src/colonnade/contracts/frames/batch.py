@@ -127,7 +127,8 @@ class CheckedBatch:
         typeless = self._chunk.file is not None and self._chunk.file.from_text
         arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(data)) for spec in fields}
         return arrivals | {
-            name: Arrival() if typeless else _arrival_of(data[column]) for name, column in matched.items()
+            name: Arrival() if typeless else _arrival_of(data.get_column(column).alias(""))
+            for name, column in matched.items()
         }
 
     def refuse(

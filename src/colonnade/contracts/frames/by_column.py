@@ -1,134 +1,163 @@
 """Checks a frame column by column: Polars accepts what it can, and pydantic judges the rest."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from operator import itemgetter
+from typing import NamedTuple
 
 import polars as pl
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.acceptance import accepted
-from colonnade.contracts.frames.conversions import converted, spelling_of
+from colonnade.contracts.frames.conversions import converted
 from colonnade.contracts.frames.dtypes import dtype_of, series_of, side_by_side
 from colonnade.contracts.frames.judging import ColumnJudge
 from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.contracts.frames.shortcuts import shortcut_test, shortcut_value
 
-#: From this many rows, the streaming engine repays its start by working in the processor's cache.
-STREAM_FROM_ROWS = 50_000
+#: From this many rows, the streaming engine and the shortcuts repay the time that they take to start.
+LONG_FROM_ROWS = 50_000
 _PLANS_KEPT = 32
 
 
 @dataclass(frozen=True)
 class _Step:
-    """One field, and the names of its columns in the plan's result, where Polars can help."""
+    """One field's expressions. With no `accepted` Polars cannot help, and with no `value` it changes nothing."""
 
     judge: ColumnJudge
-    value: str | None = None
-    accepted: str | None = None
+    #: Polars reads some names, such as "*", as patterns, so the columns go by number.
+    name: str
+    value: pl.Expr | None = None
+    accepted: pl.Expr | None = None
+
+    def converting(self, value: pl.Expr | None, dtype: pl.DataType) -> "_Step":
+        raw = pl.col(self.name)
+        result = raw if value is None else pl.col(f"value {self.name}")
+        test = accepted(self.judge.spec.type, dtype, raw, result)
+        return replace(self.testing(test), value=None if value is None else value.alias(f"value {self.name}"))
+
+    def testing(self, test: pl.Expr) -> "_Step":
+        return replace(self, accepted=test.alias(f"accepted {self.name}"))
 
 
-@dataclass(frozen=True)
-class _Plan:
-    steps: list[_Step]
-    conversions: list[pl.Expr]
-    outputs: list[pl.Expr]
-    defaults: dict[str, pl.Series]
+class _Outcome(NamedTuple):
+    values: pl.Series
+    accepted: pl.Series | None
 
 
 def check_columns(
     contract: type[Contract], frame: pl.DataFrame, matched: Mapping[str, str]
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
-    """The typed frame, in which a bad row holds anything, and the errors by position in `frame`."""
-    given = {column.name: column for column in frame.get_columns()}
-    raws = [given[column] for column in matched.values()]
-    plan = _plan_for(contract, matched, raws)
-    found = _run(plan, raws)
-    columns = {name: default.new_from_index(0, frame.height) for name, default in plan.defaults.items()}
-    few: list[Error] = []
-    many: list[pl.DataFrame] = []
-    for step, raw in zip(plan.steps, raws, strict=True):
-        value = found[step.value] if step.value else raw
-        if not step.accepted or not found[step.accepted].all():
-            value, errors = _judged(step, raw, value, found.get(step.accepted or ""))
-            many.append(errors) if isinstance(errors, pl.DataFrame) else few.extend(errors)
-        columns[step.judge.spec.name] = value
-    typed = side_by_side([columns[name].alias(name) for name in contract.describe().names], frame.height)
-    few.sort(key=lambda error: error.row or 0)
-    if not many:
-        return typed, errors_frame(few)
-    return typed, pl.concat([errors_frame(few), *many]).sort("row", maintain_order=True) if few or many[
-        1:
-    ] else many[0]
+    """The typed frame, in which a bad row holds anything, and the errors by position."""
+    raws = [frame.get_column(column).alias(str(n)) for n, column in enumerate(matched.values())]
+    steps = _steps_for(contract, matched, raws)
+    outcomes = _run_long(steps, raws) if frame.height >= LONG_FROM_ROWS else _run(steps, raws)
+    columns, errors = {}, []
+    for step, raw, outcome in zip(steps, raws, outcomes, strict=True):
+        values = outcome.values
+        if outcome.accepted is None or not outcome.accepted.all():
+            values, field_errors = _judged(step.judge, raw, outcome)
+            errors.append(field_errors)
+        columns[step.judge.spec.name] = values
+    typed = [
+        (columns[spec.name] if spec.name in columns else _defaults(spec, frame.height)).alias(spec.name)
+        for spec in contract.describe().fields
+    ]
+    return side_by_side(typed, frame.height), _by_row(errors)
+
+
+def _defaults(spec: FieldSpec, height: int) -> pl.Series:
+    return series_of(spec.type, [spec.default]).new_from_index(0, height)
+
+
+def _by_row(errors: list[list[Error] | pl.DataFrame]) -> pl.DataFrame:
+    """Each field's errors as one frame. Within a row they stay in the order of the fields."""
+    listed = [part for part in errors if isinstance(part, list)]
+    if len(listed) == len(errors):
+        return errors_frame(sorted(chain.from_iterable(listed), key=itemgetter(0)))
+    frames = [errors_frame(part) if isinstance(part, list) else part for part in errors if len(part)]
+    return frames[0] if len(frames) == 1 else pl.concat(frames).sort("row", maintain_order=True)
 
 
 def _judged(
-    step: _Step, raw: pl.Series, value: pl.Series, accepted: pl.Series | None
+    judge: ColumnJudge, raw: pl.Series, outcome: _Outcome
 ) -> tuple[pl.Series, list[Error] | pl.DataFrame]:
-    size = len(raw)
-    if accepted is None or not accepted.any():
-        every_row = pl.int_range(size, eager=True)
-        judgement = step.judge.judge(raw, every_row, None if accepted is None else value)
-        if judgement.values is None:
-            return pl.Series(dtype=dtype_of(step.judge.spec.type)).clear(size), judgement.errors
-        return judgement.values, judgement.errors
-    rows = (~accepted).arg_true()
-    judgement = step.judge.judge(raw.gather(rows), rows, value.gather(rows))
-    if judgement.values is not None:
-        picks = pl.int_range(size, eager=True).scatter(rows, pl.int_range(size, size + len(rows), eager=True))
-        value = pl.concat([value, judgement.values]).gather(picks)
-    return value, judgement.errors
+    if outcome.accepted is None:
+        judgement = judge.judge(raw, pl.int_range(len(raw), eager=True), None)
+        nothing = pl.Series(dtype=dtype_of(judge.spec.type)).clear(len(raw))
+        return nothing if judgement.values is None else judgement.values, judgement.errors
+    doubtful = ~outcome.accepted
+    rows = doubtful.arg_true()
+    judgement = judge.judge(raw.filter(doubtful), rows, outcome.values.filter(doubtful))
+    if judgement.values is None:
+        return outcome.values, judgement.errors
+    return _patched(outcome.values, rows, judgement.values), judgement.errors
 
 
-def _run(plan: _Plan, raws: list[pl.Series]) -> dict[str, pl.Series]:
-    if not plan.outputs:
-        return {}
-    # Columns are numbered, since Polars reads some names, such as "*", as patterns.
-    inputs = {
-        f"raw{n}": raw for n, (step, raw) in enumerate(zip(plan.steps, raws, strict=True)) if step.accepted
-    }
-    query = pl.DataFrame(inputs).lazy()
-    if plan.conversions:
-        query = query.with_columns(plan.conversions)
-    result = query.select(plan.outputs).collect(
-        engine="streaming" if len(raws[0]) >= STREAM_FROM_ROWS else "in-memory"
-    )
-    return {column.name: column for column in result.get_columns()}
+def _patched(values: pl.Series, rows: pl.Series, fixes: pl.Series) -> pl.Series:
+    """`scatter` for any dtype."""
+    size = len(values)
+    picks = pl.int_range(size, eager=True).scatter(rows, pl.int_range(size, size + len(rows), eager=True))
+    return pl.concat([values, fixes]).gather(picks)
 
 
-def _plan_for(contract: type[Contract], matched: Mapping[str, str], raws: list[pl.Series]) -> _Plan:
-    fields = [spec for spec in contract.describe().fields if spec.name in matched]
-    dtypes = [raw.dtype for raw in raws]
-    spellings = [
-        spelling_of(raw.first(ignore_nulls=True)) if spec.kind == "datetime" and dtype == pl.String else None  # type: ignore[arg-type]
-        for spec, raw, dtype in zip(fields, raws, dtypes, strict=True)
+def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
+    found = {}
+    if tests := [step.accepted for step in steps if step.accepted is not None]:
+        query = pl.DataFrame(
+            [raw for step, raw in zip(steps, raws, strict=True) if step.accepted is not None]
+        ).lazy()
+        if values := [step.value for step in steps if step.value is not None]:
+            query = query.with_columns(values)
+            tests.append(pl.col("^value .*$"))
+        result = query.select(tests).collect(
+            engine="streaming" if len(raws[0]) >= LONG_FROM_ROWS else "in-memory"
+        )
+        found = {column.name: column for column in result.get_columns()}
+    return [
+        _Outcome(found.get(f"value {step.name}", raw), found.get(f"accepted {step.name}"))
+        for step, raw in zip(steps, raws, strict=True)
     ]
-    key = (*matched.values(), *map(repr, dtypes), *spellings)
-    prepared = contract.__prepared__
-    plan: _Plan | None = prepared.get(key)
-    if plan is None:
+
+
+def _run_long(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
+    quick = [_shortcut(step, raw) for step, raw in zip(steps, raws, strict=True)]
+    outcomes = _run(quick, raws)
+    for n, (values, passed) in enumerate(outcomes):
+        if quick[n] is steps[n] or passed is None or passed.all():
+            continue
+        missed = (~passed).arg_true()
+        (again,) = _run([steps[n]], [raws[n].gather(missed)])
+        values = values if steps[n].value is None else _patched(values, missed, again.values)
+        outcomes[n] = _Outcome(values, passed.scatter(missed, again.accepted))
+    return outcomes
+
+
+def _shortcut(step: _Step, raw: pl.Series) -> _Step:
+    if step.accepted is None or raw.dtype != pl.String:
+        return step
+    value_type, text = step.judge.spec.type, pl.col(step.name)
+    if (value := shortcut_value(value_type, raw, text)) is not None:
+        return step.converting(value, raw.dtype)
+    test = shortcut_test(value_type, raw, text)
+    return step if test is None else step.testing(test)
+
+
+def _steps_for(contract: type[Contract], matched: Mapping[str, str], raws: list[pl.Series]) -> list[_Step]:
+    key, prepared = (*matched.values(), *(repr(raw.dtype) for raw in raws)), contract.__prepared__
+    steps: list[_Step] | None = prepared.get(key)
+    if steps is None:
         if len(prepared) >= _PLANS_KEPT:
             prepared.clear()
-        plan = prepared[key] = _planned(contract, matched, list(zip(fields, dtypes, spellings, strict=True)))
-    return plan
+        fields = [spec for spec in contract.describe().fields if spec.name in matched]
+        judges = [ColumnJudge(contract, spec, matched[spec.name]) for spec in fields]
+        steps = prepared[key] = list(map(_planned, judges, raws))
+    return steps
 
 
-def _planned(
-    contract: type[Contract],
-    matched: Mapping[str, str],
-    inputs: list[tuple[FieldSpec, pl.DataType, tuple[str, str | None] | None]],
-) -> _Plan:
-    absent = [spec for spec in contract.describe().fields if spec.name not in matched]
-    plan = _Plan([], [], [], {spec.name: series_of(spec.type, [spec.default]) for spec in absent})
-    for n, (spec, dtype, spelling) in enumerate(inputs):
-        judge, raw = ColumnJudge(contract, spec, matched[spec.name]), pl.col(f"raw{n}")
-        value = converted(spec.type, dtype, raw, spelling) if spec.type.vectorised else None
-        if value is None:
-            plan.steps.append(_Step(judge))
-            continue
-        name = None if value is raw else f"value{n}"
-        if name:
-            plan.conversions.append(value.alias(name))
-            plan.outputs.append(value := pl.col(name))
-        plan.outputs.append(accepted(spec.type, dtype, raw, value).alias(f"accepted{n}"))
-        plan.steps.append(_Step(judge, name, f"accepted{n}"))
-    return plan
+def _planned(judge: ColumnJudge, column: pl.Series) -> _Step:
+    step, raw, value_type = _Step(judge, column.name), pl.col(column.name), judge.spec.type
+    value = converted(value_type, column.dtype, raw) if value_type.vectorised else None
+    return step if value is None else step.converting(None if value is raw else value, column.dtype)

@@ -21,7 +21,9 @@ _ROWS_AT_ONCE = 5_000
 def records_of(frame: pl.DataFrame, names: list[str]) -> Iterator[dict[str, Any]]:
     for part in frame.iter_slices(_ROWS_AT_ONCE):
         rows = (
-            zip(*(python_values(part[name]) for name in names), strict=True) if names else [()] * part.height
+            zip(*(python_values(part.get_column(name).alias("")) for name in names), strict=True)
+            if names
+            else [()] * part.height
         )
         yield from (dict(zip(names, row, strict=True)) for row in rows)
 

@@ -13,7 +13,7 @@ from colonnade.contracts.frames.batch import CheckedBatch, all_but
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.by_row import check_records, records_of
 from colonnade.contracts.frames.header import Header
-from colonnade.contracts.frames.kinds import is_pandas, like
+from colonnade.contracts.frames.kinds import is_pandas, like, valid_like_pandas
 from colonnade.contracts.frames.problems import errors_frame
 from colonnade.contracts.frames.rejects import Rejects
 from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file, is_path
@@ -66,12 +66,14 @@ def _valid(contract: type[Contract], data: Any, batches: list[CheckedBatch]) -> 
     valid = _joined([batch.valid for batch in batches])
     if not is_pandas(data):
         return like(data, valid)
-    nullable = {spec.name for spec in contract.describe().fields if spec.nullable}
-    return like(data, valid, rows=batches[0].rows, nullable=nullable)
+    return valid_like_pandas(data, valid, batches[0].rows, contract.describe())
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
-    return frames[0] if len(frames) == 1 else pl.concat(frames, how="diagonal_relaxed")
+    if len(frames) == 1:
+        return frames[0]
+    alike = all(frame.schema == frames[0].schema for frame in frames)
+    return pl.concat(frames, how="vertical" if alike else "diagonal_relaxed")
 
 
 def accepted_batches(

@@ -109,7 +109,8 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
             return pl.Series(name, values, dtype=dtype)
         except (OverflowError, TypeError, UnicodeError):
             pass  # An int beyond 64 bits, or half of a surrogate pair.
-    return pl.Series(name, values, dtype=pl.Object)
+    # Polars looks at the first value even when told the dtype, and would unwrap Enums.
+    return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)
 
 
 def python_values(column: pl.Series) -> list[Any]:

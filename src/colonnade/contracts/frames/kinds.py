@@ -2,11 +2,13 @@
 
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.description import Description
+from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side
 from colonnade.errors import MissingExtraError, UsageError
 
@@ -41,7 +43,7 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     dtype = column.dtype
     if isinstance(dtype, pandas.CategoricalDtype):
         codes = pl.Series(column.cat.codes.to_numpy()).cast(pl.UInt32, strict=False)
-        return _from_pandas(name, dtype.categories.to_series()).gather(codes)
+        return _from_pandas("", dtype.categories.to_series()).gather(codes).alias(name)
     if (
         type(dtype).__module__.startswith("numpy")
         and dtype.kind in "iufb"
@@ -57,21 +59,12 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
     return exact_series(name, column.tolist())
 
 
-def like(
-    data: object, frame: pl.DataFrame, *, rows: pl.Series | None = None, nullable: Collection[str] = ()
-) -> Any:
-    """`frame` as the kind of frame that `data` is. A pandas frame keeps its index, at `rows` if given.
-
-    In pandas, the ints and bools named in `nullable` get a nullable dtype even where no value is missing.
-    """
+def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> Any:
+    """`frame` as the kind of frame that `data` is. A pandas frame keeps its index, at `rows` if given."""
     if isinstance(data, pl.LazyFrame):
         return frame.lazy()
     if is_pandas(data):
-        index: Any = data.index  # type: ignore[attr-defined]
-        if rows is not None and len(rows) < len(index):
-            index = index.take(rows.to_numpy())
-        columns = {column.name: _to_pandas(column, column.name in nullable) for column in frame}
-        return sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
+        return _with_index(data, rows, {column.name: _to_pandas(column, nullable=False) for column in frame})
     if not is_arrow(data):
         return frame
     table, arrow = frame.to_arrow(), _pyarrow()
@@ -80,8 +73,34 @@ def like(
     return table
 
 
-def _to_pandas(column: pl.Series, nullable: bool) -> Any:
-    pandas, dtype = sys.modules["pandas"], column.dtype
+def valid_like_pandas(data: Any, valid: pl.DataFrame, rows: pl.Series, description: Description) -> Any:
+    """As `like`, but a field that may be missing gets a nullable dtype even where nothing is."""
+    whole = len(rows) == len(data) and not description.needs_whole_rows
+    given = dict(data.items()) if whole else {}
+    columns = {
+        spec.name: given[spec.column].array.copy()
+        if spec.column in given and _is_unchanged(spec.type, given[spec.column].dtype)
+        else _to_pandas(column, nullable=spec.nullable)
+        for spec, column in zip(description.fields, valid, strict=True)
+    }
+    return _with_index(data, rows, columns)
+
+
+def _is_unchanged(value_type: ValueType, dtype: Any) -> bool:
+    """Whether a valid column of this dtype is its own result. Text is worth it: it is slow to convert."""
+    is_text = (
+        value_type.kind == "str" and value_type.vectorised and "strip_whitespace" not in value_type.rules
+    )
+    return is_text and str(dtype) == "str"
+
+
+def _with_index(data: Any, rows: pl.Series | None, columns: dict[str, Any]) -> Any:
+    index = data.index if rows is None or len(rows) == len(data) else data.index.take(rows.to_numpy())
+    return sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
+
+
+def _to_pandas(column: pl.Series, *, nullable: bool) -> Any:
+    pandas, dtype, column = sys.modules["pandas"], column.dtype, column.alias("")
     if dtype.is_integer() or dtype == pl.Boolean:
         if not nullable and not column.has_nulls():
             return column.to_numpy(writable=True)

@@ -48,7 +48,7 @@ class Chunk:
     def columns(self, names: Sequence[str]) -> pl.DataFrame:
         """These columns, in types that Polars can work with, whatever the contract says."""
         if isinstance(self.data, pl.DataFrame):
-            columns = [self.data[name] for name in names]
+            columns = [self.data.get_column(name) for name in names]
         else:
             records = [record if type(record) is dict else {} for record in self.data]
             columns = [exact_series(name, [record.get(name) for record in records]) for name in names]
@@ -64,7 +64,7 @@ def chunks_of_file(
 ) -> Iterator[Chunk]:
     from colonnade.contracts.files import read_batches
 
-    for batch in read_batches(path, contract, times=times, named=keep, infer_others=others or bool(keep)):
+    for batch in read_batches(path, contract, times=times, named=keep, infer_others=others):
         yield Chunk(batch.data, file=batch)
 
 

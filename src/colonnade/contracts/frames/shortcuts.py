@@ -1,0 +1,78 @@
+"""Cheaper tests for a long column of text, chosen from a sample of it.
+
+Each accepts only what the field's general expressions would, and those get whatever it misses.
+"""
+
+import re
+
+import polars as pl
+
+from colonnade.contracts.fields import ValueType
+from colonnade.contracts.frames.acceptance import accepted
+from colonnade.contracts.frames.conversions import FALSE_TEXTS, TRUE_TEXTS
+from colonnade.contracts.frames.dtypes import dtype_of
+from colonnade.contracts.frames.times import CLOCK, DAY, OFFSET, localised
+
+_SAMPLE_ROWS = 1000
+_MOST_COMPARED = 8
+_MOST_LOOKED_UP = 200
+
+
+def shortcut_value(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
+    """Converts the values that are spelt like the first."""
+    if value_type.kind not in ("bool", "datetime") or value_type.strict or value_type.format:
+        return None
+    first = str(column.first(ignore_nulls=True))
+    if value_type.kind == "datetime":
+        return _instant_like(value_type, first, text)
+    for true, false in zip(TRUE_TEXTS, FALSE_TEXTS, strict=True):
+        if first in (true, false):
+            return pl.when(text == true).then(True).when(text == false).then(False)
+    return None
+
+
+def _instant_like(value_type: ValueType, first: str, text: pl.Expr) -> pl.Expr | None:
+    """Polars parses a time eight times faster if every part of it has a fixed width."""
+    parts = re.fullmatch(rf"{DAY}([T ]){CLOCK}(?:\.([0-9]{{3}}|[0-9]{{6}}))?({OFFSET})?", first)
+    if parts is None:
+        return None
+    separator, digits, offset = parts[1], len(parts[2] or ""), parts[3] or ""
+    shape = DAY + separator + CLOCK + (rf"\.[0-9]{{{digits}}}" if digits else "") + re.escape(offset)
+    codes = f"%Y-%m-%d{separator}%H:%M:%S{f'.%{digits}f' if digits else ''}{offset}"
+    parsed = text.str.to_datetime(codes, time_unit="us", strict=False, cache=False)
+    moment = pl.when(text.str.contains(f"^{shape}$")).then(parsed)
+    if not offset:
+        return localised(value_type, moment)
+    ahead_minutes = 0 if offset == "Z" else int(offset[:3]) * 60 + int(offset[0] + offset[4:])
+    return (moment.to_physical() - ahead_minutes * 60 * 10**6).cast(dtype_of(value_type))
+
+
+def shortcut_test(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
+    """Accepts the text that is known to be valid as it stands."""
+    rules = value_type.rules
+    if value_type.kind != "str" or "strip_whitespace" in rules:
+        return None
+    if value_type.choices:
+        valid = _among(text, list(value_type.choices)) if len(value_type.choices) <= _MOST_COMPARED else None
+    elif "pattern" in rules:
+        valid = _seen_to_pass(value_type, column, text)
+    elif "max_length" in rules and rules.get("min_length", 0) <= 1:
+        # Text has no more characters than bytes, and its bytes need no counting.
+        valid = text.str.len_bytes().is_between(rules.get("min_length", 0), rules["max_length"])
+    else:
+        valid = None
+    return None if valid is None else valid.fill_null(value_type.nullable)
+
+
+def _seen_to_pass(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
+    seen = column.gather_every(max(1, len(column) // _SAMPLE_ROWS)).drop_nulls().unique()
+    if len(seen) > _MOST_LOOKED_UP:
+        return None
+    passed = seen.to_frame().filter(accepted(value_type, pl.String(), text, text)).to_series().to_list()
+    return _among(text, passed) if passed else None
+
+
+def _among(text: pl.Expr, known: list[str]) -> pl.Expr:
+    if len(known) > _MOST_COMPARED:
+        return text.is_in(known)
+    return pl.any_horizontal(text == choice for choice in known)
