@@ -220,11 +220,9 @@ def test_a_join_to_a_file_reports_its_counts_and_leaves_nothing_else(filled, tmp
     )
     counts = {"found": 1, "missing": 1, "expired": 0, "deleted": 1, "reconstructed": 1}
     assert report.to_json() == {"rows": 3, "rejected": 0, "commit": 3, "tables": {"borrowers": counts}}
-    assert str(report).split() == ["3", "rows", "joined", "as", "of", "commit", "3", "table"] + [
-        *counts,
-        "borrowers",
-        *"11011",
-    ]
+    title, *table = str(report).splitlines()
+    assert title == "3 rows joined as of commit 3"
+    assert [line.split() for line in table] == [["table", *counts], ["borrowers", *"11011"]]
     assert [path.name for path in tmp_path.iterdir()] == ["o.parquet"]
 
 

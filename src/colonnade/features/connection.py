@@ -67,7 +67,7 @@ class Connection:
     def writing(
         self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
     ) -> AbstractContextManager[Opened]:
-        """A transaction on a table under its declaration. Naming its `keys` spares the online copy a search."""
+        """A transaction on a table under its declaration. `keys` spares the online copy a search."""
         return self._committing(partial(self.catalog(create=create).for_writing, table, create=create), keys)
 
     def upkeep(self, table: Table[Any] | str) -> AbstractContextManager[Opened]:

@@ -23,6 +23,7 @@ from colonnade.features.columns import (
     COMMITTED,
     DELETED,
     EVENT,
+    INSTANT,
     KEY,
     RANK,
     changes_of,
@@ -42,7 +43,7 @@ from colonnade.features.runs import RunWriter, fold_notes, merge_newest
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
-from colonnade.features.times import from_seconds
+from colonnade.features.times import EPOCH, from_seconds
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
 from colonnade.store.limits import MAX_KEY_BYTES
@@ -190,10 +191,17 @@ def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool)
 
 def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
     fields = with_fields(changes, stored.shape)
-    columns = [fields[name].to_list() for name in stored.shape.description.names]
+    columns = [_cells(fields[name]) for name in stored.shape.description.names]
     rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns)
     stored.check_sizes(rows)
     return rows
+
+
+def _cells(column: pl.Series) -> list[Any]:
+    # Polars looks up the zone of each instant, and msgspec its offset. Neither is done for Python's own UTC.
+    if column.dtype == INSTANT and not column.has_nulls():
+        return list(map(EPOCH.__add__, column.to_physical().cast(pl.Duration("us")).to_list()))
+    return column.to_list()
 
 
 def _count_repeats(changes: pl.DataFrame, earlier: History) -> Counter[str]:

@@ -100,8 +100,7 @@ class Join:
             chunks = plan.assembling(status=options.status)
             if options.out is None:
                 frame = pl.concat([chunk.run(shelf) for chunk in chunks], how="diagonal_relaxed")
-                added = [name for view in self._views for name in view.columns.values()]
-                return like(labels, frame, rows=pl.concat(self._rows), nullable=added)
+                return like(labels, frame, rows=pl.concat(self._rows))
             if add is None:
                 self._write_folder(chunks, shelf)
             else:

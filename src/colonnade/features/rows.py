@@ -108,7 +108,7 @@ class RowCodec:
         expiries_s = repeat(None) if self._ttl_s is None else map(self._ttl_s.__add__, times_s)
         cells = map(self._cells_type, *columns)
         rest = repeat(None), events_us, repeat(False), repeat(self._version)
-        return list(map(_encode, map(Row, times_s, expiries_s, cells, *rest)))
+        return list(map(_encode, zip(times_s, expiries_s, cells, *rest, strict=False)))
 
 
 def _cell_type(value_type: ValueType) -> Any:
