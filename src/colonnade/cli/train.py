@@ -1,0 +1,64 @@
+"""`colonnade train`: fit a model, and say how it does on rows that it has not seen."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from colonnade.atomic import replacing
+from colonnade.cli.options import definitions_option, json_option, rejects_option, show
+
+
+@click.command()
+@click.argument("contract")
+@click.argument("file")
+@click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
+@click.option("-o", "--out", required=True, metavar="MODEL", help="Where to write the model.")
+@click.option("--at", metavar="COLUMN", help="Hold out the latest rows by this time. [default: at random]")
+@click.option(
+    "--holdout",
+    type=click.FloatRange(0, 1, max_open=True),
+    default=0.2,
+    show_default=True,
+    metavar="SHARE",
+    help="The share of rows to judge on. 0 skips the trial.",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["classification", "regression"]),
+    help="[default: what the target's values suggest]",
+)
+@rejects_option
+@definitions_option
+@json_option
+def train(contract: str, file: str, out: str, definitions: str | None, as_json: bool, **options: Any) -> None:
+    """Fit a model to FILE, through a contract or a feature set.
+
+    A trial on part of the rows is judged on the rest. The saved model is then fitted on them all.
+    """
+    from colonnade.cli.definitions import load
+    from colonnade.contracts.files import spare_inputs
+    from colonnade.model import train
+
+    fields = load(definitions).contract(contract)
+    spare_inputs(Path(out), [file, options["rejects"]])
+    with replacing(out) as draft:
+        model, evaluation = train(file, contract=fields, **options)
+        model.save(draft)
+
+    classes = f" into {len(model.classes):,} classes" if model.classes else ""
+    lines = [f"Fitted {model.target} ({model.task}{classes}) on {model.rows:,} rows, and wrote {out}."]
+    if model.rows_rejected:
+        lines.append(f"Set aside in {options['rejects']}: {model.rows_rejected:,} more.")
+    if evaluation:
+        held = f"the latest by {options['at']}" if options["at"] else "at random"
+        lines.append(f"Held out {held}: {evaluation}.")
+        if not evaluation.beats_baseline:
+            lines.append("The model does no better than that baseline.")
+    facts = {name: getattr(model, name) for name in ("target", "task", "classes", "rows", "rows_rejected")}
+    show(
+        "\n".join(lines),
+        {"model": out, **facts, "holdout": evaluation and asdict(evaluation)},
+        as_json=as_json,
+    )

@@ -1,0 +1,39 @@
+"""Models that carry their contract: fit one, then score records and frames through the same encoder."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from colonnade.model.errors import (
+    ContractDriftError,
+    ContractNeededError,
+    EstimatorError,
+    TargetError,
+    UntrustedTypeError,
+)
+from colonnade.model.evaluation import Evaluation
+from colonnade.model.model import Model
+from colonnade.model.scores import Score
+
+if TYPE_CHECKING:
+    from colonnade.model.fitting import fit, train
+else:
+
+    def __getattr__(name: str) -> Any:
+        # Fitting needs Polars and scikit-learn. A server that only loads and scores needs neither.
+        if name in ("fit", "train"):
+            return getattr(import_module("colonnade.model.fitting"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+__all__ = [
+    "ContractDriftError",
+    "ContractNeededError",
+    "EstimatorError",
+    "Evaluation",
+    "Model",
+    "Score",
+    "TargetError",
+    "UntrustedTypeError",
+    "fit",
+    "train",
+]

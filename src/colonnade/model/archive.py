@@ -1,0 +1,116 @@
+"""Any other estimator as a skops archive, from which only listed types load."""
+
+import json
+import warnings
+from collections.abc import Iterator
+from io import BytesIO
+from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+import numpy as np
+import skops.io
+from sklearn.ensemble import BaseEnsemble
+from sklearn.exceptions import InconsistentVersionWarning
+from skops.io.exceptions import UnsupportedTypeException
+
+from colonnade.model.errors import EstimatorError, UntrustedTypeError
+
+_TREE = "sklearn.tree._tree.Tree"
+_BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
+
+# skops itself lists scikit-learn's estimators and NumPy's arrays. Trees are checked once loaded.
+_ALSO_LISTED = {
+    _TREE,
+    _BOOSTED_TREE,
+    "collections.OrderedDict",
+    "functools.partial",
+    "numpy.dtype",
+    "sklearn.utils.validation.check_array",
+}
+
+
+def archive_of(estimator: Any) -> bytes:
+    try:
+        archive: bytes = skops.io.dumps(estimator, compression=ZIP_DEFLATED)
+    except (UnsupportedTypeException, TypeError) as error:
+        raise EstimatorError(f"{type(estimator).__name__} cannot be saved without pickle: {error}") from error
+    for name in skops.io.get_untrusted_types(data=archive):
+        if "<" in name:
+            raise EstimatorError(
+                f"{name} could never be loaded again; define it by name at the top of a module"
+            )
+    return archive
+
+
+def packages_in(archive: bytes) -> set[str]:
+    packages = set()
+    with ZipFile(BytesIO(archive)) as members:
+        json.loads(
+            members.read("schema.json"), object_hook=lambda node: packages.add(str(node.get("__module__")))
+        )
+    return {module.partition(".")[0] for module in packages}
+
+
+def estimator_in(archive: bytes, *, trust: list[str]) -> Any:
+    """`trust` has the full names of further types, or of packages whose every type may load."""
+    unlisted = skops.io.get_untrusted_types(data=archive)
+    refused = [
+        name
+        for name in unlisted
+        if name not in _ALSO_LISTED and not any(f"{name}.".startswith(f"{trusted}.") for trusted in trust)
+    ]
+    if refused:
+        flags = " ".join(f"--trust {name}" for name in refused)
+        raise UntrustedTypeError(
+            f"holds types that could run code or crash as they load. If you trust whoever made the file, "
+            f"pass trust={refused} or, to a command, {flags}"
+        )
+    with warnings.catch_warnings():
+        # The caller asks the estimator for answers that it knows, which says more than a version number does.
+        warnings.simplefilter("ignore", InconsistentVersionWarning)
+        estimator = skops.io.loads(archive, trusted=unlisted)
+    _check_trees(estimator, width=0, owner=None)
+    return estimator
+
+
+def _check_trees(value: Any, *, width: int, owner: Any) -> None:
+    """scikit-learn follows a tree's indices unchecked, so a wrong one would read outside its arrays."""
+    name = f"{type(value).__module__}.{type(value).__name__}"
+    if name == _TREE:
+        inner = value.children_left != -1
+        _check_nodes(inner, value.children_left, value.children_right, value.feature, width)
+    elif name == _BOOSTED_TREE:
+        nodes = value.nodes
+        _check_nodes(nodes["is_leaf"] == 0, nodes["left"], nodes["right"], nodes["feature_idx"], width)
+        if (nodes["bitset_idx"][nodes["is_categorical"] != 0] >= len(value.raw_left_cat_bitsets)).any():
+            raise ValueError("a tree points outside its categories")
+    else:
+        own_width = getattr(value, "__dict__", {}).get("n_features_in_")
+        if own_width is not None:
+            # An ensemble hands its trees the rows that it has checked itself.
+            width = (
+                min(width, own_width)
+                if isinstance(owner, BaseEnsemble) and hasattr(value, "tree_")
+                else own_width
+            )
+            owner = value
+        for part in _parts(value):
+            _check_trees(part, width=width, owner=owner)
+
+
+def _check_nodes(inner: Any, left: Any, right: Any, feature: Any, width: int) -> None:
+    places = np.flatnonzero(inner)
+    leads_on = all(((places < side[inner]) & (side[inner] < len(inner))).all() for side in (left, right))
+    if not (len(inner) and leads_on and ((feature[inner] >= 0) & (feature[inner] < width)).all()):
+        raise ValueError("a tree points outside its nodes or its columns")
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        yield from value.values()
+    elif isinstance(value, list | tuple | set):
+        yield from value
+    elif isinstance(value, np.ndarray):
+        yield from value.flat if value.dtype == object else ()
+    elif not isinstance(value, type):
+        yield from getattr(value, "__dict__", {}).values()

@@ -1,0 +1,107 @@
+"""The one encoder: a contract's rows, as records or as a frame, become the estimator's matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.contracts import Description
+from colonnade.errors import UsageError
+from colonnade.model.encodings import Code, Encoding, Nested, learn_encoding
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+Matrix = NDArray[np.float64]
+
+MAX_COLUMNS = 100_000
+
+
+class Filling(msgspec.Struct, frozen=True, dict=True):
+    """For an estimator that takes no NaN: a gap is the training median, flagged if training had gaps."""
+
+    medians: tuple[float, ...]
+    flagged: tuple[int, ...]
+
+    @classmethod
+    def learn(cls, columns: Iterable[Matrix]) -> Filling:
+        medians, flagged = [], []
+        for place, column in enumerate(columns):
+            present = column[~np.isnan(column)]
+            medians.append(float(np.quantile(present, 0.5, method="lower")) if len(present) else 0.0)
+            if len(present) < len(column):
+                flagged.append(place)
+        return cls(tuple(medians), tuple(flagged))
+
+    @cached_property
+    def _medians(self) -> Matrix:
+        return np.array(self.medians)
+
+    def fill(self, matrix: Matrix) -> Matrix:
+        gaps = np.isnan(matrix)
+        np.copyto(matrix, self._medians, where=gaps)
+        return np.concatenate([matrix, gaps[:, self.flagged]], axis=1) if self.flagged else matrix
+
+
+class Encoder(msgspec.Struct, frozen=True, dict=True):
+    parts: tuple[Encoding, ...]
+    filling: Filling | None = None
+
+    @classmethod
+    def learn(cls, description: Description, frame: DataFrame, *, codes: bool, takes_nan: bool) -> Encoder:
+        fields = description.fields
+        encoder = cls(tuple(learn_encoding(field.type, frame[field.name], codes=codes) for field in fields))
+        if not 0 < len(encoder.columns) <= MAX_COLUMNS:
+            raise UsageError(
+                f"{description.name} encodes to {len(encoder.columns):,} columns, and a model takes 1 to "
+                f"{MAX_COLUMNS:,}; give the contract numbers, times or categories that repeat"
+            )
+        if takes_nan:
+            return encoder
+        return cls(
+            encoder.parts, Filling.learn(column.astype(float) for column in encoder._columns_of(frame))
+        )
+
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        """A name for each column of the matrix."""
+        names = [column for part in self.parts for column in part.columns()]
+        flags = [f"{names[place]}.missing" for place in self.filling.flagged] if self.filling else []
+        return (*names, *flags)
+
+    def coded(self) -> list[bool]:
+        """Whether each column holds a category's code."""
+        return [isinstance(leaf, Code) for leaf in _leaves(self.parts) for _ in leaf.columns()]
+
+    def encode_records(self, records: Iterable[Mapping[str, Any]]) -> Matrix:
+        rows = []
+        for cells in records:
+            row: list[Any] = []
+            for part in self.parts:
+                row += part.one(cells[part.name])
+            rows.append(row)
+        return self._filled(np.array(rows, dtype=np.float64))
+
+    def encode_frame(self, frame: DataFrame) -> Matrix:
+        width = len(self.filling.medians if self.filling else self.columns)
+        matrix = np.empty((frame.height, width), order="F")
+        for place, column in enumerate(self._columns_of(frame)):
+            matrix[:, place] = column
+        return self._filled(matrix)
+
+    def _columns_of(self, frame: DataFrame) -> Iterator[NDArray[Any]]:
+        for part in self.parts:
+            yield from part.many(frame[part.name])
+
+    def _filled(self, matrix: Matrix) -> Matrix:
+        return self.filling.fill(matrix) if self.filling else matrix
+
+
+def _leaves(parts: Iterable[Encoding]) -> Iterator[Encoding]:
+    for part in parts:
+        yield from _leaves(part.parts) if isinstance(part, Nested) else (part,)

@@ -1,0 +1,254 @@
+"""How each type of field becomes numbers.
+
+An encoding gives the same numbers for a cell (`one`) as for that cell in a column (`many`). A missing
+number is `None` from `one` and NaN from `many`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+import numpy as np
+
+from colonnade.contracts import ValueType
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from polars import Series
+
+    Columns = Iterable[NDArray[Any]]
+
+# Gradient boosting tells 255 categories apart, and the last of them stands for all the others.
+MAX_CATEGORIES = 254
+RAREST_CATEGORY_ONE_IN = 10_000
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH_DAY = _EPOCH.toordinal()
+_MICROSECOND = timedelta(microseconds=1)
+_DAY_US = 86_400e6
+
+
+class _Encoding(msgspec.Struct, frozen=True, dict=True, tag=str.lower):
+    name: str
+
+    def columns(self) -> list[str]:
+        return [self.name]
+
+
+class Number(_Encoding, frozen=True):
+    """A number as itself, and a bool as 0 or 1."""
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        return (cell,)
+
+    def many(self, cells: Series) -> Columns:
+        # Through its text, a decimal rounds to the same float as it does in Python.
+        yield _floats(cells.cast(str) if cells.dtype.is_decimal() else cells)
+
+
+class Seconds(_Encoding, frozen=True):
+    """A duration, or a time of day, in seconds."""
+
+    kind: Literal["time", "timedelta"]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        if cell is None:
+            return (None,)
+        if self.kind == "time":
+            cell = datetime.combine(_EPOCH, cell, UTC) - _EPOCH
+        return (cell // _MICROSECOND / 1e6,)
+
+    def many(self, cells: Series) -> Columns:
+        yield _floats(cells.to_physical() // (1000 if self.kind == "time" else 1)) / 1e6
+
+
+class Day(_Encoding, frozen=True):
+    """A date as days since 1970, its month and its weekday."""
+
+    def columns(self) -> list[str]:
+        return [self.name, f"{self.name}.month", f"{self.name}.weekday"]
+
+    def one(self, cell: date | None) -> Sequence[Any]:
+        if cell is None:
+            return (None,) * 3
+        return cell.toordinal() - _EPOCH_DAY, cell.month, cell.isoweekday()
+
+    def many(self, cells: Series) -> Columns:
+        return map(_floats, (cells.to_physical(), cells.dt.month(), cells.dt.weekday()))
+
+
+class Instant(_Encoding, frozen=True):
+    """A datetime as days since 1970, and its month, weekday and hour in UTC."""
+
+    def columns(self) -> list[str]:
+        return [self.name, f"{self.name}.month", f"{self.name}.weekday", f"{self.name}.hour"]
+
+    def one(self, cell: datetime | None) -> Sequence[Any]:
+        if cell is None:
+            return (None,) * 4
+        cell = cell.astimezone(UTC)
+        return (cell - _EPOCH) // _MICROSECOND / _DAY_US, cell.month, cell.isoweekday(), cell.hour
+
+    def many(self, cells: Series) -> Columns:
+        yield _floats(cells.to_physical()) / _DAY_US
+        yield from map(_floats, (cells.dt.month(), cells.dt.weekday(), cells.dt.hour()))
+
+
+class _Categories(_Encoding, frozen=True):
+    known: tuple[str | int, ...]
+
+    def columns(self) -> list[str]:
+        return [f"{self.name}={value}" for value in self.known]
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {value: place for place, value in enumerate(self.known)}
+
+    def _codes(self, cells: Series) -> NDArray[np.float64]:
+        if self.known:
+            codes = _floats(cells.replace_strict(self._places, default=len(self.known), return_dtype=int))
+        else:
+            codes = np.zeros(len(cells))
+        return np.where(cells.is_null().to_numpy(), np.nan, codes)
+
+
+class Code(_Categories, frozen=True):
+    """A category as its place among the known ones. All others share the next place."""
+
+    def columns(self) -> list[str]:
+        return [self.name]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        return (None if cell is None else self._places.get(cell, len(self.known)),)
+
+    def many(self, cells: Series) -> Columns:
+        yield self._codes(cells)
+
+
+class OneHot(_Categories, frozen=True):
+    """A column for each known category, and one for null. Any other category is all zeros."""
+
+    nullable: bool
+
+    def columns(self) -> list[str]:
+        return [*super().columns(), *[f"{self.name}.missing"] * self.nullable]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        flags = [0.0] * len(self.known) + [cell is None] * self.nullable
+        if cell in self._places:
+            flags[self._places[cell]] = 1.0
+        return flags
+
+    def many(self, cells: Series) -> Columns:
+        codes = self._codes(cells)
+        yield from (codes == place for place in range(len(self.known)))
+        if self.nullable:
+            yield np.isnan(codes)
+
+
+class Tags(_Categories, frozen=True):
+    """A list of categories as a column for each known one: 1 if the list has it."""
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        present = set(cell or ())
+        return [value in present for value in self.known]
+
+    def many(self, cells: Series) -> Columns:
+        return (cells.list.contains(value).fill_null(False).to_numpy() for value in self.known)
+
+
+class Vector(_Encoding, frozen=True):
+    """A list of numbers as a column for each place, up to the longest list in training."""
+
+    length: int
+
+    def columns(self) -> list[str]:
+        return [f"{self.name}[{place}]" for place in range(self.length)]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        items = list(cell or ())[: self.length]
+        return items + [None] * (self.length - len(items))
+
+    def many(self, cells: Series) -> Columns:
+        if not cells.has_nulls() and (cells.list.len() == self.length).all():
+            return iter(_floats(cells.explode(empty_as_null=False)).reshape(len(cells), self.length).T)
+        return (_floats(cells.list.get(place, null_on_oob=True)) for place in range(self.length))
+
+
+class Length(_Encoding, frozen=True):
+    """Bytes, or a list of anything else, as its length."""
+
+    kind: Literal["bytes", "list"]
+
+    def columns(self) -> list[str]:
+        return [f"{self.name}.length"]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        return (None if cell is None else len(cell),)
+
+    def many(self, cells: Series) -> Columns:
+        yield _floats(cells.bin.size() if self.kind == "bytes" else cells.list.len())
+
+
+class Nested(_Encoding, frozen=True):
+    """A contract as its fields' numbers, side by side."""
+
+    parts: tuple[Encoding, ...]
+
+    def columns(self) -> list[str]:
+        return [f"{self.name}.{column}" for part in self.parts for column in part.columns()]
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        return [number for part in self.parts for number in part.one(cell and cell[part.name])]
+
+    def many(self, cells: Series) -> Columns:
+        for part in self.parts:
+            yield from part.many(cells.struct.field(part.name))
+
+
+Encoding = Number | Seconds | Day | Instant | Code | OneHot | Tags | Vector | Length | Nested
+
+
+def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Encoding:
+    """The encoding of a training column. With `codes`, a category is one number and not a column each."""
+    name, item = cells.name, value_type.item
+    if _is_category(value_type):
+        known = _common(cells, declared=value_type.choices is not None)
+        return Code(name, known) if codes else OneHot(name, known, value_type.nullable or cells.has_nulls())
+    match value_type.kind:
+        case "date":
+            return Day(name)
+        case "datetime":
+            return Instant(name)
+        case "time" | "timedelta" as kind:
+            return Seconds(name, kind)
+        case "list" if item and _is_category(item):
+            return Tags(name, _common(cells.explode(empty_as_null=False), declared=item.choices is not None))
+        case "list" if item and item.kind in ("int", "float", "bool"):
+            return Vector(name, max(cells.list.len().drop_nulls().unique(), default=0))
+        case "list" | "bytes" as kind:
+            return Length(name, kind)
+        case "struct":
+            fields = [(field.type, cells.struct.field(field.name)) for field in value_type.fields]
+            return Nested(name, tuple(learn_encoding(*field, codes=codes) for field in fields))
+    return Number(name)
+
+
+def _is_category(value_type: ValueType) -> bool:
+    return value_type.kind in ("str", "uuid") or (value_type.kind == "int" and value_type.choices is not None)
+
+
+def _common(cells: Series, *, declared: bool) -> tuple[str | int, ...]:
+    """The categories worth learning. That leaves out identifiers and free text, which do not repeat."""
+    least = 1 if declared else max(2, len(cells) // RAREST_CATEGORY_ONE_IN)
+    counts = cells.drop_nulls().alias("value").value_counts()
+    counts = counts.filter(counts["count"] >= least).sort("count", "value", descending=[True, False])
+    return tuple(counts["value"].head(MAX_CATEGORIES).sort())
+
+
+def _floats(cells: Series) -> NDArray[np.float64]:
+    return cells.cast(float).to_numpy()

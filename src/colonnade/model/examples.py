@@ -1,0 +1,86 @@
+"""Checked rows, each with its target: what a model learns from and is judged on."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from os import PathLike
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts import Contract
+from colonnade.contracts.frames import CheckedBatch, accepted_batches
+from colonnade.errors import UsageError
+from colonnade.model.errors import TargetError
+from colonnade.progress import progress
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: pl.DataFrame
+    targets: pl.Series
+    times: pl.Series | None
+    rows_rejected: int
+
+    def where(self, chosen: pl.Series) -> "Examples":
+        return replace(
+            self, features=self.features.filter(chosen), targets=self.targets.filter(chosen), times=None
+        )
+
+
+def read_examples(
+    data: Any,
+    *,
+    contract: type[Contract],
+    target: str,
+    at: str | None = None,
+    rejects: str | PathLike[str] | None = None,
+    watch: Callable[[CheckedBatch], object] = lambda _batch: None,
+) -> Examples:
+    """Check `data`. A row with no target, or with no time in the column `at`, is a bad row."""
+    _refuse_leak(contract, target)
+    times = [at] if at and at not in contract.describe() else []
+    needed = {target: "a row needs its target"} | ({at: "a row needs its time"} if at else {})
+
+    def rule(batch: CheckedBatch) -> CheckedBatch:
+        for name, message in needed.items():
+            values = _column(batch, name)
+            batch = batch.refuse(
+                _is_missing(values), field=name, type="missing", message=message, values=values
+            )
+        return batch
+
+    frames, rows_rejected = [], 0
+    options: dict[str, Any] = {"ignore_extra": True, "keep": [target, *times], "times": times}
+    with progress("checking") as advance:
+        for batch in accepted_batches(contract, data, rejects=rejects, rule=rule, **options):
+            watch(batch)
+            frames.append(batch.valid.hstack(batch.others))
+            rows_rejected += batch.rejected_count
+            advance(batch.size)
+    frame = pl.concat(frames, how="vertical_relaxed")
+    if frame.is_empty():
+        raise TargetError(
+            f"every row was set aside; see why in {rejects}" if rows_rejected else "the data has no rows"
+        )
+    features = frame.select(pl.selectors.by_name(contract.describe().names))
+    return Examples(features, frame[target], frame[at] if at else None, rows_rejected)
+
+
+def _refuse_leak(contract: type[Contract], target: str) -> None:
+    description = contract.describe()
+    for field in description.fields:
+        if target in (field.name, *field.aliases):
+            raise UsageError(
+                f'the target "{target}" is also a field of {description.name}, so the model would be '
+                "given the answer; fit with a contract that lacks it"
+            )
+
+
+def _column(batch: CheckedBatch, name: str) -> pl.Series:
+    return batch.valid[name] if name in batch.valid.columns else batch.others[name]
+
+
+def _is_missing(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String:
+        return (values.str.strip_chars() == "").fill_null(True)
+    return values.is_nan().fill_null(True) if values.dtype.is_float() else values.is_null()

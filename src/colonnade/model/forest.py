@@ -1,0 +1,142 @@
+"""Boosted trees as plain data, scored without walking them and without scikit-learn.
+
+Number a tree's leaves from left to right, a bit each. A split that sends a row right rules out the leaves on
+its left, and the row's leaf is the leftmost one that no split rules out. So a table, made once, holds what
+each range of each column leaves open in every tree, and scoring a row is one lookup a column and an AND.
+"""
+
+from __future__ import annotations
+
+import os
+from bisect import bisect_left
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from math import inf
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.model.encoder import Matrix
+from colonnade.model.encodings import MAX_CATEGORIES
+from colonnade.model.outputs import Link, Outputs, through_link
+
+MAX_LEAVES = 64
+MAX_TABLE_CELLS = 32_000_000
+
+_FEW_ROWS = 8
+_ROWS_A_TASK = 8192
+_CELLS_IN_CACHE = 128_000
+
+
+class Split(msgspec.Struct, frozen=True, array_like=True):
+    column: Annotated[int, msgspec.Meta(ge=0)]
+    goes_left: float | tuple[int, ...]  # values up to this threshold, or these category codes
+    missing_goes_left: bool
+    left_leaves: tuple[int, int]  # from, and up to but without
+
+
+class Tree(msgspec.Struct, frozen=True, array_like=True):
+    splits: tuple[Split, ...]
+    leaves: Annotated[tuple[float, ...], msgspec.Meta(min_length=1, max_length=MAX_LEAVES)]
+
+
+class Forest(msgspec.Struct, frozen=True, dict=True, tag="forest"):
+    """Each output is its baseline plus a leaf from each of its trees. `trees` lists them output by output."""
+
+    link: Link
+    baselines: tuple[float, ...]
+    trees: tuple[Tree, ...]
+
+    def predict(self, matrix: Matrix) -> Outputs:
+        return through_link(self.link, self._table.sums(matrix))
+
+    def table_cells(self) -> int:
+        return len(self.trees) * sum(len(edges) + 1 for edges in _edges(self.trees).values())
+
+    @cached_property
+    def _table(self) -> _Table:
+        return _Table(self)
+
+
+class _Table:
+    """A row for each range of each column and one for its NaN; in a row, each tree's open leaves."""
+
+    def __init__(self, forest: Forest) -> None:
+        if forest.table_cells() > MAX_TABLE_CELLS:
+            raise ValueError("the trees are too many")
+        trees, edges = forest.trees, _edges(forest.trees)
+        bits = 32 if all(len(tree.leaves) <= 32 for tree in trees) else MAX_LEAVES
+        starts = np.cumsum([0, *(len(ends) + 1 for ends in edges.values())]).tolist()
+        self._ranges = list(zip(edges, edges.values(), starts, strict=False))
+        self._baselines = np.array(forest.baselines)
+        self._open = np.full((starts[-1], len(trees)), 2**bits - 1, dtype=f"uint{bits}")
+        self._leaves = np.zeros((len(trees), bits))
+        self._before_first_leaf = np.arange(len(trees)) * bits - 1
+
+        ranges = {column: (np.array(ends), start) for column, ends, start in self._ranges}
+        for place, tree in enumerate(trees):
+            self._leaves[place, : len(tree.leaves)] = tree.leaves
+            for split in tree.splits:
+                ends, start = ranges[split.column]
+                left = sum(1 << leaf for leaf in range(bits)[slice(*split.left_leaves)])
+                self._open[start + _ranges_going_right(split, ends), place] &= 2**bits - 1 - left
+
+    def sums(self, matrix: Matrix) -> Matrix:
+        if len(matrix) <= _FEW_ROWS:
+            return self._add_leaves(self._find_few(matrix))
+        if len(matrix) <= _ROWS_A_TASK:
+            return self._sums_of_many(matrix)
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            tasks = np.array_split(matrix, len(matrix) // _ROWS_A_TASK + 1)
+            return np.concatenate(list(threads.map(self._sums_of_many, tasks)))
+
+    def _find_few(self, matrix: Matrix) -> NDArray[np.intp]:
+        """For a few rows, Python's own search is quicker than a NumPy call a column."""
+        found = [
+            start + (bisect_left(ends, value) if (value := row[column]) == value else len(ends))
+            for row in matrix.tolist()
+            for column, ends, start in self._ranges
+        ]
+        return np.array(found, dtype=np.intp).reshape(len(matrix), len(self._ranges)).T
+
+    def _sums_of_many(self, matrix: Matrix) -> Matrix:
+        found = np.empty((len(self._ranges), len(matrix)), dtype=np.intp)
+        for place, (column, ends, start) in enumerate(self._ranges):
+            found[place] = start + np.searchsorted(ends, matrix[:, column])
+        step = max(_CELLS_IN_CACHE // len(self._leaves), 1)
+        return np.concatenate(
+            [self._add_leaves(found[:, at : at + step]) for at in range(0, len(matrix), step)]
+        )
+
+    def _add_leaves(self, found: NDArray[np.intp]) -> Matrix:
+        rows = found.shape[1]
+        if rows <= _FEW_ROWS:
+            still_open = np.bitwise_and.reduce(self._open.take(found, axis=0))
+        else:
+            still_open = np.bitwise_and.reduce(self._open.take(found[:1], axis=0))
+            for of_column in found[1:]:
+                still_open &= self._open.take(of_column, axis=0)
+        leaves = self._leaves.take(self._before_first_leaf + np.bitwise_count(still_open ^ (still_open - 1)))
+        outputs = len(self._baselines)
+        sums: Matrix = np.add.reduce(leaves.reshape(rows, outputs, len(self._leaves) // outputs), axis=2)
+        return sums + self._baselines
+
+
+def _edges(trees: tuple[Tree, ...]) -> dict[int, list[float]]:
+    """The upper end of each range of each column that the trees tell apart."""
+    edges: defaultdict[int, set[float]] = defaultdict(lambda: {inf})
+    for tree in trees:
+        for split in tree.splits:
+            if isinstance(split.goes_left, float):
+                edges[split.column].add(split.goes_left)
+            elif len(edges[split.column]) <= MAX_CATEGORIES:
+                edges[split.column].update(map(float, range(MAX_CATEGORIES + 1)))
+    return {column: sorted(ends) for column, ends in edges.items()}
+
+
+def _ranges_going_right(split: Split, ends: Matrix) -> NDArray[Any]:
+    left = ends <= split.goes_left if isinstance(split.goes_left, float) else np.isin(ends, split.goes_left)
+    return np.flatnonzero(~np.append(left, split.missing_goes_left))

@@ -1,0 +1,47 @@
+"""What a predictor gives for a matrix, and the links from raw sums to that."""
+
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from colonnade.model.encoder import Matrix
+
+Link = Literal["identity", "log", "logit", "softmax"]
+
+# Past this, exp overflows. The probability there is already 0 to three hundred places.
+_MAX_EXPONENT = 700.0
+
+
+class Outputs(NamedTuple):
+    predictions: NDArray[Any]  # a number a row, or the place of its class
+    probabilities: Matrix | None = None  # a column a class
+
+    def numbers(self) -> Matrix:
+        """The probabilities if there are any, else the predictions as a column."""
+        return self.predictions[:, None].astype(float) if self.probabilities is None else self.probabilities
+
+
+class Predictor(Protocol):
+    def predict(self, matrix: Matrix) -> Outputs: ...
+
+
+def through_link(link: Link, raw: Matrix) -> Outputs:
+    """Outputs from raw sums, which are a column a class for softmax and else one column."""
+    if link == "identity":
+        return Outputs(raw[:, 0])
+    if link == "log":
+        return Outputs(np.exp(raw[:, 0]))
+    if link == "logit":
+        second = 1 / (1 + np.exp(np.minimum(-raw, _MAX_EXPONENT)))
+        probabilities = np.concatenate([1 - second, second], axis=1)
+    else:
+        odds = np.exp(raw - raw.max(axis=1, keepdims=True))
+        probabilities = odds / odds.sum(axis=1, keepdims=True)
+    return Outputs(probabilities.argmax(axis=1), probabilities)
+
+
+def agree(ours: Matrix, theirs: Matrix) -> bool:
+    """Whether two predictors gave the same numbers, rounding aside."""
+    slack = 1e-6 * np.abs(theirs).max(initial=0)
+    return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=slack)

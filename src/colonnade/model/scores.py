@@ -1,0 +1,63 @@
+"""A model's answer: a `Score` for a record, and the same values as columns for a frame."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from colonnade.model.outputs import Outputs
+from colonnade.model.target import Label
+
+if TYPE_CHECKING:
+    from polars import DataFrame
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    prediction: Label | float
+    probabilities: dict[Label, float] | None = None
+
+    @property
+    def probability(self) -> float | None:
+        """Of two classes, the second's (1, True); of more, the predicted one's."""
+        if self.probabilities is None:
+            return None
+        each = list(self.probabilities.values())
+        return each[1] if len(each) == 2 else each[list(self.probabilities).index(self.prediction)]  # type: ignore[arg-type]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The record's row of `score_frame`."""
+        each = self.probabilities or {}
+        return {"prediction": self.prediction} | {
+            name: each[label] for label, name in _columns(tuple(each)).items()
+        }
+
+
+def scores_of(outputs: Outputs, classes: tuple[Label, ...]) -> list[Score]:
+    predictions = outputs.predictions.tolist()
+    if not classes:
+        return [Score(amount) for amount in predictions]
+    if outputs.probabilities is None:
+        return [Score(classes[place]) for place in predictions]
+    return [
+        Score(classes[place], dict(zip(classes, each, strict=True)))
+        for place, each in zip(predictions, outputs.probabilities.tolist(), strict=True)
+    ]
+
+
+def frame_of(outputs: Outputs, classes: tuple[Label, ...]) -> DataFrame:
+    import polars as pl
+
+    predictions, probabilities = outputs
+    columns: dict[str, Any] = {
+        "prediction": pl.Series(classes).gather(predictions) if classes else predictions
+    }
+    if probabilities is not None:
+        columns |= {name: probabilities[:, classes.index(label)] for label, name in _columns(classes).items()}
+    return pl.DataFrame(columns)
+
+
+def _columns(classes: tuple[Label, ...]) -> dict[Label, str]:
+    if len(classes) == 2:
+        return {classes[1]: "probability"}
+    return {label: f"probability_{label}" for label in classes}

@@ -1,0 +1,100 @@
+"""The column that a model learns: whether it holds classes or amounts, and which classes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+import msgspec
+import numpy as np
+
+from colonnade.model.errors import TargetError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from polars import Series
+
+Task = Literal["classification", "regression"]
+Label = bool | int | str
+
+# Left to guess, whole numbers with more values than this are amounts, and such text is a mistake.
+MAX_GUESSED_NUMBERED_CLASSES = 20
+MAX_GUESSED_NAMED_CLASSES = 100
+MAX_CLASSES = 1000
+
+
+class Target(msgspec.Struct, frozen=True):
+    name: str
+    classes: tuple[Label, ...] = ()  # in order; none for regression
+
+    @classmethod
+    def learn(cls, values: Series, task: Task | None) -> Target:
+        values = _plain(values)
+        distinct = values.unique().sort()
+        if len(distinct) == 1:
+            raise TargetError(f'the target "{values.name}" is {distinct[0]!r} in every row: nothing to learn')
+        if (task or _guess_task(distinct, rows=len(values))) == "regression":
+            return cls(values.name)
+        if distinct.dtype.is_float() or len(distinct) > MAX_CLASSES:
+            raise TargetError(
+                f'the target "{values.name}" has {len(distinct):,} values, such as {distinct[-1]!r}, but '
+                f"classes are up to {MAX_CLASSES:,} whole numbers, names or bools; else use regression"
+            )
+        return cls(values.name, tuple(distinct))
+
+    @property
+    def task(self) -> Task:
+        return "classification" if self.classes else "regression"
+
+    def labels(self, values: Series) -> NDArray[Any]:
+        """The values as an estimator takes them."""
+        if self.classes:
+            return np.array(self.classes)[self.truths(values)]
+        return self.truths(values)
+
+    def truths(self, values: Series) -> NDArray[Any]:
+        """The values as a predictor gives them: amounts, or each class's place (-1 if unknown)."""
+        values = _plain(values)
+        if self.classes:
+            places = {label: place for place, label in enumerate(self.classes)}
+            seen = {label: places.get(label, -1) for label in values.unique()}
+            return values.replace_strict(seen, return_dtype=int).to_numpy()
+        amounts = values.cast(float, strict=False)
+        if not amounts.is_finite().fill_null(False).all():
+            raise TargetError(_not_amounts(values.filter(~amounts.is_finite().fill_null(False))))
+        return amounts.to_numpy()
+
+
+def _plain(values: Series) -> Series:
+    """As bools, text, whole numbers or fractions. A 1.0 beside a pandas NaN is still the class 1."""
+    if values.dtype.is_temporal() or values.dtype.is_nested() or values.dtype.is_object():
+        raise TargetError(f'the target "{values.name}" holds {values.dtype}; use numbers, text or bools')
+    if values.dtype.is_integer() or values.dtype.to_python() is bool:
+        return values
+    if not values.dtype.is_numeric():
+        return values.cast(str)
+    amounts = values.cast(float)
+    whole = amounts.cast(int, strict=False)
+    return whole if whole.eq_missing(amounts).all() else amounts
+
+
+def _guess_task(distinct: Series, *, rows: int) -> Task:
+    if distinct.dtype.is_numeric():
+        few = len(distinct) <= max(2, min(MAX_GUESSED_NUMBERED_CLASSES, rows // 2))
+        return "classification" if few and distinct.dtype.is_integer() else "regression"
+    words = distinct.filter(distinct.cast(float, strict=False).is_null())
+    if len(distinct) - len(words) > MAX_GUESSED_NUMBERED_CLASSES:
+        if words.is_empty():
+            return "regression"
+        raise TargetError(_not_amounts(words))
+    if len(distinct) > MAX_GUESSED_NAMED_CLASSES:
+        raise TargetError(
+            f'the target "{distinct.name}" has {len(distinct):,} different texts, such as {distinct[0]!r}; '
+            'if these really are classes, set the task to "classification"'
+        )
+    return "classification"
+
+
+def _not_amounts(values: Series) -> str:
+    return (
+        f'the target "{values.name}" holds {values[0]!r}, which is not a number; correct it or leave it empty'
+    )
