@@ -1,8 +1,10 @@
 """A CSV or TSV file: its separator, its header, and its rows a block at a time."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import polars as pl
@@ -19,11 +21,12 @@ from colonnade.contracts.files.header import (
     usual_width,
 )
 from colonnade.contracts.files.sources import Source
-from colonnade.contracts.files.splitting import Dialect
+from colonnade.contracts.files.splitting import Dialect, Split
 from colonnade.contracts.files.text import not_text, utf8_chunks
 
 BLOCK_BYTES = 8 * 2**20
-_SEPARATORS = ",;\t|"
+HEAD_BYTES = 2**18
+_RARER_SEPARATORS = ";\t|"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
@@ -41,7 +44,9 @@ class DelimitedFile:
     def open(cls, source: Source, known: Collection[str]) -> "DelimitedFile":
         """Find the separator and the header that best fit the `known` column names."""
         head = _head(source)
-        samples = [_Sample.of(head, Dialect(mark), known) for mark in _SEPARATORS if mark.encode() in head]
+        samples = [
+            _Sample.of(head, Dialect(mark), known) for mark in _RARER_SEPARATORS if mark.encode() in head
+        ]
         sample = max([_Sample.of(head, Dialect(","), known), *samples], key=lambda sample: sample.fit)
         if sample.index is None:
             raise empty_file(source.name)
@@ -61,33 +66,41 @@ class DelimitedFile:
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
         return "doubtful" if self.dialect.separator == ";" else "likely"
 
-    def grids(self) -> Iterator[Grid]:
+    def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
+        return _ahead(self._grids(types))
+
+    def _grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
         line, rest = self.start_line, b""
-        for block, last in _blocks(self.source, skip_bytes=self.start_bytes):
-            if last and not block.endswith((b"\n", b"\r")):
-                block += b"\n"
-            block = rest + block
-            end = len(block) if last else _last_line_end(block)
-            split = self.dialect.split(block[:end], width=self.header.width, first_line=line, last=last)
-            line, rest = split.next_line, split.rest + block[end:]
+        for lines, last in _blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
+            block = rest + lines
+            split = self._split(block, types, line, last)
+            yield replace(split.grid, reread=partial(self._reread, block, line, last))
+            line, rest = split.next_line, split.rest
             if len(rest) > MAX_ROW_BYTES:
                 raise row_too_long(self.source.name, line)
-            if len(block) > MAX_ROW_BYTES:
-                self._check_sizes(split.grid)
-            yield under_header(self._as_meant(split.grid, block), self.header, last=last)
 
-    def _check_sizes(self, grid: Grid) -> None:
-        sizes = grid.cells.select(pl.sum_horizontal(pl.all().str.len_bytes())).to_series()
-        misfits = grid.unreadable.filter(pl.col("value").str.len_bytes() > MAX_ROW_BYTES)
-        for line in (*grid.lines.filter(sizes > MAX_ROW_BYTES), *misfits["line"]):
-            raise row_too_long(self.source.name, line)
+    def _reread(self, block: bytes, line: int, last: bool) -> Grid:
+        return self._split(block, {}, line, last).grid
+
+    def _split(self, block: bytes, types: Mapping[str, pl.DataType], line: int, last: bool) -> Split:
+        names = (self.header.names.get(position, "") for position in range(self.header.width))
+        dtypes = [types.get(name, pl.String()) for name in names]
+        if len(block) > MAX_ROW_BYTES:
+            self._check_sizes(block, line)
+        split = self.dialect.split(block, dtypes, first_line=line, last=last)
+        return replace(split, grid=under_header(self._as_meant(split.grid, block), self.header, last=last))
+
+    def _check_sizes(self, block: bytes, first_line: int) -> None:
+        for line, text in enumerate(block.splitlines(), first_line):
+            if len(text) > MAX_ROW_BYTES:
+                raise row_too_long(self.source.name, line)
 
     def _as_meant(self, grid: Grid, block: bytes) -> Grid:
         cells = grid.cells
-        if self.quotes_all and b'""' in block:
-            cells = cells.select(pl.all().replace("", None))
+        if self.quotes_all:
+            cells = _each_text(cells, _without_empties)
         if b"'" in block:
-            cells = pl.DataFrame([unguarded(column) for column in cells])
+            cells = _each_text(cells, unguarded)
         return replace(grid, cells=cells)
 
 
@@ -116,32 +129,55 @@ class _Sample:
         return cls(dialect, records["text"].to_list(), rows, index, fit)
 
 
+def _each_text(cells: pl.DataFrame, change: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame([change(column) if column.dtype == pl.String else column for column in cells])
+
+
+def _without_empties(texts: pl.Series) -> pl.Series:
+    return texts.replace("", None) if (texts == "").any() else texts
+
+
 def _head(source: Source) -> bytes:
     """The first lines, whole."""
-    head = b""
-    for chunk in utf8_chunks(source):
-        head += chunk
-        lines = head.splitlines(keepends=True)
-        if len(lines[0] if lines else b"") > MAX_ROW_BYTES:
+    lines: list[bytes] = []
+    for block, _ in _blocks(source, skip_bytes=0, size_bytes=HEAD_BYTES):
+        lines += block.splitlines(keepends=True)
+        if len(lines[0]) > MAX_ROW_BYTES:
             raise row_too_long(source.name, 1)
-        if len(lines) > SAMPLE_ROWS or (len(lines) > 1 and len(head) > MAX_ROW_BYTES // 4):
-            return b"".join(lines[:-1][:SAMPLE_ROWS])
-    return head if head.endswith((b"\n", b"\r")) else head + b"\n"
+        if len(lines) >= SAMPLE_ROWS or sum(map(len, lines[1:])) > 8 * HEAD_BYTES:
+            break
+    return b"".join(lines[:SAMPLE_ROWS])
 
 
-def _blocks(source: Source, *, skip_bytes: int) -> Iterator[tuple[bytes, bool]]:
-    """Blocks of the text after its first `skip_bytes`, each with whether it is the last."""
-    chunks: list[bytes] = []
-    size = 0
-    for chunk in utf8_chunks(source):
-        if size >= BLOCK_BYTES:
-            yield b"".join(chunks), False
-            chunks, size = [], 0
-        chunks.append(chunk[skip_bytes:])
-        size, skip_bytes = size + len(chunks[-1]), max(0, skip_bytes - len(chunk))
-    yield b"".join(chunks), True
+def _blocks(source: Source, *, skip_bytes: int, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
+    """Blocks of whole lines after the first `skip_bytes`, each with whether it is the last.
+
+    A line past the limit ends the stream, so that it is refused before it fills memory.
+    """
+    held = b""
+    for chunk in utf8_chunks(source, size_bytes):
+        if end := _last_line_end(held):
+            yield held[:end], False
+            held = held[end:]
+        elif len(held) > MAX_ROW_BYTES:
+            break
+        held += chunk[skip_bytes:]
+        skip_bytes = max(0, skip_bytes - len(chunk))
+    yield held if held.endswith((b"\n", b"\r")) else held + b"\n", True
 
 
-def _last_line_end(block: bytes) -> int:
+def _last_line_end(chunk: bytes) -> int:
     # A carriage return at the very end may be half of a line end.
-    return (block.rfind(b"\n") + 1) or (block.rfind(b"\r", 0, -1) + 1)
+    return (chunk.rfind(b"\n") + 1) or (chunk.rfind(b"\r", 0, -1) + 1)
+
+
+def _ahead(grids: Iterator[Grid]) -> Iterator[Grid]:
+    """Read and split the next block while the caller works on this one."""
+    worker = ThreadPoolExecutor(1)
+    try:
+        coming = worker.submit(next, grids, None)
+        while grid := coming.result():
+            coming = worker.submit(next, grids, None)
+            yield grid
+    finally:
+        worker.shutdown(wait=False)

@@ -25,4 +25,4 @@ def row_too_long(name: str, line: int) -> ReadError:
 
 
 def empty_file(name: str) -> ReadError:
-    return ReadError(f"{name} is empty; it needs a header line at least")
+    return ReadError(f"{name} is empty; check the step that wrote it")

@@ -1,7 +1,7 @@
 """Cells of text under a header: what a CSV file and a sheet have in common."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -22,6 +22,14 @@ class Grid:
     cells: pl.DataFrame
     lines: pl.Series
     unreadable: pl.DataFrame
+    reread: "Callable[[], Grid] | None" = None
+
+    def as_text(self) -> "Grid":
+        """This grid with text in any column that came typed."""
+        if self.reread is None or set(self.cells.dtypes) == {pl.String}:
+            return self
+        again = self.reread()
+        return replace(self, cells=again.cells.filter(again.lines.is_in(self.lines.implode())))
 
     def keep(self, mask: pl.Series) -> "Grid":
         return replace(self, cells=self.cells.filter(mask), lines=self.lines.filter(mask))
@@ -31,7 +39,11 @@ class Grid:
         if not mask.any():
             return self
         shown = pl.nth(self.cells.columns.index(field)) if field else pl.all()
-        values = self.cells.filter(mask).select(pl.concat_str(shown.fill_null(""), separator=",")).to_series()
+        values = (
+            self.cells.filter(mask)
+            .select(pl.concat_str(shown.cast(pl.String).fill_null(""), separator=","))
+            .to_series()
+        )
         aside = unreadable_rows(self.lines.filter(mask), values, kind=kind, message=pl.lit(message))
         aside = aside.with_columns(field=pl.lit(field, pl.String))
         return replace(self.keep(~mask), unreadable=pl.concat([self.unreadable, aside]))
@@ -47,7 +59,8 @@ class Sheet(Protocol):
     def points(self) -> Literal["decimal", "likely", "doubtful"]:
         """How far the format alone says that the point in `1.234` is a decimal point."""
 
-    def grids(self) -> Iterator[Grid]: ...
+    def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
+        """Every row. A column may come as its type among `types`, where each cell plainly spells one."""
 
 
 def unreadable_rows(lines: pl.Series, values: pl.Series, *, kind: str, message: pl.Expr) -> pl.DataFrame:
@@ -73,7 +86,11 @@ def under_header(grid: Grid, header: Header, *, last: bool) -> Grid:
 
 def _without_repeats(grid: Grid, written: list[str]) -> Grid:
     # With one column, a cell that equals its heading may well be a value.
-    if len(written) < 2 or not (grid.cells.to_series() == written[0]).any():
+    if (
+        len(written) < 2
+        or set(grid.cells.dtypes) != {pl.String}
+        or not (grid.cells.to_series() == written[0]).any()
+    ):
         return grid
     repeats = grid.cells.select(
         pl.all_horizontal(pl.nth(i).eq_missing(cell) for i, cell in enumerate(written))
@@ -83,7 +100,7 @@ def _without_repeats(grid: Grid, written: list[str]) -> Grid:
 
 def _without_total(grid: Grid) -> Grid:
     labels = grid.cells.to_series()
-    if grid.cells.width < 2 or len(labels) < 2 or not _TOTAL.fullmatch((labels[-1] or "").strip()):
+    if grid.cells.width < 2 or len(labels) < 2 or not _TOTAL.fullmatch(str(labels[-1]).strip()):
         return grid
     is_total = labels.eq_missing(labels[-1])
     if is_total.sum() > 1:

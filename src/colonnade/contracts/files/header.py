@@ -29,7 +29,7 @@ def fold(name: str) -> str:
 
 
 def count_known(cells: Sequence[str], known: Collection[str]) -> int:
-    return len(set(map(fold, cells)) & set(map(fold, known)))
+    return len(_folded(cells) & _folded(known))
 
 
 def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
@@ -40,8 +40,8 @@ def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
     """The index of the first row that has most of the known names or, failing that, is about full."""
-    wanted = set(map(fold, known))
-    scores = [len(wanted.intersection(map(fold, row))) for row in rows] if wanted else []
+    wanted = _folded(known)
+    scores = [len(wanted & _folded(row)) for row in rows] if wanted else []
     if not any(scores):
         count, width = usual_width(rows)
         if count * 2 < sum(map(bool, map(_filled, rows))):
@@ -100,6 +100,10 @@ def _row_width(rows: Sequence[Sequence[str]], *, needed: int, default: int) -> i
     if len(widths) == 1 and not any(_filled(row[needed:]) for row in full):
         return widths.pop()
     return default
+
+
+def _folded(names: Collection[str]) -> set[str]:
+    return set(fold("\0".join(names)).split("\0")) - {""}
 
 
 def _filled(row: Sequence[str]) -> int:

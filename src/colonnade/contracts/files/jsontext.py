@@ -12,6 +12,7 @@ from colonnade.contracts.files.errors import MAX_NESTING, MAX_ROW_BYTES, ReadErr
 from colonnade.contracts.files.sources import Source
 from colonnade.contracts.files.text import utf8_chunks
 
+WINDOW_BYTES = 2**20
 _SPACE = re.compile(r"\s*")
 _BRACKET = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|([][{}])')
 
@@ -67,7 +68,7 @@ class _Text:
     """A window that moves over the file."""
 
     def __init__(self, source: Source) -> None:
-        self.name, self.chunks = source.name, utf8_chunks(source)
+        self.name, self.chunks = source.name, utf8_chunks(source, WINDOW_BYTES)
         self.buffer, self.at, self.line = "", 0, 1
 
     def more(self) -> bool:

@@ -1,5 +1,7 @@
 """Values as the text that reads back to them, in CSV and in JSON."""
 
+import operator
+from functools import reduce
 from io import BytesIO
 
 import polars as pl
@@ -19,7 +21,10 @@ def csv_text(frame: pl.DataFrame, *, separator: str, header: bool) -> bytes:
         guarded(column) if source.dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum) else column
         for source, column in zip(frame, columns, strict=True)
     ]
-    pl.DataFrame(_never_blank(cells, frame)).write_csv(out, separator=separator, include_header=False)
+    if marker := null_marker(frame):
+        position, blank = marker
+        cells[position] = cells[position].cast(pl.String).set(blank, "null")
+    pl.DataFrame(cells).write_csv(out, separator=separator, include_header=False)
     return out.getvalue()
 
 
@@ -77,13 +82,15 @@ def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
     return values
 
 
-def _never_blank(cells: list[pl.Series], frame: pl.DataFrame) -> list[pl.Series]:
-    """A row of separators alone is skipped when read, so a row with no values says `null` where it can."""
-    if not frame.width or not all(column.has_nulls() for column in frame):
-        return cells
-    blank = frame.select(pl.all_horizontal(pl.all().is_null())).to_series()
-    for position, dtype in enumerate(frame.dtypes):
-        if dtype not in (pl.String, pl.Binary) and blank.any():
-            cells[position] = cells[position].cast(pl.String).set(blank, "null")
-            break
-    return cells
+def null_marker(frame: pl.DataFrame) -> tuple[int, pl.Series] | None:
+    """The column and the rows that must say `null`, because a row that looks blank is skipped when read."""
+    is_text = [dtype in (pl.String, pl.Binary) for dtype in frame.dtypes]
+    if all(is_text) or not all(
+        text or column.has_nulls() for text, column in zip(is_text, frame, strict=True)
+    ):
+        return None
+    empty = [
+        column.is_null() | (column.str.strip_chars() == "") if column.dtype == pl.String else column.is_null()
+        for column in frame
+    ]
+    return is_text.index(False), reduce(operator.and_, empty)

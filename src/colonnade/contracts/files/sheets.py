@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 
 import polars as pl
 
@@ -21,6 +22,8 @@ from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey, oth
 from colonnade.contracts.files.times import needs_order
 from colonnade.contracts.files.votes import Doubt
 from colonnade.contracts.files.wanted import Wanted
+
+_PLAIN_TYPES: dict[str, pl.DataType] = {"int": pl.Int64(), "float": pl.Float64(), "bool": pl.Boolean()}
 
 
 @dataclass
@@ -44,7 +47,7 @@ class SheetReader:
         return {name: decided.get(name, pl.String()) for name in others}
 
     def batches(self, other_types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
-        for index, grid in enumerate(self.sheet.grids()):
+        for index, grid in enumerate(self.sheet.grids(self._plain_types(other_types))):
             named = [name for name in self.wanted.times if name in grid.cells.columns]
             grid, times, _ = read_times(
                 grid, {name: (other_types[name], self.styles[name]) for name in named}
@@ -58,24 +61,44 @@ class SheetReader:
             columns = fields | times | others
             data = pl.DataFrame([columns[name] for name in grid.cells.columns])
             yield Batch.of(
-                self.name, data, data.drop(list(fields)), grid, written=grid.cells.clone, from_text=True
+                self.name,
+                data,
+                data.drop(list(fields)),
+                grid,
+                written=partial(_as_written, grid),
+                from_text=True,
             )
+
+    def _plain_types(self, other_types: Mapping[str, pl.DataType]) -> dict[str, pl.DataType]:
+        """The columns that are worth parsing straight to their types, which a clean file allows."""
+        kinds = {
+            name: found.kind
+            for name, found in self.wanted.fields.items()
+            if not (found.unit or reads_itself(found))
+        }
+        if self._wary():
+            kinds = {name: kind for name, kind in kinds.items() if kind != "float"}
+        others = {name: dtype for name, dtype in other_types.items() if dtype in _PLAIN_TYPES.values()}
+        typed = {name: _PLAIN_TYPES[kind] for name, kind in kinds.items() if kind in _PLAIN_TYPES}
+        return typed | {name: dtype for name, dtype in others.items() if self.styles.get(name) == Style()}
+
+    def _wary(self) -> bool:
+        """Whether something hints that this file has decimal commas."""
+        return self.sheet.points == "doubtful" or any(style.decimal_comma for style in self.styles.values())
 
     def _read_fields(self, grid: Grid, *, first: bool) -> dict[str, pl.Series]:
         types = {name: self.wanted.fields[name] for name in grid.cells.columns if name in self.wanted.fields}
         clean = {name: clean_values(grid.cells[name], value_type) for name, value_type in types.items()}
         if not self.settled and self._needs_survey(grid, clean):
             self._settle_fields(since_line=0 if first else grid.lines[0])
-        columns = {}
-        for name, values in clean.items():
-            style = self.styles.get(name, Style())
-            stands = values is not None and not style.decimal_comma
-            columns[name] = (
-                values
-                if stands and values is not None
-                else field_values(grid.cells[name], types[name], style)
-            )
-        return columns
+        commas = [name for name in types if self.styles.get(name, Style()).decimal_comma]
+        cells = grid.as_text().cells if commas else grid.cells
+        return {
+            name: field_values(cells[name], types[name], self.styles.get(name, Style()))
+            if values is None or name in commas
+            else values
+            for name, values in clean.items()
+        }
 
     def _decidable(self) -> dict[str, str]:
         """The kind of each field whose spelling is its column's to decide."""
@@ -91,12 +114,12 @@ class SheetReader:
         for name in (name for name in kinds if clean[name] is None):
             if (has_marks if kinds[name] in NUMBERS else needs_order)(trimmed(grid.cells[name])):
                 return True
-        commas = any(style.decimal_comma for style in self.styles.values())
-        wary = commas or self.sheet.points == "doubtful"
+        wary = self._wary()
         return any(
             has_doubtful_points(grid.cells[name])
             for name, kind in kinds.items()
-            if (kind in NUMBERS and wary) or (kind == "int" and clean[name] is None)
+            if (kind in NUMBERS and wary and grid.cells[name].dtype == pl.String)
+            or (kind == "int" and clean[name] is None)
         )
 
     def _settle_fields(self, *, since_line: int) -> None:
@@ -110,7 +133,7 @@ class SheetReader:
                 raise doubt.refusal(self.name, name)
 
     def _decide(self, surveys: Mapping[str, Survey]) -> None:
-        for grid in self.sheet.grids() if surveys else ():
+        for grid in self.sheet.grids({}) if surveys else ():
             for name, survey in surveys.items():
                 survey.add(grid.cells[name], grid.lines)
         points = any(survey.numbers.points > survey.numbers.commas for survey in surveys.values())
@@ -125,3 +148,7 @@ class SheetReader:
                 self.styles[name] = style
             elif not isinstance(survey, OpenSurvey):
                 raise style.refusal(self.name, name)
+
+
+def _as_written(grid: Grid) -> pl.DataFrame:
+    return grid.as_text().cells

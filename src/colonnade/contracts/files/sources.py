@@ -61,6 +61,19 @@ class Source:
         except OSError as error:
             raise ReadError(f"cannot read {self.name}: {error.strerror}") from error
 
+    def chunks(self, size_bytes: int) -> Iterator[bytes]:
+        """The bytes in pieces of about this size. Where it costs nothing they end with a line, which saves a copy."""
+        with self.open() as file:
+            while True:
+                overrun = 0
+                if not isinstance(file, gzip.GzipFile):
+                    start = file.seek(size_bytes, os.SEEK_CUR) - size_bytes
+                    overrun = len(file.readline(min(size_bytes, 2**16)))
+                    file.seek(start)
+                if not (chunk := file.read(size_bytes + overrun)):
+                    return
+                yield chunk
+
     def head(self) -> bytes:
         with self.open() as file:
             return file.read(1024)

@@ -89,6 +89,10 @@ def reads_itself(value_type: ValueType) -> bool:
 def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
     """A field's values if they need no decision of the column's, else None. Clean files stop here."""
     kind, strict = value_type.kind, value_type.strict
+    if cells.dtype != pl.String:
+        return _members(
+            cells.fill_nan(None) if kind == "float" and cells.is_nan().any() else cells, value_type
+        )
     if value_type.choices and kind == "str":
         return _members(_choices(cells, value_type.choices), value_type)
     if kind == "str":
@@ -110,7 +114,7 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
     kind = value_type.kind
     cells = respelled(trimmed(cells), kind, style)
     if kind in ("list", "struct"):
-        return pl.Series(cells.name, [cell and parse_cell(cell) for cell in cells], dtype=pl.Object)
+        return _held(cells.name, [cell and parse_cell(cell) for cell in cells])
     if kind in _CLASSES:
         return _objects(cells, value_type) if value_type.strict else cells
     values = plain_values(cells, kind, strict=value_type.strict)
@@ -127,7 +131,9 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
 def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
     texts = [choice for choice in choices if isinstance(choice, str)]
     meant: dict[str, str | None] = {}
-    for cell in cells.filter(~cells.is_in(texts)).unique():
+    for cell in cells.unique().drop_nulls():
+        if cell in texts:
+            continue
         bare = cell.strip()
         fits = [bare] if bare in texts else [text for text in texts if text.casefold() == bare.casefold()]
         if len(fits) == 1:
@@ -139,7 +145,7 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
 
 def _mixed(values: pl.Series, cells: pl.Series) -> pl.Series:
     both = [cell if value is None else value for value, cell in zip(values, cells, strict=True)]
-    return pl.Series(cells.name, both, dtype=pl.Object)
+    return _held(cells.name, both)
 
 
 def _objects(cells: pl.Series, value_type: ValueType) -> pl.Series:
@@ -148,7 +154,7 @@ def _objects(cells: pl.Series, value_type: ValueType) -> pl.Series:
     for cell in cells.unique().drop_nulls():
         with suppress(ValidationError):
             values[cell] = adapter.validate_python(cell)
-    return pl.Series(cells.name, [values.get(cell, cell) for cell in cells], dtype=pl.Object)
+    return _held(cells.name, [values.get(cell, cell) for cell in cells])
 
 
 def _members(values: pl.Series, value_type: ValueType) -> pl.Series:
@@ -157,4 +163,9 @@ def _members(values: pl.Series, value_type: ValueType) -> pl.Series:
     if not (value_type.strict and enum):
         return values
     members = {member.value: member for member in enum}
-    return pl.Series(values.name, [members.get(value, value) for value in values], dtype=pl.Object)
+    return _held(values.name, [members.get(value, value) for value in values])
+
+
+def _held(name: str, values: list[Any]) -> pl.Series:
+    # Polars goes by the first value even here, and would turn an Enum's members into their values.
+    return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)

@@ -1,15 +1,13 @@
-"""Delimited text into cells.
-
-Polars is fast, but it pads a short row and misreads a stray quote. So it gets only blocks whose quotes and
-row lengths are shown to be regular, and the grammar below splits the rest.
-"""
+"""Delimited text into cells: by Polars where a block is regular, and by the grammar here where it is not."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from colonnade.contracts.files.grid import UNREADABLE, Grid, unreadable_rows
+from colonnade.contracts.files.regular import read_regular, regular_extent
 
 _LINE_END = r"(?:\r\n|\n|\r)"
 _OPEN_QUOTE = r' *"(?:[^"]|"")*'
@@ -59,10 +57,20 @@ class Dialect:
             open=~is_whole & text.str.contains(rf"\A{still_open}"),
         )
 
-    def split(self, block: bytes, *, width: int, first_line: int, last: bool) -> Split:
-        """Split a block that starts at a row's start and ends at a line's end."""
-        regular = None if self.padded else self._split_regular(block, width, first_line, last)
-        return regular or self._split_any(block, width, first_line, last)
+    def split(self, block: bytes, types: Sequence[pl.DataType], *, first_line: int, last: bool) -> Split:
+        """Split whole lines into a column for each of `types`: all of those types if they can be, else all text."""
+        texts = [pl.String()] * len(types)
+        if not self.padded and (extent := regular_extent(block, self.separator, last=last)):
+            size, ends = extent
+            for attempt in dict.fromkeys([tuple(types), tuple(texts)]):
+                cells = read_regular(block[:size], self.separator, attempt)
+                if cells is not None and (ends is None or len(ends) == cells.height):
+                    ends = pl.int_range(1, cells.height + 1, eager=True) if ends is None else ends
+                    lines = (first_line + ends.shift(1, fill_value=0)).alias("line")
+                    return Split(
+                        Grid(cells, lines, UNREADABLE.to_frame()), block[size:], first_line + ends[-1]
+                    )
+        return self._split_any(block, len(types), first_line, last)
 
     def _unquoted(self, cell: pl.Expr) -> pl.Expr:
         bare = cell.str.strip_chars(" ")
@@ -80,59 +88,6 @@ class Dialect:
         cells = rows.select(pl.col("cells").list.get(i).alias(str(i)) for i in range(width))
         grid = Grid(cells, rows["line"], _misfits(records.filter(~fits), width))
         return Split(grid, rest, first_line + int(spans.sum()))
-
-    def _split_regular(self, block: bytes, width: int, first_line: int, last: bool) -> Split | None:
-        if b"\r" in block and block.count(b"\r") != block.count(b"\r\n"):
-            return None
-        size, ends = len(block), None
-        if b'"' in block:
-            if (found := _row_ends(block, self.separator)) is None or (last and found[0] < size):
-                return None
-            size, ends = found
-        cells = self._read(block[:size], width)
-        if cells is None or (ends is not None and len(ends) != cells.height):
-            return None
-        if ends is None:
-            ends = pl.int_range(1, cells.height + 1, eager=True)
-        lines = (first_line + ends.shift(1, fill_value=0)).alias("line")
-        return Split(Grid(cells, lines, UNREADABLE.to_frame()), block[size:], first_line + ends[-1])
-
-    def _read(self, block: bytes, width: int) -> pl.DataFrame | None:
-        """The cells, if each row has `width` of them and none is blank."""
-        # A header of our own also keeps Polars from taking the first bytes for a compressed file.
-        header = self.separator.join(map(str, range(width))).encode()
-        try:
-            cells = pl.read_csv(b"\n".join([header, block]), separator=self.separator, infer_schema=False)
-        except pl.exceptions.ComputeError:
-            return None
-        if cells.is_empty():
-            return None
-        if cells.to_series(-1).has_nulls():
-            quoted = pl.sum_horizontal(pl.all().str.count_matches(self.separator, literal=True).sum())
-            inside = cells.select(quoted).item() if b'"' in block else 0
-            if block.count(self.separator.encode()) - inside != cells.height * (width - 1):
-                return None
-        first = cells.to_series()
-        if first.has_nulls() or (first < "!").any():
-            blank = pl.all_horizontal(pl.all().fill_null("").str.strip_chars() == "")
-            if cells.select(blank.any()).item():
-                return None
-        return cells
-
-
-def _row_ends(block: bytes, separator: str) -> tuple[int, pl.Series] | None:
-    """The size of the whole rows and the line on which each ends, if quotes only ever surround cells."""
-    import numpy as np
-
-    data = np.frombuffer(block, np.uint8)
-    quotes, breaks = np.flatnonzero(data == ord('"')), np.flatnonzero(data == ord("\n"))
-    may_touch_quote = np.zeros(256, bool)
-    may_touch_quote[list(f'{separator}"\r\n'.encode())] = True
-    # Before the first byte comes, by wrapping round, the block's last line end.
-    if not (may_touch_quote[data[quotes[::2] - 1]].all() and may_touch_quote[data[quotes[1::2] + 1]].all()):
-        return None
-    outside = np.flatnonzero(np.searchsorted(quotes, breaks) % 2 == 0)
-    return (int(breaks[outside[-1]]) + 1, pl.Series(outside + 1, dtype=pl.Int64)) if len(outside) else None
 
 
 def _misfits(records: pl.DataFrame, width: int) -> pl.DataFrame:

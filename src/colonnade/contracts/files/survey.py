@@ -140,6 +140,8 @@ class OpenSurvey(Survey):
 
 def other_values(cells: pl.Series, dtype: pl.DataType, style: Style) -> pl.Series:
     """A column outside the contract as `dtype`, with null for a cell that spells no such value."""
+    if cells.dtype != pl.String:
+        return cells.fill_nan(None) if dtype == pl.Float64 else cells
     if dtype not in KINDS:
         return cells
     kind = KINDS[dtype]

@@ -1,7 +1,7 @@
 """An xlsx workbook: the sheet that holds the data, with each cell as text."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import ParseError
@@ -38,7 +38,7 @@ class Worksheet:
         except (BadZipFile, EOFError, KeyError, ParseError, zlib.error, fastexcel.FastExcelError) as error:
             raise source.damaged("an xlsx workbook", error) from error
 
-    def grids(self) -> Iterator[Grid]:
+    def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
         yield self.grid
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 import xlsxwriter
 
-from colonnade.contracts.files.rendering import as_cells
+from colonnade.contracts.files.rendering import as_cells, null_marker
 from colonnade.errors import UsageError
 
 MAX_SHEET_ROWS = 1_048_576
@@ -35,7 +35,7 @@ def sheet_rows(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
                 for position, name in enumerate(frame.columns):
                     sheet.set_column(position, position, max(12, len(name) + 2))
                 written = 1
-            for row in zip(*map(_values, frame), strict=True):
+            for row in _rows(frame):
                 if sheet.write_row(written, 0, row):
                     raise UsageError(
                         f"row {written} has more text or cells than a sheet holds; write a .csv file"
@@ -43,6 +43,15 @@ def sheet_rows(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
                 written += 1
 
         yield add
+
+
+def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    columns = list(map(_values, frame))
+    if marker := null_marker(frame):
+        position, blank = marker
+        for index in blank.arg_true():
+            columns[position][index] = "null"
+    return zip(*columns, strict=True)
 
 
 def _values(column: pl.Series) -> list[Any]:

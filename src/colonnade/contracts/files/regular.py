@@ -1,0 +1,121 @@
+"""The fast way through delimited text.
+
+Polars pads a short row and misreads a stray quote, so what it gives is kept only for a block whose line ends,
+quotes and row lengths are shown to be regular.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Bitmap = NDArray[np.uint64]
+
+# Polars would take these for a compressed stream or a byte order mark.
+_MISTAKEN_STARTS = (b"x^", b"x\x01", b"\xef\xbb\xbf")
+# Small enough for the processor's cache, which makes a scan several times faster.
+_SCAN_BYTES = 2**18
+
+
+def regular_extent(block: bytes, separator: str, *, last: bool) -> tuple[int, pl.Series | None] | None:
+    """The size of the whole rows and, if a row may span lines, the line on which each ends.
+
+    None if the block has a bare carriage return, or a quote that does not surround a cell.
+    """
+    if not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
+        return None
+    if b"\r" not in block and b'"' not in block:
+        return len(block), None
+    quotes, returns, breaks, separators = _bitmaps(block, f'"\r\n{separator}')
+    if (_moved_on(returns) & ~breaks).any():
+        return None
+    inside = _running_parity(quotes)
+    marks = quotes | returns | breaks | separators
+    after_mark = _moved_on(marks)
+    after_mark[0] |= 1
+    if (quotes & inside & ~after_mark).any() or (_moved_on(quotes & ~inside) & ~marks).any():
+        return None
+    if not (breaks & inside).any():
+        return len(block), None
+    ends = _positions(breaks & ~inside)
+    if not len(ends) or (last and ends[-1] + 1 < len(block)):
+        return None
+    return int(ends[-1]) + 1, pl.Series(np.searchsorted(_positions(breaks), ends) + 1, dtype=pl.Int64)
+
+
+def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> pl.DataFrame | None:
+    """The cells, if each row has one of each of `types` and no row is blank."""
+    schema = {str(position): dtype for position, dtype in enumerate(types)}
+    # R writes NA. Looking for it slows Polars down, so it is asked only where there is a sign of one.
+    typed = [name for name, dtype in schema.items() if dtype != pl.String]
+    missing = dict.fromkeys(typed, "NA") if f"{separator}NA".encode() in block[:_SCAN_BYTES] else None
+    try:
+        cells = pl.read_csv(
+            block, has_header=False, separator=separator, schema=schema, null_values=missing or None
+        )
+    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
+        return None
+    return (
+        None
+        if cells.is_empty() or _has_short_row(cells, block, separator) or _has_blank_row(cells)
+        else cells
+    )
+
+
+def _has_short_row(cells: pl.DataFrame, block: bytes, separator: str) -> bool:
+    if not cells.to_series(-1).has_nulls():
+        return False
+    count = sum(int(np.count_nonzero(part == ord(separator))) for _, part in _parts(block))
+    if b'"' in block:
+        texts = (column for column in cells if column.dtype == pl.String)
+        count -= sum(int(column.str.count_matches(separator, literal=True).sum()) for column in texts)
+    return count != cells.height * (cells.width - 1)
+
+
+def _has_blank_row(cells: pl.DataFrame) -> bool:
+    rows = None
+    for column in cells:
+        left = column if rows is None else column.gather(rows)
+        blank = left.is_null()
+        if left.dtype == pl.String and (left < "!").any():
+            blank |= left.str.strip_chars() == ""
+        if not blank.any():
+            return False
+        rows = blank.arg_true() if rows is None else rows.filter(blank)
+    return True
+
+
+def _bitmaps(block: bytes, characters: str) -> list[Bitmap]:
+    """For each character, a bit for each byte of the block that is set where they match."""
+    bitmaps = np.zeros((len(characters), len(block) // 64 * 8 + 8), np.uint8)
+    for start, part in _parts(block):
+        for bitmap, character in zip(bitmaps, characters, strict=True):
+            bits = np.packbits(part == ord(character), bitorder="little")
+            bitmap[start // 8 : start // 8 + len(bits)] = bits
+    return list(bitmaps.view("<u8"))
+
+
+def _parts(block: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
+    data = np.frombuffer(block, np.uint8)
+    return ((start, data[start : start + _SCAN_BYTES]) for start in range(0, len(data), _SCAN_BYTES))
+
+
+def _moved_on(bitmap: Bitmap) -> Bitmap:
+    """Each bit moved to the next byte's place."""
+    moved = bitmap << 1
+    moved[1:] |= bitmap[:-1] >> 63
+    return moved
+
+
+def _running_parity(bitmap: Bitmap) -> Bitmap:
+    """Set from each odd-numbered bit up to the next bit: for quotes, the bytes inside them."""
+    parity = bitmap.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        parity ^= parity << shift
+    parity[1:] ^= -np.bitwise_xor.accumulate(parity[:-1] >> 63)
+    return parity
+
+
+def _positions(bitmap: Bitmap) -> NDArray[np.intp]:
+    return np.flatnonzero(np.unpackbits(bitmap.astype("<u8").view(np.uint8), bitorder="little").view(bool))

@@ -1,0 +1,20 @@
+import pytest
+
+from colonnade.contracts.files import delimited, jsontext, records
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content, name="data.csv"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """A few lines make a batch, so that small files cross every boundary that large ones do."""
+    monkeypatch.setattr(jsontext, "WINDOW_BYTES", 32)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 32)
+    monkeypatch.setattr(records, "BATCH_BYTES", 150)

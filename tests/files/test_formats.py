@@ -1,0 +1,229 @@
+"""JSON, workbooks, Parquet and encodings, and the files that are refused."""
+
+import gzip
+import json
+import os
+import random
+import zipfile
+from datetime import date, datetime, time
+from typing import Annotated
+
+import pandas as pd
+import polars as pl
+import pytest
+import xlsxwriter
+from pydantic import Field, ValidationError
+
+from colonnade import Unit
+from colonnade.contracts.files import ReadError, read_batches, write
+from colonnade.contracts.files.errors import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
+from colonnade.errors import ColonnadeError
+from tests.files.reading import contract, rows, unreadable
+
+RECORDS = [{"n": number, "text": 'é "]},\n' * number, "items": [{"x": 1.5e10}]} for number in range(12)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(RECORDS),
+        json.dumps(RECORDS, indent=2),
+        "\r\n".join(map(json.dumps, RECORDS)),
+        "\n\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    ],
+    ids=["minified", "indented", "lines", "one-after-another"],
+)
+def test_json_is_read_in_any_layout_and_across_batches(save, small_blocks, text):
+    batches = list(read_batches(save(text, "data.txt")))
+    assert [record for batch in batches for record in batch.data] == RECORDS
+    assert [row for batch in batches for row in batch.rows] == list(range(12))
+    assert {text.split("\n")[line - 1].lstrip("[ ")[0] for batch in batches for line in batch.lines} == {"{"}
+
+
+@pytest.mark.parametrize(
+    "value", [True, "5", 5, 5.0, 5.5, " 5", "1,200", "NA", "", None, 2**63, float("nan"), [5]]
+)
+@pytest.mark.parametrize("annotation", [int, float | None, str, Annotated[int, Field(strict=True)]])
+def test_a_json_value_gets_the_verdict_of_a_request(save, annotation, value):
+    Row = contract(x=annotation)
+    result = Row.check_frame(save(json.dumps([{"x": value}]), "data.json"))
+    try:
+        expected = [Row.model_validate({"x": value}).x], []
+    except ValidationError as error:
+        expected = [], [problem["type"] for problem in error.errors()]
+    assert (list(result.valid["x"]), list(result.errors["type"])) == expected
+
+
+def test_a_broken_json_line_is_a_rejected_row(save):
+    path = save('{"a": 1}\n\n{"a": \n[1]\n{"a": 1, "a": 2}\n{"a": "\\ud800"}', "data.jsonl")
+    assert rows(path) == [{"a": 1}, {"a": "\ud800"}]
+    assert unreadable(path) == [(3, "json_invalid"), (4, "not_a_row"), (5, "json_invalid")]
+
+
+@pytest.fixture
+def workbook(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "data.xlsx") as book:
+        sheet = book.add_worksheet()
+
+        def finish():
+            book.close()
+            book.close = lambda: None
+            return tmp_path / "data.xlsx"
+
+        yield book, sheet, finish
+
+
+def test_a_sheets_cells_keep_their_values(workbook):
+    book, sheet, finish = workbook
+    sheet.write_row("B2", ["tiny", "code", "day", "clock", "share", "rate", "broken"])
+    percent = book.add_format({"num_format": "0.0%"})
+    sheet.write_row("B3", [1.2345678901234e-12, "007"])
+    sheet.write("D3", datetime(2024, 2, 1), book.add_format({"num_format": "mm/dd/yy"}))
+    sheet.write("E3", time(9, 30), book.add_format({"num_format": "hh:mm"}))
+    sheet.write_row("F3", [0.1065, 0.1065], percent)
+    sheet.write_formula("H3", "=1/0", None, "#DIV/0!")
+    Row = contract(
+        tiny=float,
+        code=str,
+        day=date,
+        clock=time,
+        share=float,
+        rate=Annotated[float, Unit("%")],
+        broken=float | None,
+    )
+    [batch] = read_batches(finish(), Row)
+    assert batch.data.row(0) == (
+        1.2345678901234e-12,
+        "007",
+        date(2024, 2, 1),
+        "09:30:00",
+        0.1065,
+        "10.65%",
+        "#DIV/0!",
+    )
+    assert list(batch.lines) == [3]
+
+
+def test_a_number_cell_is_never_taken_for_thousands(workbook):
+    _, sheet, finish = workbook
+    sheet.write_column("A1", ["x", 1.234, "2,5", "3,5"])
+    with pytest.raises(ColonnadeError, match=r"1\.234 or 1234"):
+        rows(finish(), contract(x=float))
+
+
+def test_a_sheet_with_one_far_cell_is_refused_before_it_fills_memory(workbook):
+    _, sheet, finish = workbook
+    sheet.write("A1", "x")
+    sheet.write("XFD1048576", 1)
+    with pytest.raises(ReadError, match="delete the rows and columns outside the table"):
+        rows(finish())
+
+
+def test_parquet_loses_pandas_index_and_keeps_its_partitions(tmp_path):
+    pd.DataFrame({"Loan Amnt": [1, 2, 3], "year": [2010, 2011, 2011]}, index=[5, 9, 2]).to_parquet(
+        tmp_path / "loans", partition_cols=["year"]
+    )
+    assert rows(tmp_path / "loans", contract(loan_amnt=int))[0] == {"loan_amnt": 1, "year": 2010}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_the_first_accent_may_come_anywhere_in_a_long_file(save, small_blocks, encoding):
+    towns = ["Leeds"] * 30 + ["Málaga", "Køge", "São Paulo"] * 5
+    content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
+    assert [row["town"] for row in rows(save(f"n,town\n{content}".encode(encoding)))] == towns
+
+
+@pytest.mark.parametrize("indent", range(28, 33))
+def test_utf_8_is_never_taken_for_a_code_page(save, small_blocks, indent):
+    assert rows(save(f"{'x' * indent}\n−é\n")) == [{"x" * indent: "−é"}]
+
+
+def test_text_that_changes_its_encoding_is_refused(save, small_blocks):
+    with pytest.raises(ReadError, match=r"stops being so at .*xe1laga.*save it as UTF-8"):
+        rows(save(("n,town\n" + "1,Málaga\n" * 30).encode() + "2,Málaga\n".encode("cp1252")))
+
+
+def test_a_named_pipe_is_read(tmp_path):
+    if not os.path.isdir("/dev/fd"):  # noqa: PTH112
+        pytest.skip("this system does not name its pipes")
+    reading, sending = os.pipe()
+    os.write(sending, b"a,b\n1,2\n")
+    os.close(sending)
+    assert rows(f"/dev/fd/{reading}") == [{"a": 1, "b": 2}]
+    os.close(reading)
+
+
+def zipped(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("data.csv", "a\n1\n")
+    return path.read_bytes()
+
+
+REFUSALS = {
+    "empty": ("data.csv", lambda: b"", "is empty"),
+    "blank": ("data.csv", lambda: "\ufeff\n ,\n", "is empty"),
+    "blank-json": ("data.json", lambda: " \n", "is empty"),
+    "noise": ("data.csv", lambda: random.Random(0).randbytes(5000), "is binary"),
+    "zeros": ("data.csv", lambda: bytes(5000), "is binary"),
+    "old-excel": ("data.xls", lambda: b"\xd0\xcf\x11\xe0" + bytes(50), "save it as .xlsx"),
+    "cut-gzip": ("data.csv.gz", lambda: gzip.compress(b"a,b\n" + b"1,2\n" * 999)[:-9], "cut short"),
+    "cut-json": ("data.json", lambda: '[{"a": 1},\n{"a":', "line 2: the JSON is cut short"),
+    "bad-json": ("data.json", lambda: "[{'a': 1}]", "line 1: not valid JSON at \"'a': 1}]\""),
+    "no-comma": ("data.json", lambda: '[{"a": 1}\n{"a": 2}]', "line 2: .*a comma or ] should come here"),
+    "after-json": ("data.json", lambda: "[1]\n[2]", "nothing should follow the array"),
+    "two-keys": ("data.json", lambda: '[{"a": 1, "a": 2}]', 'two keys are named "a"'),
+    "text-as-parquet": ("data.parquet", lambda: "a,b\n1,2\n", "not Parquet"),
+    "text-as-xlsx": ("data.xlsx", lambda: "a,b\n1,2\n", "not an xlsx workbook"),
+    "deep": (
+        "data.json",
+        lambda: '[{"a":' + "[" * MAX_NESTING + "]" * MAX_NESTING + "}]",
+        "nested past the limit",
+    ),
+    "very-deep": ("data.json", lambda: "[" * 100_000, "nested past the limit"),
+    "very-deep-line": ("data.jsonl", lambda: '{"a":' * 100_000, "nested past the limit"),
+    "wide": (
+        "data.csv",
+        lambda: ",".join(map("c{}".format, range(MAX_COLUMNS + 1))),
+        "columns are over the limit",
+    ),
+    "long-header": ("data.csv", lambda: "x" * (MAX_ROW_BYTES + 1), "line 1: this row is over the limit"),
+    "long-cell": ("data.csv", lambda: "a,b\n1,2\n1," + "x" * (MAX_ROW_BYTES + 1), "line 3: this row is over"),
+    "long-json": ("data.jsonl", lambda: '{"a": "' + "x" * MAX_ROW_BYTES + '"}', "line 1: this row is over"),
+    "open-quote": ("data.csv", lambda: 'a,b\n1,"' + ("x" * 999 + "\n") * 30_000, "line 2: .*never closed"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSALS)
+def test_a_file_that_cannot_be_read_is_refused_with_its_cause(save, case):
+    name, content, cause = REFUSALS[case]
+    with pytest.raises(ReadError, match=f"{name}.*{cause}"):
+        rows(save(content(), name))
+
+
+@pytest.mark.parametrize(
+    ("name", "said"),
+    [
+        ("lons.csv", 'did you mean "loans.csv"'),
+        ("*.json", "no file matches"),
+        ("empty", "holds no file that ends in .csv"),
+        ("s3://bucket/loans.csv", "download it first"),
+        ("loans.csv", "unzip it"),
+    ],
+)
+def test_a_wrong_path_gets_a_hint(tmp_path, monkeypatch, name, said):
+    monkeypatch.chdir(tmp_path)
+    zipped(tmp_path / "loans.csv")
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ReadError, match=said):
+        rows(name)
+
+
+@pytest.mark.parametrize("extension", ["parquet", "arrow", "xlsx", "json", "csv.gz"])
+def test_a_file_cut_anywhere_is_refused(tmp_path, extension):
+    path = tmp_path / f"data.{extension}"
+    write(pl.DataFrame({"n": range(50), "text": "words"}), path)
+    whole = path.read_bytes().rstrip(b"\n")
+    for size in range(2, len(whole), len(whole) // 25):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ReadError):
+            rows(path)
