@@ -239,7 +239,7 @@ def used_bytes(server):
     import psycopg
 
     with psycopg.connect(server.url) as connection:
-        size = "SELECT pg_total_relation_size(%s)"
+        size = "SELECT coalesce(pg_total_relation_size(to_regclass(%s)), 0)"
         return {
             name: connection.execute(size, [f"colonnade.{name}"]).fetchone()[0] for name in ("rows", "log")
         }

@@ -8,7 +8,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade import FeatureStore, Keyspace
-from colonnade.store.engines import copying
+from colonnade.store.engines import batches
 from colonnade.store.engines.sqlite import SQLiteEngine
 from tests.engines.accounts import account, accounts, balances
 from tests.locations import new_keyspace_on
@@ -54,7 +54,7 @@ def test_a_store_goes_to_postgresql_and_back_with_its_history_and_receipts(cli, 
 
 
 def test_a_file_is_copied_to_a_file_a_few_blobs_at_a_time(cli, receipt, clock, monkeypatch):
-    monkeypatch.setattr(copying, "BATCH_BYTES", 1)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1)
     report = json.loads(cli("copy", "old.db", "new.db", "--json").output)
     assert (report["families"], report["last_commit"]) == (3, 3)
     assert_same_store("new.db", receipt, clock)

@@ -67,6 +67,11 @@ def test_a_bulk_write_replaces_removes_and_adds(engine, family):
     engine.verify()
 
 
+def test_a_row_set_again_in_one_long_write_keeps_its_last_value(engine, family):
+    engine.write(family, ((f"{n % 300}", b"%d" % n + bytes(10_000)) for n in range(1500)))
+    assert engine.read(family, "0") == b"1200" + bytes(10_000)
+
+
 def test_the_longest_key_and_long_rows_come_back(engine, family):
     rows = [(f"{n}{os.urandom(449).hex()}", os.urandom(3 * 2**20)) for n in range(4)]
     engine.write(family, rows)

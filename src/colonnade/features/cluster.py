@@ -25,7 +25,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
 
     where = f"the Dask scheduler at {redacted(address)}"
     try:
-        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)  # type: ignore[no-untyped-call]
     except (OSError, ValueError) as error:
         raise ClusterError(
             f"cannot reach {where}; give the address that it printed: tcp://HOST:8786"
@@ -37,7 +37,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
             raise ClusterError(f"{where} has no workers; start some: dask worker ADDRESS") from error
         try:
             # A task reads the store and writes files, so the same call must not be answered from memory.
-            yield client.get_executor(pure=False)
+            yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]
         except KilledWorker as error:
             raise ClusterError(
                 f"one task killed several workers of {where}; give them more memory"

@@ -171,7 +171,7 @@ class Delivery:
         last = {bucket: self._waiting[bucket] for bucket in {*self._steps, *self._waiting}}
         self._send(last, "last")
         key, slot = self._buckets.index_place
-        advance = ("EVAL", _ADVANCE, 1, key, self._index.commit, self._stamp, *last)
+        advance: Command = ("EVAL", _ADVANCE, 1, key, self._index.commit, self._stamp, *last)
         if not self._nodes.run([(slot, advance), (slot, ("DEL", self._buckets.lease_key))])[0]:
             raise OvertakenError
         needs = list(self._index.needs)

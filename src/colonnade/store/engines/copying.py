@@ -14,9 +14,8 @@ from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.progress import progress
 from colonnade.store.engines import Engine, open_engine
+from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import is_url
-
-BATCH_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -94,20 +93,10 @@ class _Contents:
                 yield from page
 
     def blobs(self) -> Iterator[tuple[int, bytes, bytes]]:
-        for labels in self._batches():
+        for entries in batches(self._engine.entries(self._family), lambda entry: entry.size_bytes):
+            labels = {entry.position: entry.label for entry in entries}
             blobs = self._engine.read_blobs(self._family, list(labels))
             for entry in zip(labels, labels.values(), blobs, strict=True):
                 self.hash.update(msgspec.msgpack.encode(entry))
                 self.blob_count += 1
                 yield entry
-
-    def _batches(self) -> Iterator[dict[int, bytes]]:
-        labels: dict[int, bytes] = {}
-        size_bytes = 0
-        for entry in self._engine.entries(self._family):
-            labels[entry.position] = entry.label
-            size_bytes += entry.size_bytes
-            if size_bytes >= BATCH_BYTES:
-                yield labels
-                labels, size_bytes = {}, 0
-        yield labels

@@ -4,24 +4,24 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from itertools import islice, repeat
+from itertools import chain, islice
 from typing import Any
 
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines.base import Commit, LogEntry
+from colonnade.store.engines.batches import batches
 from colonnade.store.engines.copying import copy_to_new_file
+from colonnade.store.engines.postgres.binary import ByteaArray, copy_data
 from colonnade.store.engines.postgres.clock import ServerClock
 from colonnade.store.engines.postgres.schema import FORMAT, Statements
-from colonnade.store.engines.postgres.sessions import Block, ByteaArray, Rows, Sessions
+from colonnade.store.engines.postgres.sessions import Block, Rows, Sessions
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 
 FIRST_PAGE_ROWS = 128
 PAGE_ROWS = 4096
-BATCH_ROWS = 20_000
-# Below both of these, one INSERT is quicker than COPY, and is far from the limit of 1 GB on a message.
+# Below this, one INSERT is quicker than COPY.
 COPY_FROM_ROWS = 256
-COPY_FROM_BYTES = 2**20
 
 # No UTF-8 holds this byte, so it sorts after every key.
 _END = b"\xff"
@@ -99,12 +99,11 @@ class PostgresEngine:
                 self._write(family, changed)
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
-        remaining = iter(rows)
-        batch = list(islice(remaining, BATCH_ROWS))
-        with self._writing() if len(batch) < BATCH_ROWS else self.transaction():
-            while batch:
+        later = batches(rows, lambda row: len(row[1] or b""))
+        first = list(islice(later, 2))
+        with self.transaction() if len(first) > 1 else self._writing():
+            for batch in chain(first, later):
                 self._write(family, dict(batch))
-                batch = list(islice(remaining, BATCH_ROWS))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -224,7 +223,7 @@ class PostgresEngine:
 
     def _write(self, family: int, rows: dict[str, bytes | None]) -> None:
         kept = {key.encode(): value for key, value in rows.items() if value is not None}
-        if len(kept) < COPY_FROM_ROWS and sum(map(len, kept.values())) < COPY_FROM_BYTES:
+        if len(kept) < COPY_FROM_ROWS:
             gone = ByteaArray(key.encode() for key, value in rows.items() if value is None)
             self._fetch_in(family, self._sql.write, gone, ByteaArray(kept), ByteaArray(kept.values()))
             return
@@ -232,8 +231,7 @@ class PostgresEngine:
         keys = ByteaArray(kept if len(kept) == len(rows) else map(str.encode, rows))
         if self._fetch_in(family, self._sql.any_between, min(keys), max(keys) + b"\0")[0][0]:
             self._fetch_in(family, self._sql.write, keys, ByteaArray(), ByteaArray())
-        copied = zip(repeat(family), kept, kept.values())
-        self._sessions.copy(self._sql.copy_rows, ("int4", "bytea", "bytea"), copied)
+        self._sessions.copy(self._sql.copy_rows, copy_data(family, kept))
 
     def _writing(self) -> AbstractContextManager[None]:
         """A transaction with no savepoint, for a step that only the database can fail halfway."""

@@ -3,19 +3,18 @@
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from struct import Struct
 from typing import Any
 
 import psycopg
-from psycopg.adapt import Dumper
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.pq import Format, TransactionStatus
+from psycopg.pq import TransactionStatus
 
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines.base import Commit
+from colonnade.store.engines.postgres.binary import ByteaArray, ByteaArrayDumper
 from colonnade.store.engines.url import ServerUrl, redacted
 
 Rows = list[Any]
@@ -45,29 +44,12 @@ _SETTINGS = """
 _inherited: list["Session"] = []
 
 
-class ByteaArray(list[bytes]):
-    """A `bytea[]` parameter. psycopg's own way with a list costs more than the query does."""
-
-
-class _ByteaArrayDumper(Dumper):
-    format = Format.BINARY
-    oid = psycopg.postgres.types["bytea"].array_oid
-    _item_oid = psycopg.postgres.types["bytea"].oid
-    _header, _length = Struct("!5i"), Struct("!i")
-
-    def dump(self, obj: ByteaArray) -> bytes:
-        length = self._length.pack
-        # One dimension, no nulls, the type of an item, how many there are, and the first index.
-        header = self._header.pack(1, 0, self._item_oid, len(obj), 1)
-        return header + b"".join([length(len(item)) + item for item in obj])
-
-
 class Session:
     """One connection, for one thread at a time."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self.connection = psycopg.connect(**options, autocommit=True, prepare_threshold=2)
-        self.connection.adapters.register_dumper(ByteaArray, _ByteaArrayDumper)
+        self.connection.adapters.register_dumper(ByteaArray, ByteaArrayDumper)
         self.cursor = psycopg.RawCursor(self.connection)
         self.pid = os.getpid()
         self.copying: ExitStack | None = None
@@ -81,14 +63,11 @@ class Session:
             return []
         return self.cursor.execute(query, values, binary=True).fetchall()
 
-    def start_copy(self, statement: str, types: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def start_copy(self, statement: str, data: bytes) -> None:
         """Send rows without waiting, so that the server stores them while the caller prepares the next."""
         self.finish_copy()
         with ExitStack() as stack:
-            copy = stack.enter_context(self.cursor.copy(statement))
-            copy.set_types(types)
-            for row in rows:
-                copy.write_row(row)
+            stack.enter_context(self.cursor.copy(statement)).write(data)
             self.copying = stack.pop_all()
 
     def finish_copy(self) -> None:
@@ -141,11 +120,11 @@ class Sessions:
         except psycopg.Error as error:
             raise self._failure(error) from error
 
-    def copy(self, statement: str, types: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    def copy(self, statement: str, data: bytes) -> None:
         """Copy rows in the open transaction. A failure may show only at its next statement, or its end."""
         assert self.block is not None
         try:
-            self.block.session.start_copy(statement, types, rows)
+            self.block.session.start_copy(statement, data)
         except psycopg.Error as error:
             raise self._failure(error) from error
 

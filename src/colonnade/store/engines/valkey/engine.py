@@ -14,13 +14,13 @@ from typing import Any, NoReturn
 from zlib import crc32
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
 from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 
 FORMAT = 1
 BUCKETS = 64
-BATCH_ROWS = 16384
 FIRST_PAGE_ROWS = 128
 PAGE_ROWS = 2048
 PAGE_BYTES = 4 * 2**20
@@ -217,7 +217,7 @@ class ValkeyEngine:
     def _compare_and_set(self, family: int, changes: Iterator[tuple[str, bytes, bytes | None]]) -> set[str]:
         """Make the changes whose rows hold what is expected, and return the keys of the others."""
         buckets, lost = self._buckets(family), set[str]()
-        while batch := list(islice(changes, BATCH_ROWS)):
+        for batch in batches(changes, lambda change: len(change[1]) + len(change[2] or b"")):
             arguments: dict[Place, list[bytes]] = defaultdict(list)
             for key, old, new in batch:
                 field = key.encode()
