@@ -31,7 +31,6 @@ MIB = 2**20
         (datetime(2024, 1, 1, tzinfo=timezone(timedelta(microseconds=1))), "not whole seconds"),
         (datetime.min.replace(tzinfo=timezone(timedelta(hours=1))), "outside the years"),
     ],
-    ids=ascii,
 )
 def test_a_value_that_could_not_come_back_is_refused_with_its_whole_row(in_memory, value, message):
     with pytest.raises(UsageError, match=f'column "bad".*{message}'):

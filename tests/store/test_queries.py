@@ -31,13 +31,15 @@ def test_keys_sort_by_code_point(grades):
     assert list(grades.get_rows(reversed(ordered))) == ordered[::-1]
 
 
-@pytest.mark.parametrize("prefix", ["", "a", "aX", "a\ud7ff", "a\U0010ffff", "\U0010ffff"], ids=ascii)
-def test_a_prefix_finds_just_the_keys_that_start_with_it(in_memory, prefix):
-    ends = ["", "X", "Y", "\ud7ff", "\ue000", "\U0010ffff", "\U0010ffff" * 2]
+def test_a_prefix_finds_just_the_keys_that_start_with_it(in_memory):
+    ends = ["", "X", "Y", "\ud7ff", "\ue000", "\U0010ffff", "\U0010ffff" * 2, " ", " X"]
     everything = sorted({first + end for first in ("a", "b", "c", "\U0010ffff") for end in ends})
     for key in everything:
         in_memory.put_row(key, {"n": 1})
-    assert keys(in_memory.range_query(prefix=prefix)) == [key for key in everything if key.startswith(prefix)]
+    for prefix in ["", *everything]:
+        assert keys(in_memory.range_query(prefix=prefix)) == [
+            key for key in everything if key.startswith(prefix)
+        ]
 
 
 def test_a_filter_returns_each_named_column_once_and_skips_rows_with_none(marks):

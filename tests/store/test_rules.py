@@ -104,7 +104,9 @@ def test_an_expired_cell_beats_older_writes_until_it_is_compacted(grades, clock)
     assert grades.put("alice", Column("math", 50, timestamp=1))
 
 
-@pytest.mark.parametrize("ttl", [0, -1, math.nan, math.inf, timedelta(0), True, "60", 10**400])
+@pytest.mark.parametrize(
+    "ttl", [0, -1, math.nan, math.inf, timedelta(0), True, "60", pytest.param(10**400, id="huge")]
+)
 def test_a_bad_ttl_is_refused_before_anything_is_written(in_memory, ttl):
     with pytest.raises(InvalidTTLError, match="positive, finite"):
         in_memory.put("alice", Column("math", 91), ttl=ttl)
