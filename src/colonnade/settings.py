@@ -3,9 +3,9 @@
 import tomllib
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import AfterValidator, Field, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -14,6 +14,16 @@ from pydantic_settings import (
 )
 
 from colonnade.errors import UsageError, did_you_mean
+
+
+def _trimmed(token: SecretStr) -> SecretStr:
+    """A token pasted from a file often ends in a line break, which no header could carry."""
+    if not (text := token.get_secret_value().strip()):
+        raise ValueError("a token cannot be blank")
+    return SecretStr(text)
+
+
+Token = Annotated[SecretStr, AfterValidator(_trimmed)]
 
 
 class Settings(BaseSettings):
@@ -36,8 +46,12 @@ class Settings(BaseSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     workers: int = Field(default=1, ge=1)
-    token: SecretStr | None = None
-    write_token: SecretStr | None = None
+    token: Token | None = None
+    write_token: Token | None = None
+    max_body_mb: int = Field(default=32, ge=1)
+    max_keys: int = Field(default=10_000, ge=1)
+    max_records: int = Field(default=100_000, ge=1)
+    push_sources: dict[str, list[str]] = {}
     log_sample_rate: float = Field(default=1.0, ge=0, le=1)
     log_max_mb: int = Field(default=256, ge=1)
     log_retention: timedelta = Field(default=timedelta(days=7), gt=timedelta(0))

@@ -1,0 +1,103 @@
+"""`colonnade serve`: features and scores over HTTP."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from colonnade.cli.models import open_model, trust_option
+from colonnade.cli.options import definitions_option, json_option, store_option
+from colonnade.errors import UsageError
+
+if TYPE_CHECKING:
+    from colonnade.features import FeatureStore
+    from colonnade.model import Model
+    from colonnade.server import App
+    from colonnade.settings import Settings
+
+
+@click.command()
+@click.option(
+    "--host",
+    metavar="ADDRESS",
+    help="The address to listen on. Any but this machine's own needs COLONNADE_TOKEN. [default: 127.0.0.1]",
+)
+@click.option("--port", type=int, metavar="N", help="The port, or 0 for any free one. [default: 8000]")
+@click.option("--workers", type=int, metavar="N", help="How many processes answer. [default: 1]")
+@click.option(
+    "--model",
+    "model_files",
+    metavar="FILE",
+    multiple=True,
+    help="A model to serve, at /models/<the file's name without its extension>/score. Repeat it for more.",
+)
+@trust_option
+@definitions_option
+@store_option
+@json_option
+def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """Serve the tables, feature sets and models over HTTP, until Ctrl-C or SIGTERM.
+
+    COLONNADE_TOKEN guards reading, and COLONNADE_WRITE_TOKEN guards writing. Open the address in a browser to
+    see the endpoints, the tables' freshness and each model's skew.
+    """
+    from colonnade.server.runner import claim_address, run
+    from colonnade.settings import Settings
+
+    settings = claim_address(Settings(**flags))
+    build = partial(_build_app, settings, model_files, trust)
+    # Once here, so that a mistake is a message from this command and not a crash in each worker.
+    with _open_store(settings) as store:
+        build(store)
+        if not store.tables():
+            click.echo(f"{store!r} holds no tables yet; add rows with `colonnade ingest`.", err=True)
+    run(build, settings, announce=partial(_announce, as_json=as_json))
+
+
+def _build_app(
+    settings: Settings,
+    model_files: tuple[str, ...],
+    trust: tuple[str, ...],
+    store: FeatureStore | None = None,
+) -> App:
+    from colonnade.cli.definitions import Definitions
+    from colonnade.server import create_app
+
+    models = _open_models(model_files, settings, trust)
+    definitions = Definitions(settings.definitions)
+    # A model with a plain contract carries all that it needs.
+    needless = models and not any(model.feature_set for model in models.values())
+    if needless and "definitions" not in settings.model_fields_set and not definitions.path.exists():
+        return create_app(store or _open_store(settings), models=models, settings=settings)
+    if not (models or definitions.tables or definitions.feature_sets):
+        raise UsageError(f"there is nothing to serve; declare a Table in {definitions.path}, or give --model")
+    return create_app(
+        store or _open_store(settings),
+        tables=definitions.tables,
+        feature_sets=definitions.feature_sets,
+        models=models,
+        settings=settings,
+    )
+
+
+def _open_store(settings: Settings) -> FeatureStore:
+    from colonnade.features import FeatureStore
+
+    return FeatureStore(settings.store, online=settings.online)
+
+
+def _open_models(files: tuple[str, ...], settings: Settings, trust: tuple[str, ...]) -> dict[str, Model]:
+    models = {}
+    for file in files:
+        if (name := Path(file).stem) in models:
+            raise UsageError(f'two models would both be served as "{name}"; rename one of the files')
+        models[name] = open_model(file, definitions=str(settings.definitions), trust=trust)
+    return models
+
+
+def _announce(url: str, *, as_json: bool) -> None:
+    click.echo(json.dumps({"url": url}) if as_json else f"Serving on {url} (Ctrl-C stops it)")

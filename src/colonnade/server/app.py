@@ -1,0 +1,152 @@
+"""The ASGI app: finds a request's operation, guards it, runs it in its lane, and times it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from functools import cached_property
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.routing import Router
+from starlette.types import Receive, Scope, Send
+
+from colonnade.errors import did_you_mean
+from colonnade.features import FeatureSet, FeatureStore, Table
+from colonnade.server.access import Access
+from colonnade.server.bodies import read_body
+from colonnade.server.declared import all_tables
+from colonnade.server.feast import FeastEndpoints
+from colonnade.server.home import Home
+from colonnade.server.lookups import Lookups
+from colonnade.server.metrics import Metrics
+from colonnade.server.openapi import document
+from colonnade.server.operations import Backend, Call, Lane, Operation, json_response
+from colonnade.server.reads import TableReads
+from colonnade.server.recorder import Recorder
+from colonnade.server.refusals import Refusal, refusal_for
+from colonnade.server.scores import Scores
+from colonnade.server.spelling import as_json
+from colonnade.server.status import Status, check_tables
+from colonnade.server.writes import TableWrites
+from colonnade.settings import Settings
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
+
+THREADS: dict[Lane, int] = {"read": 8, "write": 4, "score": 4, "report": 2}
+# A read from a file never waits, and one this small is done before a thread could be handed it.
+QUICK_READ_BYTES = 2048
+
+
+def create_app(
+    store: FeatureStore,
+    *,
+    tables: Iterable[Table[Any]] = (),
+    feature_sets: Iterable[FeatureSet] = (),
+    models: Mapping[str, Model] | None = None,
+    settings: Settings | None = None,
+    check_access: bool = True,
+) -> App:
+    """An ASGI app that serves the tables, the feature sets with their tables, and the models by name.
+
+    The store is created if it does not exist, since the serving log lives in it. `check_access=False`
+    leaves the question of who may call to the app that mounts this one.
+    """
+    settings, feature_sets, metrics = settings or Settings(), list(feature_sets), Metrics()
+    access = Access(settings) if check_access else None
+    tables = all_tables(tables, feature_sets)
+    backend = Backend(store, settings, metrics, Recorder(store, settings, metrics))
+    reads = {table.name: TableReads(table, backend) for table in tables}
+    writes = {table.name: TableWrites(table, backend) for table in tables}
+    lookups = {each.name: Lookups(each, backend) for each in feature_sets}
+    groups = (
+        *reads.values(),
+        *writes.values(),
+        *lookups.values(),
+        *(Scores(name, model, lookups, backend) for name, model in (models or {}).items()),
+        FeastEndpoints(reads, writes, feature_sets, backend),
+        Status(tables, backend),
+        Home(tables, feature_sets, models or {}, backend),
+    )
+    store.create()
+    check_tables(store, tables)
+    return App([operation for group in groups for operation in group.operations()], backend, access)
+
+
+class App:
+    """Made by `create_app`. An app that mounts it should use its `lifespan`, which flushes the log."""
+
+    def __init__(self, operations: list[Operation], backend: Backend, access: Access | None) -> None:
+        describe = Operation(
+            "GET", "/openapi.json", "This document", self._openapi, "report", gives={"type": "object"}
+        )
+        self._operations = {(each.method, each.path): each for each in (*operations, describe)}
+        self._backend = backend
+        self._access = access
+        self._lanes = {lane: ThreadPoolExecutor(size, f"colonnade-{lane}") for lane, size in THREADS.items()}
+        self._others = Router(lifespan=self.lifespan)
+        self._reads_never_wait = backend.store.is_file
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._others(scope, receive, send)
+        started_s = perf_counter()
+        path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
+        operation = self._operations.get(("GET" if scope["method"] == "HEAD" else scope["method"], path))
+        try:
+            response = await self._answer(operation, path, scope, receive)
+        except ClientDisconnect:
+            return None
+        except Exception as error:  # noqa: BLE001 - A user's validator or estimator can raise anything.
+            refusal = refusal_for(error)
+            response = Response(refusal.body(), refusal.status, refusal.headers, "application/json")
+        name = operation.name if operation else "unknown"
+        self._backend.metrics.latency(name, response.status_code).observe(perf_counter() - started_s)
+        return await response(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, _app: object = None) -> AsyncIterator[None]:
+        self._backend.recorder.start()
+        try:
+            yield
+        finally:
+            self._backend.recorder.stop()
+
+    def flush(self) -> None:
+        """Write the buffered part of the serving log now, rather than within a second."""
+        self._backend.recorder.flush()
+
+    async def _answer(
+        self, operation: Operation | None, path: str, scope: Scope, receive: Receive
+    ) -> Response:
+        headers = dict(scope["headers"])
+        if self._access and (right := operation.right if operation else "read"):
+            self._access.admit(right, headers, client=(scope.get("client") or ("localhost",))[0])
+        if operation is None:
+            raise self._unknown(scope["method"], path)
+        body = await read_body(receive, headers, operation.limits) if operation.limits else b""
+        call, lane = Call(scope["query_string"], body), operation.lane
+        if lane is None or (lane == "read" and self._reads_never_wait and len(body) <= QUICK_READ_BYTES):
+            return operation.handle(call)
+        return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], operation.handle, call)
+
+    def _unknown(self, method: str, path: str) -> Refusal:
+        if allowed := ", ".join(known for known, at in self._operations if at == path):
+            return Refusal(f"{path} takes {allowed}, not {method}", 405, headers={"allow": allowed})
+        if path.startswith("/materialize"):
+            return Refusal("there is nothing to materialize: `colonnade ingest` serves rows at once", 404)
+        paths = dict.fromkeys(at for _, at in self._operations)
+        return Refusal(f"there is nothing at {path[:200]}{did_you_mean(path[:200], paths)}", 404)
+
+    def _openapi(self, _call: Call) -> Response:
+        return json_response(self._document)
+
+    @cached_property
+    def _document(self) -> bytes:
+        needs_token = self._access is not None and self._backend.settings.token is not None
+        return as_json(document(list(self._operations.values()), needs_token=needs_token))

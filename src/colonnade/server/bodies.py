@@ -1,0 +1,109 @@
+"""Reading a JSON body, and refusing one that passes a limit as soon as it does."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import from_json
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
+
+from colonnade.server.access import Headers
+from colonnade.server.refusals import Refusal
+
+MAX_NESTING = 32
+
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{},'))
+_BRACKET_AND_COMMAS = re.compile(rb"([][{}]|^)(,*)")
+
+
+@dataclass(frozen=True)
+class BodyLimits:
+    """`rows_depth` says which lists hold one item for each row: 1 is the body itself."""
+
+    size_mb: int
+    rows: int
+    rows_setting: str
+    rows_depth: int = 1
+
+
+async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> bytes:
+    # A web page can send any other type to another site without asking it first.
+    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
+        raise Refusal('the body must be JSON; send the header "Content-Type: application/json"', 415)
+    declared = headers.get(b"content-length", b"")
+    _check_size(int(declared[:20]) if declared.isdigit() else 0, limits)
+    outline, chunks, size_bytes = _Outline(limits), [], 0
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk: bytes = message.get("body", b"")
+        size_bytes += len(chunk)
+        _check_size(size_bytes, limits)
+        outline.feed(chunk)
+        chunks.append(chunk)
+        if not message.get("more_body"):
+            return b"".join(chunks)
+
+
+def parse_json(body: bytes) -> Any:
+    """The body's value. `NaN` is let through, since Python sends it and a contract reads it as missing."""
+    try:
+        return from_json(body.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
+    except ValueError as error:
+        raise Refusal(f"the body is not valid JSON in UTF-8: {error}") from None
+
+
+def _check_size(size_bytes: int, limits: BodyLimits) -> None:
+    if size_bytes > limits.size_mb << 20:
+        raise Refusal(
+            f"the body is over the limit of {limits.size_mb} MB; send it in parts, "
+            "or raise COLONNADE_MAX_BODY_MB",
+            413,
+        )
+
+
+class _Outline:
+    """Follows the brackets and commas of JSON as it arrives, without building any value."""
+
+    def __init__(self, limits: BodyLimits) -> None:
+        self._limits = limits
+        self._open: list[bytes] = []
+        self._commas = 0
+        self._in_text = False
+        self._cut_escape = b""
+
+    def feed(self, chunk: bytes) -> None:
+        for bracket, commas in _BRACKET_AND_COMMAS.findall(self._structure_of(chunk)):
+            if bracket in (b"[", b"{"):
+                self._enter(bracket)
+            elif bracket:
+                del self._open[-1:]
+            if commas and len(self._open) == self._limits.rows_depth and self._open[-1] == b"[":
+                self._count(len(commas))
+
+    def _structure_of(self, chunk: bytes) -> bytes:
+        """The chunk's brackets and commas, less those inside text."""
+        unescaped = (self._cut_escape + chunk).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._cut_escape = b"\\" if unescaped.endswith(b"\\") else b""
+        parts = unescaped.translate(None, _NOT_STRUCTURE).split(b'"')
+        outside = parts[self._in_text :: 2]
+        self._in_text ^= len(parts) % 2 == 0
+        return b"".join(outside)
+
+    def _enter(self, bracket: bytes) -> None:
+        self._open.append(bracket)
+        if len(self._open) > MAX_NESTING:
+            raise Refusal(f"the body is nested deeper than the limit of {MAX_NESTING} levels", 413)
+        if len(self._open) == self._limits.rows_depth:
+            self._commas = 0
+
+    def _count(self, commas: int) -> None:
+        self._commas += commas
+        if self._commas >= self._limits.rows:
+            raise Refusal(
+                f"the request has more than the limit of {self._limits.rows:,} rows; send it in parts, "
+                f"or raise {self._limits.rows_setting}",
+                413,
+            )

@@ -1,0 +1,97 @@
+"""The home page: the tables and how fresh they are, their contracts, and each model's skew."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from starlette.responses import HTMLResponse, Response
+
+from colonnade.features import FeatureSet, Table, TableInfo
+from colonnade.features.reports import counted
+from colonnade.features.times import show_span
+from colonnade.server.operations import Backend, Call, Operation
+from colonnade.server.traffic import NothingLoggedError, logged_rows
+from colonnade.theme import render
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
+    from colonnade.skew import SkewReport
+
+SKEW_ROWS = 20_000
+SKEW_KEPT_S = 10
+_HEADERS = {"cache-control": "no-store", "content-security-policy": "frame-ancestors 'none'"}
+
+
+@dataclass(frozen=True)
+class _TableState:
+    """`info` is `None` until the table is first written."""
+
+    table: Table[Any]
+    info: TableInfo | None
+    now: datetime
+
+    @property
+    def state(self) -> str:
+        if self.info is None or self.info.newest_event is None or not self.info.rows:
+            return "empty"
+        ttl = self.table.ttl
+        return "expired" if ttl is not None and self.now - self.info.newest_event >= ttl else "serving"
+
+    def ago(self, moment: datetime) -> str:
+        for unit in (timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)):
+            if whole := max(self.now - moment, timedelta(0)) // unit:
+                return f"{show_span(whole * unit)} ago"
+        return "just now"
+
+
+class Home:
+    def __init__(
+        self,
+        tables: Sequence[Table[Any]],
+        feature_sets: Sequence[FeatureSet],
+        models: Mapping[str, Model],
+        backend: Backend,
+    ) -> None:
+        self._tables = tables
+        self._feature_sets = feature_sets
+        self._models = models
+        self._backend = backend
+        self._reports: dict[str, tuple[float, SkewReport]] = {}
+        self._comparing = threading.Lock()
+
+    def operations(self) -> list[Operation]:
+        return [Operation("GET", "/", "The home page", self._page, "report", media_type="text/html")]
+
+    def _page(self, _call: Call) -> Response:
+        store = self._backend.store
+        infos, now = {info.name: info for info in store.tables()}, datetime.fromtimestamp(store.clock(), UTC)
+        page = render(
+            "colonnade.server",
+            "home.html",
+            tables=[_TableState(table, infos.get(table.name), now) for table in self._tables],
+            feature_sets=self._feature_sets,
+            models=self._models,
+            reports={name: self._skew(name) for name in self._models},
+            log=store.served.summary(),
+            counted=counted,
+            show_span=show_span,
+        )
+        return HTMLResponse(page, headers=_HEADERS)
+
+    def _skew(self, name: str) -> SkewReport | None:
+        """Kept for a while, so that reloading the page cannot take the server's time from its requests."""
+        store, model = self._backend.store, self._models[name]
+        with self._comparing:
+            if name not in self._reports or store.clock() - self._reports[name][0] >= SKEW_KEPT_S:
+                try:
+                    self._reports[name] = (
+                        store.clock(),
+                        model.skew(logged_rows(store, model, limit=SKEW_ROWS)),
+                    )
+                except NothingLoggedError:
+                    return None
+            return self._reports[name][1]

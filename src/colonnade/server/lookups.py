@@ -1,0 +1,99 @@
+"""Looking up a feature set: a request, checked, with its features beside it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.responses import Response
+
+from colonnade.contracts.cells import cells_of
+from colonnade.errors import UsageError
+from colonnade.features import Answer, FeatureSet, Lookup, View
+from colonnade.server.intake import Intake
+from colonnade.server.operations import (
+    TEXT,
+    Backend,
+    Call,
+    Operation,
+    Schema,
+    holding,
+    json_response,
+    one_or_many,
+)
+from colonnade.server.reads import STATUS
+from colonnade.server.refusals import Problem, problems_among
+from colonnade.server.spelling import as_json
+
+
+class Lookups:
+    def __init__(self, feature_set: FeatureSet, backend: Backend) -> None:
+        self.feature_set = feature_set
+        self._backend = backend
+        self._intake = Intake(feature_set.request, feature_set.name, backend.metrics)
+        fields = feature_set.request.describe().fields
+        self._aliases = {alias: spec.name for spec in fields for alias in spec.aliases}
+        self._cells = cells_of(feature_set.contract)
+
+    def operations(self) -> list[Operation]:
+        return [
+            Operation(
+                "POST",
+                f"/feature-sets/{self.feature_set.name}/lookup",
+                "Check a request, or a list of them, and add its features",
+                self._handle,
+                "read",
+                limits=self._backend.read_limits(),
+                takes=one_or_many(self.feature_set.request),
+                gives=one_or_many(holding(**self.answer_schemas())),
+            )
+        ]
+
+    def answer_schemas(self) -> dict[str, Schema]:
+        status = holding(**{view.name: STATUS for view in self.feature_set.views})
+        return {"row": self.feature_set.contract, "status": status, "receipt": TEXT}
+
+    def look_up(self, requests: Sequence[Any]) -> list[Lookup]:
+        instances = self._intake.accept(requests)
+        try:
+            return self._backend.store.lookup_many(self.feature_set, instances)
+        except (ValidationError, UsageError):
+            rows = list(map(cells_of(self.feature_set.request), instances))
+            if problems := [each for view in self.feature_set.views for each in _bad_keys(view, rows)]:
+                raise self._intake.refusal(problems) from None
+            raise
+
+    def answer(self, lookup: Lookup) -> dict[str, Any]:
+        status = {name: answer.status for name, answer in lookup.answers.items()}
+        return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
+
+    def record(self, lookups: Sequence[Lookup], request: bytes, answer: bytes) -> None:
+        found: dict[str, list[Answer]] = {table.name: [] for table in self.feature_set.tables}
+        for view in self.feature_set.views:
+            found[view.table.name] += [lookup.answers[view.name] for lookup in lookups]
+        for name, answers in found.items():
+            self._backend.metrics.count_reads(name, answers)
+        receipts = [lookup.receipt for lookup in lookups]
+        self._backend.recorder.record(
+            "lookup",
+            self.feature_set.name,
+            request,
+            answer,
+            found=found,
+            receipts=receipts,
+            aliases=self._aliases,
+        )
+
+    def _handle(self, call: Call) -> Response:
+        requests, is_list = call.items()
+        lookups = self.look_up(requests)
+        answers = list(map(self.answer, lookups))
+        self.record(lookups, call.body, body := as_json(answers if is_list else answers[0]))
+        return json_response(body)
+
+
+def _bad_keys(view: View, rows: Sequence[dict[str, Any]]) -> list[Problem]:
+    """Keys that the request's contract allows and the table's does not, under the request's names."""
+    columns = dict(zip(view.table.key, view.key, strict=True))
+    problems = problems_among(rows, view.key_text_in, field=view.table.key[0])
+    return [replace(problem, field=columns.get(problem.field or "")) for problem in problems]

@@ -1,0 +1,94 @@
+"""What an endpoint is. The router, the guards and the OpenAPI document all read the same declaration."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+from starlette.responses import Response
+
+from colonnade.contracts import Contract
+from colonnade.features import FeatureStore
+from colonnade.server.access import Right
+from colonnade.server.bodies import BodyLimits, parse_json
+from colonnade.server.metrics import Metrics
+from colonnade.server.recorder import Recorder
+from colonnade.settings import Settings
+
+#: Each lane has threads of its own, so that slow work in one never queues the others.
+Lane = Literal["read", "write", "score", "report"]
+#: JSON Schema, in which a model class, a description or a `FieldOf` stands for its own schema.
+Schema = Any
+
+TEXT = {"type": "string"}
+
+
+@dataclass(frozen=True)
+class FieldOf:
+    contract: type[Contract]
+    name: str
+
+
+class Call(NamedTuple):
+    query: bytes
+    body: bytes
+
+    def items(self) -> tuple[list[Any], bool]:
+        """The body's items, and whether it was a list of them rather than one alone."""
+        value = parse_json(self.body)
+        return (value, True) if isinstance(value, list) else ([value], False)
+
+
+@dataclass(frozen=True)
+class Operation:
+    """With no `lane` it runs on the event loop, and with no `right` anyone may call it."""
+
+    method: str
+    path: str
+    summary: str
+    handle: Callable[[Call], Response]
+    lane: Lane | None
+    right: Right | None = "read"
+    limits: BodyLimits | None = None
+    takes: Schema = None
+    gives: Schema = None
+    query: Mapping[str, Schema] = field(default_factory=dict)
+    optional_query: Sequence[str] = ()
+    media_type: str = "application/json"
+
+    @cached_property
+    def name(self) -> str:
+        return f"{self.method} {self.path}"
+
+
+@dataclass(frozen=True)
+class Backend:
+    """What every endpoint works with."""
+
+    store: FeatureStore
+    settings: Settings
+    metrics: Metrics
+    recorder: Recorder
+
+    def read_limits(self, *, rows_depth: int = 1) -> BodyLimits:
+        return BodyLimits(self.settings.max_body_mb, self.settings.max_keys, "COLONNADE_MAX_KEYS", rows_depth)
+
+    def write_limits(self, *, rows_depth: int = 1) -> BodyLimits:
+        settings = self.settings
+        return BodyLimits(settings.max_body_mb, settings.max_records, "COLONNADE_MAX_RECORDS", rows_depth)
+
+
+def json_response(body: bytes) -> Response:
+    return Response(body, media_type="application/json")
+
+
+def one_or_many(item: Schema) -> Schema:
+    return {"anyOf": [item, list_of(item)]}
+
+
+def list_of(item: Schema) -> Schema:
+    return {"type": "array", "items": item}
+
+
+def holding(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties)}

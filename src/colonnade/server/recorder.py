@@ -1,0 +1,123 @@
+"""Takes exchanges from requests without ever making one wait, and writes them to the serving log."""
+
+import random
+import threading
+from collections.abc import Mapping, Sequence
+
+from colonnade.errors import PersistenceError
+from colonnade.features import Answer, FeatureStore
+from colonnade.features.served import Exchange, Kind
+from colonnade.server.metrics import Metrics
+from colonnade.server.refusals import logger
+from colonnade.settings import Settings
+
+FLUSH_EVERY_S = 1.0
+TRIM_IDLE_EVERY_S = 60.0
+BUFFER_BYTES = 32 << 20
+# What Python spends on an exchange beside its two JSON texts.
+_OVERHEAD_BYTES = 600
+_NO_ALIASES: Mapping[str, str] = {}
+
+
+class Recorder:
+    """A bounded buffer, and the thread that empties it. What does not fit is counted and dropped."""
+
+    def __init__(self, store: FeatureStore, settings: Settings, metrics: Metrics) -> None:
+        self._store = store
+        self._settings = settings
+        self._metrics = metrics
+        self._sample_rate = settings.log_sample_rate
+        self._buffer: list[Exchange] = []
+        self._buffer_bytes = 0
+        self._dropped = 0
+        self._trimmed_s = float("-inf")
+        self._buffer_lock = threading.Lock()
+        self._flush_lock = threading.Lock()
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def record(
+        self,
+        kind: Kind,
+        source: str,
+        request: bytes,
+        answer: bytes,
+        *,
+        found: Mapping[str, Sequence[Answer]],
+        receipts: Sequence[str],
+        aliases: Mapping[str, str] = _NO_ALIASES,
+    ) -> None:
+        """`found` is what each table answered, which gives the keys that an erase will look for."""
+        if random.random() >= self._sample_rate:
+            self._metrics.log_entries("unsampled").inc()
+            return
+        keys = {
+            table: [answer.key_text for answer in answers if answer.key_text is not None]
+            for table, answers in found.items()
+        }
+        now_s = self._store.clock()
+        exchange = Exchange(now_s, kind, source, keys, list(set(receipts)), request, answer, aliases)
+        size_bytes = len(request) + len(answer) + _OVERHEAD_BYTES
+        with self._buffer_lock:
+            if fits := self._buffer_bytes + size_bytes <= BUFFER_BYTES:
+                self._buffer.append(exchange)
+                self._buffer_bytes += size_bytes
+        if not fits:
+            self._drop(1)
+        if self._thread is None:
+            self.start()  # A mounted app is told of no start-up.
+
+    def start(self) -> None:
+        with self._buffer_lock:
+            if self._thread is None:
+                self._stopping.clear()
+                self._thread = threading.Thread(target=self._run, name="colonnade-log", daemon=True)
+                self._thread.start()
+
+    def stop(self) -> None:
+        """End the thread, and write what is left."""
+        self._stopping.set()
+        if self._thread is not None:
+            self._thread.join()
+            self._thread = None
+        self.flush()
+
+    def flush(self) -> None:
+        """Write what is buffered, and apply the log's size cap and retention."""
+        with self._flush_lock:
+            with self._buffer_lock:
+                exchanges, dropped = self._buffer, self._dropped
+                self._buffer, self._buffer_bytes, self._dropped = [], 0, 0
+            try:
+                if exchanges or dropped:
+                    self._append(exchanges, dropped)
+                self._trim(idle=not exchanges)
+            except PersistenceError as error:
+                logger.warning("the serving log was not written: %s", error)
+
+    def _run(self) -> None:
+        while not self._stopping.wait(FLUSH_EVERY_S):
+            self.flush()
+
+    def _append(self, exchanges: list[Exchange], dropped: int) -> None:
+        try:
+            logged = self._store.served.append(exchanges, dropped=dropped)
+        except PersistenceError:
+            self._drop(len(exchanges), counted_before=dropped)
+            raise
+        self._metrics.log_entries("logged").inc(logged)
+        self._metrics.log_entries("dropped").inc(len(exchanges) - logged)
+
+    def _drop(self, count: int, *, counted_before: int = 0) -> None:
+        self._metrics.log_entries("dropped").inc(count)
+        with self._buffer_lock:
+            self._dropped += count + counted_before
+
+    def _trim(self, *, idle: bool) -> None:
+        now_s = self._store.clock()
+        if not idle or now_s - self._trimmed_s >= TRIM_IDLE_EVERY_S:
+            self._trimmed_s = now_s
+            self._store.served.trim(
+                max_bytes=self._settings.log_max_mb << 20,
+                before_s=now_s - self._settings.log_retention.total_seconds(),
+            )

@@ -1,0 +1,137 @@
+"""Writing to a table. An answer goes out only once its commit is on disk."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.responses import Response
+
+from colonnade.contracts import Contract
+from colonnade.errors import UsageError
+from colonnade.features import FutureTimeError, Table, Written
+from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, given_us, to_us
+from colonnade.features.writes import Change
+from colonnade.server.bodies import parse_json
+from colonnade.server.intake import Intake
+from colonnade.server.keys import Keys
+from colonnade.server.operations import (
+    TEXT,
+    Backend,
+    Call,
+    FieldOf,
+    Operation,
+    holding,
+    json_response,
+    one_or_many,
+)
+from colonnade.server.refusals import Problem, Refusal, problems_among, problems_in
+from colonnade.server.spelling import as_json
+
+_COUNT = {"type": "integer"}
+_WRITTEN = holding(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT)
+
+
+class TableWrites:
+    def __init__(self, table: Table[Any], backend: Backend) -> None:
+        self.table = table
+        self._backend = backend
+        self._store = backend.store
+        self._intake = Intake(table.contract, table.name, backend.metrics)
+        self._keys = Keys(table, self._intake)
+
+    def operations(self) -> list[Operation]:
+        table, key, limits = self.table, self._keys.schemas, self._backend.write_limits()
+        given = [spec.name for spec in table.contract.describe().fields if not spec.computed]
+        changes = {field: FieldOf(table.contract, field) for field in given if field not in key}
+        path = f"/tables/{table.name}/rows"
+        operation = partial(Operation, lane="write", right="write", gives=_WRITTEN)
+        return [
+            operation(
+                "POST",
+                path,
+                "Write a record, or a list of them: all or none",
+                self._put,
+                limits=limits,
+                takes=one_or_many(table.contract),
+            ),
+            operation(
+                "PATCH",
+                path,
+                "Change some fields of the row being served",
+                self._update,
+                query=key,
+                limits=limits,
+                takes={"type": "object", "properties": changes},
+            ),
+            operation(
+                "DELETE",
+                path,
+                "Stop serving a key, from the given event time or from now",
+                self._delete,
+                query=key | {table.event_time: FieldOf(table.contract, table.event_time)},
+                optional_query=[table.event_time],
+            ),
+        ]
+
+    def accept(self, records: Sequence[Any]) -> list[Contract]:
+        """An instance for each record, or a refusal that names each one that is bad or from the future."""
+        instances = self._intake.accept(records)
+        now_us = self._now_us()
+        moments = enumerate(getattr(instance, self.table.event_time) for instance in instances)
+        if future := [self._future(row, at) for row, at in moments if to_us(at) > now_us + MAX_AHEAD_US]:
+            raise self._intake.refusal(future)
+        return instances
+
+    def write(self, instances: Sequence[Contract]) -> Response:
+        table = self.table
+        try:
+            return self._acknowledged(self._store.put_many(table, instances))
+        except UsageError:
+            rows = map(table.cells_of, instances)
+            check = partial(Change.of, shape=table.shape, now_us=self._now_us())
+            if problems := problems_among(rows, check, field=table.key[0]):
+                raise self._intake.refusal(problems) from None
+            raise
+
+    def _put(self, call: Call) -> Response:
+        return self.write(self.accept(call.items()[0]))
+
+    def _update(self, call: Call) -> Response:
+        key = self._keys.in_query(call.query)
+        self._keys.check([key])
+        if not isinstance(changes := parse_json(call.body), dict):
+            raise Refusal('the body must be an object of fields and their new values: {"field": value}')
+        try:
+            return self._acknowledged(self._store.update(self.table, key, self._intake.spelled(changes)))
+        except ValidationError as error:
+            raise self._intake.refusal(problems_in(error, row=0)) from None
+        except FutureTimeError:
+            raise self._intake.refusal([self._future(0, changes.get(self.table.event_time))]) from None
+
+    def _delete(self, call: Call) -> Response:
+        key = self._keys.in_query(call.query, optional=[self.table.event_time])
+        moment = key.pop(self.table.event_time, None)
+        self._keys.check([key])
+        if moment is not None:
+            self._check_time(moment)
+        return self._acknowledged(self._store.delete(self.table, key, event_time=moment))
+
+    def _check_time(self, moment: str) -> None:
+        field = self.table.event_time
+        try:
+            given_us(moment, argument=field, timezone=self.table.shape.timezone, now_us=self._now_us())
+        except (UsageError, FutureTimeError) as error:
+            message = str(error).removeprefix(f"{field}: ")
+            raise self._intake.refusal([Problem(0, field, "time", moment, message)]) from None
+
+    def _future(self, row: int, moment: object) -> Problem:
+        message = f"The time {ahead_of(self._now_us())}"
+        return Problem(row, self.table.event_time, "time_in_future", moment, message)
+
+    def _now_us(self) -> int:
+        return from_seconds(self._store.clock())
+
+    def _acknowledged(self, written: Written) -> Response:
+        self._backend.metrics.writes(self.table.name).inc(written.rows)
+        return json_response(as_json(written))

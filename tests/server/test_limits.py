@@ -1,0 +1,147 @@
+import asyncio
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from colonnade.server.app import THREADS
+from colonnade.server.bodies import MAX_NESTING, BodyLimits, read_body
+from colonnade.server.refusals import Refusal
+from tests.server.records import JSON, borrower, loan
+
+READ = "/tables/borrowers/read"
+
+
+def send_in_chunks(app, path, chunks, *headers):
+    """The status of the answer, if there is one, and how many chunks the app asked for."""
+    taken, sent = [], []
+
+    async def receive():
+        if len(taken) == len(chunks):
+            return {"type": "http.disconnect"}
+        taken.append(chunks[len(taken)])
+        return {"type": "http.request", "body": taken[-1], "more_body": True}
+
+    async def send(message):
+        sent.append(message)
+
+    headers = [(b"host", b"localhost"), (b"content-type", b"application/json"), *headers]
+    scope = {"type": "http", "method": "POST", "path": path, "query_string": b"", "headers": headers}
+    asyncio.run(app(scope, receive, send))
+    return sent[0]["status"] if sent else None, len(taken)
+
+
+@pytest.mark.parametrize(
+    ("path", "chunks", "needed"),
+    [
+        (READ, [b'["', *[b"x" * 2**19] * 100], 3),
+        (READ, [b"[" * 10] * 100, 4),
+        (READ, [b"[", *[b"1," * 4] * 100], 4),
+        ("/tables/borrowers/rows", [b"[", *[b'{"a":1,"b":2},' * 5] * 100], 5),
+        ("/get-online-features", [b'{"entities":{"borrower_id":[', *[b"1," * 4] * 100], 4),
+    ],
+    ids=["size", "nesting", "keys", "records", "entities"],
+)
+def test_a_body_is_refused_at_the_chunk_that_passes_a_limit(serve, path, chunks, needed):
+    app = serve(max_body_mb=1, max_keys=10, max_records=20).app
+    assert send_in_chunks(app, path, chunks) == (413, needed)
+
+
+def test_a_declared_size_or_a_missing_token_is_refused_unread(serve):
+    assert send_in_chunks(serve().app, READ, [b"[1]"], (b"content-length", b"9" * 5000)) == (413, 0)
+    assert send_in_chunks(serve(token="secret").app, READ, [b"[1]"]) == (401, 0)
+
+
+def test_a_caller_who_hangs_up_writes_nothing(client, store, clock):
+    whole = json.dumps(borrower(60, clock.now())).encode()
+    before = store.tables()
+    assert send_in_chunks(client.app, "/tables/borrowers/rows", [whole]) == (None, 1)
+    assert store.tables() == before
+
+
+def test_a_request_at_the_limit_is_served_and_one_more_names_the_setting(client):
+    assert len(client.post(READ, json=list(range(10_000))).json()) == 10_000
+    assert "COLONNADE_MAX_KEYS" in client.post(READ, json=list(range(10_001))).json()["error"]
+
+
+@pytest.mark.parametrize(
+    "body", [b"", b"{", b"[1,]", b"]]],,", b'["\xff"]', b'["\\ud800"]', b"[" + b"9" * 5000 + b"]"]
+)
+def test_a_body_that_is_not_json_is_a_422(client, body):
+    assert client.post(READ, content=body, headers=JSON).status_code == 422
+
+
+def test_a_byte_order_mark_and_a_charset_are_allowed(client):
+    response = client.post(
+        READ, content=b"\xef\xbb\xbf[1]", headers={"content-type": "Application/JSON; charset=utf-8"}
+    )
+    assert response.json()[0]["status"] == "found"
+
+
+def depth_of(value):
+    items = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(depth_of, items), default=0) if isinstance(value, dict | list) else 0
+
+
+def longest_list_at(value, depth):
+    if depth == 1 or not isinstance(value, dict | list):
+        return len(value) if isinstance(value, list) else 0
+    items = value.values() if isinstance(value, dict) else value
+    return max((longest_list_at(item, depth - 1) for item in items), default=0)
+
+
+tricky_text = st.text('"\\[]{},a', max_size=6)
+json_values = st.recursive(
+    tricky_text | st.integers(),
+    lambda inner: st.lists(inner, max_size=5) | st.dictionaries(tricky_text, inner),
+)
+
+
+@given(json_values, st.sampled_from([0, 1, 2, MAX_NESTING - 2]), st.integers(1, 3), st.integers(1, 7))
+def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappings, rows_depth, chunk_bytes):
+    for _ in range(wrappings):
+        value = [value]
+    text = json.dumps(value).encode()
+    starts = iter(range(0, len(text), chunk_bytes))
+
+    async def receive():
+        start = next(starts)
+        end = start + chunk_bytes
+        return {"type": "http.request", "body": text[start:end], "more_body": end < len(text)}
+
+    reading = read_body(receive, {b"content-type": b"application/json"}, BodyLimits(1, 2, "", rows_depth))
+    if depth_of(value) > MAX_NESTING or longest_list_at(value, rows_depth) > 2:
+        with pytest.raises(Refusal):
+            asyncio.run(reading)
+    else:
+        assert asyncio.run(reading) == text
+
+
+@pytest.mark.parametrize("slow", ["write", "score"])
+def test_reads_are_answered_while_every_thread_of_another_lane_is_stuck(
+    serve, store, clock, plain_model, monkeypatch, slow
+):
+    client = serve(models={"loss": plain_model})
+    owner, name, path, body = {
+        "write": (store, "put_many", "/tables/borrowers/rows", borrower(5, clock.now())),
+        "score": (plain_model, "score_many", "/models/loss/score", loan()),
+    }[slow]
+    work, stuck, released = getattr(owner, name), threading.Semaphore(0), threading.Event()
+
+    def held(*arguments):
+        stuck.release()
+        assert released.wait(60)
+        return work(*arguments)
+
+    monkeypatch.setattr(owner, name, held)
+    with ThreadPoolExecutor(THREADS[slow] + 2) as callers:
+        waiting = [callers.submit(client.post, path, json=body) for _ in range(THREADS[slow] + 2)]
+        assert all(stuck.acquire(timeout=60) for _ in range(THREADS[slow]))
+        reads = [client.post(READ, json=[1] * count).status_code for count in (1, 5000)]
+        assert not any(each.done() for each in waiting)
+        released.set()
+    assert reads == [200, 200]
+    assert {each.result().status_code for each in waiting} == {200}

@@ -1,0 +1,165 @@
+import json
+import random
+from datetime import timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from colonnade import FeatureStore, PersistenceError
+from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Exchange
+from colonnade.server import audit, recorder
+from tests.server.definitions import borrowers, market, risk
+from tests.server.records import fill, loan
+
+LOOKUP = "/feature-sets/risk/lookup"
+MARKER = "zq-marker-zq"
+
+
+@pytest.fixture(autouse=True)
+def _only_flush_when_asked(monkeypatch):
+    monkeypatch.setattr(recorder, "FLUSH_EVERY_S", 3600)
+
+
+def logged(client, store):
+    client.app.flush()
+    return list(store.served.newest_first())
+
+
+def test_the_log_holds_the_request_as_it_arrived_and_the_answer_as_it_left(client, store):
+    response = client.post(LOOKUP, json=loan(amount="10000"))
+    assert store.served.summary().exchanges == 0
+    (exchange,) = logged(client, store)
+    assert json.loads(exchange.request) == loan(amount="10000")
+    assert exchange.answer == response.content
+    assert exchange.receipts == [response.json()["receipt"]]
+
+
+def test_a_refused_request_is_not_logged(client, store):
+    client.post(LOOKUP, json=loan(amount=-1))
+    assert logged(client, store) == []
+
+
+def test_the_log_makes_no_commit(client, store):
+    before = store.engine.last_commit()
+    client.post(LOOKUP, json=loan())
+    assert logged(client, store)
+    assert store.engine.last_commit() == before
+
+
+@pytest.mark.parametrize(("rate", "least", "most"), [(0, 0, 0), (0.25, 30, 70), (1, 200, 200)])
+def test_the_sample_rate_is_the_share_that_is_logged(serve, store, monkeypatch, rate, least, most):
+    monkeypatch.setattr(recorder, "random", random.Random(0))
+    client = serve(log_sample_rate=rate)
+    for _ in range(200):
+        client.get("/tables/borrowers/rows?borrower_id=1")
+    assert least <= len(logged(client, store)) <= most
+
+
+def test_what_overflows_the_buffer_is_served_and_counted(client, store, monkeypatch):
+    monkeypatch.setattr(recorder, "BUFFER_BYTES", 3000)
+    assert {client.post(LOOKUP, json=loan()).status_code for _ in range(10)} == {200}
+    assert len(logged(client, store)) == 3
+    assert store.served.summary().dropped == 7
+    assert 'colonnade_log_entries_total{outcome="dropped"} 7.0' in client.get("/metrics").text
+    assert "7 requests never reached the log" in str(audit(store, feature_sets=[risk]))
+
+
+def test_what_a_failing_store_loses_is_counted_once_it_recovers(client, store, monkeypatch, caplog):
+    def full(*_arguments):
+        raise PersistenceError("the disk is full")
+
+    client.post(LOOKUP, json=loan())
+    with monkeypatch.context() as broken:
+        broken.setattr(store.engine, "append", full)
+        client.app.flush()
+    assert "the disk is full" in caplog.text
+    assert logged(client, store) == []
+    assert store.served.summary().dropped == 1
+
+
+def test_the_oldest_goes_when_the_log_passes_its_cap(serve, store, clock):
+    client, draw = serve(log_max_mb=1), random.Random(0)
+    for serial in range(12):
+        client.post(
+            LOOKUP, json=[loan(amount=serial + 1, purpose=draw.randbytes(400).hex()) for _ in range(200)]
+        )
+        client.app.flush()
+        clock.advance(1)
+    kept = [json.loads(each.request)[0]["amount"] for each in logged(client, store)]
+    assert 1 < len(kept) < 12
+    assert kept == list(range(12, 12 - len(kept), -1))
+    assert store.served.summary().size_bytes <= 2**20
+
+
+def test_nothing_outlives_the_retention_even_on_an_idle_server(serve, store, clock):
+    client = serve(log_retention=timedelta(days=1))
+    for amount in (1, 2):
+        client.post(LOOKUP, json=loan(amount=amount))
+        client.app.flush()
+        clock.advance(hours=13)
+    assert [json.loads(each.request)["amount"] for each in logged(client, store)] == [2]
+
+
+def test_a_trickle_of_requests_shares_a_segment(client, store, clock):
+    for _ in range(20):
+        client.post(LOOKUP, json=loan())
+        client.app.flush()
+        clock.advance(1)
+    assert len(store.engine.entries(store.engine.families()[FAMILY])) == 1
+    assert store.served.summary().exchanges == 20
+
+
+@pytest.mark.parametrize("flushed", [True, False], ids=["stored", "buffered"])
+@pytest.mark.parametrize("stored_row", [True, False], ids=["found", "missed"])
+def test_an_erase_from_another_connection_takes_a_key_out_of_the_log(
+    serve, running, store_arguments, clock, flushed, stored_row
+):
+    store = running.enter_context(FeatureStore(**store_arguments, clock=clock))
+    fill(store, clock.now())
+    if stored_row:
+        store.put(market, {"state": "CA", "purpose": MARKER, "month_end": "2023-11-30", "rate": 1})
+    client = serve(on=store)
+    client.post(LOOKUP, json=loan(amount=1))
+    client.app.flush()
+    client.post(LOOKUP, json=[loan(), loan(purpose=MARKER)])
+    client.get("/tables/market/rows", params={"state": "CA", "purpose": MARKER})
+    entities = {"state": ["CA"], "purpose": [MARKER]}
+    client.post("/get-online-features", json={"features": ["market:rate"], "entities": entities})
+    client.get("/tables/borrowers/rows?borrower_id=1")
+    if flushed:
+        assert sum(MARKER in repr(each) for each in logged(client, store)) == 3
+
+    with FeatureStore(**store_arguments, clock=clock) as elsewhere:
+        elsewhere.erase(market, ("CA", MARKER))
+    clock.advance(0 if store_arguments["online"] is None else ERASE_SETTLES_S)
+    client.post(LOOKUP, json=loan(amount=2))
+
+    left = logged(client, store)
+    assert MARKER not in repr(left)
+    assert [each.source for each in left] == ["risk", "borrowers", "risk"]
+    report = audit(store, feature_sets=[risk])
+    assert (report.checked, report.clean) == (3, True)
+    if store.is_file:
+        assert not any(MARKER.encode() in each.read_bytes() for each in Path(store.location).parent.iterdir())
+
+
+def test_an_erase_spares_the_same_key_of_another_table(store):
+    other = Exchange(0.0, "read", "other", {"other": ["1"]}, [], b"[1]", b"[]", {})
+    store.served.append([other])
+    store.erase(borrowers, 1)
+    assert list(store.served.newest_first()) == [other]
+
+
+@pytest.mark.parametrize(
+    ("label", "blob", "message"),
+    [
+        (msgspec.msgpack.encode([2, 0, 0, 1]), b"", "newer Colonnade"),
+        (b"\xc1", b"", "damaged"),
+        (msgspec.msgpack.encode([1, 0, 0, 1]), msgspec.msgpack.encode([{}, b"not zlib"]), "damaged"),
+    ],
+)
+def test_a_log_that_cannot_be_read_says_why(store, label, blob, message):
+    store.engine.append(store.engine.create_family(FAMILY), label, blob)
+    with pytest.raises(PersistenceError, match=message):
+        list(store.served.newest_first())

@@ -1,0 +1,106 @@
+import json
+import socket
+from datetime import UTC, datetime
+from pathlib import Path
+
+import httpx2
+import psutil
+import pytest
+
+from colonnade import FeatureStore
+from colonnade.server import audit, runner
+from tests.server import definitions
+from tests.server.definitions import borrowers, risk
+from tests.server.process import PATIENCE_S, serving
+from tests.server.records import borrower, loan
+
+ROWS = "/tables/borrowers/rows"
+
+
+def test_sigterm_finishes_a_request_that_is_under_way_and_flushes_the_log(tmp_path, store, risk_model):
+    risk_model.save("default.cnm")
+    body = json.dumps(borrower(70, datetime.now(UTC))).encode()
+    head = (
+        f"POST {ROWS} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+        f"Content-Length: {len(body)}\r\nExpect: 100-continue\r\n\r\n"
+    )
+    with (
+        serving(tmp_path, "--model", "default.cnm") as server,
+        socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as slow,
+        socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as idle,
+        server.client() as client,
+    ):
+        slow.sendall(head.encode())
+        assert b"100 Continue" in slow.recv(1000)
+        assert "probability" in client.post("/models/default/score", json=loan()).json()
+        server.process.terminate()
+        assert idle.recv(1) == b""  # Idle connections close as the draining begins.
+        slow.sendall(body)
+        assert b"200 OK" in slow.recv(1000)
+        assert server.process.wait(PATIENCE_S) == 0
+    assert server.errors.read_text() == ""
+    with FeatureStore(store.location) as after:
+        assert after.get(borrowers, 70) is not None
+        assert audit(after, feature_sets=[risk]).checked == 1
+
+
+def test_killed_workers_lose_no_write_and_no_count_and_are_replaced(tmp_path, store):
+    with (
+        serving(tmp_path, "--workers", "2") as server,
+        server.client(headers={"connection": "close"}) as client,
+    ):
+        for key in range(100, 120):
+            assert client.post(ROWS, json=borrower(key, datetime.now(UTC))).status_code == 200
+        killed = server.workers()
+        assert len(killed) == 2
+        for worker in killed:
+            worker.kill()
+        psutil.wait_procs(killed, PATIENCE_S)
+        # The transport waits between its attempts to connect.
+        with server.client(transport=httpx2.HTTPTransport(retries=8)) as patient:
+            answers = patient.post("/tables/borrowers/read", json=list(range(100, 120))).json()
+            assert {each["status"] for each in answers} == {"found"}
+            assert 'colonnade_writes_total{table="borrowers"} 20.0' in patient.get("/metrics").text
+
+
+def test_workers_do_not_outlive_a_killed_main_process(tmp_path, store):
+    with serving(tmp_path) as server:
+        server.process.kill()
+        # Each worker holds the other end of this pipe until it exits.
+        assert server.process.communicate(timeout=PATIENCE_S)[0] == b""
+
+
+def test_a_port_in_use_is_refused_even_if_its_owner_would_share_it(cli):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=hasattr(socket, "SO_REUSEPORT")) as taken:
+        result = cli("serve", "--port", taken.getsockname()[1])
+    assert result.exit_code == 2
+    assert "already in use; change --port" in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ([], "there is no definitions file features.py"),
+        (["--definitions", "empty.py"], "there is nothing to serve"),
+        (["--model", "absent.cnm"], "absent.cnm"),
+        (["--model", "default.cnm"], "there is no definitions file"),
+        (["--model", "default.cnm", "--definitions", "empty.py"], 'feature set "risk"'),
+        (["--model", "default.cnm", "--model", "./default.cnm"], 'both be served as "default"'),
+        (["--workers", "0"], "workers"),
+        (["--definitions", definitions.__file__, "--store", "absent/store.db"], "absent"),
+    ],
+)
+def test_a_mistake_is_a_message_and_leaves_no_store_behind(cli, risk_model, options, said):
+    risk_model.save("default.cnm")
+    Path("empty.py").touch()
+    result = cli("serve", "--port", 0, *options)
+    assert result.exit_code == 2
+    assert said in result.output
+    assert not Path("colonnade.db").exists()
+
+
+def test_a_model_with_a_plain_contract_is_served_with_no_definitions_or_store(cli, plain_model, monkeypatch):
+    monkeypatch.setattr(runner, "run", lambda _build, settings, announce: announce(f"http://{settings.host}"))
+    plain_model.save("loss.cnm")
+    result = cli("serve", "--port", 0, "--model", "loss.cnm")
+    assert (result.exit_code, result.stdout) == (0, "Serving on http://127.0.0.1 (Ctrl-C stops it)\n")
