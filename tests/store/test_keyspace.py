@@ -155,6 +155,7 @@ def test_a_feature_stores_families_cannot_be_changed(path, tmp_path):
             market.compact,
             lambda: keyspace.drop_column_family("table:market"),
             lambda: keyspace.create_column_family("table:new"),
+            lambda: keyspace.create_column_family("market"),
         ):
             with pytest.raises(UsageError, match="reserved for a feature store"):
                 change()

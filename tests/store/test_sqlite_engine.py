@@ -79,6 +79,14 @@ def test_a_backup_is_a_whole_store_and_never_overwrites(engine, family, tmp_path
         engine.backup(str(tmp_path / "other.db"))
 
 
+def test_a_write_that_finds_no_room_says_that_the_disk_is_full(engine, family):
+    engine.write(family, [("a", b"old")])
+    engine._query("PRAGMA max_page_count = 1")
+    with pytest.raises(PersistenceError, match="the disk is full"):
+        engine.write(family, [("a", b"new"), ("b", bytes(100_000))])
+    assert engine.read(family, "a") == b"old"
+
+
 def test_reclaiming_says_so_if_a_reader_keeps_removed_rows_on_disk(path, monkeypatch):
     monkeypatch.setattr(sqlite_file, "BUSY_TIMEOUT_S", 0)
     with closing(open_engine(path)) as engine, closing(open_engine(path)) as reader:

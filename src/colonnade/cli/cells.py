@@ -83,7 +83,9 @@ def put(
     store: str | None,
     as_json: bool,
 ) -> None:
-    """Write cells to a row, creating the store and the family if need be.
+    """Write cells to a row.
+
+    The store and the family are created if need be.
 
     91, 3.5, true, false and null are read as such, and anything else is text. To choose, add a type:
     zip:str=10001, born:date=2009-05-01. The types are str, int, float, bytes (in hex), date and datetime.
@@ -110,7 +112,7 @@ def put(
 @store_option
 @json_option
 def get(family: str, row_key: str, names: tuple[str, ...], store: str | None, as_json: bool) -> None:
-    """Print a row's live cells, or the named ones, with their timestamps."""
+    """Print a row's live cells with their timestamps."""
     with _open(store) as keyspace:
         row = keyspace.get_column_family(family).get_row(row_key)
     columns = [row.column(name) for name in dict.fromkeys(names or row)]
@@ -198,7 +200,10 @@ def delete(
 @store_option
 @json_option
 def compact(family: str | None, grace: float | None, store: str | None, as_json: bool) -> None:
-    """Forget old tombstones and expired cells, in one family or all, and give the space back."""
+    """Forget old tombstones and expired cells.
+
+    With no FAMILY, every family is compacted. The space is given back.
+    """
     with _open(store) as keyspace:
         target = keyspace if family is None else keyspace.get_column_family(family)
         forgotten = target.compact() if grace is None else target.compact(grace=grace)

@@ -14,7 +14,7 @@ from colonnade.store.engines.url import redacted
 from colonnade.store.errors import ColumnFamilyAlreadyExistsError, ColumnFamilyNotFoundError
 from colonnade.store.family import DEFAULT_GRACE, ColumnFamily
 from colonnade.store.limits import Duration, checked_name, checked_timestamp
-from colonnade.store.reserved import INTERNAL_PREFIX, is_reserved, refuse_reserved
+from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX, is_reserved, refuse_reserved
 
 
 class Keyspace:
@@ -47,6 +47,9 @@ class Keyspace:
     def create_column_family(self, name: str) -> ColumnFamily:
         name = checked_name(name, "family name")
         refuse_reserved(name)
+        # A plain family named like a table would take writes that were meant for the table.
+        if TABLE_PREFIX + name in self._engine.families():
+            refuse_reserved(TABLE_PREFIX + name)
         number = self._engine.create_family(name)
         if number is None:
             raise ColumnFamilyAlreadyExistsError(f'family "{name}" exists already; use get_column_family')

@@ -34,6 +34,7 @@ _SCHEMA = f"""
 def connect_to_memory() -> apsw.Connection:
     connection = apsw.Connection(":memory:")
     connection.reserve_bytes("main", CHECKSUM_BYTES)  # A backup copies pages as they are.
+    connection.pragma("temp_store", "MEMORY")
     connection.execute(_SCHEMA)
     _add_functions(connection)
     return connection
