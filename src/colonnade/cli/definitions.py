@@ -89,7 +89,7 @@ class Definitions:
                 "starts it), or name another with --definitions"
             )
         path = self.path.resolve()
-        # Under its own name where that is free, so that its neighbours and worker processes find the same classes.
+        # Under its own name where that is free, so that its neighbours and workers find the same classes.
         taken = sys.modules.get(path.stem)
         name = (
             path.stem
@@ -114,7 +114,8 @@ class Definitions:
 
     def _failure(self, error: Exception, path: Path) -> str:
         if isinstance(error, SyntaxError):
-            return f"{error.filename if error.filename != str(path) else self.path}, line {error.lineno}: {error.msg}"
+            file = self.path if error.filename == str(path) else error.filename
+            return f"{file}, line {error.lineno}: {error.msg}"
         lines = [
             frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
         ]

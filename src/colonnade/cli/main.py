@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 import click
+from pydantic_core import ValidationError
 
 from colonnade.errors import ColonnadeError, DataError, did_you_mean
 
@@ -55,6 +56,10 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except ColonnadeError as error:
             raise _Failure(str(error), 1 if isinstance(error, DataError) else 2) from error
+        except ValidationError as error:
+            from colonnade.contracts import explain
+
+            raise _Failure(explain(error), 1) from error
         except BrokenPipeError:
             raise
         except OSError as error:

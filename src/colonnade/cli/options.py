@@ -24,10 +24,10 @@ rejects_option = click.option(
 )
 
 
-def show(text: str, data: Any, *, as_json: bool) -> None:
-    """Print `text` for a person, or `data` for a program."""
+def show(text: str, data: Any, *, as_json: bool, aside: bool = False) -> None:
+    """Print `text` for a person, or `data` for a program. `aside` leaves standard output to the rows."""
     if as_json:
         from pydantic_core import to_jsonable_python
 
         text = json.dumps(to_jsonable_python(data, bytes_mode="base64", inf_nan_mode="strings"), indent=2)
-    click.echo(text)
+    click.echo(text, err=aside)

@@ -1,0 +1,64 @@
+"""`colonnade get`: one key's row, now or at an earlier time."""
+
+from typing import Any
+
+import click
+
+from colonnade.cli.definitions import load
+from colonnade.cli.options import definitions_option, json_option, show, store_option
+from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
+from colonnade.contracts import Contract
+from colonnade.contracts.printing import aligned
+
+
+@click.command()
+@table_argument
+@key_argument
+@click.option("--as-of", metavar="TIME", help="A date or an instant, as in 2024-01-31 or 2024-01-31T09:30Z.")
+@click.option("--explain", is_flag=True, help="Say which write won, which lost and what expired.")
+@store_option
+@definitions_option
+@json_option
+def get(
+    table_name: str,
+    key: tuple[str, ...],
+    as_of: str | None,
+    explain: bool,
+    store: str | None,
+    definitions: str | None,
+    as_json: bool,
+) -> None:
+    """Print the row that TABLE serves for KEY.
+
+    A composite key is one value per field, in declared order. Having no row is an answer, not an error: it
+    prints whether the key is missing, expired or deleted.
+    """
+    table = load(definitions).table(table_name)
+    typed = typed_key(table, key)
+    with open_store(store) as features:
+        if explain:
+            explanation = features.explain(table, typed, as_of=as_of)
+            show(str(explanation), explanation.to_json(), as_json=as_json)
+            return
+        answer = (
+            features.explain(table, typed, as_of=as_of) if as_of else features.read(table, [typed]).answers[0]
+        )
+    if answer.row is None:
+        text = f'{table.name}, key "{" ".join(key)}": no row ({answer.status}); --explain says why'
+        show(text, {"status": answer.status, "row": None}, as_json=as_json)
+        return
+    values = _values(answer.row)
+    text = aligned([(name, _shown(value)) for name, value in values.items()])
+    show(text, {"status": answer.status, "row": values}, as_json=as_json)
+
+
+def _values(row: Contract) -> dict[str, Any]:
+    from colonnade.contracts.cells import cells_of
+
+    return cells_of(type(row))(row)
+
+
+def _shown(value: Any) -> str:
+    from colonnade.server.spelling import as_json
+
+    return as_json(value).decode() if isinstance(value, str | bytes | list | dict | None) else str(value)

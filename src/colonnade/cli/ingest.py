@@ -1,0 +1,43 @@
+"""`colonnade ingest`: check a file and commit it to a table."""
+
+import click
+
+from colonnade.cli.definitions import load
+from colonnade.cli.options import (
+    definitions_option,
+    ignore_extra_option,
+    json_option,
+    rejects_option,
+    show,
+    store_option,
+)
+from colonnade.cli.stores import open_store, table_argument
+
+
+@click.command()
+@table_argument
+@click.argument("file", type=click.Path())
+@ignore_extra_option
+@rejects_option
+@store_option
+@definitions_option
+@json_option
+def ingest(
+    table_name: str,
+    file: str,
+    ignore_extra: bool,
+    rejects: str | None,
+    store: str | None,
+    definitions: str | None,
+    as_json: bool,
+) -> None:
+    """Check FILE and write its rows to TABLE, all or none.
+
+    One bad row stops it, unless --rejects sets bad rows aside. FILE is a data file, a folder, a glob in
+    quotes, or - for standard input.
+    """
+    table = load(definitions).table(table_name)
+    with open_store(store) as features:
+        report = features.ingest(table, file, ignore_extra=ignore_extra, rejects=rejects)
+    where = f"\nThe rejected rows are in {rejects}." if report.rejected else ""
+    show(f"{report}{where}", report.to_json(), as_json=as_json, aside=rejects == "-")

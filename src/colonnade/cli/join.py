@@ -1,0 +1,71 @@
+"""`colonnade join`: a training set, from labels and the features that were served at their times."""
+
+from contextlib import nullcontext
+
+import click
+
+from colonnade.cli.definitions import load
+from colonnade.cli.options import definitions_option, json_option, rejects_option, show, store_option
+from colonnade.cli.stores import open_store
+from colonnade.features.cluster import dask_executor
+
+
+@click.command()
+@click.argument("name")
+@click.argument("labels", type=click.Path())
+@click.option("--at", metavar="COLUMN", help="The column of LABELS that holds each row's time.")
+@click.option(
+    "-o",
+    "--out",
+    metavar="FILE",
+    required=True,
+    help="Where the rows go. The extension is the format; with none, a folder of Parquet parts.",
+)
+@click.option("--receipts", metavar="COLUMN", help="Replay the receipts in this column, exactly.")
+@click.option(
+    "--upto", metavar="COMMIT", type=int, help="Ignore later commits, to rebuild an old training set."
+)
+@click.option("--hindsight", is_flag=True, help="Answer as if nothing had come late.")
+@click.option("--status", is_flag=True, help="Add a column per table: found, missing, expired or deleted.")
+@rejects_option
+@click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
+@store_option
+@definitions_option
+@json_option
+def join(
+    name: str,
+    labels: str,
+    at: str | None,
+    out: str,
+    receipts: str | None,
+    upto: int | None,
+    hindsight: bool,
+    status: bool,
+    rejects: str | None,
+    scheduler: str | None,
+    store: str | None,
+    definitions: str | None,
+    as_json: bool,
+) -> None:
+    """Add to each row of LABELS the features that were served at its time.
+
+    NAME is a feature set, or tables with commas between them. It prints how many rows of each table were
+    found, missing, expired or deleted, and how many were reconstructed from before the table's first write.
+    """
+    if at is None and receipts is None:
+        raise click.UsageError("name the labels' time column with --at, or their receipts with --receipts")
+    tables = load(definitions).joinable(name)
+    with open_store(store) as features, dask_executor(scheduler) if scheduler else nullcontext() as executor:
+        report = features.join(
+            labels,
+            tables,
+            at=at,
+            receipts=receipts,
+            upto=upto,
+            hindsight=hindsight,
+            status=status,
+            out=out,
+            rejects=rejects,
+            executor=executor,
+        )
+    show(str(report), report.to_json(), as_json=as_json, aside="-" in (out, rejects))

@@ -1,0 +1,107 @@
+import gzip
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from colonnade.demo import load_loans
+from colonnade.demo.sample import synthetic_loans
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+FILES = {"colonnade.db", "features.py", "loans.csv", "market.csv", "risk.model", "skew.html", "today.csv"}
+
+
+def aucs(output):
+    return [float(value) for value in re.findall(r"AUC (\d\.\d+)", output)]
+
+
+@pytest.fixture
+def small_file(cli):
+    synthetic_loans().gather_every(8).write_csv("mine.csv")
+    return Path("mine.csv")
+
+
+def test_the_demo_tells_the_whole_story_twice_and_writes_only_in_its_folder(cli):
+    first, second = cli("demo"), cli("demo")
+    assert (first.exit_code, first.output) == (0, second.output)
+    for said in (
+        "synthetic",
+        "3 rows set aside",
+        "annual_inc=45000.0",
+        'anual_inc: Unknown field; did you mean "annual_inc"?',
+        'annual_inc: "forty-five"',
+        "All 6 training rows equal what was served",
+        "cents for dollars?",
+        '"crypto"',
+    ):
+        assert said in first.output
+    assert [path.name for path in Path().iterdir()] == ["colonnade-demo"]
+    assert {path.name for path in Path("colonnade-demo").iterdir()} >= FILES
+
+
+def test_the_commands_that_the_demo_suggests_work(cli, small_file, monkeypatch):
+    suggested = re.findall(r"^  colonnade (.*)$", cli("demo", "--loans", small_file).output, re.MULTILINE)
+    monkeypatch.chdir("colonnade-demo")
+    codes = {
+        line.split()[0]: cli(*line.split()).exit_code for line in suggested if not line.startswith("serve")
+    }
+    assert codes == {"get": 0, "join": 0, "train": 0, "skew": 1}
+
+
+def test_the_real_loans_reach_the_known_auc(cli, public_data):
+    output = cli("demo", "--loans", public_data / "loans/lending_club_2007_2011.csv.gz").output
+    assert "4 rows set aside" in output
+    assert 0.67 <= aucs(output)[0] < 0.75, "above that, a column leaks the label"
+
+
+def test_the_export_layout_gives_the_same_loans_and_reports_its_other_lines(public_data, capsys):
+    clean = load_loans(public_data / "loans/lending_club_2007_2011.csv.gz")
+    assert load_loans(public_data / "loans/lending_club_export_layout.csv.gz").equals(clean)
+    assert (len(clean), clean["loan_amnt"].sum(), clean["default"].sum()) == (42_535, 471_701_350, 6_431)
+    assert re.findall(r"line (\d+) is not a loan", capsys.readouterr().out) == ["39791", "42543", "42544"]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "code", "said"),
+    [
+        (lambda path: path.unlink(), 2, "mine.csv"),
+        (lambda path: path.write_text(path.read_text().replace("annual_inc", "income")), 1, "annual_inc"),
+        (
+            lambda path: path.write_text(path.read_text().replace(",36,", ",three years,", 1)),
+            1,
+            "three years",
+        ),
+        (lambda path: path.write_text("".join(path.read_text().splitlines(True)[:5])), 1, "several months"),
+        (lambda path: path.write_text(path.read_text().splitlines(True)[0]), 1, "several months"),
+        (lambda path: path.write_text(path.read_text().replace("Charged Off", "Fully Paid")), 1, "default"),
+        (
+            lambda path: path.write_text(re.sub("Charged Off|Fully Paid", "Current", path.read_text())),
+            1,
+            "repaid",
+        ),
+        (lambda path: path.write_bytes(gzip.compress(path.read_bytes())[:999]), 2, "mine.csv"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(cli, small_file, spoil, code, said):
+    spoil(small_file)
+    result = cli("demo", "--loans", small_file, "--out", "deep/out")
+    assert (result.exit_code, said in result.stderr) == (code, True), result.output
+    assert not Path("deep").exists()
+
+
+def test_the_demo_never_replaces_a_file_that_it_did_not_write(cli, small_file):
+    Path("features.py").write_text("mine")
+    result = cli("demo", "--loans", small_file, "--out", ".")
+    assert (result.exit_code, "features.py of its own" in result.stderr) == (2, True)
+    assert sorted(path.name for path in Path().iterdir()) == ["features.py", "mine.csv"]
+    assert Path("features.py").read_text() == "mine"
+
+
+def test_the_weather_helps_to_predict_late_flights(tmp_path):
+    command = [sys.executable, EXAMPLES / "flights/predict.py", tmp_path]
+    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    timetable, with_weather = aucs(output)
+    assert 0.6 < timetable < with_weather
+    assert "1 rejected" in output
