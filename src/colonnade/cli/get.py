@@ -59,6 +59,6 @@ def _values(row: Contract) -> dict[str, Any]:
 
 
 def _shown(value: Any) -> str:
-    from colonnade.server.spelling import as_json
+    from colonnade.contracts.json_spelling import as_json
 
     return as_json(value).decode() if isinstance(value, str | bytes | list | dict | None) else str(value)

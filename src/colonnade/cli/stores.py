@@ -22,7 +22,7 @@ def open_store(flag: str | None) -> FeatureStore:
 
 def typed_key(table: Table[Any], words: Sequence[str]) -> Any:
     """A command line has no types, so a strict field reads its own type's spelling."""
-    from colonnade.server.spelling import record_reader
+    from colonnade.contracts.json_spelling import record_reader
 
     if len(words) != len(table.key):
         raise UsageError(

@@ -15,6 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
 from colonnade.features import FeatureSet, FeatureStore, Table
 from colonnade.server.access import Access
@@ -30,7 +31,6 @@ from colonnade.server.reads import TableReads
 from colonnade.server.recorder import Recorder
 from colonnade.server.refusals import Refusal, refusal_for
 from colonnade.server.scores import Scores
-from colonnade.server.spelling import as_json
 from colonnade.server.status import Status, check_tables
 from colonnade.server.writes import TableWrites
 from colonnade.settings import Settings

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import FeatureSet, Reading, View
 from colonnade.server.bodies import parse_json
@@ -16,7 +17,6 @@ from colonnade.server.feast_values import NO_TIME, feast_columns, records_in
 from colonnade.server.operations import TEXT, Backend, Call, Operation, holding, json_response, list_of
 from colonnade.server.reads import TableReads
 from colonnade.server.refusals import Refusal, problems_in
-from colonnade.server.spelling import as_json
 from colonnade.server.writes import TableWrites
 
 _Body = TypeVar("_Body", bound=BaseModel)

@@ -6,9 +6,9 @@ from typing import Any, Generic, TypeVar
 from pydantic import ValidationError
 
 from colonnade.contracts import Contract
+from colonnade.contracts.json_spelling import record_reader
 from colonnade.server.metrics import Metrics
 from colonnade.server.refusals import MAX_PROBLEMS, Problem, Refusal, problems_among
-from colonnade.server.spelling import record_reader
 
 C = TypeVar("C", bound=Contract)
 

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from starlette.responses import Response
 
 from colonnade.contracts.cells import cells_of
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FeatureSet, Lookup, View
 from colonnade.server.intake import Intake
@@ -23,7 +24,6 @@ from colonnade.server.operations import (
 )
 from colonnade.server.reads import STATUS
 from colonnade.server.refusals import Problem, problems_among
-from colonnade.server.spelling import as_json
 
 
 class Lookups:

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from starlette.responses import Response
 
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import Reading, Table
 from colonnade.features.rows import Status
@@ -14,7 +15,6 @@ from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
 from colonnade.server.operations import TEXT, Backend, Call, Operation, holding, json_response, list_of
 from colonnade.server.refusals import Refusal
-from colonnade.server.spelling import as_json
 
 STATUS = {"enum": list(get_args(Status))}
 

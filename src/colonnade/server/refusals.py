@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from colonnade.contracts.json_spelling import NotBase64, as_json
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.features import ContractChangeError, KeyNotFoundError, TableNotFoundError
-from colonnade.server.spelling import NotBase64, as_json
 
 MAX_PROBLEMS = 1000
 SHOWN_CHARACTERS = 200

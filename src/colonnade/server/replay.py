@@ -9,12 +9,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from colonnade.contracts import ContractError
+from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.features import FeatureSet, FeatureStore, Receipt, Table
 from colonnade.features.catalog import Catalog
 from colonnade.features.feature_set import views_of
 from colonnade.features.stored import Head
 from colonnade.server.keys import key_record
-from colonnade.server.spelling import as_json, record_reader
 
 BATCH_CELLS = 1_000_000
 # No field's name starts with an underscore.

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from starlette.responses import Response
 
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.server.intake import Intake
 from colonnade.server.lookups import Lookups
 from colonnade.server.operations import Backend, Call, Operation, Schema, holding, json_response, one_or_many
-from colonnade.server.spelling import as_json
 
 if TYPE_CHECKING:
     from colonnade.model import Model

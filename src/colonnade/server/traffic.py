@@ -8,11 +8,11 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from colonnade.contracts import Description, FieldSpec
+from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore
 from colonnade.features.served import Exchange
 from colonnade.server.bodies import parse_json
-from colonnade.server.spelling import record_reader
 
 if TYPE_CHECKING:
     from colonnade.model import Model

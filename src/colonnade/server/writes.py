@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from starlette.responses import Response
 
 from colonnade.contracts import Contract
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FutureTimeError, Table, Written
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, given_us, to_us
@@ -26,7 +27,6 @@ from colonnade.server.operations import (
     one_or_many,
 )
 from colonnade.server.refusals import Problem, Refusal, problems_among, problems_in
-from colonnade.server.spelling import as_json
 
 _COUNT = {"type": "integer"}
 _WRITTEN = holding(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT)

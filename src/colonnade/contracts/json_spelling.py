@@ -11,7 +11,7 @@ from uuid import UUID
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
-from colonnade.contracts import FieldSpec, ValueType
+from colonnade.contracts.fields import FieldSpec, ValueType
 
 Reader = Callable[[Any], Any]
 
