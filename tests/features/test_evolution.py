@@ -160,3 +160,12 @@ def test_delay_and_retention_may_change(store, original):
     assert store.get(changed, "ada", as_of=hour(-2)).income == 90
     store.put(changed, borrower("bo", 1, 0))
     assert store.tables()[0].retention == timedelta(days=1)
+
+
+def test_a_reader_is_told_when_a_writer_has_given_its_new_field_another_type(memory):
+    numbered = declared(age=(int | None, None))
+    memory.put(declared(), borrower("ada", 1, 0))
+    assert memory.get(numbered, "ada").age is None
+    memory.put(declared(age=(str | None, None)), borrower("ada", 1, 0, age="old"))
+    with pytest.raises(ContractChangeError, match="age"):
+        memory.get(numbered, "ada")

@@ -185,3 +185,23 @@ def test_when_the_clock_steps_back_commits_do_not_and_receipts_stay_exact(store,
     assert store.history(borrowers)["_committed_at"].to_list() == [hour(0), hour(0)]
     assert store.get(borrowers, "ada").income == store.explain(borrowers, "ada").row.income == 20
     assert store.join([{"name": "ada", "r": receipt}], borrowers, receipts="r")["income"].item() == 20
+
+
+def test_an_update_of_a_dated_row_does_not_reach_back_to_this_morning(memory, clock):
+    class Daily(Filing):
+        updated_at: date
+
+    table = Table("daily", Daily, key="name", event_time="updated_at", available_at="filed_at")
+    clock.advance(hours=10)
+    memory.put(table, {"name": "ada", "updated_at": "2023-12-01", "filed_at": hour(-9), "income": 1})
+    memory.update(table, "ada", {"income": 2})
+    assert incomes(memory, table, ("ada", 9), ("ada", 10)) == [1, 2]
+
+
+def test_a_row_that_is_never_to_be_available_can_still_be_explained(memory):
+    class Embargoed(Filing):
+        filed_at: date
+
+    table = Table("embargoed", Embargoed, key="name", event_time="updated_at", available_at="filed_at")
+    memory.put(table, borrower("ada", 1, -5, filed_at=date.max))
+    assert "not available until 9999-12-31" in str(memory.explain(table, "ada", as_of=hour(-1)))

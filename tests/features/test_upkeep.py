@@ -193,3 +193,10 @@ def test_verify_finds_current_rows_that_part_from_history(memory, damage, findin
     damage(Catalog(memory.engine).stored("borrowers"))
     with pytest.raises(PersistenceError, match=finding):
         memory.verify()
+
+
+def test_a_row_that_cannot_be_read_is_a_persistence_error(memory):
+    memory.put(borrowers, borrower("ada", 10, 0))
+    memory.engine.write(Catalog(memory.engine).stored("borrowers").family, [("ada", b"junk")])
+    with pytest.raises(PersistenceError, match="damaged"):
+        memory.get(borrowers, "ada")

@@ -67,4 +67,6 @@ Joinable = FeatureSet | Table[Any] | View | Sequence[Table[Any] | View]
 def views_of(joinable: Joinable) -> tuple[View, ...]:
     if isinstance(joinable, FeatureSet):
         return joinable.views
-    return tuple(map(View.of, joinable if isinstance(joinable, list | tuple) else [joinable]))
+    if isinstance(joinable, Sequence) and not isinstance(joinable, str):
+        return tuple(map(View.of, joinable))
+    return (View.of(joinable),)

@@ -21,7 +21,7 @@ from colonnade.features.log import Block, Key, Log, Run, decode_note
 from colonnade.features.stored import StoredTable
 from colonnade.progress import progress
 
-RANGE_BYTES = 128 * 2**20
+RANGE_BYTES = 64 * 2**20
 # So many keys touch nearly every block, and listing them would cost more than it saves.
 MAX_LISTED_KEYS = 20_000
 
@@ -69,7 +69,9 @@ class History:
     def ranges(self, *, at_least: int = 1) -> list[KeyRange]:
         """Ranges that cover every key, each of about `RANGE_BYTES` in memory. One key is never split."""
         blocks = sorted(self.log.blocks(), key=lambda block: block.first_key)
-        budget_bytes = min(RANGE_BYTES, sum(block.memory_bytes for block in blocks) / at_least)
+        # A block of each run straddles each cut and is read twice, so many runs call for fewer cuts.
+        most_bytes = RANGE_BYTES * min(1 + len(self.log.runs) // 16, 3)
+        budget_bytes = min(most_bytes, sum(block.memory_bytes for block in blocks) / at_least)
         cuts: list[Key] = []
         held_bytes = 0
         for block in blocks:

@@ -60,7 +60,7 @@ class JoinOptions:
     @property
     def folder(self) -> Path | None:
         """An output with no extension is a folder of Parquet parts."""
-        return Path(self.out) if self.out not in (None, "-") and not Path(self.out).suffix else None  # type: ignore[arg-type]
+        return Path(self.out) if self.out not in (None, "-") and not Path(self.out).suffix else None
 
 
 class Join:
@@ -111,7 +111,7 @@ class Join:
     def _shelf(self, cleanup: ExitStack) -> Shelf:
         """Working files go beside the output, where there is room for the like and workers can reach."""
         options = self._options
-        beside = None if options.out in (None, "-") else Path(options.out).resolve().parent  # type: ignore[arg-type]
+        beside = None if options.out in (None, "-") else Path(options.out).resolve().parent
         if options.folder and options.folder.exists():
             raise UsageError(f"{options.folder} exists; name a new folder, or a file such as train.parquet")
         try:

@@ -22,7 +22,7 @@ from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table
 from colonnade.features.timeline import AT, SEEN, Timeline, reconstructed_availability
-from colonnade.features.times import to_datetime
+from colonnade.features.times import LATEST_US, to_datetime
 
 # Explaining a hot key must not turn a million changes into Python objects.
 CHANGES_EACH_SIDE = 5
@@ -102,7 +102,7 @@ class KeyPast:
             change = ExplainedChange(
                 commit=row[COMMIT],
                 event_time=to_datetime(row[EVENT]),
-                available_at=to_datetime(since_us),
+                available_at=to_datetime(min(since_us, LATEST_US)),
                 deleted=row[DELETED],
                 values={} if row[DELETED] else {name: row[name] for name in shape.description.names},
                 outcome=outcome,

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
+import msgspec
+
 from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of, from_cells
-from colonnade.errors import UsageError
+from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
 from colonnade.features.feature_set import FeatureSet
 from colonnade.features.receipts import receipt_text
@@ -84,12 +86,19 @@ class TableReader(Generic[C]):
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
             self.stored, _head = self._catalog.for_reading(self._table)
-        self._unpack, self._cells = self.stored.codec.unpack, self.stored.codec.cells
+        self._unpack: Callable[[bytes], Row] = self.stored.codec.unpack
+        self._cells = self.stored.codec.cells
 
     def _open(self, packed: bytes) -> Row:
-        row = self._unpack(packed)
+        # Another writer may have changed the declaration since this one was found to fit.
+        try:
+            row = self._unpack(packed)
+        except msgspec.DecodeError as error:
+            self._bind()
+            raise PersistenceError(
+                f'a row of table "{self._table.name}" is damaged ({error}); run verify'
+            ) from error
         if row.version > self.stored.version:
-            # Another writer has changed the declaration since this one was found to fit.
             self._bind()
         return row
 
@@ -154,7 +163,8 @@ class Serving:
 
         lookups = []
         for place, row in enumerate(rows):
-            answers, commits = {}, {}
+            answers = {}
+            commits: dict[str, int] = {}
             for view, reader, keys, found in zip(views, readers, key_texts, seen, strict=True):
                 packed, commit = found[place]
                 answers[view.name], cells = reader.answer(keys[place], packed, now_us)

@@ -9,7 +9,7 @@ from typing import Self
 from colonnade.errors import UsageError
 from colonnade.features.times import to_datetime
 
-TIME_PATTERN = r"^(-?[0-9]{1,17})(?:/[A-Za-z0-9_-]+:[0-9]{1,18})*$"
+TIME_PATTERN = r"^(-[0-9]{1,16}|[0-9]{1,17})(?:/[A-Za-z0-9_-]+:[0-9]{1,18})*$"
 
 
 def commit_pattern(name: str) -> str:

@@ -1,9 +1,10 @@
 """A key's newest change as bytes: what serving reads, and what a small write adds to the log."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from itertools import repeat
+from types import GenericAlias
 from typing import Any, Literal, TypedDict
 
 import msgspec
@@ -84,7 +85,7 @@ class RowCodec:
             gc=False,
         )
         row_type = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
-        self.unpack = msgspec.msgpack.Decoder[Row](row_type).decode
+        self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
         self._names = shape.description.names
         self._ttl_s = None if shape.ttl_us is None else shape.ttl_us / 1e6
         self._version = version
@@ -112,12 +113,9 @@ class RowCodec:
 
 
 def _cell_type(value_type: ValueType) -> Any:
-    cell_type: Any
-    if value_type.kind == "list":
-        cell_type = list[_cell_type(value_type.item)]  # type: ignore[misc, arg-type]
-    elif value_type.kind == "struct":
+    if value_type.item:
+        return GenericAlias(list, _cell_type(value_type.item)) | None
+    if value_type.kind == "struct":
         fields = {spec.name: _cell_type(spec.type) for spec in value_type.fields}
-        cell_type = TypedDict("Nested", fields, total=False)  # type: ignore[operator]
-    else:
-        cell_type = _CELL_TYPES[value_type.kind]
-    return cell_type | None
+        return TypedDict("Nested", fields) | None  # type: ignore[operator]
+    return _CELL_TYPES[value_type.kind] | None

@@ -45,4 +45,5 @@ class Shape:
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
         description = Description.from_json(values["description"])
-        return cls(**values | {"description": description, "key": tuple(values["key"])})
+        rebuilt: dict[str, Any] = {"description": description, "key": tuple(values["key"])}
+        return cls(**values | rebuilt)

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
@@ -18,7 +18,6 @@ from colonnade.features.reports import (
     Compaction,
     Erased,
     IngestReport,
-    JoinReport,
     TableInfo,
     Verification,
     Written,
@@ -92,7 +91,7 @@ class FeatureStore:
         """The log that a server keeps of what it was asked and what it answered."""
         from colonnade.features.served import ServedLog
 
-        return ServedLog(self.engine)
+        return ServedLog(self.engine, lambda: self.clock())
 
     def ingest(
         self, table: Table[Any], data: Any, *, ignore_extra: bool = False, rejects: FilePath | None = None
@@ -175,11 +174,7 @@ class FeatureStore:
     ) -> list[Lookup]:
         return self._serving.lookup_many(feature_set, requests)
 
-    @overload
-    def join(self, labels: Any, tables: Joinable, *, out: FilePath, **options: Any) -> JoinReport: ...
-    @overload
-    def join(self, labels: Any, tables: Joinable, *, out: None = None, **options: Any) -> Any: ...
-    def join(  # type: ignore[misc]
+    def join(
         self,
         labels: Any,
         tables: Joinable,

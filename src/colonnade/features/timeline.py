@@ -33,7 +33,9 @@ def reconstructed_availability(shape: Shape) -> pl.Expr:
         return by_event + shape.delay_us
     stated = time_us(shape.available_at) + (DAY_US if shape.is_date(shape.available_at) else 0)
     return (
-        pl.when(stated.is_null()).then(by_event + shape.delay_us).otherwise(pl.max_horizontal(stated, event))
+        pl.when(stated.is_null())
+        .then(by_event + shape.delay_us)
+        .otherwise(pl.max_horizontal(stated, by_event))
     )
 
 

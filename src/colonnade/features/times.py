@@ -11,6 +11,7 @@ from colonnade.features.errors import FutureTimeError
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 DAY_US = 86_400_000_000
+LATEST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 MAX_AHEAD_US = 5 * 60_000_000
 
 Moment = datetime | date | str

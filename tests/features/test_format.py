@@ -1,0 +1,66 @@
+"""Every later version must open the stores that earlier ones wrote. Never write a kept file again.
+
+`python -m tests.features.test_format FILE` writes one in the current format.
+"""
+
+import shutil
+import sys
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from colonnade import FeatureStore, Table
+from colonnade.features import HistoryDroppedError
+from colonnade.testing import FakeClock
+from tests.features.tables import Borrower, borrower, borrowers_with, hour, incomes
+from tests.features.test_types import FULL, SPARSE, Everything, everything
+
+FORMATS = Path(__file__).parents[1] / "formats"
+
+borrowers = borrowers_with(ttl=timedelta(days=30), retention=timedelta(hours=10))
+pairs = Table("pairs", Borrower, key=("name", "income"), event_time="updated_at")
+
+
+def write_sample(path):
+    """A merged run that retention and an erase have touched, then an ingested run, then notes."""
+    clock = FakeClock()
+    with FeatureStore(path, clock=clock) as store:
+        store.ingest(borrowers, [borrower("ada", 1, -2), borrower("ada", 2, -1), borrower("bo", 3, -1)])
+        clock.advance(hours=12)
+        store.put_many(borrowers, [borrower("ada", 4, 11), borrower("cy", 5, 11)])
+        store.compact()
+        store.erase(borrowers, "cy")
+        clock.advance(hours=1)
+        store.ingest(borrowers, [borrower("ada", 6, 12)])
+        clock.advance(hours=1)
+        store.update(borrowers, "ada", {"income": 7})
+        store.delete(borrowers, "bo")
+        store.ingest(pairs, [borrower("a|b", 8, 0, note="composite")])
+        store.ingest(everything, [FULL])
+        store.put(everything, SPARSE)
+
+
+@pytest.mark.parametrize("name", ["features-v1.db"])
+def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name):
+    shutil.copy(FORMATS / name, tmp_path)
+    with FeatureStore(tmp_path / name, clock=FakeClock(hour(15))) as store:
+        assert store.verify().to_json() == {"tables": 3, "keys": 5, "changes": 9}
+        assert incomes(
+            store, borrowers, *(("ada", at) for at in (11, 12, 13, 14)), ("bo", 13), ("bo", 14)
+        ) == [2, 4, 6, 7, 3, None]
+        receipt = "1704114000000000/borrowers:2"
+        assert store.join([{"name": "ada", "r": receipt}], borrowers, receipts="r")["income"].item() == 4
+        with pytest.raises(HistoryDroppedError):
+            incomes(store, borrowers, ("ada", 1))
+        assert store.get(pairs, ("a|b", 8)).note == "composite"
+        for record in (FULL, SPARSE):
+            row = Everything.model_validate(record)
+            assert store.get(everything, row.id) == store.get(everything, row.id, as_of=hour(15)) == row
+        assert store.put(borrowers, borrower("ada", 9, 15)).commit == 10
+        store.compact()
+        assert store.verify().changes == 10
+
+
+if __name__ == "__main__":
+    write_sample(sys.argv[1])
