@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,10 +20,14 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("model_file", metavar="MODEL")
-@click.argument("file")
+@click.argument("model_file", metavar="MODEL", type=click.Path())
+@click.argument("file", type=click.Path())
 @click.option(
-    "-o", "--out", metavar="FILE", help="Where to write the scored rows. [default: print them as CSV]"
+    "-o",
+    "--out",
+    type=click.Path(),
+    metavar="FILE",
+    help="Where to write the scored rows. [default: print them as CSV]",
 )
 @rejects_option
 @contract_option
@@ -33,9 +38,11 @@ def score(
     model_file: str, file: str, out: str | None, rejects: str | None, as_json: bool, **opening: Any
 ) -> None:
     """Check FILE against MODEL's contract, and score each row."""
-    from colonnade.contracts.files import writing
+    from colonnade.contracts.files import spare_inputs, writing
 
     model = open_model(model_file, **opening)
+    if rejects:
+        spare_inputs(Path(rejects), [model_file])
     counts = {"rows": 0, "rows_rejected": 0}
     frames = _scored(model, file, rejects, counts)
     printing = out in (None, "-")

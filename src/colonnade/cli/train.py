@@ -12,9 +12,11 @@ from colonnade.cli.options import definitions_option, json_option, rejects_optio
 
 @click.command()
 @click.argument("contract")
-@click.argument("file")
+@click.argument("file", type=click.Path())
 @click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
-@click.option("-o", "--out", required=True, metavar="MODEL", help="Where to write the model.")
+@click.option(
+    "-o", "--out", required=True, type=click.Path(), metavar="MODEL", help="Where to write the model."
+)
 @click.option("--at", metavar="COLUMN", help="Hold out the latest rows by this time. [default: at random]")
 @click.option(
     "--holdout",

@@ -1,10 +1,11 @@
-"""Copies scikit-learn's fitted gradient boosting into a `Forest`."""
+"""What is particular to scikit-learn's gradient boosting, and how its trees become a `Forest`."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
+from colonnade.model.encoder import Matrix
 from colonnade.model.encodings import MAX_CATEGORIES
 from colonnade.model.forest import MAX_LEAVES, MAX_TABLE_CELLS, Forest, Split, Tree
 from colonnade.model.outputs import Link
@@ -12,6 +13,14 @@ from colonnade.model.outputs import Link
 
 def is_boosting(estimator: Any) -> bool:
     return type(estimator) in (HistGradientBoostingClassifier, HistGradientBoostingRegressor)
+
+
+def blank_empty_columns(matrix: Matrix) -> None:
+    """The estimator fails on a column with no value in the rows that it bins, which may be a sample."""
+    least = 1 if len(matrix) <= 10_000 else max(10, len(matrix) // 10_000)
+    for column in matrix.T:
+        if np.count_nonzero(~np.isnan(column)) < least:
+            column[:] = 0
 
 
 def forest_of(boosting: Any) -> Forest | None:

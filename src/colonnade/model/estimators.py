@@ -12,7 +12,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from colonnade.model.boosting import forest_of, is_boosting
+from colonnade.model.boosting import blank_empty_columns, forest_of, is_boosting
 from colonnade.model.encoder import Matrix
 from colonnade.model.encodings import MAX_CATEGORIES
 from colonnade.model.errors import EstimatorError
@@ -100,6 +100,8 @@ def takes_codes(estimator: Any) -> bool:
 def fit_estimator(estimator: Any, matrix: Matrix, targets: NDArray[Any], *, coded: list[bool]) -> None:
     if any(coded):
         estimator.set_params(categorical_features=coded)
+    if is_boosting(_steps(estimator)[-1]):
+        blank_empty_columns(matrix)
     with _blaming(estimator, "fit"):
         estimator.fit(matrix, targets)
 
