@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("model_file", metavar="MODEL")
-@click.argument("file", required=False)
+@click.argument("model_file", metavar="MODEL", type=click.Path())
+@click.argument("file", required=False, type=click.Path())
 @click.option("--html", metavar="FILE", help="Also write the report as a page, with a plot of each field.")
 @contract_option
 @trust_option
@@ -49,9 +49,8 @@ def skew(
 
 
 def _served(model: Model, location: str | None) -> list[dict[str, Any]]:
-    from colonnade.features import FeatureStore
+    from colonnade.cli.stores import open_store
     from colonnade.server import logged_rows
-    from colonnade.settings import Settings
 
-    with FeatureStore(Settings(store=location).store) as store:
+    with open_store(location) as store:
         return logged_rows(store, model)

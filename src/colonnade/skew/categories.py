@@ -14,6 +14,8 @@ from colonnade.skew.wording import quoted
 from colonnade.theme import percent
 
 _NAMED_IN_MESSAGE = 3
+# Rare values come and go, so one that takes another's place does so by coincidence.
+_MIN_RENAMED_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _resemblances(before: Labels, now: Labels, bar: Bar) -> dict[str, str]:
     gone = [
         label
         for label in before.counts
-        if label not in now.counts and bar.differs(before.rate(label), now.rate(label))
+        if label not in now.counts and bar.rose(now.rate(label), before.rate(label), by=_MIN_RENAMED_SHARE)
     ]
     for label in [label for label in new[:MAX_EXAMPLES] if label not in found]:
         free = [old for old in gone if old not in found.values()]
@@ -124,5 +126,5 @@ def _changed_mix(name: str, labels: list[str], before: Labels, now: Labels, bar:
         f"{quoted(label)} went from {percent(before.rate(label).share)} to {percent(now.rate(label).share)}"
         for label in (labels[at] for at in (changed or list(largest))[:MAX_EXAMPLES])
     ]
-    message = f"{name}: the mix has shifted by {percent(moved)} of the rows: {changes[0]}"
+    message = f"{name}: {percent(moved)} of the mix has moved: {changes[0]}"
     return Finding(field=name, kind="distribution", message=message, share=moved, examples=tuple(changes))

@@ -16,7 +16,7 @@ from colonnade.skew.numbers import number_findings
 from colonnade.skew.profile import FieldProfile, Profile
 from colonnade.skew.profiler import Profiler, profiled_fields
 from colonnade.skew.report import FieldReport, SkewReport
-from colonnade.skew.shifts import shift, time_has_passed
+from colonnade.skew.shifts import below, shift, time_has_passed
 
 _MIN_REJECTED_RISE = 0.01
 
@@ -87,6 +87,6 @@ def _value_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, ba
             return list(category_findings(spec.name, old, new, bar))
         case "number":
             return list(number_findings(spec, before, now, bar))
-        case "time" if time_has_passed(before.histogram, now.histogram):
-            return []
-    return [finding] if (finding := shift(spec.name, before, now, bar)) else []
+    later = before.role == "time" and time_has_passed(before.histogram, now.histogram)
+    finding = shift(spec.name, before, now, bar, only=below if later else None)
+    return [finding] if finding else []

@@ -7,8 +7,14 @@ Kind = Literal["coercion", "unit", "new_category", "missing", "distribution"]
 
 MAX_EXAMPLES = 5
 
-# The harm done to one row. A wrong value is worse than a shifted one, and a coerced value is still right.
-_HARM: dict[Kind, float] = {"unit": 20, "new_category": 10, "missing": 10, "distribution": 1, "coercion": 0.1}
+# The harm done to one row: a wrong value is worse than an absent or shifted one, and a coerced one is right.
+_HARM: dict[Kind, float] = {
+    "unit": 100,
+    "new_category": 10,
+    "missing": 10,
+    "distribution": 1,
+    "coercion": 0.01,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

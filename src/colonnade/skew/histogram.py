@@ -4,6 +4,7 @@ On that scale a change of unit is a slide along the axis. Empty bins are not kep
 as their number allows, so latitudes that differ in the third decimal are told apart as well as incomes are.
 """
 
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ Ints = NDArray[np.int64]
 FINEST = 20
 # Makes every exponent positive. Its fraction keeps round numbers, which are common, off the edges of bins.
 _OFFSET = 330 + 1 / 3
+_BLOCK = 32
 
 
 class Histogram:
@@ -26,10 +28,19 @@ class Histogram:
 
     @classmethod
     def of(cls, values: ArrayLike, counts: ArrayLike, *, precision: int = FINEST) -> Self:
-        values = np.asarray(values, dtype=np.float64)
-        exponents = np.log10(np.abs(values), out=np.zeros_like(values), where=values != 0)
-        keys = np.sign(values) * np.floor((exponents + _OFFSET) * 2.0**precision)
-        return cls._summed(precision, keys.astype(np.int64), np.asarray(counts, dtype=np.int64))
+        return cls._summed(precision, _keys(values, precision), np.asarray(counts, dtype=np.int64))
+
+    @classmethod
+    def of_sorted(cls, values: Floats, *, max_bins: int) -> Self:
+        """Bins a large array by looking closely only at those of its blocks in which a new bin starts."""
+        firsts = np.append(values[::_BLOCK], values[-1:])
+        precision = cls.of(firsts, np.ones(len(firsts))).within(max_bins).precision
+        keys = _keys(firsts, precision)
+        sizes = np.diff(np.arange(0, len(values), _BLOCK), append=len(values))
+        mixed = keys[1:] != keys[:-1]
+        singles = values[np.repeat(mixed, sizes)]
+        whole = cls._summed(precision, keys[:-1][~mixed], sizes[~mixed])
+        return (whole + cls.of(singles, np.ones(len(singles)), precision=precision)).within(max_bins)
 
     @classmethod
     def _summed(cls, precision: int, keys: Ints, counts: Ints) -> Self:
@@ -40,11 +51,11 @@ class Histogram:
         sums = np.add.reduceat(counts, starts)
         return cls(precision, keys[starts][sums > 0], sums[sums > 0])
 
-    @property
+    @cached_property
     def total(self) -> int:
         return int(self.counts.sum())
 
-    @property
+    @cached_property
     def values(self) -> Floats:
         """The middle of each bin."""
         return self._inside_bins(0.5)
@@ -59,7 +70,7 @@ class Histogram:
         exponents = (np.abs(self.keys) + fraction) / 2.0**self.precision - _OFFSET
         # The bound leaves room to square a value, or to multiply it by a unit's factor.
         magnitudes: Floats = 10.0 ** np.clip(exponents, -140, 140)
-        return np.sign(self.keys) * magnitudes
+        return np.sign(self.keys).astype(np.float64) * magnitudes
 
     def quantiles(self, shares: ArrayLike) -> Floats:
         return self.values[np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)]
@@ -118,6 +129,13 @@ class Histogram:
         if not 0 <= precision <= FINEST:
             raise ValueError(f"a histogram's precision is {precision}")
         return cls(precision, np.cumsum(steps), counts)
+
+
+def _keys(values: ArrayLike, precision: int) -> Ints:
+    values = np.asarray(values, dtype=np.float64)
+    exponents = np.log10(np.abs(values), out=np.zeros_like(values), where=values != 0)
+    keys: Floats = np.sign(values) * np.floor((exponents + _OFFSET) * 2.0**precision)
+    return keys.astype(np.int64)
 
 
 EMPTY = Histogram.of([], [])

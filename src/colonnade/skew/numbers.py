@@ -13,7 +13,7 @@ from colonnade.skew.evidence import Bar
 from colonnade.skew.finding import MAX_EXAMPLES, Finding
 from colonnade.skew.histogram import FINEST, Histogram
 from colonnade.skew.profile import FieldProfile
-from colonnade.skew.shifts import shift
+from colonnade.skew.shifts import moved, shift
 from colonnade.skew.units import UnitChange, find_unit_change
 from colonnade.skew.wording import number
 from colonnade.theme import percent
@@ -25,23 +25,24 @@ _MIN_CODE_SHARE = 0.01
 
 def number_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> Iterator[Finding]:
     if change := find_unit_change(before.histogram, now.histogram, bar):
-        yield _unit_finding(spec, change, now)
-        now = replace(now, histogram=change.undone(now.histogram), sample=())
-    elif spec.kind == "int" and (finding := _new_codes(spec.name, before, now, bar)):
-        yield finding
-        return
-    if finding := shift(spec.name, before, now, bar):
+        undone = replace(now, histogram=change.undone(now.histogram))
+        yield _unit_finding(spec, change, now, undone.histogram)
+        # A unit can be undone only roughly, so the finer checks would find its leftovers.
+        finding = shift(spec.name, before, undone, bar, only=moved)
+    else:
+        finding = _new_codes(spec, before, now, bar) or shift(spec.name, before, now, bar)
+    if finding:
         yield finding
 
 
-def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile) -> Finding:
+def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile, undone: Histogram) -> Finding:
     histogram = now.histogram
     which = f"{percent(change.share)} of values" if change.share < 1 else "all values"
     if change.share < 1 and histogram.counts[histogram.keys == 0].sum() > 0.1 * histogram.total:
         which = f"{percent(change.share)} of the values other than 0"
     size = "larger" if change.factor > 1 else "smaller"
     message = f"{spec.name}: {which} look {change.ratio:,}× {size} than in training"
-    if guess := _guess(spec, change, change.undone(histogram)):
+    if guess := _guess(spec, change, undone):
         message += f": {guess}?"
     strays = _sampled(now, (change.stray > 0.5) & (histogram.keys != 0))
     examples = [f"{number(value)} for {number(value / change.factor, digits=6)}" for value in strays]
@@ -76,16 +77,16 @@ def _sampled(field: FieldProfile, bins: NDArray[np.bool_]) -> list[float]:
     return [float(part[len(part) // 2]) for part in parts if len(part)]
 
 
-def _new_codes(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:
+def _new_codes(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:
     old, new = before.histogram, now.histogram
-    if min(old.precision, new.precision) < FINEST or len(old.keys) > _MAX_CODES:
+    if spec.kind != "int" or min(old.precision, new.precision) < FINEST or len(old.keys) > _MAX_CODES:
         return None
     if old.counts.min() < _MIN_CODE_SHARE * old.total:
         return None
     known = new.without(~np.isin(new.keys, old.keys))
-    if known.total and shift(name, before, replace(now, histogram=known), bar):
+    if known.total and shift(spec.name, before, replace(now, histogram=known), bar):
         return None
-    return new_values(name, _as_labels(old), _as_labels(new), bar, quote=False)
+    return new_values(spec.name, _as_labels(old), _as_labels(new), bar, quote=False)
 
 
 def _as_labels(histogram: Histogram) -> Labels:

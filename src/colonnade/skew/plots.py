@@ -48,7 +48,7 @@ def plots_of(before: FieldProfile, now: FieldProfile, findings: Sequence[Finding
     kinds = {finding.kind for finding in findings}
     plots: list[Columns | Bars] = []
     if before.labels or now.labels:
-        plots.append(_bars(_label_pairs(before, now), flag_new="new_category" in kinds))
+        plots.append(_bars(_label_pairs(before, now), flag_new="new_category" in kinds, skewed=bool(kinds)))
     elif before.histogram.total or now.histogram.total:
         plots.append(_histogram_plot(before, now, strays=bool(kinds - {"missing", "coercion"})))
     rates: list[tuple[str, Callable[[FieldProfile], Rate], bool]] = [
@@ -65,20 +65,21 @@ def _label_pairs(before: FieldProfile, now: FieldProfile) -> list[Pair]:
     def share(side: FieldProfile, label: str) -> float:
         return Rate(side.labels.get(label, 0), side.present).share
 
+    def shown(label: str) -> str:
+        return label if label and label == label.strip() and label.isprintable() else quoted(label)
+
     return [
-        Pair(label if quoted(label)[1:-1] == label.strip() != "" else quoted(label), *shares)
-        for label in before.labels | now.labels
-        for shares in [(share(before, label), share(now, label))]
+        Pair(shown(label), share(before, label), share(now, label)) for label in before.labels | now.labels
     ]
 
 
-def _bars(pairs: list[Pair], *, flag_new: bool) -> Bars:
-    """The largest pairs, the new ones if they are a finding, and the rest as one."""
+def _bars(pairs: list[Pair], *, flag_new: bool, skewed: bool) -> Bars:
+    """New values if they are a finding, the commonest or most changed ones, and the rest as one."""
     new = [pair for pair in pairs if flag_new and not pair.before][:_MAX_NEW_BARS]
     others = [pair for pair in pairs if pair not in new]
     room = _MAX_BARS - len(new)
     if len(others) > room + 1:
-        others.sort(key=lambda pair: -max(pair.before, pair.now))
+        others.sort(key=lambda pair: -pair.before - 10 * abs(pair.now - pair.before) * skewed)
         rest = others[room:]
         shares = sum(pair.before for pair in rest), sum(pair.now for pair in rest)
         others[room:] = [Pair(f"{len(rest):,} others", *shares)]
@@ -119,10 +120,11 @@ class _Axis:
         middle = float((ends[:, 2] - ends[:, 1]).min())
         sizes = np.abs(np.concatenate([side.quantiles(np.linspace(0.05, 0.95, 19)) for side in sides]))
         wide = role != "time" and 0 < 15 * middle < high - low and low < high / 10
-        self.knee = float(sizes[sizes > 0].min()) / (1 if low <= 0 else 100) if wide else None
+        self.knee = (low / 10 if low > 0 else float(np.quantile(sizes[sizes > 0], 0.3))) if wide else None
         self.edges = self._whole_number_edges(sides, low, high)
         if not len(self.edges):
-            spaced = np.linspace(*self._scaled(np.array([low, high + (low == high)])), _COLUMNS + 1)
+            start, end = self._scaled(np.array([low, high if high > low else low + max(abs(low), 1)]))
+            spaced = np.linspace(start, end, _COLUMNS + 1)
             self.edges = np.sinh(spaced) * self.knee if self.knee else spaced
 
     def _whole_number_edges(self, sides: list[Histogram], low: float, high: float) -> Floats:

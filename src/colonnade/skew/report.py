@@ -39,6 +39,8 @@ class FieldReport:
             return f"Too few values to judge well: {before.present:,} in training, {now.present:,} now."
         if before.role == "time" and time_has_passed(before.histogram, now.histogram):
             return "Later than in training, as is natural for a time."
+        if before.role == "number" and now.as_text and not before.as_text + before.as_numbers:
+            return "Some values arrive as text. Training's came with no types, so that may be nothing new."
         return None
 
     @property
@@ -108,8 +110,9 @@ class SkewReport:
         lines = [f"{self.headline}: {self.scope}."]
         for finding in self.findings:
             lines += ["", f"[{finding.kind}] {finding.message}"]
-            if examples := [example for example in finding.examples[:3] if example not in finding.message]:
-                lines += [] if finding.kind == "new_category" else [f"    {'; '.join(examples)}"]
+            examples = [example for example in finding.examples if example not in finding.message]
+            if examples and finding.kind != "new_category":
+                lines.append(f"    {'; '.join(examples[:3])}")
         if self.rejected_rows:
             lines += ["", f"{self.rejected_rows:,} of {_counted(self.rows, 'row')} failed the contract:"]
             lines.append(table(list(self.problems)))

@@ -1,6 +1,9 @@
 """A shift in a histogram, with its size, and its cause where the shape gives one away."""
 
+from collections.abc import Callable
+
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.skew.evidence import MIN_MOVED_SHARE, Bar, Rate
 from colonnade.skew.finding import Finding
@@ -14,34 +17,39 @@ _CENTILES = np.linspace(0.005, 0.995, 100)
 _MIN_DISTANCE_SPREADS = 0.1
 _MIN_OUTSIDE_SHARE = 0.005
 # Identifiers gain a digit now and then.
-_MIN_LENGTH_RATIO = 1.5
+_MIN_LENGTH_RATIO, _MIN_LENGTH_GAP_CHARS = 1.5, 6
 # The largest gap over all intervals has more tries than one comparison has.
 _INTERVAL_TRIES = 50
 
 _MEASURED: dict[Role, str] = {"text": " length", "list": " length", "vector": " magnitude"}
 
 
-def shift(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:
+# Looks at training's histogram beside the current one. Gives the share of rows affected, and the cause.
+Check = Callable[[Histogram, Histogram, FieldProfile, Bar], tuple[float, str] | None]
+
+
+def shift(
+    name: str, before: FieldProfile, now: FieldProfile, bar: Bar, *, only: Check | None = None
+) -> Finding | None:
     old, new = before.histogram.beside(now.histogram)
     if before.role == "text" and not _lengths_differ(old, new):
         return None
-    found = _pile(old, new, now, bar) or _moved(old, new, before.role, bar) or _outside(old, new, now, bar)
-    if found is None:
-        return None
-    share, cause = found
-    examples = tuple(
-        f"{label}: {_show(old.quantiles(at), now.role)} then, {_show(new.quantiles(at), now.role)} now"
-        for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
-    )
-    return Finding(
-        field=name, kind="distribution", message=f"{name}: {cause}", share=share, examples=examples
-    )
+    for check in [only] if only else [_pile, moved, below, _above]:
+        if found := check(old, new, now, bar):
+            share, cause = found
+            examples = tuple(
+                f"{label}: {_show(old.quantiles(at), now.role)} → {_show(new.quantiles(at), now.role)}"
+                for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
+            )
+            message = f"{name}: {cause}"
+            return Finding(field=name, kind="distribution", message=message, share=share, examples=examples)
+    return None
 
 
 def time_has_passed(before: Histogram, now: Histogram) -> bool:
     """Whether a time is simply later than training's, as the date of a request always will be."""
     old, new = before.beside(now)
-    return bool(new.median >= old.quantiles(0.9) and new.quantiles(0.005) >= old.quantiles(0.005))
+    return bool(new.median >= old.quantiles(0.9) > old.quantiles(0.1) or new.median > old.quantiles(1))
 
 
 def commonest_in(histogram: Histogram, at: int, field: FieldProfile) -> str:
@@ -60,7 +68,7 @@ def _show(value: float | Floats, role: Role) -> str:
 
 def _lengths_differ(old: Histogram, new: Histogram) -> bool:
     short, long = sorted(float(side.values @ side.counts) / side.total for side in (old, new))
-    return long >= _MIN_LENGTH_RATIO * short
+    return long >= _MIN_LENGTH_RATIO * short + _MIN_LENGTH_GAP_CHARS
 
 
 def _spread(histogram: Histogram) -> float:
@@ -78,10 +86,10 @@ def _moved_share(old: Histogram, new: Histogram, bar: Bar) -> float:
     return share if share >= needed and distance > _MIN_DISTANCE_SPREADS * _spread(old) else 0.0
 
 
-def _moved(old: Histogram, new: Histogram, role: Role, bar: Bar) -> tuple[float, str] | None:
+def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
     if not (share := _moved_share(old, new, bar)):
         return None
-    what = _MEASURED.get(role, "")
+    role, what = field.role, _MEASURED.get(field.role, "")
     then, now = (_show(side.median, role) for side in (old, new))
     if then != now and abs(new.median - old.median) > _MIN_DISTANCE_SPREADS * _spread(old):
         change = f"the median{what} went from {then} to {now}"
@@ -90,7 +98,7 @@ def _moved(old: Histogram, new: Histogram, role: Role, bar: Bar) -> tuple[float,
             " and ".join(_show(side.quantiles(at), role) for at in (0.05, 0.95)) for side in (old, new)
         )
         change = f"nine in ten had a{what or ' value'} between {then}, and now between {now}"
-    return share, f"the distribution has shifted by {percent(share)} of the rows: {change}"
+    return share, f"{percent(share)} of the distribution has moved: {change}"
 
 
 def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
@@ -113,24 +121,32 @@ def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tupl
     )
 
 
-def _outside(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
-    """Values well beyond training's range, which a model can only guess at even if they are few."""
-    lows, highs = old.edges
-    least, greatest = float(lows[old.counts > 0][0]), float(highs[old.counts > 0][-1])
-    margin = _spread(old) / 2
-    floor = max(least - margin, 0) if least >= 0 else least - margin
-    sides = (("below", least, highs < floor), ("above", greatest, lows > greatest + margin))
-    for side, limit, beyond in sides:
-        now = Rate(new.counts[beyond].sum(), new.total)
-        if bar.rose(Rate(0, old.total), now, by=_MIN_OUTSIDE_SHARE):
-            at = int((new.counts * beyond).argmax())
-            value = commonest_in(new, at, field)
-            guess = (
-                f": is {value} a placeholder?" if new.counts[at] > 0.8 * now.count else f", such as {value}"
-            )
-            return now.share, (
-                f"{percent(now.share)} of values have a{_MEASURED[field.role]} {side}"
-                if field.role in _MEASURED
-                else f"{percent(now.share)} of values are {side}"
-            ) + f" all of training's (about {_show(limit, field.role)}){guess}"
-    return None
+def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+    least = float(old.values[old.counts > 0][0])
+    floor = least - _spread(old) / 2
+    beyond = new.edges[1] < (max(floor, 0) if least >= 0 else floor)
+    return _outside(
+        old, new, field, bar, beyond, f"below training's least (about {_show(least, field.role)})"
+    )
+
+
+def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+    most = float(old.values[old.counts > 0][-1])
+    beyond = new.edges[0] > most + _spread(old) / 2
+    return _outside(
+        old, new, field, bar, beyond, f"above training's greatest (about {_show(most, field.role)})"
+    )
+
+
+def _outside(
+    old: Histogram, new: Histogram, field: FieldProfile, bar: Bar, beyond: NDArray[np.bool_], where: str
+) -> tuple[float, str] | None:
+    """Values well beyond training's range, at which a model can only guess, even if they are few."""
+    now = Rate(new.counts[beyond].sum(), new.total)
+    if not bar.rose(Rate(0, old.total), now, by=_MIN_OUTSIDE_SHARE):
+        return None
+    at = int((new.counts * beyond).argmax())
+    value = commonest_in(new, at, field)
+    guess = f": is {value} a placeholder?" if new.counts[at] > 0.8 * now.count else f", such as {value}"
+    verb = f"have a{_MEASURED[field.role]}" if field.role in _MEASURED else "are"
+    return float(now.share), f"{percent(now.share)} of values {verb} {where}{guess}"

@@ -14,7 +14,8 @@ from colonnade.skew.profile import FieldProfile, Role
 MAX_CATEGORIES = 1_000
 _MAX_LABEL_CHARS = 200
 _MAX_STORED_BINS = 512
-_MAX_WORKING_BINS = 4_096
+# Wild current values must not crowd the rest into bins coarser than training's.
+_MAX_CURRENT_BINS = 2_048
 _SAMPLE_SIZE = 2_000
 
 # Up to this many values are a category whatever their counts, unless hardly any row repeats another.
@@ -34,6 +35,7 @@ class Tally:
         self.arrived = self.defaults = self.as_numbers = self.as_text = 0
         self._training = training
         self._histogram = EMPTY
+        self._max_bins = _MAX_CURRENT_BINS if training else _MAX_STORED_BINS
         self._labels: Counter[str] = Counter()
         self._sample: Floats = np.empty(0)
 
@@ -41,27 +43,31 @@ class Tally:
         values = column.drop_nulls()
         self.present += len(values)
         self.nulls += column.null_count()
+        # Counting a million distinct identifiers is slow, and the first few thousand give them away.
+        if self._may_give_up_labels and values.head(4 * MAX_CATEGORIES).n_unique() > MAX_CATEGORIES:
+            self._give_up_labels()
         if self.role == "category":
             self._add_labels(values.rename("label").value_counts())
         elif self.role not in ("identifier", "nested"):
-            self._add_measures(_measures(values, self.role))
+            self._add_measures(np.sort(_measures(values, self.role).cast(pl.Float64).to_numpy()))
 
-    def _add_measures(self, measures: pl.Series) -> None:
-        values, counts = np.unique(measures.to_numpy(), return_counts=True)
-        self._add_counted(values, counts)
-        if self._training and len(values):
-            ranks = np.linspace(1, len(measures), min(len(measures), _SAMPLE_SIZE))
-            sample = np.sort(np.concatenate([self._sample, values[np.searchsorted(counts.cumsum(), ranks)]]))
+    @property
+    def _may_give_up_labels(self) -> bool:
+        declared = self.spec.choices or self.spec.kind == "bool"
+        return self.role == "category" and not self._training and not declared
+
+    def _add_measures(self, measures: Floats) -> None:
+        self._add_bins(Histogram.of_sorted(measures, max_bins=self._max_bins))
+        if self._training:
+            sample = np.sort(np.concatenate([self._sample, measures[:: 1 + len(measures) // _SAMPLE_SIZE]]))
             self._sample = sample[::2] if len(sample) > 2 * _SAMPLE_SIZE else sample
 
-    def _add_counted(self, values: np.ndarray, counts: np.ndarray) -> None:
-        added = Histogram.of(values, counts, precision=self._histogram.precision)
-        self._histogram = self._histogram + added.within(_MAX_WORKING_BINS)
-        self._histogram = self._histogram.within(_MAX_WORKING_BINS)
+    def _add_bins(self, added: Histogram) -> None:
+        self._histogram = (self._histogram + added).within(self._max_bins)
 
     def _add_labels(self, counted: pl.DataFrame) -> None:
-        if self.spec.kind == "str" and not self._training:
-            self._add_counted(counted["label"].str.len_chars().to_numpy(), counted["count"].to_numpy())
+        if self._may_give_up_labels and self.spec.kind == "str":
+            self._add_bins(Histogram.of(counted["label"].str.len_chars(), counted["count"]))
         counted = counted.with_columns(pl.col("label").cast(pl.String).str.head(_MAX_LABEL_CHARS))
         if counted.height > MAX_CATEGORIES:
             # Past the limit only known values, and the commonest of the others, are still listed.
@@ -72,7 +78,7 @@ class Tally:
             self._labels[label] += count
         if self._training:
             self._forget_rarest(keep=self._training.labels)
-        elif len(self._labels) > MAX_CATEGORIES and not self.spec.choices:
+        elif self._may_give_up_labels and len(self._labels) > MAX_CATEGORIES:
             self._give_up_labels()
 
     def _forget_rarest(self, *, keep: Iterable[str]) -> None:
@@ -85,18 +91,16 @@ class Tally:
         self._labels.clear()
 
     def _labels_repeat(self) -> bool:
-        if self.spec.choices or self.spec.kind == "bool":
-            return True
         seen_once = sum(count == 1 for count in self._labels.values())
         if len(self._labels) <= _FEW_VALUES:
             return seen_once <= self.present / 2
         return seen_once <= len(self._labels) / 2 and not _NAMES_AN_ID.search(self.spec.name)
 
     def finish(self) -> FieldProfile:
-        if self.role == "category" and not self._training and not self._labels_repeat():
+        if self._may_give_up_labels and not self._labels_repeat():
             self._give_up_labels()
         # Several rows to a bin, so that a small training set's values cannot be read back.
-        max_bins = _MAX_WORKING_BINS if self._training else min(max(self.present // 4, 32), _MAX_STORED_BINS)
+        max_bins = self._max_bins if self._training else max(self.present // 4, 32)
         return FieldProfile(
             role=self.role,
             present=self.present,
@@ -142,4 +146,4 @@ def _measures(values: pl.Series, role: Role) -> pl.Series:
             return values.to_physical() / 1e6
         case _, pl.Time():
             return values.to_physical() / 1e9
-    return values.cast(pl.Float64)
+    return values

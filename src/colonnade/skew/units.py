@@ -41,9 +41,13 @@ _TAIL_BLUR_DECADES, _TAIL_SHARE = 0.3, 0.1
 _FLOOR = 1e-9
 
 _MIN_ODDS = 4
-_MAX_MISFIT = 0.2
-_MAX_OVERLAPPING_MISFIT = 0.03
+_NEARBY = np.ones(2 * (_CELLS_PER_DECADE // 3) + 1)
+_FEW_STRAYS, _MIN_RISE_OF_FEW = 0.006, 10
+_MAX_MISFIT = 0.25
+_MAX_STRAY_MISFIT = 0.12
+_MAX_MIXTURE_MISFIT = 0.02
 _MIN_APART = 0.7
+_MIN_FAR_RATIO = 60
 WHOLE = 0.97
 
 
@@ -83,6 +87,7 @@ def find_unit_change(before: Histogram, now: Histogram, bar: Bar) -> UnitChange 
     if not (mixture.has_strays(bar.among(len(_FACTORS))) and mixture.looks_like_a_unit()):
         return None
     stray = np.where(now.keys == 0, 0.0, mixture.stray[axis.cells(now.values)])
+    stray[stray > 0.8] = 1
     share = float(stray @ now.counts) / new.total
     if share >= WHOLE and mixture.has_no_remainder():
         return UnitChange(factor, 1.0, np.ones_like(stray))
@@ -95,14 +100,15 @@ class _Axis:
     def __init__(self, old: Histogram, new: Histogram) -> None:
         exponents = np.log10(np.abs(np.concatenate([old.values, new.values])))
         middle = _typical_exponent(old)
-        self._low = max(exponents.min(), middle - _MAX_DECADES) - 2
+        # A third of a decade lines the cells up with the histogram's bins, away from round numbers.
+        self._low = np.floor(max(exponents.min(), middle - _MAX_DECADES)) - 2 - 1 / 3
         high = min(exponents.max(), middle + _MAX_DECADES) + 2
         self._side = int((high - self._low) * _CELLS_PER_DECADE) + 1
 
     def cells(self, values: Floats) -> NDArray[np.intp]:
         exponents = np.log10(np.maximum(np.abs(values), 1e-300))
         cells = np.clip((exponents - self._low) * _CELLS_PER_DECADE, 0, self._side - 1).astype(np.intp)
-        return cells + np.where(values > 0, self._side, 0)
+        return np.where(values > 0, cells + self._side, cells)
 
     def counts(self, histogram: Histogram, factor: float = 1.0) -> Floats:
         cells = self.cells(histogram.values * factor)
@@ -150,9 +156,14 @@ class _Mixture:
         self._odd = (self.stray > 0.75) & (scaled > _MIN_ODDS * plain)
 
     def has_strays(self, bar: Bar) -> bool:
-        before = Rate(self._before[self._odd].sum(), self._old.total)
-        now = Rate(self._now[self._odd].sum(), self._new.total)
-        return now.share > _MIN_ODDS * before.share and bar.differs(before, now)
+        before, now = self._rates(self._odd)
+        # A few strays may only fill the gaps in a small group that training had, such as times past midnight.
+        before_nearby, now_nearby = self._rates(np.convolve(self._odd, _NEARBY, "same") > 0)
+        clear = now.share > _FEW_STRAYS or now_nearby.share > _MIN_RISE_OF_FEW * before_nearby.share
+        return clear and now.share > _MIN_ODDS * before.share and bar.differs(before, now)
+
+    def _rates(self, cells: NDArray[np.bool_]) -> tuple[Rate, Rate]:
+        return Rate(self._before[cells].sum(), self._old.total), Rate(self._now[cells].sum(), self._new.total)
 
     def has_no_remainder(self) -> bool:
         """Whether the values that seem to be in the old unit are only the tail of those in the new."""
@@ -162,19 +173,29 @@ class _Mixture:
 
     def looks_like_a_unit(self) -> bool:
         """False for a placeholder such as 9999, a tail that has grown, or growth by another factor."""
-        beyond = self._odd | (self.stray > 0.5)
-        if not _alike(self._scaled * beyond, self._now * beyond, _MAX_MISFIT):
-            return False
-        if self._scaled[self._odd].sum() >= _MIN_APART * self._old.total:
-            return True
-        # The two groups overlap, so only the whole picture can tell a unit from a real shift.
         growth = _typical_exponent(self._new) - _typical_exponent(self._old)
-        if abs(growth - log10(self._factor)) < 0.1:
+        beyond = self._odd | (self.stray > 0.5)
+        if self._share >= WHOLE or abs(growth - log10(self._factor)) < 0.1:
+            return _alike(self._scaled, self._now, _MAX_MISFIT)
+        if self._stands_apart() and self._strays_mirror_the_rest(beyond):
             return True
+        # A real shift could make the same strays, so the mixture must explain everything, and best.
         grown = self._axis.density(self._old, 10**growth)
         mixed = (1 - self._share) * self._before + self._share * self._scaled
-        likelier = float(np.log(self._density / grown) @ self._now) > 0
-        return likelier and _alike(mixed, self._now, _MAX_OVERLAPPING_MISFIT)
+        return (
+            float(np.log(self._density / grown) @ self._now) > 0
+            and _alike(self._scaled * beyond, self._now * beyond, _MAX_STRAY_MISFIT)
+            and _alike(mixed, self._now, _MAX_MIXTURE_MISFIT)
+        )
+
+    def _stands_apart(self) -> bool:
+        far = abs(log10(self._factor)) >= log10(_MIN_FAR_RATIO)
+        return far and bool(self._scaled[self._odd].sum() >= _MIN_APART * self._old.total)
+
+    def _strays_mirror_the_rest(self, beyond: NDArray[np.bool_]) -> bool:
+        """Whether the strays have the shape of the other current values, which may have shifted too."""
+        rest = self._new.without(beyond[self._axis.cells(self._new.values)])
+        return _alike(self._axis.counts(rest, self._factor) * beyond, self._now * beyond, _MAX_STRAY_MISFIT)
 
 
 def _alike(expected: Floats, seen: Floats, tolerance: float) -> bool:
