@@ -61,6 +61,16 @@ def test_only_the_named_columns_are_typed_when_the_rest_are_not_wanted(save):
     assert found.to_dicts() == [{"was_late": 1, "z": "1"}]
 
 
+def test_a_named_column_that_reads_two_ways_is_refused(save):
+    with pytest.raises(AmbiguousFileError, match=r"1234 or 1\.234"):
+        others(save(column(["1,234"])), named=["x"])
+
+
+def test_the_fields_show_how_to_read_a_point_in_the_other_columns(save):
+    assert others(save("n;x\n2.5;1.234\n"), contract(n=float))["x"][0] == 1.234
+    assert others(save("n;x\n2,5;1.234\n"), contract(n=float))["x"][0] == "1.234"
+
+
 def test_json_keeps_its_types_across_batches(save, small_blocks):
     records = [{"a": 1, "b": "007", "c": 1, "d": True}] * 9 + [{"a": 2.5, "b": "1", "c": [1], "e": 2**70}]
     found = others(save(json.dumps(records), "data.json"))

@@ -68,7 +68,7 @@ def read(save):
         (strict(date), ["2024-01-15", "soon"], [date(2024, 1, 15), BAD]),
         (strict(Decimal), ["1.10", "x"], [Decimal("1.10"), BAD]),
         (strict(timedelta), ["PT1H"], [timedelta(hours=1)]),
-        (strict(bytes), ["NA"], [b"NA"]),
+        (strict(bytes), ["TkE=", "NA"], [b"NA", BAD]),
         (strict(Grade), ["A", "z"], ["a", BAD]),
         (date, ["01/02/2024", "13/02/2024", "30/02/2024"], [date(2024, 2, 1), date(2024, 2, 13), BAD]),
         (date, ["1/2/2024", "2/13/2024"], [date(2024, 1, 2), date(2024, 2, 13)]),

@@ -47,7 +47,7 @@ class Everything(Contract):
 
 INSTANT = datetime(2024, 1, 15, 1, 2, 3, 456_789, tzinfo=UTC)
 VALUES = [
-    (2**63 - 1, 0.1 + 0.2, True, '=a,"b"\n', b"=1", "-b", date(1850, 1, 2), INSTANT, time(1, 2, 3, 4)),
+    (2**63 - 1, 0.1 + 0.2, True, '=a,"b"\n', b"\xfb\xff", "-b", date(1850, 1, 2), INSTANT, time(1, 2, 3, 4)),
     (
         timedelta(days=-3, microseconds=5),
         Decimal("1.234"),
@@ -131,7 +131,6 @@ def test_an_input_is_never_overwritten(save, tmp_path, read):
     [
         ("out.txt", [1], "end it in .csv"),
         ("out.parquet.gz", [1], "cannot tell the format"),
-        ("out.csv", [b"\xff"], "write a .parquet"),
         ("out.xlsx", ["x" * 40_000], "write a .csv"),
         ("out.xlsx", range(2**20), "a sheet holds 1,048,576 rows"),
     ],

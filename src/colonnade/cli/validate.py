@@ -24,7 +24,7 @@ MOST_ERRORS_LISTED = 1000
 
 @click.command()
 @click.argument("contract_name", metavar="CONTRACT")
-@click.argument("file")
+@click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @ignore_extra_option
 @click.option(
     "-o", "--out", metavar="FILE", help="Write the valid rows, typed, to FILE (- prints them as CSV)."
@@ -52,9 +52,8 @@ def validate(
     from colonnade.contracts import ContractError
     from colonnade.contracts.files import spare_inputs
 
-    printing_rows = "-" in (out, rejects)
-    if printing_rows and (as_json or out == rejects):
-        raise UsageError("only one of --json, -o - and --rejects - can print; name a file for the others")
+    if out == rejects == "-":
+        raise UsageError("-o and --rejects cannot both print; name a file for one of them")
     contract = load(definitions).contract(contract_name)
     if html:
         spare_inputs(Path(html), [file, out, rejects])
@@ -68,10 +67,7 @@ def validate(
         text = str(error)
     if html:
         verdict.write_page(html)
-    if printing_rows:
-        click.echo(text, err=True)
-    else:
-        show(text, verdict.data(), as_json=as_json)
+    show(text, verdict.data(), as_json=as_json, aside="-" in (out, rejects))
     if verdict.problems:
         raise click.exceptions.Exit(1)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 import polars as pl
 
@@ -24,7 +24,9 @@ from colonnade.contracts.files.sources import Source
 from colonnade.contracts.files.splitting import Dialect, Split
 from colonnade.contracts.files.text import not_text, utf8_chunks
 
-BLOCK_BYTES = 8 * 2**20
+T = TypeVar("T")
+
+BLOCK_BYTES = 12 * 2**20
 HEAD_BYTES = 2**18
 _RARER_SEPARATORS = ";\t|"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -71,7 +73,7 @@ class DelimitedFile:
 
     def _grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
         line, rest = self.start_line, b""
-        for lines, last in _blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
+        for lines, last in _ahead(_blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES)):
             block = rest + lines
             split = self._split(block, types, line, last)
             yield replace(split.grid, reread=partial(self._reread, block, line, last))
@@ -171,13 +173,13 @@ def _last_line_end(chunk: bytes) -> int:
     return (chunk.rfind(b"\n") + 1) or (chunk.rfind(b"\r", 0, -1) + 1)
 
 
-def _ahead(grids: Iterator[Grid]) -> Iterator[Grid]:
-    """Read and split the next block while the caller works on this one."""
+def _ahead(items: Iterator[T]) -> Iterator[T]:
+    """Make the next item in another thread while the caller works on this one."""
     worker = ThreadPoolExecutor(1)
     try:
-        coming = worker.submit(next, grids, None)
-        while grid := coming.result():
-            coming = worker.submit(next, grids, None)
-            yield grid
+        coming = worker.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = worker.submit(next, items, None)
+            yield item
     finally:
         worker.shutdown(wait=False)

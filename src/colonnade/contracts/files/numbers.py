@@ -29,10 +29,16 @@ class NumberVotes:
     padded: bool = False
 
     def add(self, cells: pl.Series, lines: pl.Series) -> None:
-        plain = cells.str.contains(_PLAIN_DECIMAL)
-        self.points += int(plain.sum())
-        rest = cells.filter(~plain & ~cells.str.contains(r"\A[0-9]{4,}\z"))
-        texts = rest.unique(maintain_order=True)
+        point, comma = (
+            cells.str.contains(pattern) for pattern in (_PLAIN_DECIMAL, _PLAIN_DECIMAL.replace(r"\.", ","))
+        )
+        self.points, self.commas = self.points + int(point.sum()), self.commas + int(comma.sum())
+        self.bare = self.bare or bool(cells.str.contains(r"\A[^0-9.,]*[1-9][0-9]{0,2}[^0-9.,]*\z").any())
+        rest = cells.filter(~point & ~comma & cells.str.contains("[.,]"))
+        if not rest.is_empty():
+            self._add_unusual(rest.unique(maintain_order=True), cells, lines)
+
+    def _add_unusual(self, texts: pl.Series, cells: pl.Series, lines: pl.Series) -> None:
         parts = texts.str.extract_groups(_PARTS).struct.unnest().with_columns(text=texts)
         digits = pl.col("digits")
         point, comma = digits.str.contains(_WITH_POINT), digits.str.contains(_WITH_COMMA)
@@ -42,16 +48,15 @@ class NumberVotes:
         has_comma = digits.str.contains(",", literal=True)
         exponent = two_ways & pl.col("after").str.contains(r"\A[eE][-+]?[0-9]")
         two_ways &= ~exponent
-        points, commas, bare, padded, doubtful_point, doubtful_comma = parts.select(
+        points, commas, padded, doubtful_point, doubtful_comma = parts.select(
             points=((point & ~comma & digits.str.contains("[.,]")) | (exponent & ~has_comma)).sum(),
             commas=((comma & ~point) | (exponent & has_comma)).sum(),
-            bare=digits.str.contains(r"\A[1-9][0-9]{0,2}\z").any(),
             padded=(two_ways & digits.str.ends_with("0")).any(),
             doubtful_point=pl.col("text").filter(two_ways & ~has_comma).first(),
             doubtful_comma=pl.col("text").filter(two_ways & has_comma).first(),
         ).row(0)
         self.points, self.commas = self.points + points, self.commas + commas
-        self.bare, self.padded = self.bare or bare, self.padded or padded
+        self.padded = self.padded or padded
         self.doubtful_point = self.doubtful_point or _doubt(doubtful_point, cells, lines)
         self.doubtful_comma = self.doubtful_comma or _doubt(doubtful_comma, cells, lines)
 
@@ -74,11 +79,13 @@ def has_marks(cells: pl.Series) -> bool:
     return bool(cells.str.contains(r",[0-9]|\.[0-9]+\.[0-9]").any())
 
 
+def shows_decimal_point(cells: pl.Series) -> bool:
+    return bool(cells.head(1000).str.contains(_PLAIN_DECIMAL).any())
+
+
 def has_doubtful_points(cells: pl.Series) -> bool:
     """Whether some cell is like `1.234`, and none near the top shows that the point is a decimal point."""
-    if cells.head(1000).str.contains(_PLAIN_DECIMAL).any():
-        return False
-    return bool(cells.str.contains(r"[0-9]\.[0-9]{3}").any())
+    return not shows_decimal_point(cells) and bool(cells.str.contains(r"[0-9]\.[0-9]{3}").any())
 
 
 def respell_numbers(cells: pl.Series, *, decimal_comma: bool) -> pl.Series:
@@ -86,6 +93,8 @@ def respell_numbers(cells: pl.Series, *, decimal_comma: bool) -> pl.Series:
     cells = cells.str.replace("−", "-", literal=True)
     if not cells.str.contains(f"[0-9]{_GAP}[0-9]|[,{'.' if decimal_comma else ''}][0-9]").any():
         return cells
+    if decimal_comma and cells.str.contains(r"\A-?[0-9]+(?:,[0-9]+)?\z").all():
+        return cells.str.replace(",", ".", literal=True)
     digits = pl.col("digits")
     mark, pattern = (",", _WITH_COMMA) if decimal_comma else (".", _WITH_POINT)
     plain = digits.str.replace_all(f"[^0-9{mark}]", "").str.replace(",", ".", literal=True)

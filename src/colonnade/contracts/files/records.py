@@ -64,8 +64,9 @@ class RecordReader:
                 times[name] if name in times else _column(records, name, dtype)
                 for name, dtype in types.items()
             ]
+            data = list(map(self.wanted.read_json, records)) if self.wanted.read_json else records
             yield Batch.of(
-                self.source.name, records, pl.DataFrame(others), grid, written=partial(_as_text, records)
+                self.source.name, data, pl.DataFrame(others), grid, written=partial(_as_text, records)
             )
 
     def _other_keys(self, records: Records) -> list[str]:

@@ -27,9 +27,12 @@ def regular_extent(block: bytes, separator: str, *, last: bool) -> tuple[int, pl
         return None
     if b"\r" not in block and b'"' not in block:
         return len(block), None
-    quotes, returns, breaks, separators = _bitmaps(block, f'"\r\n{separator}')
+    returns, breaks = _bitmaps(block, "\r\n")
     if (_moved_on(returns) & ~breaks).any():
         return None
+    if b'"' not in block:
+        return len(block), None
+    quotes, separators = _bitmaps(block, f'"{separator}')
     inside = _running_parity(quotes)
     marks = quotes | returns | breaks | separators
     after_mark = _moved_on(marks)

@@ -8,7 +8,6 @@ import polars as pl
 from polars.datatypes import DataTypeClass
 
 from colonnade.contracts.files.formulas import guarded
-from colonnade.errors import UsageError
 
 
 def csv_text(frame: pl.DataFrame, *, separator: str, header: bool) -> bytes:
@@ -44,18 +43,15 @@ def as_cells(column: pl.Series) -> pl.Series:
 
 
 def _for_json(column: pl.Series) -> pl.Series:
-    try:
-        return (
-            column.rename("v")
-            .to_frame()
-            .select(_json_form(pl.col("v"), column.dtype))
-            .to_series()
-            .alias(column.name)
-        )
-    except pl.exceptions.ComputeError as error:
-        raise UsageError(
-            f"{column.name} holds bytes that are not text; write a .parquet or .arrow file"
-        ) from error
+    if column.dtype.is_integer() or column.dtype in (pl.Float64, pl.String):
+        return column
+    return (
+        column.rename("v")
+        .to_frame()
+        .select(_json_form(pl.col("v"), column.dtype))
+        .to_series()
+        .alias(column.name)
+    )
 
 
 def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
@@ -68,7 +64,9 @@ def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
             return values.dt.to_string("%H:%M:%S%.f")
         case pl.Duration():
             return values.dt.to_string("iso")
-        case pl.Binary() | pl.Categorical() | pl.Enum() | pl.Decimal():
+        case pl.Binary():
+            return values.bin.encode("base64")
+        case pl.Categorical() | pl.Enum() | pl.Decimal():
             return values.cast(pl.String)
         case pl.Array(inner=inner):
             return _json_form(values.arr.to_list(), pl.List(inner))

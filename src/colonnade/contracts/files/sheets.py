@@ -8,7 +8,7 @@ import polars as pl
 
 from colonnade.contracts.files.batch import Batch
 from colonnade.contracts.files.grid import Grid, Sheet
-from colonnade.contracts.files.numbers import has_doubtful_points, has_marks
+from colonnade.contracts.files.numbers import NumberVotes, has_doubtful_points, has_marks
 from colonnade.contracts.files.spelling import (
     NUMBERS,
     TIMES,
@@ -20,7 +20,6 @@ from colonnade.contracts.files.spelling import (
 )
 from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey, other_values, read_times
 from colonnade.contracts.files.times import needs_order
-from colonnade.contracts.files.votes import Doubt
 from colonnade.contracts.files.wanted import Wanted
 
 _PLAIN_TYPES: dict[str, pl.DataType] = {"int": pl.Int64(), "float": pl.Float64(), "bool": pl.Boolean()}
@@ -40,7 +39,8 @@ class SheetReader:
         others = [name for name in self.sheet.header.names.values() if name not in self.wanted.fields]
         surveys: dict[str, Survey] = {name: TimeSurvey() for name in others if name in self.wanted.times}
         surveys |= {name: OpenSurvey() for name in others if name not in surveys and self.wanted.infers(name)}
-        self._decide(surveys)
+        # In a file that may have decimal commas, the fields are evidence for the other columns too.
+        self._decide(surveys, with_fields=bool(surveys) and self._wary())
         decided = {
             name: survey.dtype(self.styles[name]) for name, survey in surveys.items() if name in self.styles
         }
@@ -90,7 +90,7 @@ class SheetReader:
         types = {name: self.wanted.fields[name] for name in grid.cells.columns if name in self.wanted.fields}
         clean = {name: clean_values(grid.cells[name], value_type) for name, value_type in types.items()}
         if not self.settled and self._needs_survey(grid, clean):
-            self._settle_fields(since_line=0 if first else grid.lines[0])
+            self._decide({}, with_fields=True, unread_line=0 if first else grid.lines[0])
         commas = [name for name in types if self.styles.get(name, Style()).decimal_comma]
         cells = grid.as_text().cells if commas else grid.cells
         return {
@@ -122,32 +122,38 @@ class SheetReader:
             or (kind == "int" and clean[name] is None)
         )
 
-    def _settle_fields(self, *, since_line: int) -> None:
-        surveys = {name: Survey(kind, declarable=True) for name, kind in self._decidable().items()}
-        self._decide(surveys)
-        self.settled = True
-        for name, survey in surveys.items():
-            doubt = survey.numbers.doubtful_point
-            # That cell has been handed on already, as a decimal.
-            if self.styles[name].decimal_comma and doubt and (doubt.line or 0) < since_line:
-                raise doubt.refusal(self.name, name)
-
-    def _decide(self, surveys: Mapping[str, Survey]) -> None:
+    def _decide(self, surveys: Mapping[str, Survey], *, with_fields: bool, unread_line: int = 0) -> None:
+        """Find the style of these columns, in one pass. Rows before `unread_line` have been handed on."""
+        if with_fields:
+            surveys = {
+                name: Survey(kind, declarable=True) for name, kind in self._decidable().items()
+            } | dict(surveys)
+            self.settled = True
         for grid in self.sheet.grids({}) if surveys else ():
             for name, survey in surveys.items():
                 survey.add(grid.cells[name], grid.lines)
-        points = any(survey.numbers.points > survey.numbers.commas for survey in surveys.values())
-        commas = any(survey.numbers.commas > survey.numbers.points for survey in surveys.values())
-        commas |= any(style.decimal_comma for style in self.styles.values())
-        trusted = {"decimal": True, "likely": points or not commas, "doubtful": points and not commas}
+        trust_points = self._trusts_points([survey.numbers for survey in surveys.values()])
         for name, survey in surveys.items():
-            if self.sheet.points == "decimal" and survey.numbers.doubtful_point:
+            point = survey.numbers.doubtful_point
+            if point and self.sheet.points == "decimal":
                 survey.numbers.points += 1
-            style = survey.style(trust_points=trusted[self.sheet.points])
-            if not isinstance(style, Doubt):
+            style = survey.style(trust_points=trust_points)
+            if isinstance(style, Style) and style.decimal_comma and point and (point.line or 0) < unread_line:
+                style = point
+            if isinstance(style, Style):
                 self.styles[name] = style
-            elif not isinstance(survey, OpenSurvey):
+            # Any other column that reads two ways stays text, as it was written.
+            elif name in self.wanted.names or name in self.wanted.fields:
                 raise style.refusal(self.name, name)
+
+    def _trusts_points(self, columns: list[NumberVotes]) -> bool:
+        """Whether a column of nothing but `1.234` is taken as decimals."""
+        points = any(votes.points > votes.commas for votes in columns)
+        commas = any(votes.commas > votes.points for votes in columns)
+        commas |= any(style.decimal_comma for style in self.styles.values())
+        return {"decimal": True, "likely": points or not commas, "doubtful": points and not commas}[
+            self.sheet.points
+        ]
 
 
 def _as_written(grid: Grid) -> pl.DataFrame:

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedIOBase
+from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Literal
@@ -62,15 +63,15 @@ class Source:
             raise ReadError(f"cannot read {self.name}: {error.strerror}") from error
 
     def chunks(self, size_bytes: int) -> Iterator[bytes]:
-        """The bytes in pieces of about this size. Where it costs nothing they end with a line, which saves a copy."""
+        """The bytes in pieces that grow to about this size, so that work on the first starts at once."""
         with self.open() as file:
-            while True:
-                overrun = 0
+            for size in chain([size_bytes // 6 + 1, size_bytes // 3 + 1], repeat(size_bytes)):
+                # A piece that ends with a line need not be copied again. In a gzip file, seeking is slow.
                 if not isinstance(file, gzip.GzipFile):
-                    start = file.seek(size_bytes, os.SEEK_CUR) - size_bytes
-                    overrun = len(file.readline(min(size_bytes, 2**16)))
+                    start = file.seek(size, os.SEEK_CUR) - size
+                    size += len(file.readline(min(size, 2**16)))
                     file.seek(start)
-                if not (chunk := file.read(size_bytes + overrun)):
+                if not (chunk := file.read(size)):
                     return
                 yield chunk
 

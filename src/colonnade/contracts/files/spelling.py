@@ -1,20 +1,16 @@
 """From a column of text to the values that it spells. What spells no value stays text, for the contract to refuse."""
 
-from contextlib import suppress
 from dataclasses import dataclass
-from datetime import time, timedelta
-from decimal import Decimal
 from typing import Any
-from uuid import UUID
 
 import polars as pl
-from pydantic import TypeAdapter, ValidationError
 
-from colonnade.contracts import ValueType
+from colonnade.contracts import FieldSpec, ValueType
 from colonnade.contracts.files.days import Order
 from colonnade.contracts.files.jsontext import parse_cell
 from colonnade.contracts.files.numbers import respell_numbers, whole_numbers
 from colonnade.contracts.files.times import iso_dates, iso_datetimes, respell_clocks, respell_times
+from colonnade.contracts.json_spelling import record_reader
 
 NUMBERS = ("int", "float", "decimal")
 TIMES = ("date", "datetime")
@@ -25,7 +21,7 @@ _BOOLS = (
     | dict.fromkeys(["t", "yes", "y", "on", "1", "1.0"], True)
     | dict.fromkeys(["f", "no", "n", "off", "0", "0.0"], False)
 )
-_CLASSES = {"bytes": bytes, "decimal": Decimal, "time": time, "timedelta": timedelta, "uuid": UUID}
+_PARSED = ("int", "float", "bool", *TIMES)
 
 
 @dataclass(frozen=True)
@@ -88,25 +84,21 @@ def reads_itself(value_type: ValueType) -> bool:
 
 def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
     """A field's values if they need no decision of the column's, else None. Clean files stop here."""
-    kind, strict = value_type.kind, value_type.strict
+    kind = value_type.kind
     if cells.dtype != pl.String:
-        return _members(
-            cells.fill_nan(None) if kind == "float" and cells.is_nan().any() else cells, value_type
-        )
-    if value_type.choices and kind == "str":
-        return _members(_choices(cells, value_type.choices), value_type)
+        return _members(without_nan(cells), value_type)
     if kind == "str":
-        return cells
+        return _members(_choices(cells, value_type.choices), value_type) if value_type.choices else cells
     if kind == "bytes":
-        return _objects(cells, value_type) if strict else cells
+        return _as_in_json(cells, value_type)
     if reads_itself(value_type):
         return trimmed(cells)
-    if kind in (*NUMBERS, *TIMES, "bool"):
-        if not reads_all(values := plain_values(cells, kind, strict=strict), cells):
-            cells = trimmed(cells)
-            values = plain_values(cells, kind, strict=strict)
-        return _members(values, value_type) if reads_all(values, cells) else None
-    return None
+    if kind not in _PARSED:
+        return None
+    if not reads_all(values := plain_values(cells, kind, strict=value_type.strict), cells):
+        cells = trimmed(cells)
+        values = plain_values(cells, kind, strict=value_type.strict)
+    return _members(values, value_type) if reads_all(values, cells) else None
 
 
 def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Series:
@@ -114,9 +106,9 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
     kind = value_type.kind
     cells = respelled(trimmed(cells), kind, style)
     if kind in ("list", "struct"):
-        return _held(cells.name, [cell and parse_cell(cell) for cell in cells])
-    if kind in _CLASSES:
-        return _objects(cells, value_type) if value_type.strict else cells
+        return _as_in_json(_objects(cells.name, [cell and parse_cell(cell) for cell in cells]), value_type)
+    if kind not in _PARSED:
+        return _as_in_json(cells, value_type)
     values = plain_values(cells, kind, strict=value_type.strict)
     if kind == "int" and not value_type.strict and not reads_all(values, cells):
         cells = whole_numbers(cells)
@@ -124,8 +116,13 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
     if reads_all(values, cells):
         return _members(values, value_type)
     if value_type.strict or value_type.choices:
-        return _members(_mixed(values, cells), value_type)
+        mixed = [cell if value is None else value for value, cell in zip(values, cells, strict=True)]
+        return _members(_objects(cells.name, mixed), value_type)
     return values.cast(pl.String).fill_null(cells) if kind == "bool" else cells
+
+
+def without_nan(values: pl.Series) -> pl.Series:
+    return values.fill_nan(None) if values.dtype == pl.Float64 and values.is_nan().any() else values
 
 
 def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
@@ -143,29 +140,17 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
     return cells.replace(meant) if meant else cells
 
 
-def _mixed(values: pl.Series, cells: pl.Series) -> pl.Series:
-    both = [cell if value is None else value for value, cell in zip(values, cells, strict=True)]
-    return _held(cells.name, both)
-
-
-def _objects(cells: pl.Series, value_type: ValueType) -> pl.Series:
-    adapter: TypeAdapter[Any] = TypeAdapter(_CLASSES[value_type.kind])
-    values = {}
-    for cell in cells.unique().drop_nulls():
-        with suppress(ValidationError):
-            values[cell] = adapter.validate_python(cell)
-    return _held(cells.name, [values.get(cell, cell) for cell in cells])
-
-
 def _members(values: pl.Series, value_type: ValueType) -> pl.Series:
     """A strict Enum takes only its members."""
-    enum: Any = value_type.cls
-    if not (value_type.strict and enum):
-        return values
-    members = {member.value: member for member in enum}
-    return _held(values.name, [members.get(value, value) for value in values])
+    return _as_in_json(values, value_type) if value_type.strict and value_type.cls else values
 
 
-def _held(name: str, values: list[Any]) -> pl.Series:
+def _as_in_json(values: pl.Series, value_type: ValueType) -> pl.Series:
+    """What JSON spells as text, such as bytes or a strict UUID, is spelled the same way in a cell."""
+    read = record_reader([FieldSpec("cell", value_type)])
+    return _objects(values.name, [read({"cell": value})["cell"] for value in values]) if read else values
+
+
+def _objects(name: str, values: list[Any]) -> pl.Series:
     # Polars goes by the first value even here, and would turn an Enum's members into their values.
     return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from colonnade.contracts.files.grid import Grid
-from colonnade.contracts.files.numbers import NumberVotes
+from colonnade.contracts.files.numbers import NumberVotes, shows_decimal_point
 from colonnade.contracts.files.spelling import (
     NUMBERS,
     TIMES,
@@ -15,6 +15,7 @@ from colonnade.contracts.files.spelling import (
     reads_all,
     respelled,
     trimmed,
+    without_nan,
 )
 from colonnade.contracts.files.times import INSTANT, WALL_TIME, DayVotes, iso_dates
 from colonnade.contracts.files.votes import Doubt
@@ -27,6 +28,8 @@ KINDS: dict[pl.DataType, str] = {
     WALL_TIME: "datetime",
     INSTANT: "datetime",
 }
+_PLAIN_INT = r"\A(?:0|-?[1-9][0-9]{0,14})\z"
+_PLAIN_FLOAT = r"\A-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?\z"
 # Codes such as 007 and +4420, and ids too long for a float to keep.
 _CODE = r"\A(?:-?0[0-9]|\+[0-9]+\z|-?[0-9]{16,}\z)"
 # Without a four-digit year beside a month's name or two more numbers, it may be a version or a part number.
@@ -105,11 +108,27 @@ class OpenSurvey(Survey):
     filled: bool = False
 
     def add(self, cells: pl.Series, lines: pl.Series) -> None:
-        if not self.may_be and not self.times:
+        if cells.count() and (self.may_be or self.times) and not self._add_plain_numbers(cells):
+            # Most columns show their kind at once, and then each later test is of one kind only.
+            if len(cells) > 1000 and not self.filled:
+                self._add_any(cells.head(100), lines.head(100))
+            self._add_any(cells, lines)
+
+    def _add_plain_numbers(self, cells: pl.Series) -> bool:
+        if cells.str.contains(_PLAIN_INT).all():
+            self.may_be.discard(("bool", False))
+            self.numbers.bare = self.numbers.bare or bool((cells.str.len_bytes() <= 3).any())
+        elif shows_decimal_point(cells) and cells.str.contains(_PLAIN_FLOAT).all():
+            self.may_be &= {("float", False)}
+            self.numbers.points += len(cells)
+        else:
+            return False
+        self.filled, self.times = True, None
+        return True
+
+    def _add_any(self, cells: pl.Series, lines: pl.Series) -> None:
+        if not (self.may_be or self.times):
             return
-        # Most columns show their kind at once, and then each later test is of one kind only.
-        if len(cells) > 1000 and not self.filled:
-            self.add(cells.head(100), lines.head(100))
         cells = trimmed(cells)
         present = cells.drop_nulls()
         if present.is_empty():
@@ -141,7 +160,7 @@ class OpenSurvey(Survey):
 def other_values(cells: pl.Series, dtype: pl.DataType, style: Style) -> pl.Series:
     """A column outside the contract as `dtype`, with null for a cell that spells no such value."""
     if cells.dtype != pl.String:
-        return cells.fill_nan(None) if dtype == pl.Float64 else cells
+        return without_nan(cells)
     if dtype not in KINDS:
         return cells
     kind = KINDS[dtype]
@@ -183,7 +202,10 @@ def _number_kinds(cells: pl.Series, may_be: set[tuple[str, bool]]) -> set[tuple[
     if ("bool", False) in may_be and cells.str.contains(r"(?i)\A(?:true|false)\z").all():
         return {("bool", False)}
     if not plain_values(cells, "int").has_nulls():
-        return set() if cells.str.contains(r"\A(?:-?0[0-9]|\+)").any() else may_be - {("bool", False)}
+        if cells.str.contains(r"\A(?:-?0[0-9]|\+)").any():
+            return set()
+        exact = ("int",) if cells.str.contains(_CODE).any() else ("int", "float")
+        return {(kind, comma) for kind, comma in may_be if kind in exact}
     if cells.str.contains(_CODE).any():
         return set()
     found = set()

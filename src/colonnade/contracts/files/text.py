@@ -17,7 +17,7 @@ def utf8_chunks(source: Source, size_bytes: int) -> Iterator[bytes]:
     """The text in pieces that end between two characters, without its byte order mark."""
     chunks = source.chunks(size_bytes)
     for chunk in chunks:
-        if chunk.isascii() and b"\0" not in chunk:
+        if chunk.isascii() and b"\0" not in chunk[:SAMPLE_BYTES]:
             yield chunk  # It says nothing of the encoding, and is the same in all that are left.
         else:
             yield from _transcoded(source, chunk + next(chunks, b""), chunks)

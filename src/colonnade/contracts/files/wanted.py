@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from colonnade.contracts import Contract, FieldSpec, ValueType
 from colonnade.contracts.files.header import fold
+from colonnade.contracts.json_spelling import Reader, record_reader
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,7 @@ class Wanted:
     """The names that a header is matched to."""
     times: tuple[str, ...]
     infer_others: bool
+    read_json: Reader | None
 
     def infers(self, name: str) -> bool:
         """Whether this column, which the contract lacks, is to be given a type."""
@@ -33,7 +35,9 @@ class Wanted:
         fields = {name: spec.type for spec in specs for name in (spec.name, *spec.aliases)}
         extra = [name for name in dict.fromkeys([*times, *named]) if name not in fields]
         names = (*(name for spec in specs for name in _spellings(spec)), *extra)
-        return cls(fields, names, tuple(name for name in extra if name in times), infer_others)
+        return cls(
+            fields, names, tuple(name for name in extra if name in times), infer_others, record_reader(specs)
+        )
 
 
 def _spellings(spec: FieldSpec) -> Collection[str]:
