@@ -51,7 +51,7 @@ class Settings(BaseSettings):
     max_body_mb: int = Field(default=32, ge=1)
     max_keys: int = Field(default=10_000, ge=1)
     max_records: int = Field(default=100_000, ge=1)
-    push_sources: dict[str, list[str]] = {}
+    push_sources: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     log_sample_rate: float = Field(default=1.0, ge=0, le=1)
     log_max_mb: int = Field(default=256, ge=1)
     log_retention: timedelta = Field(default=timedelta(days=7), gt=timedelta(0))

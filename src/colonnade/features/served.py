@@ -85,9 +85,9 @@ class LogSummary(NamedTuple):
 class ServedLog:
     """Any number of processes may write it at once."""
 
-    def __init__(self, engine: Engine, clock: Callable[[], float] = None) -> None:
+    def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self._engine = engine
-        self._clock = clock or engine.now_s
+        self._clock = clock
 
     def append(self, exchanges: Sequence[Exchange], *, dropped: int = 0) -> int:
         """Store the exchanges and a count of others that were lost. Returns how many were stored."""

@@ -21,12 +21,12 @@ from colonnade.features import FeatureSet, FeatureStore, Table
 from colonnade.server.access import Access
 from colonnade.server.bodies import read_body
 from colonnade.server.declared import all_tables
-from colonnade.server.feast import FeastEndpoints
+from colonnade.server.feast import FeastReads, FeastWrites
 from colonnade.server.home import Home
 from colonnade.server.lookups import Lookups
 from colonnade.server.metrics import Metrics
 from colonnade.server.openapi import document
-from colonnade.server.operations import Backend, Call, Lane, Operation, json_response
+from colonnade.server.operations import Backend, Call, JsonResponse, Lane, Operation
 from colonnade.server.reads import TableReads
 from colonnade.server.recorder import Recorder
 from colonnade.server.refusals import Refusal, refusal_for
@@ -69,7 +69,8 @@ def create_app(
         *writes.values(),
         *lookups.values(),
         *(Scores(name, model, lookups, backend) for name, model in (models or {}).items()),
-        FeastEndpoints(reads, writes, feature_sets, backend),
+        FeastReads(reads, feature_sets, backend),
+        FeastWrites(writes, backend),
         Status(tables, backend),
         Home(tables, feature_sets, models or {}, backend),
     )
@@ -144,7 +145,7 @@ class App:
         return Refusal(f"there is nothing at {path[:200]}{did_you_mean(path[:200], paths)}", 404)
 
     def _openapi(self, _call: Call) -> Response:
-        return json_response(self._document)
+        return JsonResponse(self._document)
 
     @cached_property
     def _document(self) -> bytes:

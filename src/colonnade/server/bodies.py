@@ -41,9 +41,11 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> b
         chunk: bytes = message.get("body", b"")
         size_bytes += len(chunk)
         _check_size(size_bytes, limits)
-        outline.feed(chunk)
+        is_last = not message.get("more_body")
+        if chunks or not is_last or _may_pass_a_limit(chunk, limits):
+            outline.feed(chunk)
         chunks.append(chunk)
-        if not message.get("more_body"):
+        if is_last:
             return b"".join(chunks)
 
 
@@ -62,6 +64,10 @@ def _check_size(size_bytes: int, limits: BodyLimits) -> None:
             "or raise COLONNADE_MAX_BODY_MB",
             413,
         )
+
+
+def _may_pass_a_limit(body: bytes, limits: BodyLimits) -> bool:
+    return len(body) >= limits.rows or body.count(b"[") + body.count(b"{") > MAX_NESTING
 
 
 class _Outline:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import did_you_mean
@@ -29,11 +29,16 @@ class Keys:
 
     def in_query(self, query: bytes, *, optional: Sequence[str] = ()) -> dict[str, Any]:
         """The key's fields, and any of the `optional` parameters."""
-        pairs = parse_qsl(query.decode(errors="replace"), keep_blank_values=True)
+        pairs = _parameters(query.decode(errors="replace"))
         given: dict[str, Any] = dict(pairs)
         if len(given) < len(pairs) or given.keys() - optional != self.schemas.keys():
             raise self._intake.refusal(self._misnamed(pairs, optional))
         return given if self._read_text is None else self._read_text(given)  # type: ignore[no-any-return]
+
+    def one_in_query(self, query: bytes) -> Any:
+        """The key alone: its value, which is quicker to check, if it has one field."""
+        given = self.in_query(query)
+        return given.popitem()[1] if len(given) == 1 else given
 
     def check(self, keys: Sequence[Any]) -> None:
         """Refuse the request if the table would refuse any of its keys."""
@@ -56,6 +61,13 @@ class Keys:
             for field in self._table.key
             if field not in seen
         ]
+
+
+def _parameters(query: str) -> list[tuple[str, str]]:
+    pairs = [part.partition("=")[::2] for part in query.split("&") if part]
+    if "%" in query or "+" in query:
+        return [(unquote_plus(name), unquote_plus(value)) for name, value in pairs]
+    return pairs
 
 
 def key_record(table: Table[Any], key: Any) -> Any:

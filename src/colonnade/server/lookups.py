@@ -16,13 +16,13 @@ from colonnade.server.operations import (
     TEXT,
     Backend,
     Call,
+    JsonResponse,
     Operation,
     Schema,
     holding,
-    json_response,
     one_or_many,
 )
-from colonnade.server.reads import STATUS
+from colonnade.server.reads import STATUS, served_cells
 from colonnade.server.refusals import Problem, problems_among
 
 
@@ -33,7 +33,7 @@ class Lookups:
         self._intake = Intake(feature_set.request, feature_set.name, backend.metrics)
         fields = feature_set.request.describe().fields
         self._aliases = {alias: spec.name for spec in fields for alias in spec.aliases}
-        self._cells = cells_of(feature_set.contract)
+        self._cells = served_cells(feature_set.contract)
 
     def operations(self) -> list[Operation]:
         return [
@@ -89,7 +89,7 @@ class Lookups:
         lookups = self.look_up(requests)
         answers = list(map(self.answer, lookups))
         self.record(lookups, call.body, body := as_json(answers if is_list else answers[0]))
-        return json_response(body)
+        return JsonResponse(body)
 
 
 def _bad_keys(view: View, rows: Sequence[dict[str, Any]]) -> list[Problem]:

@@ -78,8 +78,16 @@ class Backend:
         return BodyLimits(settings.max_body_mb, settings.max_records, "COLONNADE_MAX_RECORDS", rows_depth)
 
 
-def json_response(body: bytes) -> Response:
-    return Response(body, media_type="application/json")
+class JsonResponse(Response):
+    """A 200 whose body is JSON already. It skips the general way of making headers, which is slow."""
+
+    def __init__(self, body: bytes, *headers: tuple[bytes, bytes]) -> None:
+        self.status_code, self.body, self.background = 200, body, None
+        self.raw_headers = [
+            (b"content-type", b"application/json"),
+            (b"content-length", b"%d" % len(body)),
+            *headers,
+        ]
 
 
 def one_or_many(item: Schema) -> Schema:

@@ -1,19 +1,21 @@
 """Reading a table: one key, or many."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
 from pydantic import ValidationError
 from starlette.responses import Response
 
+from colonnade.contracts import Contract
+from colonnade.contracts.cells import cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import Reading, Table
 from colonnade.features.rows import Status
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
-from colonnade.server.operations import TEXT, Backend, Call, Operation, holding, json_response, list_of
+from colonnade.server.operations import TEXT, Backend, Call, JsonResponse, Operation, holding, list_of
 from colonnade.server.refusals import Refusal
 
 STATUS = {"enum": list(get_args(Status))}
@@ -23,6 +25,7 @@ class TableReads:
     def __init__(self, table: Table[Any], backend: Backend) -> None:
         self.table = table
         self._backend = backend
+        self._cells = served_cells(table.contract)
         self.keys = Keys(table, Intake(table.contract, table.name, backend.metrics))
 
     def operations(self) -> list[Operation]:
@@ -53,7 +56,7 @@ class TableReads:
             self.keys.check(keys)
             raise
         self._backend.metrics.count_reads(self.table.name, reading.answers)
-        cells = self.table.cells_of
+        cells = self._cells
         return reading, [
             {"row": None if row is None else cells(row), "status": status, "receipt": receipt}
             for (status, row, _, _), receipt in zip(*reading, strict=True)
@@ -66,10 +69,10 @@ class TableReads:
         )
 
     def _one(self, call: Call) -> Response:
-        keys = [self.keys.in_query(call.query)]
+        keys = [self.keys.one_in_query(call.query)]
         reading, (answer,) = self.read(keys)
         self.record(keys, reading, body := as_json(answer))
-        return json_response(body)
+        return JsonResponse(body)
 
     def _many(self, call: Call) -> Response:
         keys, is_list = call.items()
@@ -79,4 +82,10 @@ class TableReads:
         keys = self.keys.in_json(keys)
         reading, answers = self.read(keys)
         self.record(keys, reading, body := as_json(answers))
-        return json_response(body)
+        return JsonResponse(body)
+
+
+def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
+    """Gives the cells of a row that the store has just made, with no copy where they are its own values."""
+    converts = any(spec.computed or to_cell(spec.type) for spec in contract.describe().fields)
+    return cells_of(contract) if converts else vars

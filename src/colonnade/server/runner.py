@@ -1,5 +1,6 @@
 """Running an app on Granian, in worker processes that are replaced if they die."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -91,7 +92,9 @@ def _shared_metrics() -> Iterator[None]:
 def _start_worker(build_app: Callable[[], ASGIApp]) -> ASGIApp:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return build_app()
+    app = build_app()
+    gc.freeze()  # Or each full collection would pause requests to walk all that was imported.
+    return app
 
 
 def _stop_with_parent() -> None:

@@ -12,7 +12,7 @@ from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.server.intake import Intake
 from colonnade.server.lookups import Lookups
-from colonnade.server.operations import Backend, Call, Operation, Schema, holding, json_response, one_or_many
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Schema, holding, one_or_many
 
 if TYPE_CHECKING:
     from colonnade.model import Model
@@ -63,7 +63,7 @@ class Scores:
             ]
             body = as_json(answers if is_list else answers[0])
             self._lookups.record(lookups, call.body, body)
-        return json_response(body)
+        return JsonResponse(body)
 
 
 def _lookups_for(name: str, model: Model, lookups: Mapping[str, Lookups]) -> Lookups | None:

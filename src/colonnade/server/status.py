@@ -11,7 +11,7 @@ from starlette.responses import Response
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.features import FeatureStore, Table, TableNotFoundError
 from colonnade.server.metrics import gauge_by_table
-from colonnade.server.operations import TEXT, Backend, Call, Operation, holding, json_response
+from colonnade.server.operations import TEXT, Backend, Call, JsonResponse, Operation, holding
 from colonnade.server.refusals import Refusal, logger
 
 
@@ -37,7 +37,7 @@ class Status:
             # Anyone may ask, so the reason goes only to the operator.
             logger.warning("not ready: %s", error)
             raise Refusal("the store cannot be read; the server's log says why", 503) from None
-        return json_response(b'{"status":"ready"}')
+        return JsonResponse(b'{"status":"ready"}')
 
     def _metrics(self, _call: Call) -> Response:
         gauges: list[Metric] = []
@@ -75,4 +75,4 @@ def check_tables(store: FeatureStore, tables: Sequence[Table[Any]]) -> None:
 
 
 def _health(_call: Call) -> Response:
-    return json_response(b'{"status":"up"}')
+    return JsonResponse(b'{"status":"up"}')

@@ -21,9 +21,9 @@ from colonnade.server.operations import (
     Backend,
     Call,
     FieldOf,
+    JsonResponse,
     Operation,
     holding,
-    json_response,
     one_or_many,
 )
 from colonnade.server.refusals import Problem, Refusal, problems_among, problems_in
@@ -98,7 +98,7 @@ class TableWrites:
         return self.write(self.accept(call.items()[0]))
 
     def _update(self, call: Call) -> Response:
-        key = self._keys.in_query(call.query)
+        key = self._keys.one_in_query(call.query)
         self._keys.check([key])
         if not isinstance(changes := parse_json(call.body), dict):
             raise Refusal('the body must be an object of fields and their new values: {"field": value}')
@@ -134,4 +134,4 @@ class TableWrites:
 
     def _acknowledged(self, written: Written) -> Response:
         self._backend.metrics.writes(self.table.name).inc(written.rows)
-        return json_response(as_json(written))
+        return JsonResponse(as_json(written))

@@ -10,31 +10,12 @@ from typing import Any
 from pydantic_core import from_json
 
 from colonnade.contracts import ValueType
-from colonnade.features import Reading, Table, View
+from colonnade.features import Table
 from colonnade.features.times import to_us
 
-NO_TIME = "1970-01-01T00:00:00Z"
 # Feast's `remote` client gives its two time columns these names, whatever the view calls them.
 _EVENT_TIME, _CREATED = "event_timestamp", "created"
-_STATUSES = {"found": "PRESENT", "expired": "OUTSIDE_MAX_AGE", "missing": "NOT_FOUND", "deleted": "NOT_FOUND"}
-_RESPELLED = ("date", "datetime", "bytes", "list", "struct")
-
-
-def feast_columns(view: View, reading: Reading, answers: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """A column for each field of the view. Unlike in Feast, an expired value is null."""
-    statuses = [_STATUSES[answer.status] for answer in reading.answers]
-    times = [
-        NO_TIME if status == "NOT_FOUND" else answer.event_time
-        for answer, status in zip(reading.answers, statuses, strict=True)
-    ]
-    rows, description = [answer["row"] for answer in answers], view.table.contract.describe()
-    columns = []
-    for field in view.columns:
-        values = [None if row is None else row[field] for row in rows]
-        if description[field].kind in _RESPELLED:
-            values = list(map(_outgoing, values))
-        columns.append({"values": values, "statuses": statuses, "event_timestamps": times})
-    return columns
+RESPELLED = ("date", "datetime", "bytes", "list", "struct")
 
 
 def records_in(
@@ -48,7 +29,7 @@ def records_in(
     if _EVENT_TIME in columns and own.keys().isdisjoint((event.name, *event.aliases)):
         own[event.name] = columns[_EVENT_TIME]
     for name in own.keys() & types.keys():
-        if types[name].kind in _RESPELLED:
+        if types[name].kind in RESPELLED:
             own[name] = [_incoming(value, types[name]) for value in own[name]]
     return [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
 
@@ -58,12 +39,12 @@ def _types_by_column(table: Table[Any]) -> dict[str, ValueType]:
     return {name: spec.type for spec in fields for name in (spec.name, *spec.aliases)}
 
 
-def _outgoing(value: Any) -> Any:
+def outgoing(value: Any) -> Any:
     if isinstance(value, date):
         return to_us(value) // 1_000_000
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    return list(map(_outgoing, value)) if isinstance(value, list) else value
+    return list(map(outgoing, value)) if isinstance(value, list) else value
 
 
 def _incoming(value: Any, value_type: ValueType) -> Any:

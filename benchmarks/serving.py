@@ -1,0 +1,292 @@
+"""HTTP under `wrk`: one worker, 16 connections, on loopback, with Colonnade's serving log on.
+
+The peer is `feast serve` on SQLite. The floor is Starlette on Granian, reading SQLite by hand.
+A figure is the time per request, which is one over the throughput, or else the 99th percentile of latency.
+"""
+
+import json
+import os
+import pickle
+import random
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+from benchmarks.harness import Measured, Work
+
+ROWS = 10_000
+FIELDS = [f"f{number}" for number in range(10)]
+CONNECTIONS = 16
+WARM_UP_S, LOAD_S, START_S = 1, 4, 120
+SEEN_AT = datetime(2024, 1, 1, tzinfo=UTC)
+
+DEFINITIONS = f"""
+from datetime import datetime
+import colonnade as cn
+
+class User(cn.Contract):
+    user_id: int
+    seen_at: datetime
+    {"; ".join(f"{name}: float" for name in FIELDS)}
+
+class Loan(cn.Contract):
+    user_id: int
+    amount: float
+
+users = cn.Table("users", User, key="user_id", event_time="seen_at")
+risk = cn.FeatureSet("risk", request=Loan, tables=[users])
+"""
+
+WRK_SCRIPT = """
+local requests, turn = {}, 0
+function init(arguments)
+  for line in io.lines(arguments[1]) do
+    local path, body = line:match("([^\\t]*)\\t(.*)")
+    requests[#requests + 1] = body == "" and wrk.format("GET", path)
+      or wrk.format("POST", path, {["Content-Type"] = "application/json"}, body)
+  end
+end
+function request()
+  turn = turn % #requests + 1
+  return requests[turn]
+end
+function done(summary, latency)
+  local errors = summary.errors
+  io.write(string.format("[%d, %d, %d, %d]\\n", summary.requests, summary.duration, latency:percentile(99),
+    errors.status + errors.connect + errors.read + errors.write + errors.timeout))
+end
+"""
+
+
+def users():
+    draw = random.Random(0)
+    return [{"user_id": key} | {name: round(draw.random(), 6) for name in FIELDS} for key in range(ROWS)]
+
+
+def inputs(data):
+    """Colonnade's store and model, and the floor's database and bare estimator."""
+    import apsw
+    import msgspec
+
+    import colonnade as cn
+    from colonnade.cli.definitions import Definitions
+
+    (data / "features.py").write_text(DEFINITIONS)
+    risk, rows, draw = Definitions(data / "features.py").feature_sets[0], users(), random.Random(1)
+    with cn.FeatureStore(data / "colonnade.db") as store:
+        store.ingest(risk.tables[0], [row | {"seen_at": SEEN_AT} for row in rows])
+    labels = [
+        row | {"amount": 1e4 * draw.random(), "late": int(row["f0"] + row["f1"] + draw.random() > 1.5)}
+        for row in rows
+    ]
+    model = cn.fit(labels, contract=risk.contract, target="late")
+    model.save(data / "late.cnm")
+    (data / "estimator.pickle").write_bytes(pickle.dumps(model.estimator))
+    with apsw.Connection(str(data / "floor.db")) as database:
+        database.execute("create table users (user_id integer primary key, row blob)")
+        packed = [(row["user_id"], msgspec.msgpack.encode(row)) for row in rows]
+        database.executemany("insert into users values (?, ?)", packed)
+
+
+def floor_app():
+    import apsw
+    import msgspec
+    from starlette.applications import Starlette
+    from starlette.responses import Response
+    from starlette.routing import Route
+
+    database = apsw.Connection("floor.db")
+    estimator = pickle.loads(Path("estimator.pickle").read_bytes())
+
+    def row_of(key):
+        return msgspec.msgpack.decode(database.execute("select row from users where user_id = ?", (key,)).get)
+
+    def respond(value):
+        return Response(msgspec.json.encode(value), media_type="application/json")
+
+    async def one(request):
+        return respond({"row": row_of(int(request.query_params["user_id"]))})
+
+    async def many(request):
+        return respond([{"row": row_of(key)} for key in msgspec.json.decode(await request.body())])
+
+    async def score(request):
+        loan = msgspec.json.decode(await request.body())
+        row = row_of(loan["user_id"])
+        features = [loan["user_id"], loan["amount"], *(row[name] for name in FIELDS)]
+        return respond({"probability": float(estimator.predict_proba([features])[0, 1])})
+
+    posts = {"/tables/users/read": many, "/models/late/score": score}
+    routes = [Route(path, handle, methods=["POST"]) for path, handle in posts.items()]
+    return Starlette(routes=[Route("/tables/users/rows", one), *routes])
+
+
+# Each server: its command, given a port, and the folder to run it in.
+
+
+@contextmanager
+def colonnade_server(data, scratch):
+    import colonnade as cn
+
+    with cn.FeatureStore(data / "colonnade.db") as store:
+        store.backup(scratch / "colonnade.db")
+    files = ["--definitions", data / "features.py", "--model", data / "late.cnm"]
+    with listening([sys.executable, "-m", "colonnade", "serve", *files], scratch) as url:
+        yield url
+    with cn.FeatureStore(scratch / "colonnade.db") as store:
+        log = store.served.summary()
+    if log.dropped or not log.exchanges:
+        raise RuntimeError(f"the figure is for a log that keeps up, and this one did not: {log}")
+
+
+def floor_server(data, _scratch):
+    options = ["--interface", "asgi", "--factory", "--no-ws", "--http", "1", "--no-log"]
+    return listening([sys.executable, "-m", "granian", *options, "benchmarks.serving:floor_app"], data)
+
+
+def feast_server(_data, scratch):
+    import feast
+    import pandas as pd
+    from feast.types import Float64
+
+    (scratch / "feature_store.yaml").write_text(
+        "project: users\nprovider: local\nregistry: registry.db\nentity_key_serialization_version: 3\n"
+        "online_store: {type: sqlite, path: online.db}\n"
+    )
+    frame = pd.DataFrame(users()).assign(seen_at=SEEN_AT)
+    frame.to_parquet(scratch / "users.parquet")
+    user = feast.Entity(name="user", join_keys=["user_id"], value_type=feast.ValueType.INT64)
+    view = feast.FeatureView(
+        name="users",
+        entities=[user],
+        ttl=timedelta(0),
+        schema=[feast.Field(name=name, dtype=Float64) for name in FIELDS],
+        source=feast.FileSource(path=str(scratch / "users.parquet"), timestamp_field="seen_at"),
+    )
+    store = feast.FeatureStore(repo_path=str(scratch))
+    store.apply([user, view])
+    store.write_to_online_store("users", frame)
+    command = [Path(sys.executable).with_name("feast"), "serve", "--max-requests", "0", "--no-access-log"]
+    return listening(command, scratch)
+
+
+@contextmanager
+def listening(command, folder):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
+    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as server:
+        try:
+            wait_for(port, server)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.terminate()
+
+
+def wait_for(port, server):
+    for _ in range(START_S * 10):
+        with socket.socket() as attempt:
+            if attempt.connect_ex(("127.0.0.1", port)) == 0:
+                return
+        if server.poll() is not None:
+            break
+        time.sleep(0.1)
+    raise RuntimeError(f"{server.args} did not start")
+
+
+# Each kind of request: its path and body for some keys, and the part of its answer that all sides share.
+
+
+def one_key(keys):
+    return f"/tables/users/rows?user_id={keys[0]}", None
+
+
+def many_keys(keys):
+    return "/tables/users/read", keys
+
+
+def feasts_request(keys):
+    features = [f"users:{name}" for name in FIELDS]
+    return "/get-online-features", {"features": features, "entities": {"user_id": keys}}
+
+
+def a_loan(keys):
+    return "/models/late/score", {"user_id": keys[0], "amount": 5000}
+
+
+def shared_part(answer):
+    if isinstance(answer, list):
+        return [row for each in answer for row in shared_part(each)]
+    if "probability" in answer:
+        return round(answer["probability"], 9)
+    if "row" in answer:
+        return [[answer["row"][name] for name in FIELDS]]
+    columns = dict(zip(answer["metadata"]["feature_names"], answer["results"], strict=True))
+    return list(map(list, zip(*(columns[name]["values"] for name in FIELDS), strict=True)))
+
+
+def fetch(url, path, body):
+    request = Request(url + path, body and json.dumps(body).encode(), {"content-type": "application/json"})
+    with build_opener(ProxyHandler({})).open(request, timeout=START_S) as response:
+        return json.load(response)
+
+
+def load(url, requests, scratch, seconds):
+    """The time per request, and the 99th percentile of latency."""
+    script, lines = scratch / "load.lua", scratch / "requests.tsv"
+    script.write_text(WRK_SCRIPT)
+    lines.write_text("".join(f"{path}\t{json.dumps(body) if body else ''}\n" for path, body in requests))
+    command = [
+        "wrk",
+        "-t1",
+        f"-c{CONNECTIONS}",
+        f"-d{seconds}s",
+        "--timeout",
+        "30s",
+        "-s",
+        script,
+        url,
+        lines,
+    ]
+    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    count, duration_us, p99_us, errors = json.loads(report.splitlines()[-1])
+    if errors:
+        raise RuntimeError(f"{errors} of {count} requests failed")
+    return {"each": duration_us / count / 1e6, "p99": p99_us / 1e6}
+
+
+def side(server, request, data, scratch, *, keys, figure):
+    draw = random.Random(2)
+    requests = [request(draw.sample(range(ROWS), keys)) for _ in range(1000)]
+    with server(data, scratch) as url:
+        answer = shared_part(fetch(url, *requests[0]))
+        load(url, requests, scratch, WARM_UP_S)
+        figures = load(url, requests, scratch, LOAD_S)
+    yield Measured(figures[figure], answer)
+
+
+def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
+    made = Work(name, title, data=inputs, **target)
+    measure = partial(side, keys=keys, figure=figure)
+    made.ours(partial(measure, colonnade_server, request))
+    if request is not feasts_request:
+        made.floor("Starlette on Granian")(partial(measure, floor_server, request))
+    if peer:
+        made.peer("feast serve", environment="feast")(partial(measure, feast_server, feasts_request))
+    return made
+
+
+WORKS = [
+    work("http-1", "Read one key, time per request", one_key, times_peer=20),
+    work("http-1-p99", "Read one key, 99th percentile", one_key, figure="p99", times_peer=10),
+    work("http-1-feast", "Read one key with Feast's own request", feasts_request, times_peer=20),
+    work("http-100", "Read 100 keys", many_keys, keys=100),
+    work("http-score", "Check, look up and score one request", a_loan, peer=False),
+]

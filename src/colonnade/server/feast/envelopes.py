@@ -1,0 +1,73 @@
+"""Feast's requests, and its way of saying that a name is unknown. Unknown options are ignored."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from colonnade.contracts.json_spelling import as_json
+from colonnade.errors import did_you_mean
+from colonnade.server.bodies import parse_json
+from colonnade.server.refusals import Refusal, problems_in
+
+# A column of rows is a list, in an object, in the body.
+ROWS_DEPTH = 3
+
+Columns = dict[str, list[Any]]
+_Envelope = TypeVar("_Envelope", bound=BaseModel)
+
+_UNKNOWN = {
+    "table": (404, "FeatureViewNotFoundException"),
+    "feature set": (404, "FeatureServiceNotFoundException"),
+    "push source": (422, "PushSourceNotFoundException"),
+}
+
+
+class FeastRead(BaseModel):
+    entities: Columns
+    features: tuple[str, ...] | None = None
+    feature_service: str | None = None
+    full_feature_names: bool = False
+
+
+class FeastWrite(BaseModel):
+    feature_view_name: str
+    df: Columns
+
+
+class FeastPush(BaseModel):
+    push_source_name: str
+    df: Columns
+    to: Literal["online", "offline", "online_and_offline"] = "online"
+
+
+class _UnknownName(Refusal):
+    """Feast's client reads this form, JSON inside a JSON text, and raises the class that it names."""
+
+    raised_as: str
+
+    def body(self) -> bytes:
+        return as_json(json.dumps({"module": "feast.errors", "class": self.raised_as, "message": str(self)}))
+
+
+def opened(body: bytes, envelope: type[_Envelope]) -> _Envelope:
+    try:
+        return envelope.model_validate(parse_json(body))
+    except ValidationError as error:
+        raise Refusal.of(problems_in(error, row=None)) from None
+
+
+def require(kind: str, name: str, known: Mapping[str, object]) -> None:
+    if name not in known:
+        refusal = _UnknownName(f'there is no {kind} "{name[:200]}"{did_you_mean(name[:200], known)}')
+        refusal.status, refusal.raised_as = _UNKNOWN[kind]
+        raise refusal
+
+
+def row_count(columns: Columns, name: str) -> int:
+    lengths = {len(values): column for column, values in columns.items()}
+    if len(lengths) > 1:
+        shown = ", ".join(f'"{column}" has {length}' for length, column in list(lengths.items())[:3])
+        raise Refusal(f"the columns of {name} differ in length ({shown}); give each a value for every row")
+    return next(iter(lengths), 0)
