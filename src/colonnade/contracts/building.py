@@ -41,7 +41,8 @@ class _Rules:
         return {**handler(source), **self.of.rules, **({"strict": True} if self.of.strict else {})}
 
 
-def build(description: Description) -> type[Contract]:
+def build(description: Description, *, nested: bool = False) -> type[Contract]:
+    """A `nested` class also reads the instances of the class that it stands in for."""
     if description.has_validators:
         raise UsageError(
             f"{description.name} has Python validators, computed fields or default factories, which a "
@@ -56,7 +57,7 @@ def build(description: Description) -> type[Contract]:
             spec.name: Annotated[_annotation(types[spec.name]), *_field(spec, types[spec.name])]
             for spec in description.fields
         },
-        model_config={"validate_by_name": False},
+        model_config={"validate_by_name": False, "from_attributes": nested},
         __feature_set__=description.feature_set,
         __reduce__=_reduce,
     )
@@ -85,14 +86,14 @@ def subset(contract: type[Contract], names: Iterable[str]) -> type[Contract]:
 
 def _new_class(name: str, annotations: dict[str, Any], **attributes: Any) -> type[Contract]:
     namespace = {"__annotations__": annotations, "__module__": __name__, **attributes}
-    return cast(type[Contract], type(Contract)(name, (Contract,), namespace))
+    return cast(type[Contract], type(name, (Contract,), namespace))
 
 
 def _with_classes(value_type: ValueType, name: str) -> ValueType:
     if value_type.item:
         return replace(value_type, item=_with_classes(value_type.item, name))
     if value_type.kind == "struct" and value_type.cls is None:
-        nested = build(Description(name, value_type.fields))
+        nested = build(Description(name, value_type.fields), nested=True)
         return replace(value_type, cls=nested, fields=nested.describe().fields)
     if value_type.choices and value_type.strict and value_type.cls is None:
         return replace(value_type, strict=False)

@@ -66,7 +66,7 @@ class Contract(BaseModel):
         schema: Any = cls.__pydantic_core_schema__
         description, config = cls.__description__, layer(schema, "model")["config"]
         if any(spec.type.innermost.fields for spec in description.fields):
-            # A nested class that is no contract has the safe defaults only in this class's copy of its schema.
+            # A nested class that is no contract has the safe defaults only in this copy of its schema.
             cls.__pydantic_validator__ = validator_of(schema, config)
         if not description.has_validators:
             cls.__accept__ = validator_of(gated(schema, description.fields), config).validate_python

@@ -85,12 +85,19 @@ class ValueType:
         return any(not validator.startswith("after") for validator in self.validators)
 
     @property
+    def wants_instances(self) -> bool:
+        """Whether it is a strict Enum, UUID or tuple, and so refuses the cells of its own column."""
+        return self.strict and (bool(self.choices) or self.kind == "uuid" or self.cls is tuple)
+
+    @property
     def vectorised(self) -> bool:
         """Whether Polars can tell that a value is certainly valid."""
-        if self.has_validators or not self.rules.keys() <= _VECTORISED_RULES[self.kind]:
+        if (
+            self.has_validators
+            or self.wants_instances
+            or not self.rules.keys() <= _VECTORISED_RULES[self.kind]
+        ):
             return False
-        if self.strict and (self.choices or self.kind == "uuid" or self.cls is tuple):
-            return False  # These want instances, which no typed column holds.
         if self.item:
             return self.item.vectorised
         return all(spec.type.vectorised and not spec.sources for spec in self.fields)

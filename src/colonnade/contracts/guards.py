@@ -10,14 +10,13 @@ from typing import Any
 from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
-from colonnade.contracts.scalars import decimal_fitter, plain, reader_for
+from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
 from colonnade.contracts.schemas import (
     DESCRIPTION,
     VALIDATORS,
     Resolve,
     Schema,
     around,
-    is_enum_value,
     with_fields,
 )
 
@@ -48,17 +47,24 @@ def gated(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
             return guarded
         inner = guarded["schema"]
         leaf = inner["schema"] if inner["type"] == "nullable" else inner
+        exact: Schema
         if leaf["type"] == "float":
             # Even a strict float takes anything that can become one, such as NumPy's True.
             exact = {"type": "chain", "steps": [{"type": "is-instance", "cls": float}, leaf]}
         elif leaf["type"] in ("int", "bool", "str", "date"):
             exact = {**leaf, "strict": True}
+        elif leaf["type"] == "literal" and types[name].kind == "str":
+            exact = leaf
         else:
             return guarded
         exact = exact if leaf is inner else {**inner, "schema": exact}
         return {"type": "union", "mode": "left_to_right", "choices": [exact, guarded]}
 
     return with_fields(schema, gate)
+
+
+def without_reader(guarded: Schema) -> Schema:
+    return guarded["schema"] if _READER in guarded.get("metadata", {}) else guarded
 
 
 def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
@@ -77,18 +83,10 @@ def _schema_of(value_type: ValueType) -> Schema:
     elif settled.cls:
         schema = _guard_leaf({"type": "enum", "cls": settled.cls, "members": list(settled.cls)}, settled)
     elif settled.choices:
-        schema = around(
-            "before",
-            _enum_value,
-            _guard_leaf({"type": "literal", "expected": list(settled.choices)}, settled),
-        )
+        schema = _guard_leaf({"type": "literal", "expected": list(settled.choices)}, settled)
     else:
         schema = _guard_leaf(schema, settled)
     return around("before", plain, {"type": "nullable", "schema": schema}) if settled.nullable else schema
-
-
-def _enum_value(value: Any) -> Any:
-    return value.value if isinstance(value, Enum) else value
 
 
 def _guard_field(schema: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
@@ -121,7 +119,7 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
     match schema["type"]:
         case "nullable":
             return _guard_nullable(schema, _guard_inside(schema["schema"], value_type, resolve))
-        case kind if kind in VALIDATORS or is_enum_value(schema):
+        case kind if kind in VALIDATORS:
             return {**schema, "schema": _guard_inside(schema["schema"], value_type, resolve)}
         case "chain":
             first, *rest = schema["steps"]
@@ -132,9 +130,9 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
             return around(
                 "before", _instance_checker(value_type), guard_model(schema, value_type.fields, resolve)
             )
-        case "list" | "tuple":
-            return _guard_list(schema, value_type, resolve)
-    return _shown_as(declared, _guard_leaf(schema, value_type))
+        case "list" | "tuple" if value_type.item:
+            return _guard_list(schema, value_type.item, resolve)
+    return _guard_leaf(schema, value_type)
 
 
 def _instance_checker(value_type: ValueType) -> Callable[[Any], Any]:
@@ -150,49 +148,72 @@ def _instance_checker(value_type: ValueType) -> Callable[[Any], Any]:
 
 
 def _guard_nullable(schema: Schema, inner: Schema) -> Schema:
-    if "json_schema_input_schema" in inner and inner.get("metadata", {}).get(_READER):
+    if _READER in inner.get("metadata", {}):
         # Every reader turns NaN into None and lets None through, so one call serves both.
-        return {**inner, "schema": {**schema, "schema": inner["schema"]}, "json_schema_input_schema": schema}
+        return {**inner, "schema": {**schema, "schema": inner["schema"]}}
     return around("before", plain, {**schema, "schema": inner})
 
 
-def _guard_list(schema: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
-    item_type = value_type.item
-    assert item_type is not None
-    if schema["type"] == "tuple":
-        items = {**schema, "items_schema": [_guard_value(schema["items_schema"][0], item_type, resolve)]}
-    else:
-        items = {**schema, "items_schema": _guard_value(schema["items_schema"], item_type, resolve)}
-    if (
-        item_type.kind not in ("int", "float")
-        or item_type.choices
-        or item_type.validators
-        or item_type.rules.get("allow_inf_nan")
-    ):
-        return around("before", plain, _strict_for_python(items, value_type))
-    number = _limited({"type": item_type.kind, **item_type.rules}, item_type)
-    unguarded = {**items, "items_schema": [number] if value_type.cls else number, "strict": value_type.strict}
-    check = SchemaValidator(unguarded).validate_python
-    usual = {int if item_type.kind == "int" else float}
+def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schema:
+    def of(item: Schema) -> Schema:
+        return {**schema, "items_schema": [item] if schema["type"] == "tuple" else item}
 
-    def read_numbers(value: Any, guarded: Callable[[Any], Any]) -> Any:
+    declared = schema["items_schema"][0] if schema["type"] == "tuple" else schema["items_schema"]
+    guarded = of(_guard_value(declared, item_type, resolve))
+    if schema["type"] == "tuple":
+        guarded = _by_input(json={**guarded, "strict": False}, python=guarded)
+    if item_type.kind not in ("int", "float") or item_type.choices or not item_type.vectorised:
+        return around("before", plain, guarded)
+    check = SchemaValidator(
+        of(_limited({"type": item_type.kind, **item_type.rules}, item_type))
+    ).validate_python
+    container, usual = (
+        tuple if schema["type"] == "tuple" else list,
+        {int if item_type.kind == "int" else float},
+    )
+
+    def read_numbers(value: Any, validate: Reader) -> Any:
         """Spares an embedding a Python call for each of its numbers."""
         value = plain(value)
-        if type(value) in (list, tuple) and set(map(type, value)) == usual:
+        if type(value) is container and set(map(type, value)) == usual:
             with suppress(ValidationError):
                 return check(value)
-        return guarded(value)
+        return validate(value)
 
-    return around("wrap", read_numbers, _strict_for_python(items, value_type))
+    return around("wrap", read_numbers, guarded)
 
 
 def _guard_leaf(schema: Schema, value_type: ValueType) -> Schema:
-    leaf = _strict_for_python(_limited(schema, value_type), value_type)
+    if value_type.strict and schema["type"] not in _NATIVE_TO_JSON:
+        lax = _guard_leaf({**schema, "strict": False}, replace(value_type, strict=False))
+        return _by_input(json=lax, python=_with_reader(schema, value_type))
+    return _with_reader(schema, value_type)
+
+
+def _with_reader(schema: Schema, value_type: ValueType) -> Schema:
+    unit = {"x-unit": value_type.unit} if value_type.unit else {}
+    # The JSON Schema shows what was declared, without the limits of a column.
+    shown = {"pydantic_js_functions": [lambda _, export: export(schema) | unit]}
+    leaf = {**_limited(schema, value_type), "metadata": shown}
     if value_type.kind == "decimal":
-        fit = decimal_fitter(value_type.decimal_places)
-        leaf = around("after", lambda value: (fit(value), value)[1], leaf)
+        leaf = around("after", _only_checking(decimal_fitter(value_type.decimal_places)), leaf)
     read = reader_for(value_type)
+    if schema["type"] == "literal":
+        read = _by_value(read or plain)
     return {**around("before", read, leaf), "metadata": {_READER: True}} if read else leaf
+
+
+def _only_checking(convert: Reader) -> Reader:
+    def check(value: Any) -> Any:
+        convert(value)
+        return value
+
+    return check
+
+
+def _by_value(read: Reader) -> Reader:
+    """A class built from a description has a Literal in place of the Enum whose members it may be sent."""
+    return lambda value: read(value.value if isinstance(value, Enum) else value)
 
 
 def _limited(schema: Schema, value_type: ValueType) -> Schema:
@@ -218,15 +239,6 @@ def _limited(schema: Schema, value_type: ValueType) -> Schema:
     return schema
 
 
-def _strict_for_python(schema: Schema, value_type: ValueType) -> Schema:
-    """JSON has no dates or tuples, and pydantic no longer allows for that once a reader has run."""
-    if not value_type.strict or schema["type"] in _NATIVE_TO_JSON:
-        return schema
-    return {"type": "json-or-python", "json_schema": {**schema, "strict": False}, "python_schema": schema}
-
-
-def _shown_as(declared: Schema, guarded: Schema) -> Schema:
-    """Keeps the limits of a column out of the JSON Schema."""
-    if guarded["type"] == "function-before":
-        return {**guarded, "json_schema_input_schema": declared}
-    return guarded
+def _by_input(*, json: Schema, python: Schema) -> Schema:
+    """JSON has no dates or tuples, and a strict field no longer allows for that once a reader has run."""
+    return {"type": "json-or-python", "json_schema": json, "python_schema": python}

@@ -80,9 +80,10 @@ def with_advice(error: ValidationError, fields: Iterable[FieldSpec], *, hide_inp
 def shown(value: Any) -> str:
     """A value for a message: text in quotes, on one line, and short."""
     text = value if isinstance(value, str) else "null" if value is None else str(value)
-    text = text if len(text) <= LONGEST_SHOWN else text[: LONGEST_SHOWN - 3] + "..."
-    quoted = json.dumps(text, ensure_ascii=not text.isprintable())
-    return quoted if isinstance(value, str) else quoted[1:-1]
+    start = text[: LONGEST_SHOWN + 1]
+    escaped = json.dumps(start, ensure_ascii=not start.isprintable())[1:-1]
+    short = escaped if len(escaped) <= LONGEST_SHOWN else escaped[: LONGEST_SHOWN - 3] + "..."
+    return f'"{short}"' if isinstance(value, str) else short
 
 
 def explain(error: ValidationError) -> str:

@@ -21,7 +21,16 @@ from colonnade.contracts.fields import (
 from colonnade.contracts.guards import type_checker
 from colonnade.contracts.markers import MARKERS, Format, Marker, Unique, Unit, Zone, zone_named
 from colonnade.contracts.scalars import in_utc
-from colonnade.contracts.schemas import DESCRIPTION, VALIDATORS, Resolve, Schema, is_enum_value, layer, layers
+from colonnade.contracts.schemas import (
+    DESCRIPTION,
+    NOT_RULES,
+    VALIDATORS,
+    Resolve,
+    Schema,
+    is_enum_value,
+    layer,
+    layers,
+)
 from colonnade.errors import UsageError
 
 _SCALARS = (
@@ -37,7 +46,6 @@ _SCALARS = (
     "decimal",
     "uuid",
 )
-_NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
 _UNSAID = (("microseconds_precision", "truncate"), ("regex_engine", "rust-regex"))
 _RECURSIVE = "no column can hold a type that contains itself; refer to it by a key"
 _RULES_IN_CONFIG = {
@@ -233,7 +241,7 @@ class _Reader:
     def _rules(self, schema: Schema) -> dict[str, Any]:
         inherited = _RULES_IN_CONFIG.get(schema["type"], {})
         said = {rule: self.config[setting] for setting, rule in inherited.items() if setting in self.config}
-        said |= {rule: value for rule, value in schema.items() if rule not in _NOT_RULES}
+        said |= {rule: value for rule, value in schema.items() if rule not in NOT_RULES}
         rules = {
             rule: self._bound(schema["type"], value) if rule in (*BOUNDS, "multiple_of") else value
             for rule, value in sorted(said.items())

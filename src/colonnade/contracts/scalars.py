@@ -66,10 +66,19 @@ def reader_for(value_type: ValueType) -> Reader | None:
             return _instant_reader(value_type)
         case "date" | "time":
             return _time_reader(value_type)
+        case "bool" if value_type.choices:
+            return _never_a_number
         case "str" if not value_type.nullable and "coerce_numbers_to_str" not in value_type.rules:
             return None
         case _:
             return plain
+
+
+def _never_a_number(value: Any) -> Any:
+    value = plain(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        raise PydanticCustomError("literal_error", "Input should be true or false, not a number")
+    return value
 
 
 def _number_reader(value_type: ValueType) -> Reader:
@@ -163,8 +172,8 @@ def _instant_reader(value_type: ValueType) -> Reader:
     zone = zone_named(value_type.timezone) if takes_zoneless and value_type.timezone else None
 
     def read(value: Any) -> Any:
-        if type(value) is datetime and value.tzinfo is UTC:
-            return value
+        if type(value) is datetime:
+            return value if value.tzinfo is UTC else in_utc(value, zone)
         value = read_time(value)
         return None if value is None else in_utc(parse(value), zone)
 

@@ -11,6 +11,7 @@ Resolve = Callable[[Any], Any]
 
 #: Holds the description, in the metadata of a contract's schema whose safe defaults are in place.
 DESCRIPTION = "colonnade_description"
+NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
 VALIDATORS = ("function-before", "function-after", "function-wrap")
 
 

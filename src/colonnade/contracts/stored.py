@@ -3,9 +3,10 @@
 from dataclasses import MISSING, fields, replace
 from typing import Any, get_args
 
-from pydantic_core import SchemaValidator, to_jsonable_python
+from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from colonnade.contracts.fields import BOUNDS, FieldSpec, Kind, ValueType
+from colonnade.contracts.schemas import NOT_RULES
 
 
 def field_to_json(spec: FieldSpec) -> dict[str, Any]:
@@ -22,7 +23,9 @@ def _type_to_json(value_type: ValueType) -> dict[str, Any]:
 
 
 def _said(spec: FieldSpec | ValueType) -> dict[str, Any]:
-    usual = {key.name: {} if key.default is MISSING else key.default for key in fields(spec) if key.compare}
+    usual: dict[str, Any] = {
+        key.name: {} if key.default is MISSING else key.default for key in fields(spec) if key.compare
+    }
     return {name: value for name in usual if (value := getattr(spec, name)) != usual[name]}
 
 
@@ -31,7 +34,9 @@ def _jsonable(value: dict[str, Any]) -> dict[str, Any]:
 
 
 def field_from_json(value: dict[str, Any]) -> FieldSpec:
-    spec = FieldSpec(**value | {"type": _type_from_json(value["type"])})
+    spec = replace(FieldSpec(**value), type=_type_from_json(value["type"]))
+    if spec.name.startswith("_"):
+        raise ValueError(f"no field can be named {spec.name!r}")
     sources = tuple(map(tuple, spec.sources))
     return replace(spec, default=_cell_from_json(spec.type, spec.default), sources=sources)
 
@@ -40,6 +45,8 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
     said = ValueType(**value, cls=None)
     if said.kind not in get_args(Kind) or (said.kind == "list") != (said.item is not None):
         raise ValueError(f"unknown kind {said.kind!r}")
+    if unknown := said.rules.keys() - _rules_of(said.kind):
+        raise ValueError(f"unknown rules {sorted(unknown)}")
     return replace(
         said,
         rules={
@@ -51,6 +58,13 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
         item=_type_from_json(value["item"]) if "item" in value else None,
         fields=tuple(map(field_from_json, value.get("fields", ()))),
     )
+
+
+def _rules_of(kind: Kind) -> set[str]:
+    if kind == "struct":
+        return set()
+    schema = getattr(core_schema, "StringSchema" if kind == "str" else f"{kind.title()}Schema")
+    return set(schema.__annotations__) - NOT_RULES
 
 
 def _cell_from_json(value_type: ValueType, value: Any) -> Any:

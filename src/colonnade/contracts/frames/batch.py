@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import polars as pl
@@ -100,19 +101,27 @@ class CheckedBatch:
     def rejected(self) -> pl.DataFrame:
         """The bad rows as they came. A line that could not be split into cells is in the first column."""
         chunk = self._chunk
-        bad = self._errors["row"].clear() if self._kept is None else (~self._kept).arg_true()
+        bad = pl.Series([False]).new_from_index(0, len(chunk.data)) if self._kept is None else ~self._kept
+        if chunk.file is None and isinstance(chunk.data, pl.DataFrame):
+            rows = chunk.data.filter(bad)
+            return Chunk(rows).columns(chunk.names) if pl.Object in rows.dtypes else rows
         if chunk.file is None:
-            part = (
-                chunk.data[bad] if isinstance(chunk.data, pl.DataFrame) else [chunk.data[row] for row in bad]
-            )
-            names = chunk.names or ["record"]
-            return Chunk(part).columns(names)
-        rows, unreadable = chunk.file.as_written()[bad], chunk.file.unreadable
+            return Chunk(list(compress(chunk.data, bad))).columns(chunk.names or ["record"])
+        rows, unreadable = chunk.file.as_written().filter(bad), chunk.file.unreadable
         if not unreadable.height:
             return rows
         lines = pl.DataFrame({(rows.columns or ["line"])[0]: unreadable["value"]})
-        order = pl.concat([chunk.rows.gather(bad), unreadable["row"]]).arg_sort()
+        order = pl.concat([chunk.rows.filter(bad), unreadable["row"]]).arg_sort()
         return pl.concat([rows, lines], how="diagonal_relaxed")[order]
+
+    def rejected_alike(self) -> pl.DataFrame:
+        """`rejected` in columns that suit every batch. Records vary, so they go as text, with every field."""
+        if isinstance(self._chunk.data, pl.DataFrame):
+            return self.rejected
+        texts = {column.name: list(map(as_text, python_values(column))) for column in self.rejected}
+        fields = [spec.column for spec in self._header.description.fields if not spec.computed]
+        absent = {column: [None] * self.rejected_count for column in fields if column not in texts}
+        return pl.DataFrame([pl.Series(name, cells, pl.String) for name, cells in (texts | absent).items()])
 
     @cached_property
     def arrivals(self) -> dict[str, Arrival]:

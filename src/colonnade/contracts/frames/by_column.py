@@ -24,7 +24,7 @@ _PLANS_KEPT = 32
 
 @dataclass(frozen=True)
 class _Step:
-    """One field's expressions. With no `accepted` Polars cannot help, and with no `value` it changes nothing."""
+    """One field's expressions. With no `accepted` Polars cannot help; with no `value` nothing changes."""
 
     judge: ColumnJudge
     #: Polars reads some names, such as "*", as patterns, so the columns go by number.

@@ -25,6 +25,7 @@ _DTYPES: dict[str, pl.DataType] = {
     "time": pl.Time(),
     "timedelta": pl.Duration("us"),
 }
+OUT_OF_RANGE = "(out of range)"
 _EXACT_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String, date: pl.Date}
 
 
@@ -80,6 +81,8 @@ def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:
 def _lists_of(item_type: ValueType, cells: list[Any]) -> pl.Series:
     filled = list(filter(None, cells))
     items = series_of(item_type, list(chain.from_iterable(filled)))
+    if len(filled) == len(cells) and len(set(map(len, filled))) == 1 and items.dtype.is_float():
+        return items.reshape((len(cells), -1)).arr.to_list()
     lengths = pl.Series(list(map(len, filled)), dtype=pl.UInt32)
     owners = (
         pl.select(pl.int_range(len(filled)).repeat_by(lengths)).to_series().explode() if filled else lengths
@@ -114,34 +117,27 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
 
 
 def python_values(column: pl.Series) -> list[Any]:
-    """A column's values. A time beyond Python's range comes as text, which pydantic then refuses."""
-    if (
-        column.dtype.is_temporal()
-        and not (fits := pl.select(in_python_range(pl.lit(column), column.dtype)).to_series()).all()
-    ):
-        inside = column.zip_with(fits, column.clear(len(column))).to_list()
-        return ["(out of range)" if fit is False else value for value, fit in zip(inside, fits, strict=True)]
-    return column.to_list()
+    """A column's values. One with a time beyond Python's range comes as text, which pydantic then refuses."""
+    try:
+        return column.to_list()
+    except (OverflowError, ValueError, pl.exceptions.PanicException):
+        half = len(column) // 2
+        return python_values(column[:half]) + python_values(column[half:]) if half else [OUT_OF_RANGE]
 
 
 def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
-    """Whether each time is in the years 1 to 9999, or each duration within 64 bits of microseconds."""
+    """Whether each time is in the years 1 to 9999, or each duration fits its column. Not for nanoseconds."""
     first_day, last_day = -719_162, 2_932_896
     if dtype == pl.Date:
         return times.to_physical().is_between(first_day, last_day)
-    unit = getattr(dtype, "time_unit", "ns")
-    if unit == "ns":
-        return times.is_not_null() | pl.lit(None, pl.Boolean)
-    per_ms = 1000 if unit == "us" else 1
+    per_ms = 1 if getattr(dtype, "time_unit", None) == "ms" else 1000
     if dtype == pl.Duration:
         most = (2**63 - 1) // 1000 * per_ms
         return times.to_physical().is_between(-most, most)
     # In another zone than UTC, the first and last days may lie beyond the range.
     margin = 0 if getattr(dtype, "time_zone", None) in (None, "UTC") else 1
-    per_day = 86_400_000 * per_ms
-    return times.to_physical().is_between(
-        (first_day + margin) * per_day, (last_day + 1 - margin) * per_day - 1
-    )
+    start, end = ((day * 86_400_000 * per_ms) for day in (first_day + margin, last_day + 1 - margin))
+    return times.to_physical().is_between(start, end, closed="left")
 
 
 def as_text(value: Any) -> str | None:

@@ -9,13 +9,15 @@ from pydantic import ValidationError
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.dtypes import column_of, python_values
+from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, python_values
 from colonnade.contracts.frames.likeness import likeness
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
+from colonnade.contracts.guards import without_reader
 from colonnade.contracts.judges import field_schema, judge_of
 
 #: Up to this many values, it is quicker to judge each than to find those that repeat.
 FEW = 200
+_VALUES_AT_ONCE = 10_000
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,13 @@ class ColumnJudge:
 
     @cached_property
     def _none_if_refused(self) -> Any:
-        item = {
-            "type": "default",
-            "schema": field_schema(self.contract, self.spec.name),
-            "default": None,
-            "on_error": "default",
-            "validate_default": False,
-        }
-        return judge_of(self.contract, {"type": "list", "items_schema": item}).validate_python
+        """Judges a list of values that have a likeness, and so are neither missing nor true or false."""
+        schema = field_schema(self.contract, self.spec.name)
+        if self.spec.kind in ("int", "float", "bool", "str") and not self.spec.unit:
+            schema = without_reader(schema)
+        item = {"type": "default", "schema": schema, "default": None, "on_error": "default"}
+        items = {"type": "list", "items_schema": item | {"validate_default": False}}
+        return judge_of(self.contract, items).validate_python
 
     def judge(self, raw: pl.Series, rows: pl.Series, converted: pl.Series | None) -> Judgement:
         if len(raw) <= FEW or raw.dtype.is_nested() or raw.dtype == pl.Object:
@@ -83,34 +84,51 @@ class ColumnJudge:
         alike = likeness(self.spec.type, raw, converted)
         if alike is None or alike.null_count() == len(alike):
             return None
-        known = alike.is_not_null()
-        outcomes = self._none_if_refused(python_values(raw.filter(known)))
-        if outcomes.count(None) < len(outcomes):
-            passed = known.arg_true().filter(pl.Series([outcome is not None for outcome in outcomes]))
-            alike = alike.scatter(passed, None)
+        rows = alike.is_not_null().arg_true()
+        if passed := self._passing(raw.gather(rows) if alike.has_nulls() else raw):
+            alike = alike.scatter(rows.gather(passed), None)
         if not alike.has_nulls():
             return alike
         return pl.select(pl.coalesce(alike, "#" + pl.int_range(len(alike)).cast(pl.String))).to_series()
 
+    def _passing(self, raw: pl.Series) -> list[int]:
+        passed: list[int] = []
+        for start in range(0, len(raw), _VALUES_AT_ONCE):
+            outcomes = self._none_if_refused(python_values(raw.slice(start, _VALUES_AT_ONCE)))
+            if outcomes.count(None) < len(outcomes):
+                passed += (start + n for n, outcome in enumerate(outcomes) if outcome is not None)
+        return passed
+
 
 def _groups(key: pl.Series) -> tuple[pl.Series, pl.Series]:
     """Where each distinct key first occurs, and for each row which of them it has."""
+    if key.dtype == pl.Null or key.eq_missing(key.head(1)).all():
+        first = pl.Series([0], dtype=pl.UInt32)
+        return first, first.new_from_index(0, len(key))
     firsts = key.arg_unique()
     numbers = pl.int_range(len(firsts), dtype=pl.UInt32, eager=True)
-    if len(firsts) == 1:
-        return firsts, numbers.new_from_index(0, len(key))
     return firsts, key.replace_strict(key.gather(firsts), numbers, return_dtype=pl.UInt32)
 
 
 def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
     """Gives each row the errors of the first of its group, with its own value."""
     worded = errors_frame(errors).rename({"row": "group"})
-    members = pl.DataFrame({"row": rows.cast(pl.Int64), "group": groups.cast(pl.Int64), "raw": raw})
-    spread = members.join(worded, on="group", maintain_order="left_right")
+    members = pl.DataFrame({"row": rows.cast(pl.Int64), "raw": raw})
+    if worded.height == 1 and groups.max() == 0:
+        spread = members.with_columns(
+            **{
+                name: pl.lit(cell, pl.String)
+                for name, cell in worded.drop("group").row(0, named=True).items()
+            }
+        )
+    else:
+        spread = members.with_columns(group=groups.cast(pl.Int64)).join(
+            worded, on="group", maintain_order="left_right"
+        )
     if raw.dtype.is_numeric() or raw.dtype == pl.String:
-        spread = spread.with_columns(value=pl.col("raw").cast(pl.String))
+        spread = spread.lazy().with_columns(value=pl.col("raw").cast(pl.String)).collect()
     elif raw.dtype == pl.Datetime:
-        shown = pl.col("value") == "(out of range)"
+        shown = pl.col("value") == OUT_OF_RANGE
         spread = spread.with_columns(
             value=pl.when(~shown).then("raw").cast(pl.String).fill_null(pl.col("value"))
         )

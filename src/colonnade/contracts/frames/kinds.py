@@ -12,6 +12,15 @@ from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side
 from colonnade.errors import MissingExtraError, UsageError
 
+_IN_PANDAS = {
+    "int": "int64",
+    "float": "float64",
+    "bool": "bool",
+    "str": "str",
+    "datetime": "datetime64[us, UTC]",
+}
+_NULLABLE_IN_PANDAS = _IN_PANDAS | {"int": "Int64", "bool": "boolean"}
+
 
 def is_pandas(data: object) -> bool:
     return "pandas" in sys.modules and isinstance(data, sys.modules["pandas"].DataFrame)
@@ -56,7 +65,18 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
             return pl.Series(name, arrow.array(column.array))
         except (arrow.ArrowException, pl.exceptions.PolarsError, TypeError, UnicodeError):
             pass  # Such as a zone that is a bare offset, or a sparse column.
-    return exact_series(name, column.tolist())
+    values = column.tolist()
+    if _are_vectors(values):
+        return pl.Series(name, sys.modules["numpy"].stack(values))
+    return exact_series(name, values)
+
+
+def _are_vectors(values: list[Any]) -> bool:
+    """Whether these are NumPy arrays of floats, all alike, which is how pandas holds embeddings."""
+    if set(map(type, values)) != {sys.modules["numpy"].ndarray}:
+        return False
+    (dtype, shape), *others = {(value.dtype, value.shape) for value in values}
+    return not others and dtype in ("float32", "float64") and len(shape) == 1 and shape[0] > 0
 
 
 def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> Any:
@@ -75,23 +95,23 @@ def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> An
 
 def valid_like_pandas(data: Any, valid: pl.DataFrame, rows: pl.Series, description: Description) -> Any:
     """As `like`, but a field that may be missing gets a nullable dtype even where nothing is."""
-    whole = len(rows) == len(data) and not description.needs_whole_rows
-    given = dict(data.items()) if whole else {}
-    columns = {
-        spec.name: given[spec.column].array.copy()
-        if spec.column in given and _is_unchanged(spec.type, given[spec.column].dtype)
-        else _to_pandas(column, nullable=spec.nullable)
-        for spec, column in zip(description.fields, valid, strict=True)
-    }
+    # From pandas 3 on, a shared column is copied before either frame writes to it.
+    can_share = len(rows) == len(data) and int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+    given = dict(data.items()) if can_share and not description.needs_whole_rows else {}
+    columns = {}
+    for spec in description.fields:
+        column = given.get(spec.column)
+        if column is None or not _is_unchanged(spec.type, column.dtype):
+            column = _to_pandas(valid.get_column(spec.name), nullable=spec.nullable)
+        columns[spec.name] = column
     return _with_index(data, rows, columns)
 
 
 def _is_unchanged(value_type: ValueType, dtype: Any) -> bool:
-    """Whether a valid column of this dtype is its own result. Text is worth it: it is slow to convert."""
-    is_text = (
-        value_type.kind == "str" and value_type.vectorised and "strip_whitespace" not in value_type.rules
-    )
-    return is_text and str(dtype) == "str"
+    """Whether a valid pandas column of this dtype is its own result."""
+    results = _NULLABLE_IN_PANDAS if value_type.nullable else _IN_PANDAS
+    transforms = not value_type.vectorised or "strip_whitespace" in value_type.rules
+    return not transforms and results.get(value_type.kind) == str(dtype)
 
 
 def _with_index(data: Any, rows: pl.Series | None, columns: dict[str, Any]) -> Any:

@@ -31,7 +31,12 @@ def likeness(value_type: ValueType, raw: pl.Series, value: pl.Series | None) -> 
         sound = pl.col("value").is_finite() if value_type.kind == "float" else pl.col("value").is_not_null()
         passed = pl.sum_horizontal(check.cast(pl.UInt32) * 2**bit for bit, check in enumerate(checks))
         key = pl.when(sound).then(passed.cast(pl.String)).otherwise(key)
-    return pl.DataFrame(columns).select(pl.when(~is_missing(dtype, pl.col("raw"))).then(key)).to_series()
+    return (
+        pl.LazyFrame(columns)
+        .select(pl.when(~is_missing(dtype, pl.col("raw"))).then(key))
+        .collect()
+        .to_series()
+    )
 
 
 def _unconverted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:

@@ -57,4 +57,4 @@ def _with_reasons(batch: CheckedBatch) -> pl.DataFrame:
     reasons = errors.group_by("row", maintain_order=True).agg(
         pl.col(place).first().alias(f"rejected_{place}"), reason.str.join(" | ").alias("rejected_because")
     )
-    return batch.rejected.with_columns(reasons.drop("row").get_columns())
+    return batch.rejected_alike().with_columns(reasons.drop("row").get_columns())

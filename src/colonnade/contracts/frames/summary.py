@@ -47,14 +47,14 @@ def summarise(errors: pl.DataFrame) -> list[Problem]:
     )
     several_files = "file" in places and errors["file"].n_unique() > 1
     return [
-        Problem(name, kind, text, count, [_example(name, first, several_files) for first in firsts])
+        Problem(name, kind, text, count, [example(name, first, several_files) for first in firsts])
         for name, kind, _, text, count, firsts in groups.sort(
             "len", descending=True, maintain_order=True
         ).rows()
     ]
 
 
-def _example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
+def example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
     place = f"row {error['row']}" if error.get("line") is None else f"line {error['line']}"
     value = error["value"]
     if value is None:
@@ -83,7 +83,7 @@ def table(problems: Sequence[Problem]) -> str:
 def report(contract: str, errors: pl.DataFrame) -> str:
     """What a `ContractError` prints."""
     problems = summarise(errors)
-    files = errors["file"].unique() if "file" in errors.columns else ()
+    files = errors["file"].unique().to_list() if "file" in errors.columns else []
     subject = files[0] if len(files) == 1 else "the data"
     if errors["row"].has_nulls():
         lines = [f"  {shown(problem.field)}: {problem.message}" for problem in problems[:MOST_PROBLEMS_SHOWN]]

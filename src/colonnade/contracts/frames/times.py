@@ -95,7 +95,7 @@ def localised(value_type: ValueType, zoneless: pl.Expr) -> pl.Expr | None:
 
 
 def _less_offset(zone_name: str, times: pl.Series) -> pl.Series:
-    """By Python's zone rules, since Polars may carry another edition. A day when the clocks change is null."""
+    """By Python's zone rules, as Polars may carry another edition. A day when the clocks change is null."""
     zone, days = zone_named(zone_name), times.dt.date()
     offsets: dict[object, timedelta | None] = {}
     for day in days.filter(days.dt.year().is_between(2, 9998)).unique():

@@ -1,0 +1,144 @@
+"""Hypothesis strategies for the values of one type, drawn from its rules."""
+
+import math
+import re
+from collections.abc import Mapping
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from hypothesis import strategies as st
+
+from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.errors import UsageError
+
+_TICK = timedelta(microseconds=1)
+_DAY = timedelta(days=1)
+_PAST, _FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LONGEST_USUALLY = 8
+
+
+def values_of(value_type: ValueType) -> st.SearchStrategy[Any]:
+    """Python values that meet the type's rules, or mostly do where a pattern meets a length."""
+    values = _present(value_type)
+    return st.none() | values if value_type.nullable else values
+
+
+def input_key(spec: FieldSpec) -> str:
+    """The key under which a record gives this field."""
+    for source in spec.sources or [(spec.name,)]:
+        if len(source) == 1:
+            return str(source[0])
+    raise UsageError(f"{spec.name} is read only through an AliasPath; let it be given by name as well")
+
+
+def _present(value_type: ValueType) -> st.SearchStrategy[Any]:
+    rules = value_type.rules
+    if value_type.choices:
+        return st.sampled_from(list(value_type.cls or value_type.choices))
+    if value_type.item:
+        return st.lists(values_of(value_type.item), **_sizes(rules)).map(value_type.cls or list)
+    match value_type.kind:
+        case "struct":
+            given = [spec for spec in value_type.fields if not spec.computed]
+            return st.fixed_dictionaries({input_key(spec): values_of(spec.type) for spec in given})
+        case "bool":
+            return st.booleans()
+        case "str":
+            return _texts(rules)
+        case "bytes":
+            return st.binary(**_sizes(rules))
+        case "uuid":
+            return st.uuids(version=rules.get("version", 4))
+        case "int":
+            return _multiples(rules, 1, INT64_MIN, INT64_MAX).map(int)
+        case "float":
+            return _floats(rules)
+        case "decimal":
+            return _decimals(value_type)
+    return _times(value_type.kind, rules)
+
+
+def _sizes(rules: Mapping[str, Any]) -> dict[str, Any]:
+    least = rules.get("min_length", 0)
+    return {"min_size": least, "max_size": rules.get("max_length", least + _LONGEST_USUALLY)}
+
+
+def _texts(rules: Mapping[str, Any]) -> st.SearchStrategy[str]:
+    alphabet = st.characters(codec="ascii" if "ascii_only" in rules else "utf-8")
+    if "pattern" not in rules:
+        return st.text(alphabet, **_sizes(rules))
+    try:
+        # The ASCII classes are those on which Python's and pydantic's patterns agree.
+        pattern = re.compile(rules["pattern"], re.ASCII)
+    except re.error:
+        raise UsageError(
+            f"cannot draw text for the pattern {rules['pattern']}; give that field's strategy in fields="
+        ) from None
+    return st.from_regex(pattern, fullmatch=True, alphabet=alphabet) | st.from_regex(
+        pattern, alphabet=alphabet
+    )
+
+
+def _multiples(rules: Mapping[str, Any], step: Any, least: Any, most: Any) -> st.SearchStrategy[Fraction]:
+    """Exact multiples of `multiple_of`, or else of `step`, within the bounds."""
+    step = Fraction(str(rules.get("multiple_of", step)))
+    low, high = math.ceil(Fraction(least) / step), math.floor(Fraction(most) / step)
+    for name in rules.keys() & {"gt", "ge", "lt", "le"}:
+        steps = Fraction(min(max(rules[name], least - 1), most + 1)) / step
+        if name in ("gt", "ge"):
+            low = max(low, math.floor(steps) + 1 if name == "gt" else math.ceil(steps))
+        else:
+            high = min(high, math.ceil(steps) - 1 if name == "lt" else math.floor(steps))
+    return st.integers(low, high).map(lambda count: count * step)
+
+
+def _floats(rules: Mapping[str, Any]) -> st.SearchStrategy[float]:
+    if "multiple_of" in rules:
+        # Far from zero, a float is too coarse to be a multiple of anything small.
+        reach = abs(rules.get("ge", rules.get("gt", rules.get("le", rules.get("lt", 0)))))
+        reach += 1e6 * rules["multiple_of"]
+        return _multiples(rules, None, -reach, reach).map(float)
+    return st.floats(
+        rules.get("gt", rules.get("ge")),
+        rules.get("lt", rules.get("le")),
+        exclude_min="gt" in rules,
+        exclude_max="lt" in rules,
+        allow_nan=False,
+        allow_infinity=False,
+    )
+
+
+def _decimals(value_type: ValueType) -> st.SearchStrategy[Decimal]:
+    rules, digits = value_type.rules, value_type.rules.get("max_digits", DECIMAL_DIGITS)
+    places = rules.get("decimal_places", min(digits // 2, value_type.decimal_places))
+    # Python's own arithmetic on a Decimal keeps 28 digits.
+    most = Fraction(10 ** min(digits, 28) - 1, 10**places)
+    numbers = _multiples(rules, Fraction(1, 10**places), -most, most)
+    return numbers.map(lambda number: Decimal(number.numerator) / number.denominator)
+
+
+def _times(kind: str, rules: Mapping[str, Any]) -> st.SearchStrategy[Any]:
+    """Each kind is drawn as a count of ticks from its origin."""
+    origin, tick, least, most = {
+        "date": (_EPOCH.date(), _DAY, date.min, date.max),
+        "datetime": (_EPOCH, _TICK, datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)),
+        "time": (_EPOCH, _TICK, _EPOCH, _EPOCH + _DAY - _TICK),
+        "timedelta": (timedelta(), _TICK, -INT64_MAX * _TICK, INT64_MAX * _TICK),
+    }[kind]
+
+    def ticks(moment: Any) -> int:
+        if isinstance(moment, time):
+            moment = datetime.combine(_EPOCH, moment, UTC)
+        return int(
+            ((moment.date() if kind == "date" and isinstance(moment, datetime) else moment) - origin) // tick
+        )
+
+    bounds = {name: ticks(rules[name]) for name in rules.keys() & {"gt", "ge", "lt", "le", "multiple_of"}}
+    least, most = {"past": (least, _PAST), "future": (_FUTURE, most)}.get(
+        rules.get("now_op", ""), (least, most)
+    )
+    moments = _multiples(bounds, 1, ticks(least), ticks(most)).map(lambda count: origin + int(count) * tick)
+    return moments.map(datetime.time) if kind == "time" else moments
