@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -20,6 +21,14 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full", action="store_true", help="run the fault and parity tests at their full counts"
     )
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("REQUIRE_SERVICES") and item.get_closest_marker("service"):
+        report.outcome, report.longrepr = "failed", f"REQUIRE_SERVICES is set. {report.longrepr[2]}"
+    return report
 
 
 @pytest.fixture(scope="session")
@@ -52,3 +61,19 @@ def cli(tmp_path, monkeypatch):
         return CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=[*quiet, "--disable-gpu"])

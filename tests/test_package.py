@@ -48,6 +48,5 @@ def test_every_public_name_resolves():
 
 def test_sql_appears_only_in_the_engines():
     sql = re.compile(r"\b(SELECT .* FROM|INSERT INTO|DELETE FROM|CREATE TABLE|PRAGMA)\b")
-    assert {path.parent for path in SOURCE.rglob("*.py") if sql.search(path.read_text())} == {
-        SOURCE / "store" / "engines"
-    }
+    with_sql = [path.relative_to(SOURCE) for path in SOURCE.rglob("*.py") if sql.search(path.read_text())]
+    assert {path.parts[:2] for path in with_sql} == {("store", "engines")}

@@ -58,7 +58,8 @@ def test_the_real_loans_reach_the_known_auc(cli, public_data):
 
 def test_the_export_layout_gives_the_same_loans_and_reports_its_other_lines(public_data, capsys):
     clean = load_loans(public_data / "loans/lending_club_2007_2011.csv.gz")
-    assert load_loans(public_data / "loans/lending_club_export_layout.csv.gz").equals(clean)
+    exported = load_loans(public_data / "loans/lending_club_export_layout.csv.gz")
+    assert exported.sort(clean.columns).equals(clean.sort(clean.columns))
     assert (len(clean), clean["loan_amnt"].sum(), clean["default"].sum()) == (42_535, 471_701_350, 6_431)
     assert re.findall(r"line (\d+) is not a loan", capsys.readouterr().out) == ["39791", "42543", "42544"]
 

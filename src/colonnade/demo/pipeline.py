@@ -69,9 +69,7 @@ def check(loans: pl.DataFrame, folder: Path) -> pl.DataFrame:
     write(passed.drop_nulls("default"), folder / "loans.csv")
     write(set_aside, folder / "set_aside.csv")
 
-    print(
-        f"{len(passed):,} loans pass LoanRequest; {len(loans) - len(passed):,} rows set aside in set_aside.csv"
-    )
+    print(f"{len(passed):,} loans pass; {len(loans) - len(passed):,} rows set aside (set_aside.csv)")
     if len(set_aside):
         shown = set_aside.head(10).select("row", "issue_d", "loan_amnt", "field", "message").cast(pl.String)
         print(aligned([shown.columns, *shown.rows()]))
@@ -120,7 +118,7 @@ def score(store: cn.FeatureStore, model: cn.Model) -> None:
 
 
 def with_two_bugs(rows: pl.DataFrame) -> pl.DataFrame:
-    """A day's requests in which one sender writes cents, and another has a purpose that training never saw."""
+    """A day's requests in which one sender writes cents, and another has a purpose that is new."""
     percentile = pl.int_range(pl.len()) % 100
     return rows.sample(min(len(rows), 5_000), seed=0, shuffle=True).with_columns(
         loan_amnt=pl.when(percentile < 2).then(pl.col("loan_amnt") * 100).otherwise("loan_amnt"),
