@@ -1,0 +1,10 @@
+import pytest
+
+
+@pytest.fixture(scope="module")
+def tiny_storage():
+    """A few writes are enough to fold the log, and a few rows to fill a block of history."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("colonnade.features.writes.MAX_NOTES", 3)
+        patch.setattr("colonnade.features.runs.BLOCK_ROWS", 4)
+        yield

@@ -1,0 +1,140 @@
+"""After `erase`, a key and its values are nowhere: in no file, and in no blob once it is decoded."""
+
+import subprocess
+import sys
+import zlib
+from contextlib import closing, suppress
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path
+
+import msgspec
+import polars as pl
+import pytest
+
+from colonnade import Contract, FeatureStore, Table
+from colonnade.features.served import Exchange
+from colonnade.store.engines import open_engine
+
+KEY, VALUE, BYSTANDER = "Zq7xMARKEDKEYv9", "Hj3pMARKEDVALUEw5", "Yw4kBYSTANDERj2"
+
+
+class Person(Contract):
+    name: str
+    seen: datetime
+    note: str
+
+
+people = Table("people", Person, key="name", event_time="seen")
+
+
+def decoded(value):
+    """Every byte string in `value`, unpacked again and again as MessagePack, zlib or Parquet."""
+    if isinstance(value, dict | list | tuple):
+        for part in value.items() if isinstance(value, dict) else value:
+            yield from decoded(part)
+    elif isinstance(value, str):
+        yield value.encode()
+    elif isinstance(value, bytes):
+        yield value
+        if value.startswith(b"PAR1"):
+            yield from decoded(pl.read_parquet(BytesIO(value)).rows())
+        for unpack in (zlib.decompress, msgspec.msgpack.decode):
+            with suppress(zlib.error, ValueError):
+                yield from decoded(unpack(value))
+
+
+def stored_contents(location):
+    contents = {}
+    with closing(open_engine(location, create=False)) as engine:
+        for name, family in engine.families().items():
+            log = engine.entries(family)
+            blobs = engine.read_blobs(family, [entry.position for entry in log])
+            contents[f"rows of {name}"] = b" ".join(decoded(list(engine.scan(family))))
+            contents[f"log of {name}"] = b" ".join(decoded([[entry.label for entry in log], blobs]))
+    return contents
+
+
+def file_contents(location):
+    """Read by another process: closing a database file in this one would drop SQLite's locks on it."""
+    show = "import sys; [sys.stdout.buffer.write(open(path, 'rb').read()) for path in sys.argv[1:]]"
+    paths = Path(location).parent.glob(f"{Path(location).name}*")
+    return {"the files": subprocess.check_output([sys.executable, "-S", "-c", show, *paths])}
+
+
+def online_contents(url, valkey):
+    held = []
+    for port in valkey.primaries():
+        for key in valkey.call(port, "KEYS", f"*{url.rpartition('=')[2]}:*"):
+            is_hash = valkey.call(port, "TYPE", key) == b"hash"
+            held += [key, valkey.call(port, "HGETALL" if is_hash else "GET", key)]
+    return {"the online copy": b" ".join(decoded(held))}
+
+
+def places(arguments, request):
+    """For each word, the places that hold it."""
+    location = arguments["location"]
+    contents = stored_contents(location) | ({} if "://" in location else file_contents(location))
+    if arguments["online"]:
+        contents |= online_contents(arguments["online"], request.getfixturevalue("valkey"))
+    words = (KEY, VALUE, BYSTANDER)
+    return {word: {place for place, held in contents.items() if word.encode() in held} for word in words}
+
+
+def rows(clock, *, crowd=0, repeats=1):
+    others = [{"name": f"A{n}", "seen": clock.now(), "note": "plain"} for n in range(crowd)]
+    marked = {"name": KEY, "seen": clock.now(), "note": VALUE * repeats}
+    return [*others, {"name": BYSTANDER, "seen": clock.now(), "note": "stays"}, marked]
+
+
+def log_a_read(store, clock):
+    for name, answer in [(KEY, VALUE), (BYSTANDER, "stays")]:
+        receipts = store.read(people, [name]).receipts
+        texts = {"request": name.encode(), "answer": answer.encode()}
+        read = Exchange(clock(), "read", "people", {"people": [name]}, receipts, **texts, aliases={})
+        store.served.append([read])
+
+
+# The marked key sorts last, so that it is also a bound of whichever block holds it.
+STEPS = {
+    "put": lambda store, clock: store.put_many(people, rows(clock)),
+    "put a long value": lambda store, clock: store.put_many(people, rows(clock, repeats=2000)),
+    "put until it folds": lambda store, clock: [store.put_many(people, rows(clock)) for _ in range(14)],
+    "ingest": lambda store, clock: store.ingest(people, rows(clock, crowd=30)),
+    "overwrite": lambda store, clock: store.update(people, KEY, {"note": "plain"}),
+    "delete": lambda store, clock: store.delete(people, KEY),
+    "compact": lambda store, clock: store.compact(),
+    "serve": log_a_read,
+}
+
+
+@pytest.mark.usefixtures("tiny_storage")
+@pytest.mark.parametrize(
+    "story",
+    [
+        "put",
+        "put a long value, overwrite",
+        "put until it folds, delete",
+        "ingest",
+        "ingest, put, overwrite, compact",
+        "ingest, serve, delete, compact, put until it folds, serve",
+    ],
+)
+def test_an_erased_key_is_in_no_file_and_no_decoded_blob(story, store_arguments, clock, request):
+    with (
+        FeatureStore(**store_arguments, clock=clock) as store,
+        FeatureStore(**store_arguments, clock=clock) as reader,
+    ):
+        for step in story.split(", "):
+            clock.advance(1)
+            STEPS[step](store, clock)
+        assert reader.get(people, BYSTANDER)
+        before = places(store_arguments, request)
+        assert "log of table:people" in before[KEY] & before[VALUE]
+        assert ("the online copy" in before[BYSTANDER]) == bool(store_arguments["online"])
+
+        store.erase(people, KEY)
+        assert places(store_arguments, request) == {KEY: set(), VALUE: set(), BYSTANDER: before[BYSTANDER]}
+        assert reader.get(people, KEY) is None
+        store.verify()
+    assert places(store_arguments, request)[KEY] == places(store_arguments, request)[VALUE] == set()

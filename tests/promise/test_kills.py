@@ -1,0 +1,59 @@
+"""A process is killed in the middle of an operation, again and again, on one store."""
+
+import json
+import signal
+from collections import defaultdict
+from copy import deepcopy
+
+import pytest
+
+from colonnade import FeatureStore
+from tests.promise.workers import BATCH_ROWS, batch_of, entries, start
+
+KILLS_OF_EACH = 50
+KEYS = range(3 * BATCH_ROWS)
+
+
+def after(state, step, number):
+    """`state` has the batches that each key's history should hold."""
+    state = deepcopy(state)
+    if step == "batch":
+        for row in batch_of(number):
+            state.setdefault(row["id"], []).append(number)
+    elif step == "erase":
+        state.pop(number, None)
+    return state
+
+
+def state_of(store):
+    state = defaultdict(list)
+    for key, batch in store.history(entries).select("id", "batch").iter_rows():
+        state[key].append(batch)
+    return dict(state)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+@pytest.mark.parametrize("operation", ["ingest", "fold", "compact", "erase"])
+def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(operation, store_locations, full):
+    arguments = store_locations.new_store()
+    with FeatureStore(**arguments) as store:
+        store.ingest(entries, batch_of(0))
+    state = after({}, "batch", 0)
+
+    for seed in range(KILLS_OF_EACH if full else 1):
+        with start(operation, arguments, seed) as victim:
+            journal = [json.loads(line) for line in victim.stdout]
+        assert (victim.returncode, journal[-1][0]) == (-signal.SIGALRM, "begun")
+        for progress, *step in journal:
+            state = after(state, *step) if progress == "done" else state
+
+        with FeatureStore(**arguments) as store:
+            found = state_of(store)
+            assert found in (state, after(state, *journal[-1][1:])), f"killed in {journal[-1]}"
+            state = found
+            store.verify()
+            if arguments["online"]:
+                # The copy may be one commit behind a writer that died, until the next write.
+                store.compact(entries)
+            current = {row.id: row.batch for row in store.get_many(entries, KEYS) if row}
+            assert current == {key: batches[-1] for key, batches in state.items()}

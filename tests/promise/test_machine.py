@@ -1,0 +1,163 @@
+"""Random stories, in which every read is noted and must be replayed."""
+
+from datetime import timedelta
+
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from tests.promise.player import START, Player, Shape
+
+pytestmark = pytest.mark.usefixtures("tiny_storage")
+
+KEYS = range(3)
+keys = st.sampled_from(KEYS)
+ages = st.integers(0, 5)  # few, so that ties are common
+shapes = st.builds(
+    Shape,
+    key=st.sampled_from(["text", "int", "pair"]),
+    dates=st.booleans(),
+    ttl=st.sampled_from([None, 2, 5]),
+    delay=st.sampled_from([0, 1, 3]),
+    stamped=st.booleans(),
+    retention=st.sampled_from([None, None, 2]),
+)
+rows = st.tuples(keys, ages, st.none() | ages)
+
+
+def record(player, key, age, known_age):
+    return player.record(key, player.ago(age), player.ago(known_age))
+
+
+class Stories(RuleBasedStateMachine):
+    def __init__(self, locations):
+        super().__init__()
+        self.locations, self.player = locations, None
+
+    @initialize(shape=shapes, ticking=st.booleans())
+    def declare(self, shape, ticking):
+        """On a ticking clock each write has a time of its own. On the other, only a wait moves time."""
+        self.player, self.ticking = Player(shape, self.locations.new_store()), ticking
+
+    def tick(self):
+        self.player.wait(self.player.shape.span(self.ticking))
+
+    @rule(row=rows)
+    def put(self, row):
+        self.tick()
+        self.player.put(record(self.player, *row))
+
+    @rule(batch=st.lists(rows, min_size=1, max_size=6), way=st.sampled_from([Player.ingest, Player.put_many]))
+    def write_batch(self, batch, way):
+        self.tick()
+        way(self.player, [record(self.player, *row) for row in batch])
+
+    @rule(key=keys, minutes=st.sampled_from([5, 6]), way=st.sampled_from([Player.ingest, Player.put_many]))
+    def write_ahead_of_the_clock(self, key, minutes, way):
+        player = self.player
+        way(player, [player.record(key, player.event(player.clock.now() + timedelta(minutes=minutes)))])
+
+    @precondition(lambda self: self.player.sent)
+    @rule(back=st.integers(0, 9), what=st.sampled_from(["again", "tie", "delete"]), in_batch=st.booleans())
+    def repeat_an_event_time(self, back, what, in_batch):
+        self.tick()
+        player = self.player
+        key, values = player.sent[-1 - back % len(player.sent)]
+        if what == "delete":
+            player.delete(key, values["event"])
+        else:
+            write = player.ingest if in_batch else player.put_many
+            write([(key, values) if what == "again" else player.record(key, values["event"])])
+
+    @rule(key=keys, age=st.none() | ages)
+    def update(self, key, age):
+        self.tick()
+        self.player.update(key, self.player.ago(age))
+
+    @rule(key=keys, age=st.none() | ages)
+    def delete(self, key, age):
+        self.tick()
+        self.player.delete(key, self.player.ago(age))
+
+    @rule(key=keys)
+    def erase(self, key):
+        self.player.erase(key)
+
+    @rule(steps=st.integers(1, 4))
+    def wait(self, steps):
+        self.player.wait(self.player.shape.span(steps))
+
+    # A row that retention has dropped as expired cannot come back with the clock.
+    @precondition(lambda self: not self.player.dropped_before)
+    @rule(steps=st.integers(1, 4))
+    def step_back(self, steps):
+        self.player.wait(-self.player.shape.span(steps))
+
+    @rule(upkeep=st.sampled_from([Player.compact, Player.reopen, Player.write_elsewhere]))
+    def do_what_changes_no_answer(self, upkeep):
+        upkeep(self.player)
+
+    @rule(key=keys, age=ages)
+    def look_back(self, key, age):
+        self.player.check_one(key, self.player.clock.now() - self.player.shape.span(age))
+        self.player.check_the_past_stands(KEYS)
+
+    @invariant()
+    def each_read_is_right(self):
+        self.player.note_reads(KEYS)
+
+    def teardown(self):
+        if self.player:
+            try:
+                self.player.check_everything(KEYS)
+            finally:
+                self.player.close()
+
+
+def examples_on(locations):
+    if locations.is_service:
+        # Shrinking takes minutes on a server. A fault that is not the engine's own shrinks on the file.
+        return settings(max_examples=settings().max_examples // 10, phases=[Phase.generate])
+    return settings(max_examples=settings().max_examples // 3)
+
+
+def test_a_training_row_is_what_serving_returned(store_locations):
+    run_state_machine_as_test(lambda: Stories(store_locations), settings=examples_on(store_locations))
+
+
+def test_a_batch_equals_its_rows_put_one_by_one(store_locations):
+    @examples_on(store_locations)
+    @given(shape=shapes, batches=st.lists(st.lists(rows, min_size=1, max_size=8), min_size=1, max_size=3))
+    def check(shape, batches):
+        outcomes = []
+        for write in (Player.ingest, Player.put_many, lambda player, batch: [*map(player.put, batch)]):
+            with Player.playing(shape, store_locations.new_store()) as player:
+                for batch in batches:
+                    write(player, [record(player, *row) for row in batch])
+                    player.note_reads(KEYS)
+                    player.wait(shape.step)
+                moments = [
+                    (key, START + shape.span(step)) for key in KEYS for step in range(-5, len(batches))
+                ]
+                history = [player.store.history(player.table, shape.key_fields(key)) for key in KEYS]
+                outcomes.append(
+                    (
+                        [read.answer for read in player.reads],
+                        player.join(moments),
+                        [
+                            changes.drop("_commit").sort("_committed_at", "event", maintain_order=True).rows()
+                            for changes in history
+                        ],
+                    )
+                )
+        assert outcomes[0] == outcomes[1] == outcomes[2]
+
+    check()

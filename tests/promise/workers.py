@@ -1,0 +1,145 @@
+"""What the other processes do: `python -m tests.promise.workers JOB STORE_ARGUMENTS_AS_JSON SEED`."""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from itertools import count
+from pathlib import Path
+from random import Random
+from subprocess import PIPE, Popen
+
+from colonnade import Contract, FeatureSet, FeatureStore, Table
+from colonnade.features import KeyNotFoundError, writes
+
+KEYS = 8
+PAIRED_KEY = KEYS
+BATCH_ROWS = 300
+
+
+class Request(Contract):
+    id: int
+
+
+class Price(Request):
+    event: datetime
+    price: int
+
+
+class Stock(Request):
+    event: datetime
+    stock: int
+
+
+class Entry(Request):
+    event: datetime
+    batch: int
+
+
+prices = Table("prices", Price, key="id", event_time="event", ttl=timedelta(seconds=1))
+stocks = Table("stocks", Stock, key="id", event_time="event")
+shop = FeatureSet("shop", request=Request, tables=[prices, stocks])
+entries = Table("entries", Entry, key="id", event_time="event")
+
+
+def start(job, arguments, seed):
+    command = [sys.executable, "-m", "tests.promise.workers", job, json.dumps(arguments), str(seed)]
+    return Popen(command, cwd=Path(__file__).parents[2], stdin=PIPE, stdout=PIPE, text=True)
+
+
+def say(*words):
+    os.write(1, f"{json.dumps(words)}\n".encode())
+
+
+def until_told_to_stop():
+    """Serial numbers, until standard input closes: also when the test's process dies."""
+    listener = threading.Thread(target=sys.stdin.read, daemon=True)
+    listener.start()
+    for serial in count(1):
+        if not listener.is_alive():
+            return
+        yield serial
+        if serial == 1:
+            say("ready")
+
+
+def write_anything(store, random):
+    """Late rows, batches, updates, deletes and upkeep, on the few keys that are being looked up."""
+    writes.MAX_NOTES = 64
+    for _ in until_told_to_stop():
+        table, field = random.choice([(prices, "price"), (stocks, "stock")])
+        now, key, chance = datetime.now(UTC), random.randrange(KEYS), random.random()
+        rows = [
+            {
+                "id": (key + n) % KEYS,
+                "event": now - timedelta(seconds=random.random()),
+                field: random.getrandbits(60),
+            }
+            for n in range(3)
+        ]
+        if chance < 0.005:
+            store.compact()
+        elif chance < 0.05:
+            store.ingest(table, rows)
+        elif chance < 0.10:
+            store.delete(table, key, event_time=rows[0]["event"])
+        elif chance < 0.15:
+            with suppress(KeyNotFoundError):
+                store.update(table, key, {field: rows[0][field]})
+        else:
+            store.put(table, rows[0])
+
+
+def write_pairs(store, _random):
+    """The price first, so that one snapshot never has a stock that is ahead of it."""
+    for serial in until_told_to_stop():
+        store.put(prices, {"id": PAIRED_KEY, "event": datetime.now(UTC), "price": serial})
+        store.put(stocks, {"id": PAIRED_KEY, "event": datetime.now(UTC), "stock": serial})
+
+
+def batch_of(batch):
+    """Neighbouring batches share half their keys, so each one both adds rows and replaces some."""
+    first, event = batch % 4 * BATCH_ROWS // 2, datetime(2020, 1, 1, tzinfo=UTC) + timedelta(seconds=batch)
+    return [{"id": key, "event": event, "batch": batch} for key in range(first, first + BATCH_ROWS)]
+
+
+def die_in(operation, store, random):
+    """Say what is begun and what is done, until an alarm ends the process in the middle of `operation`.
+
+    With no handler, the kernel ends a process on SIGALRM as it does on SIGKILL: at once, with no clean-up.
+    """
+    writes.MAX_NOTES = 1 if operation == "fold" else writes.MAX_NOTES
+    span_s = None
+    for batch in count(store.history(entries)["batch"].max() + 1):
+        rows = batch_of(batch)
+        if operation in ("compact", "erase"):
+            say("begun", "batch", batch)
+            store.put_many(entries, rows)
+            say("done", "batch", batch)
+        key = random.choice(rows)["id"]
+        act, step = {
+            "ingest": (partial(store.ingest, entries, rows), ("batch", batch)),
+            "fold": (partial(store.put_many, entries, rows), ("batch", batch)),
+            "compact": (partial(store.compact, entries), ("compact", 0)),
+            "erase": (partial(store.erase, entries, key), ("erase", key)),
+        }[operation]
+        say("begun", *step)
+        # The first round is only timed. Later ones get an alarm somewhere within the last one's length.
+        signal.setitimer(signal.ITIMER_REAL, span_s * random.uniform(0.001, 1.2) if span_s else 0)
+        started_s = time.perf_counter()
+        act()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        span_s = time.perf_counter() - started_s
+        say("done", *step)
+
+
+if __name__ == "__main__":
+    job, arguments, seed = sys.argv[1:]
+    work = {"anything": write_anything, "pairs": write_pairs}.get(job, partial(die_in, job))
+    with FeatureStore(**json.loads(arguments)) as opened:
+        work(opened, Random(seed))
