@@ -1,4 +1,4 @@
-"""Files that version 0.1.0 wrote, with scikit-learn 1.9.1. Never write them again: add new ones beside them."""
+"""Files that version 0.1.0 wrote, with scikit-learn 1.9.1. Never rewrite them: add new ones."""
 
 from pathlib import Path
 

@@ -110,7 +110,7 @@ class _Categories(_Encoding, frozen=True):
 
     def _codes(self, cells: Series) -> NDArray[np.float64]:
         if self.known:
-            codes = _floats(cells.replace_strict(self._places, default=len(self.known), return_dtype=int))
+            codes = _floats(cells.replace_strict(self._places, default=len(self.known)))
         else:
             codes = np.zeros(len(cells))
         return np.where(cells.is_null().to_numpy(), np.nan, codes)

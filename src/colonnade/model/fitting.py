@@ -149,4 +149,5 @@ def _latest(times: pl.Series, share: float) -> pl.Series:
         raise TargetError(
             f'every row has the same "{times.name}", so none is the latest; name no time column'
         )
-    return earlier >= cuts.gather((cuts - len(times) * (1 - share)).abs().arg_sort().head(1)).item()
+    nearest: int = cuts.gather((cuts - len(times) * (1 - share)).abs().arg_sort().head(1)).item()
+    return earlier >= nearest

@@ -122,7 +122,8 @@ class _Table:
         leaves = self._leaves.take(self._before_first_leaf + np.bitwise_count(still_open ^ (still_open - 1)))
         outputs = len(self._baselines)
         sums: Matrix = np.add.reduce(leaves.reshape(rows, outputs, len(self._leaves) // outputs), axis=2)
-        return sums + self._baselines
+        sums += self._baselines
+        return sums
 
 
 def _edges(trees: tuple[Tree, ...]) -> dict[int, list[float]]:

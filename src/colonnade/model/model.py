@@ -115,7 +115,7 @@ class Model:
         contract: type[Contract] | None = None,
         trust: Iterable[str | type] = (),
     ) -> Model:
-        """Read a saved model. `trust` lists the types, or their packages, that may load beyond the fixed list."""
+        """Read a saved model. `trust` names types, or their packages, that may load beyond the fixed list."""
         listed = [trust] if isinstance(trust, str | type) else trust
         names = [each if isinstance(each, str) else f"{each.__module__}.{each.__name__}" for each in listed]
         contents = file.read(path, trust=names)

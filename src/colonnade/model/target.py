@@ -48,7 +48,7 @@ class Target(msgspec.Struct, frozen=True):
     def labels(self, values: Series) -> NDArray[Any]:
         """The values as an estimator takes them."""
         if self.classes:
-            return np.array(self.classes)[self.truths(values)]
+            return np.array(self.classes).take(self.truths(values))
         return self.truths(values)
 
     def truths(self, values: Series) -> NDArray[Any]:
@@ -57,7 +57,7 @@ class Target(msgspec.Struct, frozen=True):
         if self.classes:
             places = {label: place for place, label in enumerate(self.classes)}
             seen = {label: places.get(label, -1) for label in values.unique()}
-            return values.replace_strict(seen, return_dtype=int).to_numpy()
+            return values.replace_strict(seen).to_numpy()
         amounts = values.cast(float, strict=False)
         if not amounts.is_finite().fill_null(False).all():
             raise TargetError(_not_amounts(values.filter(~amounts.is_finite().fill_null(False))))
