@@ -94,7 +94,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=PUBLISHED_SEED)
     parser.add_argument("--trials", type=int, default=Case.trials, help="at most this many of each case")
     parser.add_argument(
-        "--peer-trials", type=int, default=20, help="Evidently's trials in 200; 0 leaves it out"
+        "--peer-trials", type=int, default=10, help="Evidently's trials in 200; 0 leaves it out"
     )
     parser.add_argument("--misses", action="store_true", help="describe each trial that Colonnade got wrong")
     options = parser.parse_args()

@@ -24,6 +24,22 @@ def test_one_sender_among_many_is_found():
     assert (finding.kind, finding.share) == ("coercion", pytest.approx(0.02))
 
 
+def test_examples_say_where_and_how_values_came(tmp_path):
+    records = TODAY.head(4_000).to_dicts() + AS_TEXT.tail(1_000).to_dicts()
+    assert findings(records)[0].examples[0] == f'row 4000: "{TODAY["annual_inc"][4_000]}"'
+    assert findings(TODAY, AS_TEXT)[0].examples[0] == f"row 0: {TODAY['annual_inc'][0]}"
+    assert findings(TODAY.drop("verified"))[0].examples[0] == "row 0: left out"
+    holed = spoiled("annual_inc", None, every=10)
+    assert findings(holed.to_pandas())[0].examples == ("row 0: null", "row 10: null", "row 20: null")
+    holed.write_csv(path := tmp_path / "today.csv")
+    assert findings(path)[0].examples == ("line 2: null", "line 12: null", "line 22: null")
+
+
+def test_text_that_cannot_be_compared_with_a_csv_is_a_note(tmp_path):
+    TRAINING.write_csv(path := tmp_path / "training.csv")
+    assert "arrive as text" in compare(Loan, path, AS_TEXT).to_json()["notes"]["annual_inc"]
+
+
 def test_csv_cells_are_exempt_on_either_side(tmp_path):
     TODAY.write_csv(path := tmp_path / "today.csv")
     assert findings(path) == ()

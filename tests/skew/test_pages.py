@@ -1,8 +1,6 @@
-import shutil
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 from colonnade import compare
 from colonnade.contracts.frames.summary import summarise
@@ -10,7 +8,6 @@ from colonnade.report import write_skew_page, write_validation_page
 from tests.skew.loans import TODAY, TRAINING, Loan, spoiled
 
 MARKUP = '"><img src=x><b>bold</b>'
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 CURRENT = (
     spoiled("purpose", MARKUP, every=50, frame=spoiled("loan_amnt", pl.col("loan_amnt") * 100, every=100))
     .pipe(lambda frame: spoiled("purpose", "w" * 300, every=70, frame=frame))
@@ -40,14 +37,6 @@ def pages(tmp_path_factory):
     notebook = f"<!doctype html><meta charset=utf-8><h1 id=own>Notes</h1>{report._repr_html_()}"
     (folder / "notebook.html").write_text(notebook, encoding="utf-8")
     return folder
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.mark.parametrize(

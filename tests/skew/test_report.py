@@ -40,6 +40,14 @@ def test_rows_that_all_fail_the_contract_do_not_pass(rows):
     assert report.headline == "100% of rows fail the contract"
 
 
+def test_bad_rows_add_up_over_a_folder_and_name_their_file(tmp_path):
+    for name in "ab":
+        spoiled("loan_amnt", -5.0, every=4_000).write_csv(tmp_path / f"{name}.csv")
+    (problem,) = compare(Loan, TRAINING, tmp_path).problems
+    assert problem.count == 4
+    assert problem.examples[2][0].endswith("b.csv, line 2")
+
+
 def test_bad_rows_as_common_as_in_training_pass():
     before, now = (spoiled("loan_amnt", None, every=10, frame=frame) for frame in (TRAINING, TODAY))
     assert compare(Loan, before, now).verdict == "clean"

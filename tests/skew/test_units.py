@@ -119,6 +119,22 @@ def test_a_refused_value_is_not_compared_with_transformed_ones():
     assert (report.verdict, report.findings) == ("rejected", ())
 
 
+def test_the_wide_bins_of_a_small_training_set_are_not_taken_for_a_unit():
+    for seed in range(30):
+        before, now = (
+            random.standard_cauchy(rows) for random, rows in zip(draws(seed), (120, 700), strict=True)
+        )
+        assert one_field(float, before, now).findings == ()
+
+
+def test_times_past_midnight_are_not_taken_for_seconds():
+    def clock_times(random, late):
+        return np.concatenate([random.integers(500, 2400, 27_000), random.integers(1, 60, late)])
+
+    before, now = map(clock_times, draws(0), (25, 130))
+    assert "unit" not in kinds(one_field(int, before, now))
+
+
 def test_twenty_rows_are_enough_for_a_whole_column():
     (finding,) = findings(spoiled("loan_amnt", AMOUNT * 100).head(20))
     assert finding.factor == 100

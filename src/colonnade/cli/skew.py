@@ -51,6 +51,10 @@ def skew(
 def _served(model: Model, location: str | None) -> list[dict[str, Any]]:
     from colonnade.cli.stores import open_store
     from colonnade.server import logged_rows
+    from colonnade.store.errors import StoreNotFoundError
 
-    with open_store(location) as store:
-        return logged_rows(store, model)
+    try:
+        with open_store(location) as store:
+            return logged_rows(store, model)
+    except StoreNotFoundError as error:
+        raise UsageError(f"name a FILE to compare, or a store with a serving log: {error}") from error

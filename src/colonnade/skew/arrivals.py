@@ -47,14 +47,15 @@ def coercion(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Fi
     old, new = text_rate(before), text_rate(now)
     if not bar.moved(old, new):
         return None
-    form, then, share = "text", old.share, new.share
+    form, way, then, share = "text", "text", old.share, new.share
     if new.share < old.share:
-        form, then, share = "numbers", 1 - then, 1 - share
+        form, way, then, share = "numbers", "number", 1 - then, 1 - share
     message = (
         f"{name}: {percent(share)} of values arrive as {form}, against {percent(then)} in training: "
         "has the sender changed?"
     )
-    return Finding(field=name, kind="coercion", message=message, share=share - then)
+    examples = now.first_rows.get(way, ())
+    return Finding(field=name, kind="coercion", message=message, share=share - then, examples=examples)
 
 
 def moved_nulls(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Absence | None:
@@ -67,7 +68,8 @@ def moved_nulls(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) ->
     if mover and 0.7 < mover.gain / abs(change) < 1.3:
         message += f": {mover.shown} for null?" if change < 0 else f": null for {mover.shown}?"
         before, now = mover.before, mover.now
-    return Absence(Finding(field=name, kind="missing", message=message, share=abs(change)), before, now)
+    rows = now.first_rows.get("null") or now.first_rows.get("default", ())
+    return Absence(_missing(name, message, change, rows), before, now)
 
 
 def moved_defaults(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Absence | None:
@@ -79,7 +81,12 @@ def moved_defaults(name: str, before: FieldProfile, now: FieldProfile, bar: Bar)
     message = f"{name}: {left}, against {percent(old.share)} in training"
     if mover := _mover(before, now, bar, direction=change):
         before, now = mover.before, mover.now
-    return Absence(Finding(field=name, kind="missing", message=message, share=abs(change)), before, now)
+    return Absence(_missing(name, message, change, now.first_rows.get("default", ())), before, now)
+
+
+def _missing(name: str, message: str, change: float, rows: tuple[str, ...]) -> Finding:
+    examples = rows if change > 0 else ()
+    return Finding(field=name, kind="missing", message=message, share=abs(change), examples=examples)
 
 
 def _mover(before: FieldProfile, now: FieldProfile, bar: Bar, *, direction: float) -> _Mover | None:

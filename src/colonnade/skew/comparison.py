@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import polars as pl
-
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.contracts.frames import check_batches
-from colonnade.contracts.frames.summary import summarise
+from colonnade.contracts.frames.running_summary import RunningSummary
+from colonnade.contracts.frames.sources import is_path
+from colonnade.contracts.frames.summary import Problem
 from colonnade.errors import UsageError
 from colonnade.skew import arrivals
 from colonnade.skew.categories import Labels, category_findings
@@ -38,7 +38,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         raise UsageError(
             f"the profile was not made with {contract.__name__}: only one of them has {', '.join(unshared)}"
         )
-    now, errors = _profiled(contract, current, before)
+    now, problems = _profiled(contract, current, before)
     bar = Bar.for_fields(len(specs))
     rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
     return SkewReport(
@@ -47,19 +47,19 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         rows=now.rows,
         rejected_rows=now.rejected_rows,
         rejections_rose=rejected[1].share == 1 or bar.rose(*rejected, by=_MIN_REJECTED_RISE),
-        problems=tuple(summarise(errors)),
+        problems=tuple(problems),
         fields=tuple(_judged(spec, before.fields[spec.name], now.fields[spec.name], bar) for spec in specs),
     )
 
 
 def _profiled(
     contract: type[Contract], data: Any, training: Profile | None = None
-) -> tuple[Profile, pl.DataFrame]:
-    profiler, errors = Profiler(contract, training), []
+) -> tuple[Profile, list[Problem]]:
+    profiler, summary = Profiler(contract, training), RunningSummary(str(data) if is_path(data) else None)
     for batch in check_batches(contract, data, ignore_extra=True):
         profiler.add(batch)
-        errors.append(batch.errors)
-    return profiler.finish(), pl.concat(errors)
+        summary.add(batch.errors)
+    return profiler.finish(), summary.problems
 
 
 def _judged(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> FieldReport:

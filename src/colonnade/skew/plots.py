@@ -82,7 +82,8 @@ def _bars(pairs: list[Pair], *, flag_new: bool, skewed: bool) -> Bars:
         others.sort(key=lambda pair: -pair.before - 10 * abs(pair.now - pair.before) * skewed)
         rest = others[room:]
         shares = sum(pair.before for pair in rest), sum(pair.now for pair in rest)
-        others[room:] = [Pair(f"{len(rest):,} others", *shares)]
+        others = sorted(others[:room], key=lambda pair: -pair.before)
+        others.append(Pair(f"{len(rest):,} others", *shares))
     shown = [Pair(pair.label, pair.before, pair.now, odd=True) for pair in new] + others
     return Bars(shown, _largest(shown))
 

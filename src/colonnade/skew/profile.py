@@ -29,8 +29,10 @@ class FieldProfile:
     histogram: Histogram
     # A category's counts, commonest first. They add up to less than `present` if there were too many values.
     labels: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = field(default_factory=dict)
-    # Real values, sorted, for a finding's examples. A training profile has none.
+    # For a finding's examples: real values, sorted, and the first rows that came as text, null and so on.
+    # A training profile has neither.
     sample: tuple[float, ...] = ()
+    first_rows: dict[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def rows(self) -> int:

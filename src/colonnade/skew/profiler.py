@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import polars as pl
 
 from colonnade.contracts import Contract, FieldSpec
+from colonnade.contracts.frames import CheckedBatch
+from colonnade.contracts.frames.examples import Way, first_arrivals
 from colonnade.skew.profile import Profile
 from colonnade.skew.tally import Tally
 
-if TYPE_CHECKING:
-    from colonnade.contracts.frames import CheckedBatch
-
-_OUT_OF_RANGE = ["greater_than", "greater_than_equal", "less_than", "less_than_equal"]
+_REFUSED_NUMBER = ["int_from_float", "greater_than", "greater_than_equal", "less_than", "less_than_equal"]
 _NOT_A_CHOICE = ["literal_error", "enum"]
 
 
@@ -22,25 +20,28 @@ class Profiler:
 
     def __init__(self, contract: type[Contract], training: Profile | None = None) -> None:
         self._rows = self._rejected_rows = 0
+        self._keeps_examples = training is not None
         self._tallies = {
             spec.name: Tally(spec, training.fields[spec.name] if training else None)
             for spec in profiled_fields(contract.describe().fields)
         }
 
-    def add(self, batch: "CheckedBatch") -> None:
+    def add(self, batch: CheckedBatch) -> None:
         self._rows += batch.size
         self._rejected_rows += batch.rejected_count
         for name, column in _columns(batch.valid):
             self._tallies[name].add(column)
+        for (name,), errors in batch.errors.partition_by("field", as_dict=True).items():
+            if name in self._tallies:
+                _add_refused(self._tallies[name], errors)
         for name, arrival in batch.arrivals.items():
             tally = self._tallies[name]
             tally.arrived += batch.size
             tally.defaults += arrival.defaults
             tally.as_numbers += arrival.numbers
             tally.as_text += arrival.texts
-        for (name,), errors in batch.errors.partition_by("field", as_dict=True).items():
-            if name in self._tallies:
-                _add_refused(self._tallies[name], errors)
+            if self._keeps_examples:
+                _add_first_rows(tally, batch)
 
     def finish(self) -> Profile:
         fields = {name: tally.finish() for name, tally in self._tallies.items()}
@@ -62,6 +63,18 @@ def _columns(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Se
             yield from _columns(column.drop_nulls().struct.unnest(), f"{prefix}{column.name}.")
 
 
+def _add_first_rows(tally: Tally, batch: CheckedBatch) -> None:
+    counts: dict[Way, int] = {
+        "number": tally.as_numbers,
+        "text": tally.as_text,
+        "null": tally.nulls,
+        "default": tally.defaults,
+    }
+    for way, count in counts.items():
+        if count and way not in tally.first_rows:
+            tally.first_rows[way] = tuple(first_arrivals(batch, tally.spec, way))
+
+
 def _add_refused(tally: Tally, errors: pl.DataFrame) -> None:
     """Count refused values too, since cents are the same bug on both sides of a field's limit."""
     tally.nulls += errors["value"].null_count()
@@ -71,6 +84,6 @@ def _add_refused(tally: Tally, errors: pl.DataFrame) -> None:
     if tally.role == "category":
         tally.add(errors.filter(pl.col("type").is_in(_NOT_A_CHOICE))["value"].drop_nulls())
     elif tally.role == "number":
-        refused = errors.filter(pl.col("type").is_in(_OUT_OF_RANGE))["value"]
+        refused = errors.filter(pl.col("type").is_in(_REFUSED_NUMBER))["value"]
         numbers = refused.str.strip_chars(f" {tally.spec.unit or ''}").cast(pl.Float64, strict=False)
         tally.add(numbers.filter(numbers.is_finite()))

@@ -38,7 +38,7 @@ def shift(
         if found := check(old, new, now, bar):
             share, cause = found
             examples = tuple(
-                f"{label}: {_show(old.quantiles(at), now.role)} → {_show(new.quantiles(at), now.role)}"
+                f"{label}: {_show(old.quantiles(at), now.role)} to {_show(new.quantiles(at), now.role)}"
                 for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
             )
             message = f"{name}: {cause}"

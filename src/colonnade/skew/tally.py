@@ -33,6 +33,7 @@ class Tally:
         self.role = training.role if training else _declared_role(spec)
         self.present = self.nulls = 0
         self.arrived = self.defaults = self.as_numbers = self.as_text = 0
+        self.first_rows: dict[str, tuple[str, ...]] = {}
         self._training = training
         self._histogram = EMPTY
         self._max_bins = _MAX_CURRENT_BINS if training else _MAX_STORED_BINS
@@ -112,6 +113,7 @@ class Tally:
             histogram=EMPTY if self.role == "category" else self._histogram.within(max_bins),
             labels=dict(sorted(self._labels.items(), key=lambda item: (-item[1], item[0]))),
             sample=tuple(self._sample.tolist()),
+            first_rows=self.first_rows,
         )
 
 

@@ -78,7 +78,8 @@ class UnitChange:
 
 def find_unit_change(before: Histogram, now: Histogram, bar: Bar) -> UnitChange | None:
     # Zero is the same in every unit, so it says nothing.
-    old, new = before.without(before.keys == 0), now.without(now.keys == 0)
+    old = before.without(before.keys == 0).at(now.precision)
+    new = now.without(now.keys == 0).at(before.precision)
     if not old.total or not new.total:
         return None
     axis = _Axis(old, new)
@@ -111,8 +112,12 @@ class _Axis:
         return np.where(values > 0, cells + self._side, cells)
 
     def counts(self, histogram: Histogram, factor: float = 1.0) -> Floats:
-        cells = self.cells(histogram.values * factor)
-        return np.bincount(cells, histogram.counts, minlength=2 * self._side).astype(np.float64)
+        # A bin that is wider than a cell is spread over its cells, or the gaps would pass for a shape.
+        parts = max(_CELLS_PER_DECADE >> histogram.precision, 1)
+        steps = 10 ** ((np.arange(parts) - (parts - 1) / 2) / _CELLS_PER_DECADE)
+        cells = self.cells(np.outer(histogram.values * factor, steps).ravel())
+        weights = np.repeat(histogram.counts / parts, parts)
+        return np.bincount(cells, weights, minlength=2 * self._side).astype(np.float64)
 
     def density(self, histogram: Histogram, factor: float = 1.0) -> Floats:
         return np.convolve(self.counts(histogram, factor), _WIDE, "same") / histogram.total + _FLOOR
