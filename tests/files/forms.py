@@ -9,18 +9,6 @@ from datetime import date
 import polars as pl
 import xlsxwriter
 
-NAMES = [
-    "loan_id",
-    "issue_d",
-    "loan_amnt",
-    "term",
-    "int_rate",
-    "annual_inc",
-    "country",
-    "purpose",
-    "joint",
-    "town",
-]
 TOWNS = ["Málaga", "São Paulo", "Leeds, West", 'The "Hub"', "Zürich"]
 ROWS = [
     {
@@ -30,29 +18,43 @@ ROWS = [
         "term": (36, 60)[number % 2],
         "int_rate": (1065 + 7 * number) / 100,
         "annual_inc": None if number % 7 == 3 else 24_000 + 50_000 * number,
-        "country": ("NA", "US", "DE")[number % 3],
+        "addr_state": ("NA", "US", "DE")[number % 3],
         "purpose": ("car", "house")[number % 5 == 0],
         "joint": number % 4 == 0,
         "town": TOWNS[number % 5],
+        "loan_status": ("Fully Paid", "Charged Off")[number % 3 == 1],
     }
     for number in range(40)
 ]
-CONTRACT = """
+NAMES = list(ROWS[0])
+DEFINITIONS = """
 from datetime import date
 from typing import Annotated, Literal
-from colonnade import Contract, Unit
+from colonnade import Contract, FeatureSet, Table, Unit
 
-class Loan(Contract):
-    loan_id: str
-    issue_d: date
+class Applicant(Contract):
     loan_amnt: Annotated[float, Unit("$")]
     term: Annotated[int, Unit("months")]
     int_rate: Annotated[float, Unit("%")]
     annual_inc: int | None
-    country: str
+    addr_state: str
     purpose: Literal["car", "house"]
     joint: bool
     town: str
+
+class Loan(Applicant):
+    loan_id: str
+    issue_d: date
+    loan_status: str
+
+class Score(Contract):
+    loan_id: str
+    scored: date
+    score: int
+
+loans = Table("loans", Loan, key="loan_id", event_time="issue_d")
+scores = Table("scores", Score, key="loan_id", event_time="scored")
+risk = FeatureSet("risk", request=Loan, tables=[scores])
 """
 
 
@@ -145,10 +147,10 @@ FORMS = {
     "windows-1252": saved(text(), encoding="cp1252"),
     "gzip": saved(gzip.compress(text().encode()), "loans.csv.gz"),
     "title-lines": saved("Loans, as of Monday\n# source: branch 4\n\n" + text()),
-    "padded-title": laid_out(lambda rows: [["Loans", *[""] * 9], [""] * 10, *rows]),
+    "padded-title": laid_out(lambda rows: [["Loans", *[""] * 10], [""] * 11, *rows]),
     "sep-line": saved("sep=;\n" + text(separator=";")),
     "blank-rows": laid_out(lambda rows: [*rows[:5], [], ["  "], *rows[5:], [], []]),
-    "separator-rows": laid_out(lambda rows: [*rows[:5], [""] * 10, *rows[5:], [""] * 3]),
+    "separator-rows": laid_out(lambda rows: [*rows[:5], [""] * 11, *rows[5:], [""] * 3]),
     "empty-last-columns": laid_out(lambda rows: [[*row, "", ""] for row in rows]),
     "separator-after-each-row": laid_out(lambda rows: [rows[0], *([*row, ""] for row in rows[1:])]),
     "pandas-index": laid_out(
@@ -165,7 +167,8 @@ FORMS = {
     "decimal-commas": saved(
         text(separator=";", **dict.fromkeys(["loan_amnt", "int_rate", "annual_inc"], grouped(".,")))
     ),
-    "units": saved(text(loan_amnt="${:,}".format, term=" {} months".format, int_rate=" {}%".format)),
+    "units": saved(text(term=" {} months".format, int_rate=" {}%".format)),
+    "dollars": saved(text(loan_amnt="${:,}".format)),
     "dates-dotted": dated("%d.%m.%Y"),
     "dates-month-first": dated("%m/%d/%Y"),
     "dates-named": dated("%b %d, %Y"),

@@ -169,6 +169,7 @@ REFUSALS = {
     "cut-gzip": ("data.csv.gz", lambda: gzip.compress(b"a,b\n" + b"1,2\n" * 999)[:-9], "cut short"),
     "cut-json": ("data.json", lambda: '[{"a": 1},\n{"a":', "line 2: the JSON is cut short"),
     "bad-json": ("data.json", lambda: "[{'a': 1}]", "line 1: not valid JSON at \"'a': 1}]\""),
+    "comment": ("data.json", lambda: "// Monday\n[\n{}\n]", "line 1: not valid JSON at '// Monday'"),
     "no-comma": ("data.json", lambda: '[{"a": 1}\n{"a": 2}]', "line 2: .*a comma or ] should come here"),
     "after-json": ("data.json", lambda: "[1]\n[2]", "nothing should follow the array"),
     "two-keys": ("data.json", lambda: '[{"a": 1, "a": 2}]', 'two keys are named "a"'),

@@ -55,6 +55,7 @@ def read(save):
         (bool | None, ["TRUE", " Yes", "n", "0", "NA", "maybe"], [True, True, False, False, None, BAD]),
         (Literal["car", "NA"] | None, ["CAR ", "NA", "n/a", "van"], ["car", "NA", None, BAD]),
         (Literal["us", "US"], ["us", "US", "Us"], ["us", "US", BAD]),
+        (Literal["café"], ["Cafe\u0301"], ["café"]),
         (Literal[36, 60], ["36", " 60", "48", "x"], [36, 60, BAD, BAD]),
         (
             time,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from polars import DataFrame
 
     from colonnade.contracts import Contract
-    from colonnade.contracts.frames.summary import Problem
 
 MOST_ERRORS_LISTED = 1000
 
@@ -68,7 +66,7 @@ def validate(
     if html:
         verdict.write_page(html)
     show(text, verdict.data(), as_json=as_json, aside="-" in (out, rejects))
-    if verdict.problems:
+    if verdict.errors:
         raise click.exceptions.Exit(1)
 
 
@@ -93,37 +91,21 @@ def _check(
             advance(batch.size)
 
 
-@dataclass
 class _Verdict:
-    """Counts and first examples, so that a file of nothing but errors takes no more memory than a clean one."""
+    """What has been found so far, in a fixed amount of memory."""
 
-    contract: str
-    file: str
-    rows: int = 0
-    rows_rejected: int = 0
-    found: dict[tuple[str | None, str], Problem] = field(default_factory=dict)
-    errors: list[dict[str, Any]] = field(default_factory=list)
+    def __init__(self, contract: str, file: str) -> None:
+        from colonnade.contracts.frames.running_summary import RunningSummary
 
-    @property
-    def problems(self) -> list[Problem]:
-        return sorted(self.found.values(), key=lambda problem: -problem.count)
-
-    @property
-    def source(self) -> str:
-        return "standard input" if self.file == "-" else self.file
+        self.contract, self.file = contract, file
+        self.source = "standard input" if file == "-" else file
+        self.rows = self.rows_rejected = 0
+        self.summary = RunningSummary(self.source)
+        self.errors: list[dict[str, Any]] = []
 
     def add(self, errors: DataFrame) -> None:
-        from colonnade.contracts.frames.summary import EXAMPLES, summarise
-
+        self.summary.add(errors)
         self.errors += errors.head(MOST_ERRORS_LISTED - len(self.errors)).to_dicts()
-        prefix = "" if errors["file"][0] == self.source else f"{errors['file'][0]}, "
-        for problem in summarise(errors):
-            key = problem.field, problem.type
-            before = self.found.get(key) or replace(problem, count=0, examples=[])
-            examples = before.examples + [(prefix + place, value) for place, value in problem.examples]
-            self.found[key] = replace(
-                before, count=before.count + problem.count, examples=examples[:EXAMPLES]
-            )
 
     def text(self, *, out: str | None, rejects: str | None) -> str:
         from colonnade.contracts.frames.summary import table
@@ -132,7 +114,7 @@ class _Verdict:
         if self.rows_rejected:
             lines = [
                 f"{self.source}: {self.rows_rejected:,} of {rows} failed {self.contract}",
-                table(self.problems),
+                table(self.summary.problems),
             ]
         else:
             lines = [f"{self.source}: {rows} passed {self.contract}"]
@@ -147,10 +129,10 @@ class _Verdict:
         return {
             "contract": self.contract,
             "file": self.file,
-            "passed": not self.found,
+            "passed": not self.errors,
             "rows": self.rows,
             "rows_rejected": self.rows_rejected,
-            "problems": [{key: getattr(problem, key) for key in keys} for problem in self.problems],
+            "problems": [{key: getattr(problem, key) for key in keys} for problem in self.summary.problems],
             "errors": self.errors,
         }
 
@@ -163,5 +145,5 @@ class _Verdict:
             source=self.source,
             rows=self.rows,
             rejected_rows=self.rows_rejected,
-            problems=self.problems,
+            problems=self.summary.problems,
         )

@@ -14,6 +14,7 @@ from colonnade.contracts.files.text import utf8_chunks
 
 WINDOW_BYTES = 2**20
 _SPACE = re.compile(r"\s*")
+_WHOLE_LINE = re.compile(r"\{[^\r\n]*\}[ \t]*[\r\n]")
 _BRACKET = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|([][{}])')
 
 
@@ -57,11 +58,11 @@ def json_records(source: Source) -> Iterator[tuple[int, int, dict[str, Any] | Br
         raise empty_file(source.name)
     if opening == "[":
         yield from _array(text)
-    elif re.match(r"\{\s*[\r\n]", text.buffer[text.at : text.at + 100]):
+    elif source.format() == "jsonl" or _WHOLE_LINE.match(text.buffer, text.at):
+        yield from _lines(text)
+    else:
         while text.peek():
             yield text.value()
-    else:
-        yield from _lines(text)
 
 
 class _Text:

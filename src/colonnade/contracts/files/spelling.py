@@ -1,5 +1,6 @@
 """From a column of text to the values that it spells. What spells no value stays text, for the contract to refuse."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -132,12 +133,16 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
         if cell in texts:
             continue
         bare = cell.strip()
-        fits = [bare] if bare in texts else [text for text in texts if text.casefold() == bare.casefold()]
+        fits = [bare] if bare in texts else [text for text in texts if _caseless(text) == _caseless(bare)]
         if len(fits) == 1:
             meant[cell] = fits[0]
         elif not fits and bare.lower() in MISSING:
             meant[cell] = None
     return cells.replace(meant) if meant else cells
+
+
+def _caseless(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).casefold()
 
 
 def _members(values: pl.Series, value_type: ValueType) -> pl.Series:

@@ -4,6 +4,7 @@ import keyword
 import math
 import re
 from dataclasses import dataclass, field
+from textwrap import wrap
 
 from colonnade.contracts.infer.naming import IMPORTED, class_name, field_name, literal
 from colonnade.contracts.infer.shapes import Shape
@@ -73,7 +74,7 @@ class Draft:
         if not found.note:
             return line
         beside = f"{line}  # {found.note}"
-        return beside if len(beside) <= LINE_WIDTH else f"    # {found.note}\n{line}"
+        return beside if len(beside) <= LINE_WIDTH else "\n".join([*_comment(found.note), line])
 
     def _type(self, shape: Shape, column: str) -> _Type:
         kinds = shape.kinds
@@ -144,6 +145,10 @@ class Draft:
         standard += line("decimal", "Decimal") + line("typing", "Annotated", "Literal")
         groups = standard, line("pydantic", "Field"), line("colonnade", "Contract", "Unit")
         return "\n".join(filter(None, groups)).rstrip()
+
+
+def _comment(note: str) -> list[str]:
+    return wrap(note, LINE_WIDTH, initial_indent="    # ", subsequent_indent="    # ", break_on_hyphens=False)
 
 
 def _number(shape: Shape) -> _Type:
