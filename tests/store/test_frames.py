@@ -83,6 +83,15 @@ def test_a_column_of_times_decides_between_repeated_keys(grades):
     assert dict(grades.get_row("alice").columns) == {"math": Column("math", 3, hours[2].timestamp())}
 
 
+def test_a_column_of_datetimes_gives_exactly_pythons_timestamps(in_memory):
+    times = [NOON + timedelta(microseconds=number) for number in range(100, 200)]
+    frame = pl.DataFrame({"key": list(map(str, times)), "at": times, "n": 1})
+    in_memory.put_frame(frame, key="key", timestamp="at")
+    assert [row.column("n").timestamp for row in in_memory.range_query()] == list(
+        map(datetime.timestamp, times)
+    )
+
+
 def test_a_reload_merges_into_the_rows_that_are_there(grades):
     grades.put_row("alice", {"math": 1}, timestamp=1)
     grades.put_row("bob", {"math": 1, "art": 1}, timestamp=1)

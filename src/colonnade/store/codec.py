@@ -48,6 +48,14 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
             return self.values
         return {name: value for name, value in self.values.items() if is_live(self.cell(name), now_s)}
 
+    def is_covered_by(self, new: "StoredRow") -> bool:
+        """Whether a new row plainly beats every cell of this one, as most do in a reload."""
+        return (
+            self.own_times is None
+            and self.timestamp_s <= new.timestamp_s
+            and self.values.keys() <= new.values.keys()
+        )
+
     def has_dead(self, now_s: float) -> bool:
         return len(self.live_values(now_s)) < len(
             self.values | self.own_times if self.own_times else self.values

@@ -56,11 +56,8 @@ class ColumnFamily:
         if not isinstance(values, Mapping):
             raise UsageError(f"put_row takes a mapping of name to value, not {type(values).__name__}")
         checked = {checked_name(name): limits.checked_value(value, name) for name, value in values.items()}
-        timestamp_s = None if timestamp is None else limits.checked_timestamp(timestamp)
-        ttl_s = None if ttl is None else limits.checked_ttl(ttl)
-        return self._edit(
-            row_key, lambda cells: rules.put(cells, checked, rules.Write(timestamp_s, ttl_s, self._now()))
-        )
+        write = self._checked_write(timestamp, ttl)
+        return self._edit(row_key, lambda cells: rules.put(cells, checked, write()))
 
     def put_frame(
         self, frame: Any, *, key: str, timestamp: float | str | None = None, ttl: Duration | None = None
@@ -70,12 +67,15 @@ class ColumnFamily:
         `key` names the column of row keys. `timestamp` is a time for all rows, or names a column of times.
         Returns how many cells landed.
         """
-        from colonnade.store.frame_writes import FrameWrite
+        from colonnade.store.frame_checks import CheckedFrame
+        from colonnade.store.frame_writes import write_frame
 
         refuse_reserved(self._name)
-        write = FrameWrite(frame, key=key, timestamp=timestamp, ttl=ttl)
+        column, timestamp = (timestamp, None) if isinstance(timestamp, str) else (None, timestamp)
+        write = self._checked_write(timestamp, ttl)
+        checked = CheckedFrame.of(frame, key=key, timestamp=column)
         with best_transaction(self._engine):
-            return write.run(self._engine, self._number, self._now())
+            return write_frame(self._engine, self._number, checked, write())
 
     def delete_column(self, row_key: str, name: str, *, timestamp: float | None = None) -> None:
         """Cross out a live cell. Later writes must be newer than `timestamp`: by default, the cell's own."""
@@ -186,6 +186,12 @@ class ColumnFamily:
             reverse=reverse,
         )
         return limited(filtered(rows, names, where), limit)
+
+    def _checked_write(self, timestamp: float | None, ttl: Duration | None) -> Callable[[], rules.Write]:
+        """The clock is read later, once it is this writer's turn."""
+        timestamp_s = None if timestamp is None else limits.checked_timestamp(timestamp)
+        ttl_s = None if ttl is None else limits.checked_ttl(ttl)
+        return lambda: rules.Write(timestamp_s, ttl_s, self._now())
 
     def _delete(self, row_key: str, name: str | None, timestamp: float | None) -> None:
         timestamp_s = None if timestamp is None else limits.checked_timestamp(timestamp)

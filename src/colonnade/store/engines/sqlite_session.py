@@ -56,16 +56,17 @@ class Sessions:
         if self.thread.link is not None:
             yield
             return
-        with self._link() as link:
+        with self._link():
             try:
                 self.query("BEGIN; SELECT count(*) FROM last_commit")
                 yield
             finally:
-                self._roll_back(link, "ROLLBACK")
+                self._roll_back("ROLLBACK")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         if self.thread.writing:
+            self._require_open()
             yield from self._all_or_none(
                 "SAVEPOINT inner", "RELEASE inner", "ROLLBACK TO inner; RELEASE inner"
             )
@@ -92,29 +93,29 @@ class Sessions:
         return sqlite_file.explained(error, self.pool.where)
 
     def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
-        link, stamped = self.thread.link, self.thread.commit
-        assert link is not None
-        if begin != "BEGIN IMMEDIATE":
-            self._require_open(link)
+        stamped = self.thread.commit
         self.query(begin)
         try:
             yield
-            self._require_open(link)
+            self._require_open()
             self.query(commit)
         except BaseException:
             self.thread.commit = stamped
-            self._roll_back(link, roll_back)
+            self._roll_back(roll_back)
             raise
 
-    def _require_open(self, link: Link) -> None:
+    def _is_open(self) -> bool:
+        return self.thread.link is not None and self.thread.link.connection.in_transaction
+
+    def _require_open(self) -> None:
         # SQLite rolls back by itself on a full disk. Writes after that would each commit alone.
-        if not link.connection.in_transaction:
+        if not self._is_open():
             raise PersistenceError(
                 f"a failed write to {self.pool.where} undid this transaction; run it again"
             )
 
-    def _roll_back(self, link: Link, sql: str) -> None:
-        if link.connection.in_transaction:
+    def _roll_back(self, sql: str) -> None:
+        if self._is_open():
             self.query(sql)
 
     @contextmanager
