@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colonnade.server.app import THREADS
 from colonnade.server.bodies import MAX_NESTING, BodyLimits, read_body
 from colonnade.server.refusals import Refusal
 from tests.server.records import JSON, borrower, loan
@@ -121,7 +120,7 @@ def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappi
 
 
 @pytest.mark.parametrize("slow", ["write", "score"])
-def test_reads_are_answered_while_every_thread_of_another_lane_is_stuck(
+def test_reads_are_answered_while_writes_or_scores_are_stuck(
     serve, store, clock, plain_model, monkeypatch, slow
 ):
     client = serve(models={"loss": plain_model})
@@ -137,9 +136,9 @@ def test_reads_are_answered_while_every_thread_of_another_lane_is_stuck(
         return work(*arguments)
 
     monkeypatch.setattr(owner, name, held)
-    with ThreadPoolExecutor(THREADS[slow] + 2) as callers:
-        waiting = [callers.submit(client.post, path, json=body) for _ in range(THREADS[slow] + 2)]
-        assert all(stuck.acquire(timeout=60) for _ in range(THREADS[slow]))
+    with ThreadPoolExecutor(6) as callers:
+        waiting = [callers.submit(client.post, path, json=body) for _ in range(6)]
+        assert stuck.acquire(timeout=60)
         reads = [client.post(READ, json=[1] * count).status_code for count in (1, 5000)]
         assert not any(each.done() for each in waiting)
         released.set()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import cached_property
 from time import perf_counter
@@ -23,13 +21,14 @@ from colonnade.server.bodies import read_body
 from colonnade.server.declared import all_tables
 from colonnade.server.feast import FeastReads, FeastWrites
 from colonnade.server.home import Home
+from colonnade.server.lanes import Lane, Outcome, outcome_of
 from colonnade.server.lookups import Lookups
 from colonnade.server.metrics import Metrics
 from colonnade.server.openapi import document
-from colonnade.server.operations import Backend, Call, JsonResponse, Lane, Operation
+from colonnade.server.operations import Backend, Call, JsonResponse, LaneName, Operation
 from colonnade.server.reads import TableReads
 from colonnade.server.recorder import Recorder
-from colonnade.server.refusals import Refusal, refusal_for
+from colonnade.server.refusals import Refusal
 from colonnade.server.scores import Scores
 from colonnade.server.status import Status, check_tables
 from colonnade.server.writes import TableWrites
@@ -37,10 +36,6 @@ from colonnade.settings import Settings
 
 if TYPE_CHECKING:
     from colonnade.model import Model
-
-THREADS: dict[Lane, int] = {"read": 8, "write": 4, "score": 4, "report": 2}
-# A read from a file never waits, and one this small is done before a thread could be handed it.
-QUICK_READ_BYTES = 2048
 
 
 def create_app(
@@ -89,9 +84,13 @@ class App:
         self._operations = {(each.method, each.path): each for each in (*operations, describe)}
         self._backend = backend
         self._access = access
-        self._lanes = {lane: ThreadPoolExecutor(size, f"colonnade-{lane}") for lane, size in THREADS.items()}
+        self._lanes: dict[LaneName, Lane] = {
+            "read": Lane("read", threads=4, gathers=True, quick=backend.store.is_file),
+            "score": Lane("score", threads=2, gathers=True),
+            "write": Lane("write", threads=4),
+            "report": Lane("report", threads=2),
+        }
         self._others = Router(lifespan=self.lifespan)
-        self._reads_never_wait = backend.store.is_file
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -100,12 +99,12 @@ class App:
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         operation = self._operations.get(("GET" if scope["method"] == "HEAD" else scope["method"], path))
         try:
-            response = await self._answer(operation, path, scope, receive)
+            outcome = await self._outcome(operation, path, scope, receive)
         except ClientDisconnect:
             return None
-        except Exception as error:  # noqa: BLE001 - A user's validator or estimator can raise anything.
-            refusal = refusal_for(error)
-            response = Response(refusal.body(), refusal.status, refusal.headers, "application/json")
+        except Refusal as refusal:
+            outcome = refusal
+        response = self._refusing(outcome) if isinstance(outcome, Refusal) else outcome
         name = operation.name if operation else "unknown"
         self._backend.metrics.latency(name, response.status_code).observe(perf_counter() - started_s)
         return await response(scope, receive, send)
@@ -122,19 +121,24 @@ class App:
         """Write the buffered part of the serving log now, rather than within a second."""
         self._backend.recorder.flush()
 
-    async def _answer(
+    async def _outcome(
         self, operation: Operation | None, path: str, scope: Scope, receive: Receive
-    ) -> Response:
+    ) -> Outcome:
         headers = dict(scope["headers"])
         if self._access and (right := operation.right if operation else "read"):
             self._access.admit(right, headers, client=(scope.get("client") or ("localhost",))[0])
         if operation is None:
             raise self._unknown(scope["method"], path)
         body = await read_body(receive, headers, operation.limits) if operation.limits else b""
-        call, lane = Call(scope["query_string"], body), operation.lane
-        if lane is None or (lane == "read" and self._reads_never_wait and len(body) <= QUICK_READ_BYTES):
-            return operation.handle(call)
-        return await asyncio.get_running_loop().run_in_executor(self._lanes[lane], operation.handle, call)
+        call = Call(scope["query_string"], body)
+        if operation.lane is None:
+            return outcome_of(operation, call)
+        return await self._lanes[operation.lane].run(operation, call)
+
+    def _refusing(self, refusal: Refusal) -> Response:
+        for labels in refusal.rejections:
+            self._backend.metrics.rejections(*labels).inc()
+        return Response(refusal.body(), refusal.status, refusal.headers, "application/json")
 
     def _unknown(self, method: str, path: str) -> Refusal:
         if allowed := ", ".join(known for known, at in self._operations if at == path):

@@ -54,8 +54,9 @@ class Intake(Generic[C]):
         return self._read(record) if self._read else record
 
     def refusal(self, problems: Sequence[Problem]) -> Refusal:
-        problems = problems[:MAX_PROBLEMS]
-        for problem in problems:
-            field = self._field_names.get((problem.field or "").partition(".")[0], "")
-            self._metrics.rejections(self._source, field, problem.type).inc()
-        return Refusal.of(problems)
+        refusal = Refusal.of(problems[:MAX_PROBLEMS])
+        refusal.rejections = [
+            (self._source, self._field_names.get((problem.field or "").partition(".")[0], ""), problem.type)
+            for problem in refusal.problems
+        ]
+        return refusal

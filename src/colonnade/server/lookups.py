@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 from starlette.responses import Response
 
+from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
@@ -18,6 +19,7 @@ from colonnade.server.operations import (
     Call,
     JsonResponse,
     Operation,
+    Pending,
     Schema,
     holding,
     one_or_many,
@@ -30,7 +32,7 @@ class Lookups:
     def __init__(self, feature_set: FeatureSet, backend: Backend) -> None:
         self.feature_set = feature_set
         self._backend = backend
-        self._intake = Intake(feature_set.request, feature_set.name, backend.metrics)
+        self.intake = Intake(feature_set.request, feature_set.name, backend.metrics)
         fields = feature_set.request.describe().fields
         self._aliases = {alias: spec.name for spec in fields for alias in spec.aliases}
         self._cells = served_cells(feature_set.contract)
@@ -53,17 +55,16 @@ class Lookups:
         status = holding(**{view.name: STATUS for view in self.feature_set.views})
         return {"row": self.feature_set.contract, "status": status, "receipt": TEXT}
 
-    def look_up(self, requests: Sequence[Any]) -> list[Lookup]:
-        instances = self._intake.accept(requests)
+    def look_up(self, requests: Sequence[Contract]) -> list[Lookup]:
         try:
-            return self._backend.store.lookup_many(self.feature_set, instances)
+            return self._backend.store.lookup_many(self.feature_set, requests)
         except (ValidationError, UsageError):
-            rows = list(map(cells_of(self.feature_set.request), instances))
+            rows = list(map(cells_of(self.feature_set.request), requests))
             if problems := [each for view in self.feature_set.views for each in _bad_keys(view, rows)]:
-                raise self._intake.refusal(problems) from None
+                raise self.intake.refusal(problems) from None
             raise
 
-    def answer(self, lookup: Lookup) -> dict[str, Any]:
+    def shown(self, lookup: Lookup) -> dict[str, Any]:
         status = {name: answer.status for name, answer in lookup.answers.items()}
         return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
 
@@ -73,23 +74,20 @@ class Lookups:
             found[view.table.name] += [lookup.answers[view.name] for lookup in lookups]
         for name, answers in found.items():
             self._backend.metrics.count_reads(name, answers)
-        receipts = [lookup.receipt for lookup in lookups]
+        name, receipts = self.feature_set.name, [lookup.receipt for lookup in lookups]
         self._backend.recorder.record(
-            "lookup",
-            self.feature_set.name,
-            request,
-            answer,
-            found=found,
-            receipts=receipts,
-            aliases=self._aliases,
+            "lookup", name, request, answer, found=found, receipts=receipts, aliases=self._aliases
         )
 
-    def _handle(self, call: Call) -> Response:
+    def _handle(self, call: Call) -> Pending:
         requests, is_list = call.items()
-        lookups = self.look_up(requests)
-        answers = list(map(self.answer, lookups))
-        self.record(lookups, call.body, body := as_json(answers if is_list else answers[0]))
-        return JsonResponse(body)
+
+        def respond(lookups: Sequence[Lookup]) -> Response:
+            answers = list(map(self.shown, lookups))
+            self.record(lookups, call.body, body := as_json(answers if is_list else answers[0]))
+            return JsonResponse(body)
+
+        return Pending(self.look_up, self.intake.accept(requests), respond)
 
 
 def _bad_keys(view: View, rows: Sequence[dict[str, Any]]) -> list[Problem]:

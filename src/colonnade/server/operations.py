@@ -16,7 +16,7 @@ from colonnade.server.recorder import Recorder
 from colonnade.settings import Settings
 
 #: Each lane has threads of its own, so that slow work in one never queues the others.
-Lane = Literal["read", "write", "score", "report"]
+LaneName = Literal["read", "write", "score", "report"]
 #: JSON Schema, in which a model class, a description or a `FieldOf` stands for its own schema.
 Schema = Any
 
@@ -39,6 +39,14 @@ class Call(NamedTuple):
         return (value, True) if isinstance(value, list) else ([value], False)
 
 
+class Pending(NamedTuple):
+    """A call that has been read. `serve` gives a result for each item, and may get other calls' items too."""
+
+    serve: Callable[[list[Any]], Sequence[Any]]
+    items: Sequence[Any]
+    respond: Callable[[Sequence[Any]], Response]
+
+
 @dataclass(frozen=True)
 class Operation:
     """With no `lane` it runs on the event loop, and with no `right` anyone may call it."""
@@ -46,8 +54,8 @@ class Operation:
     method: str
     path: str
     summary: str
-    handle: Callable[[Call], Response]
-    lane: Lane | None
+    handle: Callable[[Call], Response | Pending]
+    lane: LaneName | None
     right: Right | None = "read"
     limits: BodyLimits | None = None
     takes: Schema = None

@@ -5,20 +5,31 @@ from dataclasses import replace
 from typing import Any, get_args
 
 from pydantic import ValidationError
-from starlette.responses import Response
 
 from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
-from colonnade.features import Reading, Table
+from colonnade.features import Answer, Table
 from colonnade.features.rows import Status
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
-from colonnade.server.operations import TEXT, Backend, Call, JsonResponse, Operation, holding, list_of
+from colonnade.server.operations import (
+    TEXT,
+    Backend,
+    Call,
+    JsonResponse,
+    Operation,
+    Pending,
+    holding,
+    list_of,
+)
 from colonnade.server.refusals import Refusal
 
 STATUS = {"enum": list(get_args(Status))}
+
+#: The store's answer for a key, and the same as it goes out.
+Found = tuple[Answer, dict[str, Any]]
 
 
 class TableReads:
@@ -48,8 +59,7 @@ class TableReads:
             ),
         ]
 
-    def read(self, keys: Sequence[Any]) -> tuple[Reading, list[dict[str, Any]]]:
-        """Read and count the keys. Also gives each answer as it goes out, and as the log keeps it."""
+    def read(self, keys: Sequence[Any]) -> list[Found]:
         try:
             reading = self._backend.store.read(self.table, keys)
         except (ValidationError, UsageError):
@@ -57,32 +67,37 @@ class TableReads:
             raise
         self._backend.metrics.count_reads(self.table.name, reading.answers)
         cells = self._cells
-        return reading, [
-            {"row": None if row is None else cells(row), "status": status, "receipt": receipt}
-            for (status, row, _, _), receipt in zip(*reading, strict=True)
+        return [
+            (
+                answer,
+                {
+                    "row": None if answer.row is None else cells(answer.row),
+                    "status": answer.status,
+                    "receipt": receipt,
+                },
+            )
+            for answer, receipt in zip(*reading, strict=True)
         ]
 
-    def record(self, keys: Sequence[Any], reading: Reading, answer: bytes) -> None:
-        name = self.table.name
-        self._backend.recorder.record(
-            "read", name, as_json(keys), answer, found={name: reading.answers}, receipts=reading.receipts
-        )
+    def recorded(self, keys: Sequence[Any], found: Sequence[Found], *, as_list: bool = True) -> bytes:
+        """The answer's body, once it is on its way to the log."""
+        name, shown = self.table.name, [each for _, each in found]
+        body = as_json(shown if as_list else shown[0])
+        answers, receipts = {name: [answer for answer, _ in found]}, [each["receipt"] for each in shown]
+        self._backend.recorder.record("read", name, as_json(keys), body, found=answers, receipts=receipts)
+        return body
 
-    def _one(self, call: Call) -> Response:
+    def _one(self, call: Call) -> Pending:
         keys = [self.keys.one_in_query(call.query)]
-        reading, (answer,) = self.read(keys)
-        self.record(keys, reading, body := as_json(answer))
-        return JsonResponse(body)
+        return Pending(self.read, keys, lambda found: JsonResponse(self.recorded(keys, found, as_list=False)))
 
-    def _many(self, call: Call) -> Response:
-        keys, is_list = call.items()
+    def _many(self, call: Call) -> Pending:
+        given, is_list = call.items()
         if not is_list:
             example = ", ".join(f'"{field}": ...' for field in self.table.key)
             raise Refusal(f"the body must be a list of keys, such as [{{{example}}}]")
-        keys = self.keys.in_json(keys)
-        reading, answers = self.read(keys)
-        self.record(keys, reading, body := as_json(answers))
-        return JsonResponse(body)
+        keys = self.keys.in_json(given)
+        return Pending(self.read, keys, lambda found: JsonResponse(self.recorded(keys, found)))
 
 
 def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:

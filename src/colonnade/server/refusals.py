@@ -57,6 +57,8 @@ class Refusal(ColonnadeError):
         self.status = status
         self.problems = problems
         self.headers = headers
+        #: The source, field and type of each problem, for the metrics to count if this is sent.
+        self.rejections: Sequence[tuple[str, str, str]] = ()
 
     @classmethod
     def of(cls, problems: Sequence[Problem]) -> "Refusal":

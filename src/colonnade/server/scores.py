@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from starlette.responses import Response
 
+from colonnade.contracts import Contract
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
+from colonnade.features import Lookup
 from colonnade.server.intake import Intake
 from colonnade.server.lookups import Lookups
-from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Schema, holding, one_or_many
+from colonnade.server.operations import (
+    Backend,
+    Call,
+    JsonResponse,
+    Operation,
+    Pending,
+    Schema,
+    holding,
+    one_or_many,
+)
 
 if TYPE_CHECKING:
     from colonnade.model import Model
+
+_Scored = tuple[dict[str, Any], Lookup | None]
 
 
 class Scores:
@@ -26,7 +39,9 @@ class Scores:
         self._model = model
         self._backend = backend
         self._lookups = _lookups_for(name, model, lookups)
-        self._intake = Intake(model.contract, name, backend.metrics)
+        self._intake = (
+            self._lookups.intake if self._lookups else Intake(model.contract, name, backend.metrics)
+        )
 
     def operations(self) -> list[Operation]:
         lookups = self._lookups
@@ -47,23 +62,30 @@ class Scores:
             )
         ]
 
-    def _handle(self, call: Call) -> Response:
+    def _handle(self, call: Call) -> Pending:
         requests, is_list = call.items()
+
+        def respond(scored: Sequence[_Scored]) -> Response:
+            answers = [answer for answer, _ in scored]
+            body = as_json(answers if is_list else answers[0])
+            if self._lookups:
+                self._lookups.record([lookup for _, lookup in scored if lookup], call.body, body)
+            else:
+                source = self._model.description.name
+                self._backend.recorder.record("score", source, call.body, body, found={}, receipts=())
+            return JsonResponse(body)
+
+        return Pending(self._score, self._intake.accept(requests), respond)
+
+    def _score(self, requests: list[Contract]) -> list[_Scored]:
         if self._lookups is None:
-            answers = [score.as_dict() for score in self._model.score_many(self._intake.accept(requests))]
-            body = as_json(answers if is_list else answers[0])
-            source = self._model.description.name
-            self._backend.recorder.record("score", source, call.body, body, found={}, receipts=())
-        else:
-            lookups = self._lookups.look_up(requests)
-            scores = self._model.score_many([lookup.row for lookup in lookups])
-            answers = [
-                score.as_dict() | self._lookups.answer(lookup)
-                for score, lookup in zip(scores, lookups, strict=True)
-            ]
-            body = as_json(answers if is_list else answers[0])
-            self._lookups.record(lookups, call.body, body)
-        return JsonResponse(body)
+            return [(score.as_dict(), None) for score in self._model.score_many(requests)]
+        lookups = self._lookups.look_up(requests)
+        scores = self._model.score_many([lookup.row for lookup in lookups])
+        return [
+            (score.as_dict() | self._lookups.shown(lookup), lookup)
+            for score, lookup in zip(scores, lookups, strict=True)
+        ]
 
 
 def _lookups_for(name: str, model: Model, lookups: Mapping[str, Lookups]) -> Lookups | None:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -11,12 +10,21 @@ from starlette.responses import Response
 
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
-from colonnade.features import FeatureSet, Reading, View
+from colonnade.features import FeatureSet, View
 from colonnade.features.times import show_time
 from colonnade.server.feast.envelopes import ROWS_DEPTH, Columns, FeastRead, opened, require, row_count
 from colonnade.server.feast.values import RESPELLED, outgoing
-from colonnade.server.operations import TEXT, Backend, Call, JsonResponse, Operation, holding, list_of
-from colonnade.server.reads import TableReads
+from colonnade.server.operations import (
+    TEXT,
+    Backend,
+    Call,
+    JsonResponse,
+    Operation,
+    Pending,
+    holding,
+    list_of,
+)
+from colonnade.server.reads import Found, TableReads
 from colonnade.server.refusals import Refusal
 
 _NO_TIME = "1970-01-01T00:00:00Z"
@@ -62,26 +70,20 @@ class FeastReads:
             )
         ]
 
-    def _handle(self, call: Call) -> Response:
+    def _handle(self, call: Call) -> Response | Pending:
         request = opened(call.body, FeastRead)
-        entities, rows = request.entities, row_count(request.entities, "entities")
-        features = request.features if request.feature_service is None else None
-        names, parts = self._plan_for(
-            request.feature_service, features, tuple(entities), request.full_feature_names
-        )
-        keys = [_keys(part, entities) for part in parts]
-        with self._backend.store.engine.snapshot() if len(parts) > 1 else nullcontext():
-            found = [part.reads.read(each) for part, each in zip(parts, keys, strict=True)]
-        present = {"statuses": ["PRESENT"] * rows, "event_timestamps": [_NO_TIME] * rows}
-        results = [{"values": values, **present} for values in entities.values()]
-        receipts: dict[str, None] = {}
-        for part, part_keys, (reading, answers) in zip(parts, keys, found, strict=True):
-            part.reads.record(part_keys, reading, as_json(answers))
-            results += _columns(part, reading, [answer["row"] for answer in answers])
-            receipts |= dict.fromkeys(reading.receipts)
-        # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
-        header = b"colonnade-receipts", ", ".join(list(receipts)[:_RECEIPTS_SHOWN]).encode()
-        return JsonResponse(as_json({"results": results, "metadata": {"feature_names": names}}), header)
+        entities, service = request.entities, request.feature_service
+        row_count(entities, "entities")
+        features = request.features if service is None else None
+        plan = self._plan_for(service, features, tuple(entities), request.full_feature_names)
+        keys = [_keys(part, entities) for part in plan.parts]
+        if len(keys) == 1:
+            return Pending(
+                plan.parts[0].reads.read, keys[0], lambda one: _answer(plan, entities, keys, [one])
+            )
+        with self._backend.store.engine.snapshot():
+            found = [part.reads.read(each) for part, each in zip(plan.parts, keys, strict=True)]
+        return _answer(plan, entities, keys, found)
 
     def _plan(
         self, service: str | None, features: Sequence[str] | None, entities: Sequence[str], full_names: bool
@@ -124,12 +126,32 @@ def _keys(part: _Part, entities: Columns) -> list[Any]:
     )
 
 
-def _columns(part: _Part, reading: Reading, rows: Sequence[Mapping[str, Any] | None]) -> list[dict[str, Any]]:
-    statuses = [_STATUSES[answer.status] for answer in reading.answers]
+def _answer(
+    plan: _Plan, entities: Columns, keys: Sequence[list[Any]], found: Sequence[Sequence[Found]]
+) -> Response:
+    results = [
+        {
+            "values": values,
+            "statuses": ["PRESENT"] * len(values),
+            "event_timestamps": [_NO_TIME] * len(values),
+        }
+        for values in entities.values()
+    ]
+    for part, its_keys, its_found in zip(plan.parts, keys, found, strict=True):
+        part.reads.recorded(its_keys, its_found)
+        results += _columns(part, its_found)
+    # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
+    receipts = list({shown["receipt"]: None for each in found for _, shown in each})
+    header = b"colonnade-receipts", ", ".join(receipts[:_RECEIPTS_SHOWN]).encode()
+    return JsonResponse(as_json({"results": results, "metadata": {"feature_names": plan.names}}), header)
+
+
+def _columns(part: _Part, found: Sequence[Found]) -> list[dict[str, Any]]:
+    rows, statuses = [shown["row"] for _, shown in found], [_STATUSES[answer.status] for answer, _ in found]
     # As text once, rather than once for each column.
     times = [
         _NO_TIME if status == "NOT_FOUND" else show_time(answer.event_us or 0)
-        for answer, status in zip(reading.answers, statuses, strict=True)
+        for (answer, _), status in zip(found, statuses, strict=True)
     ]
     columns = []
     for field, respell in part.respelled.items():
