@@ -8,7 +8,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 HOST = "127.0.0.1"
@@ -86,7 +86,7 @@ class Valkey:
 
     programs = ("valkey-server",)
 
-    def __init__(self, *, primaries=3, node_timeout_ms=600_000, durable=False):
+    def __init__(self, *, primaries=3, node_timeout_ms=600_000):
         self.folder = Path(tempfile.mkdtemp(prefix="colonnade-valkey-"))
         count = 2 * primaries or 1
         ports = free_ports(2 * count)
@@ -96,7 +96,6 @@ class Valkey:
         self._primaries = primaries
         self._bus_ports = dict(zip(self.ports, ports[count:], strict=True))
         self._options = f"--cluster-node-timeout {node_timeout_ms} --repl-diskless-sync-delay 0"
-        self._options += " --appendonly yes --appendfsync always" if durable else ""
         self._processes = {}
 
     def __enter__(self):
@@ -129,6 +128,14 @@ class Valkey:
         process = self._processes.pop(port)
         process.kill()
         process.wait()
+
+    @contextmanager
+    def frozen(self, port):
+        self._processes[port].send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self._processes[port].send_signal(signal.SIGCONT)
 
     def call(self, port, *command):
         """One node's own answer, as the server words it."""

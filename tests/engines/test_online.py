@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.online import buckets
+from colonnade.features.online import buckets, catching_up
 from colonnade.features.online import copy as online_copy
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
@@ -189,6 +189,27 @@ def test_rows_of_a_long_delivery_are_served_as_they_land_with_exact_receipts(
     assert_receipts_replay(store, reads)
 
 
+def test_while_one_process_repairs_the_others_read_the_record_and_leave_it_to_it(
+    store, opened, copy, clock, monkeypatch
+):
+    store.put(accounts, account(1, 1, clock))
+    opened(None).put(accounts, account(1, 2, clock))
+    reader, add, seen = opened(copy.url), buckets.Delivery.add, []
+
+    def read_then_add(delivery, rows):
+        if not rows:
+            return
+        monkeypatch.setattr(buckets.Delivery, "add", lambda *_: seen.append("a second repair"))
+        seen.extend(balances(reader, [1]))
+        settle()
+        add(delivery, rows)
+
+    monkeypatch.setattr(catching_up, "LONG_REPAIR_ROWS", 1)
+    monkeypatch.setattr(buckets.Delivery, "add", read_then_add)
+    store.verify()
+    assert seen == [2]
+
+
 @pytest.mark.parametrize("mishap", ["a step is lost", "a newer write overtakes", "an erase overtakes"])
 def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, monkeypatch, mishap):
     store.put(accounts, account(1, 1, clock))
@@ -340,6 +361,14 @@ def test_while_postgresql_is_down_the_copy_still_serves(copy, clock):
         assert balances(store, [1]) == [1]
         server.crash()
         clock.advance(5)
+        assert balances(store, [1]) == [1]
+
+
+def test_a_frozen_server_does_not_hang_a_read(single, opened, clock, monkeypatch):
+    monkeypatch.setattr(online_copy, "READ_TIMEOUT_S", 0.05)
+    store = opened(Copy(single).url)
+    store.put(accounts, account(1, 1, clock))
+    with single.frozen(single.ports[0]):
         assert balances(store, [1]) == [1]
 
 

@@ -8,8 +8,8 @@ from colonnade.cli.options import json_option, show
 
 
 @click.command()
-@click.argument("source", metavar="FROM")
-@click.argument("target", metavar="TO")
+@click.argument("source", metavar="FROM", type=click.Path())
+@click.argument("target", metavar="TO", type=click.Path())
 @json_option
 def copy(source: str, target: str, as_json: bool) -> None:
     """Copy a whole store, history included, and check the copy.

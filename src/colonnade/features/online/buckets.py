@@ -8,7 +8,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from struct import Struct
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from colonnade.features.stored import BUCKETS, StoredTable, bucket_of
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
@@ -58,6 +58,9 @@ end
 return 1
 """
 
+Work = Literal["publishing", "repairing"]
+"""A writer is publishing if the copy lacks only that writer's own commit, which is not yet acknowledged."""
+
 Held = tuple[bytes | None, int]
 """A key's row, if it has one, and a commit as of which that is so."""
 
@@ -82,7 +85,6 @@ class Buckets:
         tag = f"{keyspace}:online:{stored.name}:{FORMAT}:{stored.id}"
         self.places = [Place.tagged(f"{tag}:{bucket}") for bucket in range(BUCKETS)]
         self.index_place = Place.tagged(f"{tag}:index")
-        self.lease_key = f"{self.index_place.key}:lease"
 
     def index(self, nodes: Nodes) -> Index:
         key, slot = self.index_place
@@ -95,8 +97,18 @@ class Buckets:
         key, slot = self.index_place
         nodes.call(slot, "SETRANGE", key, 0, _STAMP.pack(2**53))
 
-    def is_being_delivered(self, nodes: Nodes) -> bool:
-        return bool(nodes.call(self.index_place.slot, "EXISTS", self.lease_key))
+    def is_leased(self, nodes: Nodes, *works: Work) -> bool:
+        key, slot = self.index_place
+        return any(nodes.call(slot, "EXISTS", f"{key}:{work}") for work in works)
+
+    def renew_lease(self, nodes: Nodes, work: Work) -> None:
+        """Tell readers that this work is in hand. If its process dies, the lease lapses."""
+        key, slot = self.index_place
+        nodes.call(slot, "SET", f"{key}:{work}", "", "PX", LEASE_MS)
+
+    def end_lease(self, nodes: Nodes, work: Work) -> None:
+        key, slot = self.index_place
+        nodes.call(slot, "DEL", f"{key}:{work}")
 
     def reading(self, bucket: int, key: str) -> tuple[int, Command]:
         place = self.places[bucket]
@@ -162,17 +174,12 @@ class Delivery:
             waiting.clear()
             self._waiting_bytes = 0
 
-    def renew_lease(self) -> None:
-        """Tell readers that someone is at work, so that they need not do the same."""
-        self._nodes.call(self._buckets.index_place.slot, "SET", self._buckets.lease_key, "", "PX", LEASE_MS)
-
     def finish(self) -> Index:
         """Seal the buckets, then move the index on."""
         last = {bucket: self._waiting[bucket] for bucket in {*self._steps, *self._waiting}}
         self._send(last, "last")
         key, slot = self._buckets.index_place
-        advance: Command = ("EVAL", _ADVANCE, 1, key, self._index.commit, self._stamp, *last)
-        if not self._nodes.run([(slot, advance), (slot, ("DEL", self._buckets.lease_key))])[0]:
+        if not self._nodes.call(slot, "EVAL", _ADVANCE, 1, key, self._index.commit, self._stamp, *last):
             raise OvertakenError
         needs = list(self._index.needs)
         for bucket in last:

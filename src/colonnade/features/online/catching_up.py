@@ -1,19 +1,21 @@
 """Bringing a table's copy up to its record, from whatever state the copy is in."""
 
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 from colonnade.errors import PersistenceError
-from colonnade.features.online.buckets import Buckets, Delivery, Index, OvertakenError
+from colonnade.features.online.buckets import Buckets, Delivery, Index, OvertakenError, Work
 from colonnade.features.stored import BUCKETS, Head, bucket_of
 from colonnade.store.engines.valkey.nodes import Nodes
 
 ATTEMPTS = 100
 PAGE_KEYS = 4096
+LONG_REPAIR_ROWS = 1000
 
-Page = Iterable[tuple[str, bytes | None]]
+Page = Sequence[tuple[str, bytes | None]]
 
 
 class Wrote(NamedTuple):
@@ -48,15 +50,28 @@ class CatchUp:
         if index.commit == head.commit and not lagging:
             return index
         delivery = Delivery(self._nodes, self._buckets, head.commit, index, lagging)
-        if wrote and wrote.keys and not lagging and wrote[:2] == (index.commit, head.commit):
+        publishing = wrote is not None and wrote.previous_commit == index.commit and not lagging
+        if publishing and wrote and wrote.keys and wrote.commit == head.commit:
             delivery.add(self._rows(wrote.keys))
             return delivery.finish()
-        for page in self._pages(delivery, head, index.commit, lagging):
-            if self._closing.is_set():
-                raise PersistenceError("the store was closed")
-            delivery.renew_lease()
-            delivery.add(page)
-        return delivery.finish()
+        pages = self._pages(delivery, head, index.commit, lagging)
+        return self._under_lease("publishing" if publishing else "repairing", delivery, pages)
+
+    def _under_lease(self, work: Work, delivery: Delivery, pages: Iterator[Page]) -> Index:
+        # Writers that race each repair a few rows, and a lease for those would keep readers off the copy.
+        rows, lease_from_rows = 0, 0 if work == "publishing" else LONG_REPAIR_ROWS
+        try:
+            for page in chain([[]], pages):
+                if self._closing.is_set():
+                    raise PersistenceError("the store was closed")
+                if (rows := rows + len(page)) >= lease_from_rows:
+                    self._buckets.renew_lease(self._nodes, work)
+                delivery.add(page)
+            return delivery.finish()
+        finally:
+            if rows >= lease_from_rows:
+                with suppress(PersistenceError):
+                    self._buckets.end_lease(self._nodes, work)
 
     def _require_one_history(self, index: Index, head: Head, wrote: Wrote | None) -> None:
         if index.commit <= head.commit and not (
@@ -95,7 +110,7 @@ class CatchUp:
                 yield self._rows(keys[start : start + PAGE_KEYS])
 
     def _rows(self, keys: Sequence[str]) -> Page:
-        return zip(keys, self._engine.read_many(self._stored.family, keys), strict=True)
+        return list(zip(keys, self._engine.read_many(self._stored.family, keys), strict=True))
 
 
 def _swept(head: Head, since: int) -> set[int]:

@@ -59,7 +59,8 @@ class OnlineCopy:
             self._catch_up(table, mend=not (written and written.keys), wrote=written)
         except PersistenceError as error:
             raise PersistenceError(
-                f'the write to "{stored.name}" is safe in the store, but its online copy lacks it: {error}'
+                f'the write to "{stored.name}" is safe in the store and need not be repeated,'
+                f" but its online copy lacks it for now: {error}"
             ) from error
 
     def rebuild(self, stored: StoredTable) -> int:
@@ -152,7 +153,7 @@ class OnlineCopy:
             # The record is away, so nothing new can be written, and the copy is all there is.
             return index if table.index and index.commit >= table.index.commit else table.index
         if index.commit == commit or (
-            0 < index.commit < commit and buckets.is_being_delivered(self._reading)
+            0 < index.commit < commit and buckets.is_leased(self._reading, "publishing")
         ):
             return index
         return None
@@ -171,8 +172,11 @@ class OnlineCopy:
     def _repair(self, table: _Table) -> None:
         was_failing = table.failing
         try:
-            self._catch_up(table, mend=True, nodes=self._repairing)
+            # Every reader of a flushed copy gets here at once, and one of them is enough.
+            if not table.buckets.is_leased(self._repairing, "publishing", "repairing"):
+                self._catch_up(table, mend=True, nodes=self._repairing)
         except ColonnadeError as error:
+            table.failing = True
             if not was_failing and not self._closing.is_set():
                 logger.warning(
                     'reading "%s" from the store, not its online copy: %s', table.buckets.stored.name, error

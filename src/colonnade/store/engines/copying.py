@@ -15,7 +15,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.progress import progress
 from colonnade.store.engines import Engine, open_engine
 from colonnade.store.engines.batches import batches
-from colonnade.store.engines.url import is_url
+from colonnade.store.engines.url import is_url, is_valkey
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Copied:
 
 def copy_store(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Copied:
     """Copy a whole store, with its history and commit times, to a new file or PostgreSQL keyspace."""
+    if is_valkey(os.fspath(source)):
+        raise UsageError(
+            "Valkey has no snapshot to copy; copy the store that it serves, or use `colonnade cells save`"
+        )
     with closing(open_engine(source, create=False)) as engine:
         if not is_url(os.fspath(target)):
             return copy_to_new_file(engine, os.fspath(target))
