@@ -228,7 +228,13 @@ def side(checker, variant, *, rows, width=12, pandas=False):
     def setup(data, scratch):
         frame = read(data, variant, rows=rows, width=width, pandas=pandas)
         check = checker(widened(width), split=variant not in ("clean", "text"))
-        yield Timed(lambda: check(frame), answer=lambda valid: [len(valid), int(valid["accounts"].sum())])
+
+        def call():
+            valid = check(frame)
+            # Rows that were parsed or split must come back as the kind of frame that went in.
+            return valid if variant == "clean" or isinstance(valid, type(frame)) else valid.to_pandas()
+
+        yield Timed(call, answer=lambda valid: [len(valid), int(valid["accounts"].sum())])
 
     return setup
 

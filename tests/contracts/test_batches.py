@@ -56,7 +56,7 @@ def test_a_contract_of_no_fields_passes_every_row():
 
 
 def test_a_column_to_keep_must_be_there_and_is_not_an_unknown_one():
-    with pytest.raises(ContractError, match='"lable": Missing column; is "label" meant'):
+    with pytest.raises(ContractError, match='"lable": Missing column; did you mean "label"'):
         list(check_batches(Loan, FRAME, ignore_extra=True, keep=["lable"]))
     (batch,) = check_batches(Loan, FRAME.drop("note").to_dicts(), keep=["label"])
     assert batch.valid.height == 3

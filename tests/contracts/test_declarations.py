@@ -11,6 +11,7 @@ from itertools import count
 from typing import Annotated, Any, Generic, Literal, TypeVar
 from uuid import UUID
 
+import cloudpickle
 import pandas as pd
 import polars as pl
 import pytest
@@ -318,6 +319,24 @@ def test_a_generic_contract_works_once_it_has_its_types():
         Reading.describe()
 
 
+def test_inputs_that_the_class_hides_stay_out_of_errors():
+    contract = contract_of(int, hide_input_in_errors=True)
+    assert "secret" not in repr(contract.check_frame(pl.DataFrame({"x": ["secret"]})))
+    with pytest.raises(ValidationError) as raised:
+        contract(x=1, y="secret")
+    assert "secret" not in str(raised.value)
+
+
+def test_a_class_from_a_notebook_can_be_sent_to_a_worker():
+    contract = contract_of(Annotated[float, Unit("%")])
+    contract.check_frame(pl.DataFrame({"x": ["a"]}))
+    script = "import pickle, sys; print(pickle.load(sys.stdin.buffer)(x='5%').x)"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], input=cloudpickle.dumps(contract)).strip()
+        == b"5.0"
+    )
+
+
 def test_private_attributes_are_no_columns():
     class Cached(Contract):
         x: int
@@ -372,6 +391,7 @@ def test_a_contract_that_contains_itself_is_refused():
 @pytest.mark.parametrize(
     "declare",
     [
+        lambda: contract_of(Annotated[int, Unique]),
         lambda: Unit(""),
         lambda: Unit(5),
         lambda: Format("dd/mm/yyyy"),

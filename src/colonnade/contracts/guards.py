@@ -11,14 +11,7 @@ from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
 from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
-from colonnade.contracts.schemas import (
-    DESCRIPTION,
-    VALIDATORS,
-    Resolve,
-    Schema,
-    around,
-    with_fields,
-)
+from colonnade.contracts.schemas import DESCRIPTION, VALIDATORS, Resolve, Schema, around, with_fields
 
 _COLUMN_RANGES: dict[str, tuple[Any, Any]] = {
     "int": (INT64_MIN, INT64_MAX),
@@ -93,8 +86,6 @@ def _guard_field(schema: Schema, value_type: ValueType, resolve: Resolve) -> Sch
     if schema["type"] != "default":
         return _guard_value(schema, value_type, resolve)
     guarded = {**schema, "schema": _guard_value(schema["schema"], value_type, resolve)}
-    if "default" in schema and not value_type.has_validators:
-        return {**guarded, "default": type_checker(value_type)(schema["default"])}
     check = type_checker(value_type)
     if factory := schema.get("default_factory"):
         return {**guarded, "default_factory": lambda *data: check(factory(*data))}
@@ -164,23 +155,25 @@ def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schem
         guarded = _by_input(json={**guarded, "strict": False}, python=guarded)
     if item_type.kind not in ("int", "float") or item_type.choices or not item_type.vectorised:
         return around("before", plain, guarded)
-    check = SchemaValidator(
-        of(_limited({"type": item_type.kind, **item_type.rules}, item_type))
-    ).validate_python
-    container, usual = (
-        tuple if schema["type"] == "tuple" else list,
-        {int if item_type.kind == "int" else float},
+    number = _limited({"type": item_type.kind, **item_type.rules}, item_type)
+    return around("wrap", _numbers_reader(of(number), int if item_type.kind == "int" else float), guarded)
+
+
+def _numbers_reader(unguarded: Schema, number: type) -> Callable[[Any, Reader], Any]:
+    """Spares an embedding a Python call for each of its numbers."""
+    check, container = (
+        SchemaValidator(unguarded).validate_python,
+        tuple if unguarded["type"] == "tuple" else list,
     )
 
-    def read_numbers(value: Any, validate: Reader) -> Any:
-        """Spares an embedding a Python call for each of its numbers."""
+    def read(value: Any, validate: Reader) -> Any:
         value = plain(value)
-        if type(value) is container and set(map(type, value)) == usual:
+        if type(value) is container and set(map(type, value)) == {number}:
             with suppress(ValidationError):
                 return check(value)
         return validate(value)
 
-    return around("wrap", read_numbers, guarded)
+    return read
 
 
 def _guard_leaf(schema: Schema, value_type: ValueType) -> Schema:

@@ -46,9 +46,11 @@ def record_judge(contract: type[Contract], *, ignore_extra: bool) -> Callable[[A
     """The contract's own validator. Unknown fields may be ignored, but not those of nested contracts."""
     if not ignore_extra:
         return contract.__pydantic_validator__.validate_python
-    schema = with_fields(_schema_of(contract), lambda _name, field: field)
-    layer(schema, "model-fields")["extra_behavior"] = "ignore"
-    return judge_of(contract, schema).validate_python
+    if (judge := contract.__prepared__.get("ignoring extra")) is None:
+        schema = with_fields(_schema_of(contract), lambda _name, field: field)
+        layer(schema, "model-fields")["extra_behavior"] = "ignore"
+        judge = contract.__prepared__["ignoring extra"] = judge_of(contract, schema)
+    return judge.validate_python
 
 
 def revise(instance: C, changes: Mapping[str, Any]) -> C:

@@ -16,7 +16,10 @@ EPOCH_SECONDS = "%s"
 class Marker:
     """Leaves itself in the schema's metadata, where the contract finds it."""
 
-    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler | None = None) -> Any:
+        if handler is None:
+            # pydantic was given the class, and so has called this without an instance.
+            raise UsageError('a marker needs its brackets, as in Unique(), Unit("%") or Format("%d/%m/%Y")')
         schema = handler(source)
         metadata = schema.get("metadata", {})
         return {**schema, "metadata": {**metadata, MARKERS: (*metadata.get(MARKERS, ()), self)}}

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, cast
 
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
@@ -16,6 +17,9 @@ LONGEST_SHOWN = 40
 NUMBER_WITH_UNIT = r"^ *[+-]?(?:([$€£¥₹]) *[0-9.,]+|[0-9][0-9.,]* *([%$€£¥₹°a-zA-Z][a-zA-Z/]{0,11})) *$"
 STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
+# Finding the nearest name is slow, so it is done once a name, and for only so many names of a record.
+_nearest = lru_cache(maxsize=256)(nearest)
+_MOST_ADVISED = 100
 _NUMBER_TYPES = {"int_parsing": "int", "float_parsing": "float", "decimal_parsing": "Decimal"}
 _TIME_TYPES = {"date_from_datetime_parsing": "date", "datetime_from_date_parsing": "datetime"}
 
@@ -46,10 +50,10 @@ def advised(problem: Mapping[str, Any], fields: Iterable[FieldSpec]) -> str:
 
 
 def unknown_name(what: str, name: str, fields: Iterable[FieldSpec]) -> str:
-    columns = [column for spec in fields for column in spec.columns]
+    columns = tuple(column for spec in fields for column in spec.columns)
     if name in columns:
         return f"This {what} is given twice, under two of its names; keep one"
-    match = nearest(name[:200], columns)
+    match = _nearest(name[:200], columns)
     return f'Unknown {what}; did you mean "{match}"?' if match else f"Unknown {what}; remove it or declare it"
 
 
@@ -63,7 +67,8 @@ def _fields_at(place: Iterable[object], fields: Iterable[FieldSpec]) -> Iterable
 def with_advice(error: ValidationError, fields: Iterable[FieldSpec], *, hide_input: bool) -> ValidationError:
     """The same errors, reworded by `advised`. Only a refused record pays for this."""
     problems = error.errors(include_url=False)
-    messages = [advised(problem, fields) for problem in problems]
+    messages = [advised(problem, fields) for problem in problems[:_MOST_ADVISED]]
+    messages += [problem["msg"] for problem in problems[_MOST_ADVISED:]]
     if messages == [problem["msg"] for problem in problems]:
         return error
     details = [

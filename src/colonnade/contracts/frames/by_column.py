@@ -129,9 +129,11 @@ def _run_long(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcom
         if quick[n] is steps[n] or passed is None or passed.all():
             continue
         missed = (~passed).arg_true()
-        (again,) = _run([steps[n]], [raws[n].gather(missed)])
+        (again,) = _run([steps[n]], [raws[n].filter(~passed)])
         values = values if steps[n].value is None else _patched(values, missed, again.values)
-        outcomes[n] = _Outcome(values, passed.scatter(missed, again.accepted))
+        if again.accepted is not None and again.accepted.any():
+            passed = passed.scatter(missed, again.accepted)
+        outcomes[n] = _Outcome(values, passed)
     return outcomes
 
 

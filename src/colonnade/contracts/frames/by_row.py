@@ -20,11 +20,8 @@ _ROWS_AT_ONCE = 5_000
 
 def records_of(frame: pl.DataFrame, names: list[str]) -> Iterator[dict[str, Any]]:
     for part in frame.iter_slices(_ROWS_AT_ONCE):
-        rows = (
-            zip(*(python_values(part.get_column(name).alias("")) for name in names), strict=True)
-            if names
-            else [()] * part.height
-        )
+        columns = [python_values(part.get_column(name).alias("")) for name in names]
+        rows = zip(*columns, strict=True) if names else [()] * part.height
         yield from (dict(zip(names, row, strict=True)) for row in rows)
 
 
@@ -32,31 +29,31 @@ def check_records(
     contract: type[Contract], records: Iterable[Any], header: Header
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The typed frame of the valid records alone, and the errors by position."""
-    key = ("record judge", header.ignore_extra)
-    validate = contract.__prepared__.get(key) or contract.__prepared__.setdefault(
-        key, record_judge(contract, ignore_extra=header.ignore_extra)
-    )
-    misspelt = cache(lambda keys: list(header.unknown([key for key in keys if isinstance(key, str)])))
-    not_fields = set(header.others(header.keep))
-    fields = contract.describe().fields
-    numbered, frames, errors = enumerate(records), list[pl.DataFrame](), list[Error]()
-    while (part := list(islice(numbered, _ROWS_AT_ONCE))) or not frames:
-        instances = []
-        for row, record in part:
-            known = len(errors)
-            if type(record) is dict:
-                if header.ignore_extra:
-                    errors += (
-                        error._replace(row=row, value=as_text(record[error.field]))
-                        for error in misspelt(tuple(record))
-                    )
-                elif not_fields:
-                    record = {key: value for key, value in record.items() if key not in not_fields}
-            try:
-                instance = validate(record)
-            except ValidationError as error:
-                errors += errors_in(error, row, record, fields)
-            if len(errors) == known:
-                instances.append(instance)
-        frames.append(frame_of(contract, instances))
+    errors: list[Error] = []
+    instances = _valid_instances(contract, records, header, errors)
+    frames = [frame_of(contract, list(islice(instances, _ROWS_AT_ONCE)))]
+    while part := list(islice(instances, _ROWS_AT_ONCE)):
+        frames.append(frame_of(contract, part))
     return pl.concat(frames), errors_frame(errors)
+
+
+def _valid_instances(
+    contract: type[Contract], records: Iterable[Any], header: Header, errors: list[Error]
+) -> Iterator[Contract]:
+    validate = record_judge(contract, ignore_extra=header.ignore_extra)
+    misspelt = cache(lambda keys: list(header.unknown([key for key in keys if isinstance(key, str)])))
+    kept_aside = set(header.others(header.keep))
+    for row, record in enumerate(records):
+        refused = ()
+        if type(record) is dict and header.ignore_extra:
+            if refused := misspelt(tuple(record)):
+                errors += (error._replace(row=row, value=as_text(record[error.field])) for error in refused)
+        elif type(record) is dict and kept_aside:
+            record = {key: value for key, value in record.items() if key not in kept_aside}
+        try:
+            instance = validate(record)
+        except ValidationError as error:
+            errors += errors_in(error, row, record, header.description.fields)
+        else:
+            if not refused:
+                yield instance

@@ -133,7 +133,10 @@ def check_batches(
     for number, chunk in enumerate(chunks):
         if number == 0 or isinstance(chunk.data, pl.DataFrame):
             _require_columns(header, chunk)
-        batch = CheckedBatch(*_verdicts(contract, header, chunk), chunk, header, others)
+        valid, errors, kept = _verdicts(contract, header, chunk)
+        if contract.model_config.get("hide_input_in_errors"):
+            errors = errors.with_columns(value=pl.lit("(hidden)"))
+        batch = CheckedBatch(valid, errors, kept, chunk, header, others)
         for unique in uniques:
             batch = unique.apply(batch)
         yield batch

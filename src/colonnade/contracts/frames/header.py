@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from colonnade.contracts.description import Description
 from colonnade.contracts.frames.problems import Error
 from colonnade.contracts.messages import unknown_name
-from colonnade.errors import nearest
+from colonnade.errors import did_you_mean, nearest
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,12 @@ class Header:
             if column in present
         }
 
+    @cached_property
+    def _of_contract(self) -> set[str]:
+        return {name for spec in self.description.fields for name in (spec.name, *spec.columns)}
+
     def others(self, names: Collection[str]) -> list[str]:
-        taken = {
-            *self.description.names,
-            *(name for spec in self.description.fields for name in spec.columns),
-        }
-        return [name for name in names if name not in taken]
+        return [name for name in names if name not in self._of_contract]
 
     def missing(self, names: Collection[str]) -> Iterator[Error]:
         matched = self.matched(names)
@@ -40,31 +41,31 @@ class Header:
         absent = [
             spec.column for spec in wanted if spec.required and not spec.computed and spec.name not in matched
         ]
-        for column in absent + [name for name in self.keep if name not in names]:
+        for column in absent:
             match = nearest(column, self.others(names))
-            fix = f'; is "{match}" meant to be it?' if match else ""
-            yield Error(None, column, "missing", None, f"Missing column{fix}")
+            fix = f'is "{match}" meant to be it?' if match else "add it, or give the field a default"
+            yield Error(None, column, "missing", None, f"Missing column; {fix}")
+        for column in self.keep:
+            if column not in names:
+                yield Error(None, column, "missing", None, f"Missing column{did_you_mean(column, names)}")
 
     def unknown(self, names: Collection[str]) -> Iterator[Error]:
         if self.description.reshapes_records:
             return
-        fields, matched = self.description.fields, self.matched(names)
+        matched = self.matched(names)
         allowed = {*matched.values(), *self.keep}
-        absent = [spec for spec in fields if spec.name not in matched and not spec.computed]
+        absent = [spec for spec in self.description.fields if spec.name not in matched]
+        absent_columns = [column for spec in absent for column in spec.columns]
         for name in names:
             if name in allowed:
                 continue
-            if (
-                absent
-                and name in self.others([name])
-                and nearest(name, [column for spec in absent for column in spec.columns])
-            ):
+            if absent_columns and name not in self._of_contract and nearest(name, absent_columns):
                 yield Error(None, name, "extra_forbidden", None, unknown_name("column", name, absent))
             elif not self.ignore_extra:
                 yield Error(None, name, "extra_forbidden", None, self._unwanted(name))
 
     def _unwanted(self, name: str) -> str:
-        if name in self.others([name]):
+        if name not in self._of_contract:
             return "Unknown column; declare it, drop it, or allow it with ignore_extra (--ignore-extra)"
         if name in self.description and self.description[name].computed:
             return "This column is computed; drop it, or allow it with ignore_extra (--ignore-extra)"

@@ -127,7 +127,7 @@ def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Ser
         )
     if raw.dtype.is_numeric() or raw.dtype == pl.String:
         spread = spread.lazy().with_columns(value=pl.col("raw").cast(pl.String)).collect()
-    elif raw.dtype == pl.Datetime:
+    elif raw.dtype in (pl.Date, pl.Datetime):
         shown = pl.col("value") == OUT_OF_RANGE
         spread = spread.with_columns(
             value=pl.when(~shown).then("raw").cast(pl.String).fill_null(pl.col("value"))

@@ -65,7 +65,8 @@ def shortcut_test(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl
 
 
 def _seen_to_pass(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
-    seen = column.gather_every(max(1, len(column) // _SAMPLE_ROWS)).drop_nulls().unique()
+    sampled = pl.int_range(0, len(column), max(1, len(column) // _SAMPLE_ROWS), eager=True)
+    seen = column[sampled].drop_nulls().unique()
     if len(seen) > _MOST_LOOKED_UP:
         return None
     passed = seen.to_frame().filter(accepted(value_type, pl.String(), text, text)).to_series().to_list()
