@@ -215,3 +215,25 @@ print(sorted({{"polars", "numpy", "sklearn"}} & set(sys.modules)))
 """
     Path(tmp_path, "program.py").write_text(program)
     assert subprocess.check_output([sys.executable, tmp_path / "program.py"], text=True) == "2 2\n[]\n"
+
+
+def test_a_validator_that_the_request_and_the_key_share_runs_once(memory):
+    pseudonym = Annotated[str, AfterValidator(lambda name: f"hash({name})")]
+
+    class Secret(Contract):
+        name: pseudonym
+        updated_at: datetime
+        income: int
+
+    class Asking(Contract):
+        name: pseudonym | None
+
+    class Lowering(Contract):
+        name: Annotated[str, AfterValidator(lambda name: name.lower())]
+
+    secrets = Table("secrets", Secret, key="name", event_time="updated_at")
+    memory.put(secrets, borrower("ada", 10, 0))
+    for request, name in ((Asking, "ada"), (Lowering, "ADA")):
+        feature_set = FeatureSet("set", request=request, tables=[secrets])
+        assert memory.lookup(feature_set, {"name": name}).row.income == 10
+        assert memory.join([{"name": name}], feature_set, at=hour(0))["income"].item() == 10

@@ -10,7 +10,7 @@ from colonnade.errors import PersistenceError, did_you_mean
 from colonnade.features.errors import TableNotFoundError
 from colonnade.features.evolution import check_change, check_same_keys
 from colonnade.features.shape import Shape
-from colonnade.features.stored import Head, StoredTable
+from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
@@ -20,8 +20,9 @@ CATALOG_FAMILY = f"{INTERNAL_PREFIX}tables"
 
 
 class Catalog:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, clock: Clock | None = None) -> None:
         self.engine = engine
+        self._clock = clock
         self._readable: dict[Table[Any], StoredTable] = {}
         self._writable: dict[Table[Any], StoredTable] = {}
 
@@ -81,6 +82,7 @@ class Catalog:
             )
         return StoredTable(
             engine=self.engine,
+            clock=self._clock,
             family=family,
             catalog_family=families[CATALOG_FAMILY],
             id=about["id"],
@@ -94,6 +96,7 @@ class Catalog:
         families = self.engine.families()
         return StoredTable(
             engine=self.engine,
+            clock=self._clock,
             family=families[TABLE_PREFIX + shape.name],
             catalog_family=families[CATALOG_FAMILY],
             id=os.urandom(8).hex(),

@@ -28,8 +28,7 @@ class Connection:
     def __init__(self, location: Location, *, clock: Clock | None, online: str | None) -> None:
         self.address = _address(location)
         self.is_server = self.address is not None and is_url(self.address)
-        self.given_clock = clock
-        """`None` leaves commit times to the database, which is the one clock of all its writers."""
+        self._given_clock = clock
         self.clock: Clock = clock or time.time
         self.online: OnlineCopy | None = None
         self._catalog: Catalog | None = None
@@ -54,8 +53,8 @@ class Connection:
                         "feature tables need transactions, which Valkey lacks; keep them in a file or "
                         'PostgreSQL, and serve from a copy with online="valkey://..."'
                     )
-                self.clock = self.given_clock or engine.now_s
-                self._catalog = Catalog(engine)
+                self.clock = self._given_clock or engine.now_s
+                self._catalog = Catalog(engine, self._given_clock)
             return self._catalog
 
     def writers_clock(self) -> float:

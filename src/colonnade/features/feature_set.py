@@ -6,6 +6,8 @@ from functools import cached_property
 from typing import Any
 
 from colonnade.contracts import Contract, Description
+from colonnade.contracts.judges import field_schema
+from colonnade.contracts.schemas import layers
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.table import Table, View, checked_contract, checked_name, refuse_clashes
 
@@ -16,10 +18,8 @@ class FeatureSet:
     def __init__(self, name: str, *, request: type[Contract], tables: Sequence[Table[Any] | View]) -> None:
         self.name = checked_name(name, "feature set")
         self.request = checked_contract(request, f'feature set "{name}"')
-        self.views = views_of(tables)
+        self.views = tuple(map(self._keyed_by_request, views_of(tables)))
         self.tables = tuple(dict.fromkeys(view.table for view in self.views))
-        for view in self.views:
-            self._check_key(view)
         refuse_clashes(self.views, request.describe().names, owner=request.__name__)
 
     def __repr__(self) -> str:
@@ -44,6 +44,16 @@ class FeatureSet:
             ]
         return Description(name=self.name, fields=tuple(fields), feature_set=self.name).build()
 
+    def _keyed_by_request(self, view: View) -> View:
+        self._check_key(view)
+        # Running a shared validator again, such as one that hashes an id, would miss every key.
+        validated = frozenset(
+            field
+            for field, column in zip(view.table.key, view.key, strict=True)
+            if set() < _validators(view.table.contract, field) <= _validators(self.request, column)
+        )
+        return replace(view, validated=validated)
+
     def _check_key(self, view: View) -> None:
         request = self.request.describe()
         for field, column in zip(view.table.key, view.key, strict=True):
@@ -59,6 +69,17 @@ class FeatureSet:
                     f'feature set "{self.name}": "{column}" is {request[column].type} in {request.name}, and '
                     f'{wanted.type} in the key of table "{view.name}"; give both one type'
                 )
+
+
+def _validators(contract: type[Contract], field: str) -> set[object]:
+    """A field's validators: by name, and since two may share a name, also by the function itself."""
+    names = contract.describe()[field].type.validators
+    found: set[object] = set(names)
+    for layer in layers(field_schema(contract, field)):
+        function = layer.get("function", {}).get("function")
+        if any(name.endswith(f" {getattr(function, '__name__', '')}") for name in names):
+            found.add(getattr(function, "__func__", function))
+    return found
 
 
 Joinable = FeatureSet | Table[Any] | View | Sequence[Table[Any] | View]

@@ -7,7 +7,7 @@ from colonnade.features.history import KeyRange
 from colonnade.features.log import Block, Key
 from colonnade.features.rows import has_expired, is_delete, rank_of
 from colonnade.features.runs import fold_notes, merge, write_block
-from colonnade.features.stored import Clock, Head, StoredTable, bucket_of
+from colonnade.features.stored import Head, StoredTable, bucket_of
 
 
 class Retention:
@@ -35,14 +35,14 @@ class Retention:
         self.dropped_changes += old.height - winners.height
         return changes.filter((~is_old).scatter(winners["place"], True))
 
-    def record(self, clock: Clock | None) -> None:
+    def record(self) -> None:
         head = self._head
         if self.dropped_changes:
             head.changes -= self.dropped_changes
             head.cutoff_us = max(self._cutoff_us, head.cutoff_us or self._cutoff_us)
             head.cutoff_commit = max(head.cutoff_commit, self._last_old_commit)
         if self.dropped_keys:
-            self._stored.stamp(head, clock)
+            self._stored.stamp(head)
             head.note_removal(None)
 
     def _remove_current(self, dead: pl.DataFrame) -> None:
@@ -51,9 +51,7 @@ class Retention:
         self._head.rows -= dead.filter(~pl.col(DELETED)).height
 
 
-def compact(
-    stored: StoredTable, head: Head, *, retention_us: int | None, now_us: int, clock: Clock | None
-) -> tuple[int, int]:
+def compact(stored: StoredTable, head: Head, *, retention_us: int | None, now_us: int) -> tuple[int, int]:
     """Merge a table's log into one run. Returns how many changes, and whole keys, retention dropped."""
     log = stored.log()
     if retention_us is None or now_us - retention_us <= head.first_us:
@@ -63,12 +61,12 @@ def compact(
         return 0, 0
     retention = Retention(stored, head, now_us - retention_us)
     merge(stored, head, log, retention.keep)
-    retention.record(clock)
+    retention.record()
     stored.save(head)
     return retention.dropped_changes, retention.dropped_keys
 
 
-def erase(stored: StoredTable, head: Head, key_text: str, clock: Clock | None) -> int:
+def erase(stored: StoredTable, head: Head, key_text: str) -> int:
     """Remove a key's current row and rewrite each block that holds it. Returns how many changes went."""
     key = stored.shape.history_key(key_text)
     fold_notes(stored, head)
@@ -82,7 +80,7 @@ def erase(stored: StoredTable, head: Head, key_text: str, clock: Clock | None) -
         head.rows -= not is_delete(rank_of(current))
     head.changes -= erased
     head.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
-    stored.stamp(head, clock)
+    stored.stamp(head)
     head.note_removal(bucket_of(key_text))
     stored.save(head)
     return erased

@@ -36,7 +36,7 @@ from colonnade.features.columns import (
     with_fields,
 )
 from colonnade.features.history import History
-from colonnade.features.labels import future_problem
+from colonnade.features.problems import Problem, future_problem
 from colonnade.features.reports import IngestReport
 from colonnade.features.rows import is_delete, rank_of
 from colonnade.features.runs import RunWriter, fold_notes, merge_newest
@@ -129,7 +129,7 @@ def staging(
         yield staged
 
 
-def commit_staged(stored: StoredTable, head: Head, staged: Staged, clock: Clock | None) -> IngestReport:
+def commit_staged(stored: StoredTable, head: Head, staged: Staged) -> IngestReport:
     """Call it inside a transaction."""
     fold_notes(stored, head)
     merge_newest(stored, head)
@@ -145,7 +145,7 @@ def commit_staged(stored: StoredTable, head: Head, staged: Staged, clock: Clock 
             )
             writer.add(changes)
             advance(changes.height)
-    stored.stamp(head, clock)
+    stored.stamp(head)
     writer.seal(head.commit, head.time_us)
     return IngestReport(
         table=stored.name, commit=head.commit, written=staged.rows, rejected=staged.rejected, **counts
@@ -154,20 +154,12 @@ def commit_staged(stored: StoredTable, head: Head, staged: Staged, clock: Clock 
 
 def _refuse_unstorable(batch: CheckedBatch, *, shape: Shape, clock: Clock) -> CheckedBatch:
     events_us = batch.valid.select(time_us(shape.event_time)).to_series()
-    ahead = future_problem(events_us, batch.valid[shape.event_time], from_seconds(clock()))
-    batch = batch.refuse(
-        ahead.bad, field=shape.event_time, type=ahead.type, message=ahead.message, values=ahead.values
-    )
+    batch = future_problem(events_us, batch.valid[shape.event_time], from_seconds(clock())).refused_in(batch)
     if shape.has_int_key:
         return batch
-    keys = batch.valid.select(key_of(shape, shape.key)).to_series()
-    return batch.refuse(
-        keys.str.len_bytes() > MAX_KEY_BYTES,
-        field=", ".join(shape.key),
-        type="key_too_long",
-        message=f"A key should have at most {MAX_KEY_BYTES} bytes",
-        values=keys,
-    )
+    keys = batch.valid.select(key_of(shape, shape.key)).to_series().alias(", ".join(shape.key))
+    message = f"A key should have at most {MAX_KEY_BYTES} bytes"
+    return Problem(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
 
 
 def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool) -> tuple[int, int]:

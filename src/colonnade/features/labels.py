@@ -1,8 +1,8 @@
 """Reads a join's labels, and turns each into one question per table: a key, a time and perhaps a commit."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from datetime import date
 from typing import Any
 
@@ -10,28 +10,17 @@ import polars as pl
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.building import subset
-from colonnade.contracts.fields import BOUNDS, LENGTHS
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, check_batches, dtype_of
 from colonnade.errors import UsageError
 from colonnade.features.columns import KEY, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
+from colonnade.features.label_contracts import label_contract, shared_timezone
+from colonnade.features.problems import Problem, future_problem
 from colonnade.features.receipts import TIME_PATTERN, commit_pattern
 from colonnade.features.stored import Clock
 from colonnade.features.table import View
 from colonnade.features.timeline import AT, SEEN
-from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, given_us
-
-_VERDICT_RULES = {*BOUNDS, *LENGTHS, "pattern", "multiple_of"}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """Why some labels cannot be used. `bad` is aligned with `values`."""
-
-    bad: pl.Series
-    values: pl.Series
-    type: str
-    message: str
+from colonnade.features.times import from_seconds, given_us
 
 
 class LabelReader:
@@ -46,14 +35,12 @@ class LabelReader:
     ) -> None:
         self._views = views_of(joinable)
         request = joinable.request if isinstance(joinable, FeatureSet) else None
-        self._contract = (
-            _keys_contract(self._views) if request is None else _request_contract(request, self._views)
-        )
+        self._contract = label_contract(self._views, request)
         self._nullable_keys = request is not None
         self._at, self._receipts = at, receipts
         self._last_commits = last_commits
         self._clock = clock
-        self._timezone = _shared_timezone(self._views, request)
+        self._timezone = shared_timezone(self._views, request)
         self._questions: list[pl.DataFrame] = []
 
     def read(
@@ -85,30 +72,21 @@ class LabelReader:
         problems: list[Problem] = []
         receipts = self._receipt_texts(labels)
         at_us = self._times(labels, receipts, problems)
-        questions = [
-            pl.DataFrame(
-                {
-                    KEY: self._keys(labels, view, problems),
-                    AT: at_us,
-                    SEEN: self._seen(receipts, view, problems),
-                }
-            )
-            for view in self._views
-        ]
+        questions = []
+        for view in self._views:
+            keys, seen = self._keys(labels, view, problems), self._seen(receipts, view, problems)
+            questions.append(pl.DataFrame({KEY: keys, AT: at_us, SEEN: seen}))
         usable = pl.repeat(True, labels.height, eager=True)
         for problem in problems:
-            if (bad := problem.bad.filter(usable)).any():
-                values = problem.values.filter(usable)
-                batch = batch.refuse(
-                    bad, field=values.name, type=problem.type, message=problem.message, values=values
-                )
+            if problem.bad.any():
+                batch = problem.among(usable).refused_in(batch)
                 usable &= ~problem.bad
         self._questions = questions if usable.all() else [frame.filter(usable) for frame in questions]
         return batch
 
     def _receipt_texts(self, labels: pl.DataFrame) -> pl.Series:
         if self._receipts is None:
-            return pl.Series("", [], pl.String).extend_constant(None, labels.height)
+            return pl.Series(dtype=pl.String).clear(labels.height)
         if labels[self._receipts].dtype.is_nested():
             raise UsageError(
                 f'receipts="{self._receipts}" holds {labels[self._receipts].dtype}; name a column of text'
@@ -141,7 +119,7 @@ class LabelReader:
 
     def _seen(self, receipts: pl.Series, view: View, problems: list[Problem]) -> pl.Series:
         if self._receipts is None:
-            return pl.Series("", [], pl.Int64).extend_constant(None, len(receipts))
+            return pl.Series(dtype=pl.Int64).clear(len(receipts))
         seen = receipts.str.extract(commit_pattern(view.table.name))
         if view.name != view.table.name:
             seen = receipts.str.extract(commit_pattern(view.name)).fill_null(seen)
@@ -158,62 +136,12 @@ class LabelReader:
             values, kept = labels[column], view.table.shape.description[field].type
             if not self._nullable_keys:
                 problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
-            if values.dtype != dtype_of(kept) or kept.rules or kept.validators or kept.choices or kept.unit:
+            has_rules = kept.rules or kept.validators or kept.choices or kept.unit
+            if values.dtype != dtype_of(kept) or (has_rules and field not in view.validated):
                 values, refused = _judged(values, subset(view.table.contract, [field]))
                 problems += refused
             parts.append(values.alias(field))
         return pl.DataFrame(parts).select(key_of(view.table.shape, view.table.key)).to_series()
-
-
-def future_problem(times_us: pl.Series, values: pl.Series, now_us: int) -> Problem:
-    ahead = (times_us > now_us + MAX_AHEAD_US).fill_null(False)
-    return Problem(ahead, values, "time_in_future", f"The time {ahead_of(now_us)}")
-
-
-def _request_contract(request: type[Contract], views: Sequence[View]) -> type[Contract]:
-    """What types a request's fields in the labels.
-
-    A join gives a row per label, so it lets a missing or out-of-bounds value through, for `fit` to refuse
-    or set aside. Validators are another matter: they run once, and so must give their verdict here.
-    """
-    description = request.describe()
-    if description.has_validators:
-        return request
-    keys = {column for view in views for column in view.key}
-    fields = [replace(spec, unique=False) for spec in description.fields]
-    return replace(
-        description, fields=tuple(spec if spec.name in keys else _lenient(spec) for spec in fields)
-    ).build()
-
-
-def _lenient(spec: FieldSpec) -> FieldSpec:
-    rules = {name: rule for name, rule in spec.type.rules.items() if name not in _VERDICT_RULES}
-    return replace(spec, type=replace(spec.type, nullable=True, rules=rules))
-
-
-def _keys_contract(views: Sequence[View]) -> type[Contract]:
-    """Types the key columns, so that a file's `007` stays text. Each table then judges them itself."""
-    fields: dict[str, FieldSpec] = {}
-    for view in views:
-        for field, column in zip(view.table.key, view.key, strict=True):
-            spec = view.table.shape.description[field]
-            # A validator may take a key in another type than it gives.
-            if spec.kind == "str" or not spec.type.validators:
-                typed = replace(
-                    spec.type, rules={}, validators=(), choices=None if spec.type.validators else spec.choices
-                )
-                typed = typed if typed.choices else replace(typed, cls=None)
-                fields.setdefault(
-                    column, FieldSpec(column, typed, sources=spec.sources if column == field else ())
-                )
-    return Description("labels", tuple(fields.values())).build()
-
-
-def _shared_timezone(views: Sequence[View], request: type[Contract] | None) -> str | None:
-    """The zone that the contracts declare for times that have none, if they agree."""
-    contracts = [view.table.contract for view in views] + ([request] if request else [])
-    zones = {contract.__timezone__ for contract in contracts} - {None}
-    return zones.pop() if len(zones) == 1 else None
 
 
 def _instants_us(values: pl.Series, timezone: str | None) -> tuple[pl.Series, list[Problem]]:
@@ -225,7 +153,7 @@ def _instants_us(values: pl.Series, timezone: str | None) -> tuple[pl.Series, li
         values.dtype.time_zone or (timezone is None and (values.dt.truncate("1d") == values).all())
     ):
         return values.dt.epoch("us"), []
-    days = pl.Series(values.name, [], pl.Date).extend_constant(None, len(values))
+    days = pl.Series(dtype=pl.Date).clear(len(values))
     if values.dtype == pl.String:
         days = values.str.to_date("%Y-%m-%d", strict=False).set(
             values.str.len_bytes() != len("2024-01-31"), None

@@ -84,7 +84,7 @@ class RowCodec:
             rename={f"f{place}": spec.name for place, spec in enumerate(specs)},
             gc=False,
         )
-        row_type = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
+        row_type: Any = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
         self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
         self._names = shape.description.names
         self._ttl_s = None if shape.ttl_us is None else shape.ttl_us / 1e6

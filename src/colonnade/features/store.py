@@ -102,14 +102,12 @@ class FeatureStore:
         """
         from colonnade.features.ingest import commit_staged, staging
 
-        checked_table(table)
-        with staging(
-            table, data, ignore_extra=ignore_extra, rejects=rejects, clock=self._connection.writers_clock
-        ) as staged:
+        table, clock = checked_table(table), self._connection.writers_clock
+        with staging(table, data, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
             if not staged.rows:
                 return IngestReport(table=table.name, commit=None, written=0, rejected=staged.rejected)
             with self._connection.writing(table) as (stored, head):
-                return commit_staged(stored, head, staged, self._connection.given_clock)
+                return commit_staged(stored, head, staged)
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:
         """Check one record and commit it, durably."""
@@ -117,20 +115,19 @@ class FeatureStore:
 
     def put_many(self, table: Table[C], records: Iterable[C | Mapping[str, Any]]) -> Written:
         """Check a few records and commit all or none. For many, `ingest` is faster."""
-        changes = writes.puts(
-            checked_table(table), records, now_us=from_seconds(self._connection.writers_clock())
-        )
+        now_us = from_seconds(self._connection.writers_clock())
+        changes = writes.puts(checked_table(table), records, now_us=now_us)
         if not changes:
             return Written(table=table.name, commit=None, rows=0, late=0)
         with self._connection.writing(table, [change.key for change in changes]) as (stored, head):
-            return writes.write(stored, head, changes, self._connection.given_clock)
+            return writes.write(stored, head, changes)
 
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
         """Merge `changes` into the row being served. Unless they give an event time, it happens now."""
         key_text = checked_table(table).key_text(key)
         with self._connection.writing(table, [key_text], create=False) as (stored, head):
             change = writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change], self._connection.given_clock)
+            return writes.write(stored, head, [change])
 
     def delete(self, table: Table[Any], key: object, *, event_time: Moment | None = None) -> Written:
         """Stop serving a key, from `event_time` or from now. Its history stays."""
@@ -138,7 +135,7 @@ class FeatureStore:
         event_us = self._given_us(table, event_time, "event_time", self._connection.writers_clock)
         with self._connection.writing(table, [key_text]) as (stored, head):
             change = writes.delete(stored, key_text, event_us, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change], self._connection.given_clock)
+            return writes.write(stored, head, [change])
 
     def erase(self, table: Table[Any], key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it."""
@@ -146,7 +143,7 @@ class FeatureStore:
 
         key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
         with self._connection.upkeep(table) as (stored, head):
-            changes = erase(stored, head, key_text, self._connection.given_clock)
+            changes = erase(stored, head, key_text)
             self.served.erase(table.name, key_text, head.commit)
         catalog.engine.reclaim()
         return Erased(table=table.name, commit=head.commit, changes=changes)
@@ -206,18 +203,15 @@ class FeatureStore:
             rejects=rejects,
             executor=executor,
         )
-        return Join(
-            self._connection.catalog(), tables, options, location=self._connection.address, clock=self.clock
-        ).run(labels)
+        catalog, location = self._connection.catalog(), self._connection.address
+        return Join(catalog, tables, options, location=location, clock=self.clock).run(labels)
 
     def history(self, table: Table[Any], key: object = None) -> pl.DataFrame:
         """Every change to a key, or to the whole table, in commit order."""
         from colonnade.features.past import as_history, changes_to
 
-        key_text, catalog = (
-            None if key is None else checked_table(table).key_text(key),
-            self._connection.catalog(),
-        )
+        key_text = None if key is None else checked_table(table).key_text(key)
+        catalog = self._connection.catalog()
         with catalog.engine.snapshot():
             return as_history(changes_to(catalog.for_reading(table)[0], key_text), table.shape)
 
@@ -254,15 +248,7 @@ class FeatureStore:
             with self._connection.upkeep(info.name) as (stored, head):
                 retention_us = retentions_us.get(stored.name, stored.shape.retention_us)
                 now_us = from_seconds(self.clock())
-                dropped.append(
-                    compact(
-                        stored,
-                        head,
-                        retention_us=retention_us,
-                        now_us=now_us,
-                        clock=self._connection.given_clock,
-                    )
-                )
+                dropped.append(compact(stored, head, retention_us=retention_us, now_us=now_us))
         catalog.engine.reclaim()
         return Compaction(
             tables=len(before),

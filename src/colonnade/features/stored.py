@@ -79,6 +79,8 @@ class StoredTable:
     version: int
     """Counts the changes to the declaration."""
     shape: Shape
+    clock: Clock | None = None
+    """`None` leaves commit times to the database, which is then the one clock of all its writers."""
 
     @property
     def name(self) -> str:
@@ -99,12 +101,12 @@ class StoredTable:
         family, key = self.head_place
         self.engine.write(family, [(key, encode(head))])
 
-    def stamp(self, head: Head, clock: Clock | None) -> None:
+    def stamp(self, head: Head) -> None:
         """Make the open transaction the table's last commit, and save its head.
 
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
         """
-        commit = self.engine.stamp(None if clock is None else clock())
+        commit = self.engine.stamp(None if self.clock is None else self.clock())
         head.commit, head.time_us = commit.number, from_seconds(commit.time_s)
         if not head.first_commit:
             head.first_commit, head.first_us = head.commit, head.time_us

@@ -170,6 +170,8 @@ class View:
     name: str
     key: tuple[str, ...]
     columns: Mapping[str, str]
+    validated: frozenset[str] = frozenset()
+    """The key's fields whose validators a feature set's request has already run."""
 
     @classmethod
     def of(cls, table: Table[Any] | View) -> View:
@@ -183,8 +185,12 @@ class View:
 
     def key_text_in(self, request: Mapping[str, Any]) -> str | None:
         """The stored key that a checked request asks for, or `None` if a part of it is null."""
-        parts = [request[column] for column in self.key]
-        return None if None in parts else self.table.key_text(parts[0] if len(parts) == 1 else parts)
+        parts = []
+        for field, column, check in zip(self.table.key, self.key, self.table.key_checkers, strict=True):
+            if (part := request[column]) is None:
+                return None
+            parts.append(part if field in self.validated else check(part))
+        return key_text(parts)
 
     def renamed(self, /, **names: str) -> View:
         known = (*self.table.key, *self.columns)

@@ -13,7 +13,7 @@ from colonnade.features.log import Note, encode
 from colonnade.features.reports import Written
 from colonnade.features.rows import is_delete, rank, rank_of
 from colonnade.features.shape import Shape
-from colonnade.features.stored import Clock, Head, StoredTable
+from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table, checked_once
 from colonnade.features.times import DAY_US, not_ahead, to_datetime, to_us
 from colonnade.store.limits import checked_key
@@ -79,7 +79,7 @@ def delete(stored: StoredTable, key: str, event_us: int | None, *, now_us: int) 
     return Change(checked_key(key), event_us, None)
 
 
-def write(stored: StoredTable, head: Head, changes: Sequence[Change], clock: Clock | None) -> Written:
+def write(stored: StoredTable, head: Head, changes: Sequence[Change]) -> Written:
     """Commit changes, in their order of arrival. Call it inside a transaction."""
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
     if head.notes >= MAX_NOTES or head.note_bytes >= MAX_NOTE_BYTES:
@@ -95,7 +95,7 @@ def write(stored: StoredTable, head: Head, changes: Sequence[Change], clock: Clo
     head.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
     head.notes += 1
     head.note_bytes += len(note)
-    stored.stamp(head, clock)
+    stored.stamp(head)
     stored.engine.append(stored.family, encode(Note(head.commit, head.time_us)), note)
     return Written(table=stored.name, commit=head.commit, rows=len(changes), late=late)
 
