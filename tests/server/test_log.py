@@ -89,7 +89,8 @@ def test_the_oldest_goes_when_the_log_passes_its_cap(serve, store, clock):
     kept = [json.loads(each.request)[0]["amount"] for each in logged(client, store)]
     assert 1 < len(kept) < 12
     assert kept == list(range(12, 12 - len(kept), -1))
-    assert store.served.summary().size_bytes <= 2**20
+    stored = store.engine.entries(store.engine.families()[FAMILY])
+    assert store.served.summary().size_bytes == sum(each.size_bytes for each in stored) <= 2**20
 
 
 def test_nothing_outlives_the_retention_even_on_an_idle_server(serve, store, clock):
@@ -146,7 +147,7 @@ def test_an_erase_from_another_connection_takes_a_key_out_of_the_log(
 
 def test_an_erase_spares_the_same_key_of_another_table(store):
     other = Exchange(0.0, "read", "other", {"other": ["1"]}, [], b"[1]", b"[]", {})
-    store.served.append([other])
+    store.served.append([other], max_bytes=1000)
     store.erase(borrowers, 1)
     assert list(store.served.newest_first()) == [other]
 

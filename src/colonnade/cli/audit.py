@@ -17,11 +17,10 @@ def audit(limit: int | None, definitions: str | None, store: str | None, as_json
     """
     from colonnade import server
     from colonnade.cli.definitions import load
-    from colonnade.features import FeatureStore
-    from colonnade.settings import Settings
+    from colonnade.cli.stores import open_store
 
     declared = load(definitions)
-    with FeatureStore(Settings(store=store).store) as opened:
+    with open_store(store) as opened:
         report = server.audit(opened, tables=declared.tables, feature_sets=declared.feature_sets, limit=limit)
     show(str(report), {"clean": report.clean, **vars(report)}, as_json=as_json)
     if not report.clean:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 @click.option(
     "--model",
     "model_files",
+    type=click.Path(),
     metavar="FILE",
     multiple=True,
     help="A model to serve, at /models/<the file's name without its extension>/score. Repeat it for more.",

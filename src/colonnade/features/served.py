@@ -5,6 +5,8 @@ It lives in the store, beside the tables, so that `erase` reaches it in the same
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
@@ -66,11 +68,14 @@ class _Erasure(NamedTuple):
 class _State(msgspec.Struct):
     """`erased` holds each table's latest erase, without its key."""
 
+    exchanges: int = 0
+    size_bytes: int = 0
     dropped: int = 0
     erased: dict[str, _Erasure] = {}
 
 
 class _Segment(NamedTuple):
+    family: int
     position: int
     size_bytes: int
     label: _Label
@@ -88,107 +93,108 @@ class ServedLog:
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self._engine = engine
         self._clock = clock
+        self._appended_position = 0
 
-    def append(self, exchanges: Sequence[Exchange], *, dropped: int = 0) -> int:
+    def append(self, exchanges: Sequence[Exchange], *, max_bytes: int, dropped: int = 0) -> int:
         """Store the exchanges and a count of others that were lost. Returns how many were stored."""
         blob = _pack(exchanges)  # Before the transaction, so that no writer waits for the compression.
-        with self._engine.transaction():
-            family = self._created_family()
-            state = self._state(family)
+        with self._changing() as (family, state):
             # One that was read before an erase may hold the erased key, which nothing remembers.
-            kept = [exchange for exchange in exchanges if not _predates(exchange, state.erased)]
-            if lost := dropped + len(exchanges) - len(kept):
-                state.dropped += lost
-                self._save_state(family, state)
-            earlier = self._take_unfilled(family, kept[0].time_s) if 0 < len(kept) < 1000 else []
+            kept = [each for each in exchanges if not (state.erased and _predates(each, state.erased))]
+            state.dropped += dropped + len(exchanges) - len(kept)
+            earlier = self._take_unfilled(family, state) if kept and len(blob) < FULL_SEGMENT_BYTES else []
             unchanged = not earlier and len(kept) == len(exchanges)
-            self._add(family, earlier + kept, blob if unchanged else None)
+            self._add(family, state, earlier + kept, blob if unchanged else None)
+            if state.size_bytes > max_bytes:
+                self._shrink(family, state, to_bytes=max_bytes * 0.9)
         return len(kept)
 
-    def trim(self, *, max_bytes: int, before_s: float) -> None:
-        """Forget each segment with anything from before a time, then the oldest until the rest fit."""
-        if (family := self._family()) is None or not self._excess(family, max_bytes, before_s):
-            return
-        with self._engine.transaction():
-            self._engine.remove_blobs(family, self._excess(family, max_bytes, before_s))
+    def forget(self, *, before_s: float) -> None:
+        """Remove each segment that has anything from before a time."""
+        if any(segment.label.oldest_s < before_s for segment in self._segments()):
+            with self._changing() as (family, state):
+                self._remove(family, state, [s for s in self._segments() if s.label.oldest_s < before_s])
 
     def erase(self, table: str, key_text: str, commit: int) -> None:
         """Remove each exchange that touched a key, and bar those that a server has yet to append."""
-        with self._engine.transaction():
-            family = self._created_family()
-            packed_key = msgspec.msgpack.encode(key_text)
-            for segment in self._segments(family):
-                (packed,) = self._engine.read_blobs(family, [segment.position])
-                if packed_key in packed and key_text in _decode(packed, _Blob).keys.get(table, ()):
-                    self._engine.remove_blobs(family, [segment.position])
-                    self._add(family, [e for e in _unpack(packed) if key_text not in e.keys.get(table, ())])
-            state = self._state(family)
+        packed_key = msgspec.msgpack.encode(key_text)
+        with self._changing() as (family, state):
+            for segment in self._segments():
+                blob = self._blob(segment)
+                if packed_key in blob and key_text in _decode(blob, _Blob).keys.get(table, ()):
+                    self._remove(family, state, [segment])
+                    self._add(
+                        family, state, [e for e in _unpack(blob) if key_text not in e.keys.get(table, ())]
+                    )
             state.erased[table] = _Erasure(commit, self._clock())
-            self._save_state(family, state)
 
     def newest_first(self) -> Iterator[Exchange]:
         """Every exchange, a segment at a time. Beside a running server, call it in a snapshot."""
-        if (family := self._family()) is not None:
-            for segment in reversed(self._segments(family)):
-                yield from reversed(self._read(family, segment))
+        for segment in reversed(self._segments()):
+            yield from reversed(_unpack(self._blob(segment)))
 
     def summary(self) -> LogSummary:
-        if (family := self._family()) is None:
-            return LogSummary(0, 0, 0)
-        segments = self._segments(family)
-        return LogSummary(
-            exchanges=sum(segment.label.exchanges for segment in segments),
-            size_bytes=sum(segment.size_bytes for segment in segments),
-            dropped=self._state(family).dropped,
-        )
+        state = _State() if (family := self._family()) is None else self._state(family)
+        return LogSummary(state.exchanges, state.size_bytes, state.dropped)
 
     def _family(self) -> int | None:
         return self._engine.families().get(FAMILY)
-
-    def _created_family(self) -> int:
-        if self._family() is None:
-            self._engine.create_family(FAMILY)
-        return self._engine.families()[FAMILY]
 
     def _state(self, family: int) -> _State:
         packed = self._engine.read(family, "state")
         return _State() if packed is None else _decode(packed, _State)
 
-    def _save_state(self, family: int, state: _State) -> None:
-        self._engine.write(family, [("state", msgspec.msgpack.encode(state))])
+    @contextmanager
+    def _changing(self) -> Iterator[tuple[int, _State]]:
+        with self._engine.transaction():
+            if self._family() is None:
+                self._engine.create_family(FAMILY)
+            family = self._engine.families()[FAMILY]
+            yield family, (state := self._state(family))
+            self._engine.write(family, [("state", msgspec.msgpack.encode(state))])
 
-    def _segments(self, family: int) -> list[_Segment]:
+    def _segments(self, *, after: int = 0) -> list[_Segment]:
         """Oldest first. An erase appends what it rewrites, so position alone is not age."""
-        entries = self._engine.entries(family)
-        segments = [_Segment(e.position, e.size_bytes, _decode(e.label, _Label)) for e in entries]
+        if (family := self._family()) is None:
+            return []
+        entries = self._engine.entries(family, after=after)
+        segments = [_Segment(family, e.position, e.size_bytes, _decode(e.label, _Label)) for e in entries]
         if any(segment.label.version != VERSION for segment in segments):
             raise PersistenceError("a newer Colonnade wrote this store's serving log; upgrade Colonnade")
         return sorted(segments, key=lambda segment: segment.label.newest_s)
 
-    def _read(self, family: int, segment: _Segment) -> list[Exchange]:
-        return _unpack(self._engine.read_blobs(family, [segment.position])[0])
+    def _blob(self, segment: _Segment) -> bytes:
+        return self._engine.read_blobs(segment.family, [segment.position])[0]
 
-    def _add(self, family: int, exchanges: Sequence[Exchange], blob: bytes | None = None) -> None:
+    def _add(
+        self, family: int, state: _State, exchanges: Sequence[Exchange], blob: bytes | None = None
+    ) -> None:
         if exchanges:
-            times_s = [exchange.time_s for exchange in exchanges]
+            times_s, blob = [exchange.time_s for exchange in exchanges], blob or _pack(exchanges)
             label = _Label(VERSION, min(times_s), max(times_s), len(exchanges))
-            self._engine.append(family, msgspec.msgpack.encode(label), blob or _pack(exchanges))
+            self._appended_position = self._engine.append(family, msgspec.msgpack.encode(label), blob)
+            state.exchanges += len(exchanges)
+            state.size_bytes += len(blob)
 
-    def _take_unfilled(self, family: int, now_s: float) -> list[Exchange]:
-        for last in self._segments(family)[-1:]:
-            if last.size_bytes < FULL_SEGMENT_BYTES and now_s - last.label.oldest_s < SEGMENT_SPAN_S:
-                exchanges = self._read(family, last)
-                self._engine.remove_blobs(family, [last.position])
+    def _remove(self, family: int, state: _State, segments: Sequence[_Segment]) -> None:
+        self._engine.remove_blobs(family, [segment.position for segment in segments])
+        state.exchanges -= sum(segment.label.exchanges for segment in segments)
+        state.size_bytes -= sum(segment.size_bytes for segment in segments)
+
+    def _take_unfilled(self, family: int, state: _State) -> list[Exchange]:
+        for last in self._segments(after=max(0, self._appended_position - 1))[-1:]:
+            if last.size_bytes < FULL_SEGMENT_BYTES and self._clock() - last.label.oldest_s < SEGMENT_SPAN_S:
+                exchanges = _unpack(self._blob(last))
+                self._remove(family, state, [last])
                 return exchanges
         return []
 
-    def _excess(self, family: int, max_bytes: int, before_s: float) -> list[int]:
-        excess, size_bytes = [], 0
-        for segment in reversed(self._segments(family)):
-            size_bytes += segment.size_bytes
-            if size_bytes > max_bytes or segment.label.oldest_s < before_s:
-                excess.append(segment.position)
-        return excess
+    def _shrink(self, family: int, state: _State, *, to_bytes: float) -> None:
+        newest_first = self._segments()[::-1]
+        totals = accumulate(segment.size_bytes for segment in newest_first)
+        self._remove(
+            family, state, [s for s, total in zip(newest_first, totals, strict=True) if total > to_bytes]
+        )
 
 
 def _predates(exchange: Exchange, erased: dict[str, _Erasure]) -> bool:

@@ -45,7 +45,7 @@ class Access:
             raise Refusal(
                 f'the token is missing or wrong; send "Authorization: Bearer <the server\'s {variable}>"',
                 401,
-                headers={"www-authenticate": 'Basic realm="Colonnade: the password is the token", Bearer'},
+                headers={"www-authenticate": 'Basic realm="Colonnade: the password is the token"'},
             )
         if right == "write" and held == "read":
             raise Refusal("this token only reads; writing needs the server's COLONNADE_WRITE_TOKEN", 403)

@@ -25,7 +25,7 @@ from colonnade.server.lanes import Lane, Outcome, outcome_of
 from colonnade.server.lookups import Lookups
 from colonnade.server.metrics import Metrics
 from colonnade.server.openapi import document
-from colonnade.server.operations import Backend, Call, JsonResponse, LaneName, Operation
+from colonnade.server.operations import Backend, Call, Endpoints, JsonResponse, LaneName, Operation
 from colonnade.server.reads import TableReads
 from colonnade.server.recorder import Recorder
 from colonnade.server.refusals import Refusal
@@ -59,7 +59,7 @@ def create_app(
     reads = {table.name: TableReads(table, backend) for table in tables}
     writes = {table.name: TableWrites(table, backend) for table in tables}
     lookups = {each.name: Lookups(each, backend) for each in feature_sets}
-    groups = (
+    groups: tuple[Endpoints, ...] = (
         *reads.values(),
         *writes.values(),
         *lookups.values(),
@@ -118,7 +118,7 @@ class App:
             self._backend.recorder.stop()
 
     def flush(self) -> None:
-        """Write the buffered part of the serving log now, rather than within a second."""
+        """Write the buffered part of the serving log now, rather than in a moment."""
         self._backend.recorder.flush()
 
     async def _outcome(

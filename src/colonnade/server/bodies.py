@@ -33,7 +33,8 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> b
         raise Refusal('the body must be JSON; send the header "Content-Type: application/json"', 415)
     declared = headers.get(b"content-length", b"")
     _check_size(int(declared[:20]) if declared.isdigit() else 0, limits)
-    outline, chunks, size_bytes = _Outline(limits), [], 0
+    outline, size_bytes = _Outline(limits), 0
+    chunks: list[bytes] = []
     while True:
         message = await receive()
         if message["type"] == "http.disconnect":

@@ -33,7 +33,7 @@ class Keys:
         given: dict[str, Any] = dict(pairs)
         if len(given) < len(pairs) or given.keys() - optional != self.schemas.keys():
             raise self._intake.refusal(self._misnamed(pairs, optional))
-        return given if self._read_text is None else self._read_text(given)  # type: ignore[no-any-return]
+        return given if self._read_text is None else self._read_text(given)
 
     def one_in_query(self, query: bytes) -> Any:
         """The key alone: its value, which is quicker to check, if it has one field."""

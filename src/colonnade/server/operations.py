@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from starlette.responses import Response
 
@@ -67,6 +67,10 @@ class Operation:
     @cached_property
     def name(self) -> str:
         return f"{self.method} {self.path}"
+
+
+class Endpoints(Protocol):
+    def operations(self) -> list[Operation]: ...
 
 
 @dataclass(frozen=True)

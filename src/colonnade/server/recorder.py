@@ -11,8 +11,8 @@ from colonnade.server.metrics import Metrics
 from colonnade.server.refusals import logger
 from colonnade.settings import Settings
 
-FLUSH_EVERY_S = 1.0
-TRIM_IDLE_EVERY_S = 60.0
+FLUSH_EVERY_S = 0.25
+FORGET_EVERY_S = 60.0
 BUFFER_BYTES = 32 << 20
 # What Python spends on an exchange beside its two JSON texts.
 _OVERHEAD_BYTES = 600
@@ -30,7 +30,7 @@ class Recorder:
         self._buffer: list[Exchange] = []
         self._buffer_bytes = 0
         self._dropped = 0
-        self._trimmed_s = float("-inf")
+        self._forgot_s = float("-inf")
         self._buffer_lock = threading.Lock()
         self._flush_lock = threading.Lock()
         self._stopping = threading.Event()
@@ -91,7 +91,7 @@ class Recorder:
             try:
                 if exchanges or dropped:
                     self._append(exchanges, dropped)
-                self._trim(idle=not exchanges)
+                self._apply_retention()
             except PersistenceError as error:
                 logger.warning("the serving log was not written: %s", error)
 
@@ -101,7 +101,9 @@ class Recorder:
 
     def _append(self, exchanges: list[Exchange], dropped: int) -> None:
         try:
-            logged = self._store.served.append(exchanges, dropped=dropped)
+            logged = self._store.served.append(
+                exchanges, max_bytes=self._settings.log_max_mb << 20, dropped=dropped
+            )
         except PersistenceError:
             self._drop(len(exchanges), counted_before=dropped)
             raise
@@ -113,11 +115,7 @@ class Recorder:
         with self._buffer_lock:
             self._dropped += count + counted_before
 
-    def _trim(self, *, idle: bool) -> None:
-        now_s = self._store.clock()
-        if not idle or now_s - self._trimmed_s >= TRIM_IDLE_EVERY_S:
-            self._trimmed_s = now_s
-            self._store.served.trim(
-                max_bytes=self._settings.log_max_mb << 20,
-                before_s=now_s - self._settings.log_retention.total_seconds(),
-            )
+    def _apply_retention(self) -> None:
+        if (now_s := self._store.clock()) - self._forgot_s >= FORGET_EVERY_S:
+            self._store.served.forget(before_s=now_s - self._settings.log_retention.total_seconds())
+            self._forgot_s = now_s
