@@ -254,6 +254,7 @@ def a_scalar(rng):
             marked(rng, bounded(rng, datetime, EPOCH, new_year), *formats),
             from_columns("datetime", "datetime", "time", "time", "date", "int"),
         ),
+        (datetime, from_columns("time")),
         (rng.choice([AwareDatetime, PastDate]), from_columns("datetime", "date", "time")),
         (marked(rng, bounded(rng, time, time(1), time(20)), Format("%H:%M")), from_columns("clock", "time")),
         (bounded(rng, timedelta, timedelta(0), timedelta(days=400)), from_columns("duration", "int", "time")),

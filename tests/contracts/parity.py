@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from colonnade.contracts.frames import by_column, judging
+from colonnade.contracts.frames import lengths
 from tests.contracts.generated import a_case, any_object
 
 
@@ -111,8 +111,8 @@ def compare(seed, rows):
     kind, data, records = data_and_rows(rng, columns)
     # The paths for long columns are taken at any length, half of the time.
     with (
-        patch.object(judging, "FEW", rng.choice([0, judging.FEW])),
-        patch.object(by_column, "LONG_FROM_ROWS", rng.choice([0, by_column.LONG_FROM_ROWS])),
+        patch.object(lengths, "FEW", rng.choice([0, lengths.FEW])),
+        patch.object(lengths, "LONG", rng.choice([0, lengths.LONG])),
     ):
         valid, errors = by_frame(contract, data)
     expected_valid, expected_errors = by_records(contract, records)

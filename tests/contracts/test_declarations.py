@@ -368,6 +368,7 @@ def test_a_field_may_have_a_name_that_data_often_has():
         ((Decimal, Field(allow_inf_nan=True)), "use a float"),
         ((int, Field(gt=0.5)), "bound 0.5"),
         ((int, None), r"declare it as int \| None"),
+        ((float, Unit("%")), "a marker goes in the type"),
         ((int, Field(default=-1, ge=0)), "change the default"),
         ((Annotated[str, Unit("%")], ...), "Unit is for"),
         ((Annotated[int, Format("%Y")], ...), "Format is for"),

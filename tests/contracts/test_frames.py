@@ -14,7 +14,7 @@ import pytest
 from pydantic import Field
 
 from colonnade import Contract, ContractError, Unique
-from colonnade.contracts.frames import by_column, schema_of
+from colonnade.contracts.frames import lengths, schema_of
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of
 
@@ -181,6 +181,26 @@ def test_any_pandas_dtype_is_read_exactly(annotation, column, values):
     assert pl.from_pandas(typed)["x"].to_list() == values
 
 
+@pytest.mark.parametrize(
+    ("annotation", "column"),
+    [
+        (datetime, pa.array([datetime(2024, 1, 15, tzinfo=UTC)], pa.timestamp("s", "+05:30"))),
+        (Decimal, pa.array([Decimal("1.5")], pa.decimal256(50, 2))),
+        (Literal["a"], pa.array(["a"]).dictionary_encode()),
+    ],
+)
+def test_any_arrow_type_is_read_exactly(annotation, column):
+    typed = contract_of(annotation).validate_frame(pa.table({"x": column}).to_reader())
+    assert typed["x"].to_pylist() == column.to_pylist()
+
+
+def test_a_field_in_a_pandas_index_is_not_silently_left_to_its_default():
+    frame = pd.DataFrame({"annual_inc": [1], "accounts": [1], "purpose": ["house"]})
+    with pytest.raises(ContractError, match="reset_index"):
+        Loan.check_frame(frame.set_index("purpose"))
+    assert Loan.validate_frame(frame.set_index("purpose", drop=False))["purpose"].tolist() == ["house"]
+
+
 def test_a_period_is_not_mistaken_for_its_number():
     periods = pd.DataFrame({"x": pd.period_range("2024-01", periods=1, freq="M")})
     assert contract_of(int).check_frame(periods).errors["value"].to_list() == ["2024-01"]
@@ -222,7 +242,7 @@ def test_zero_keeps_its_sign_on_the_slow_path():
 
 
 def test_no_error_is_left_out_of_a_long_column_of_distinct_bad_values():
-    size = by_column.LONG_FROM_ROWS
+    size = lengths.LONG
     texts = [(f"no. {n}", f"{n}%", f"-{n + 1}", f"{n}", f" {n} ")[n % 5] for n in range(size)]
     checked = contract_of(Annotated[float, Field(ge=0)]).check_frame(pl.DataFrame({"x": texts}))
     assert checked.valid["x"].to_list() == [n for n in range(size) if n % 5 > 2]

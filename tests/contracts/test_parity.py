@@ -1,12 +1,17 @@
+import random
+from datetime import datetime
+from typing import Annotated, Literal
 from unittest.mock import patch
 
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import Field
 
-from colonnade.contracts.frames import by_column
-from tests.contracts import parity
+from colonnade.contracts.frames import by_column, lengths
+from tests.contracts import generated, parity
+from tests.contracts.edges import contract_of
 
 
 @settings(max_examples=200)
@@ -19,6 +24,30 @@ def test_long_columns_agree_with_records_too(full):
     counts = parity.run(10_000_000 if full else 30_000, seed=0)
     assert counts["differences"] == 0
     assert min(counts["valid_rows"], counts["bad_rows"]) > counts["cells"] / 20
+
+
+@pytest.mark.parametrize(
+    ("annotation", "first"),
+    [
+        (datetime, "2024-01-15T10:30:00Z"),
+        (datetime | None, "2024-01-15 10:30:00"),
+        (datetime, "2024-01-15T10:30:00.123-05:30"),
+        (datetime, "2024-01-15T10:30:00.123456+01:00"),
+        (bool | None, "Yes"),
+        (Literal["a", "red"], "a"),
+        (Annotated[str | None, Field(pattern="^[a-z1]+$")], "a"),
+        (Annotated[str, Field(min_length=1, max_length=3)], "日本語"),
+    ],
+)
+@pytest.mark.parametrize("timezone", [None, "Europe/Paris"])
+def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timezone, monkeypatch):
+    monkeypatch.setattr(lengths, "LONG", 0)
+    rng, contract = random.Random(first), contract_of(annotation, timezone=timezone)
+    alike = [generated.mistyped(rng, first) for _ in range(500)]
+    other = generated.text_maker(rng, "time" if first.startswith("2024") else "word")
+    texts = [first, None, *alike, *(other(rng) for _ in range(200))]
+    frame = pl.DataFrame({"x": texts})
+    assert parity.by_frame(contract, frame) == parity.by_records(contract, frame.rows(named=True))
 
 
 def test_the_parity_check_notices_a_fast_path_that_accepts_too_much():

@@ -65,6 +65,8 @@ _INSTEAD = {
     "dataclass": "declare a nested contract",
     "set": "use a list",
     "frozenset": "use a list",
+    "json-or-python": "use a list in place of a Sequence, or str in place of a special kind of text",
+    "url": "use str, with a pattern",
     "tuple": "use a list, tuple[T, ...] or a nested contract",
 }
 _HELD = (
@@ -155,6 +157,8 @@ class _Reader:
             value = type_checker(spec.type)(default)
         except ValidationError as error:
             fix = f"declare it as {spec.type} | None" if default is None else "change the default"
+            if isinstance(default, Marker):
+                fix = f"a marker goes in the type, as in Annotated[{spec.type}, ...]"
             raise _Undeclarable(
                 f"its default, {default!r}, is refused ({error.errors()[0]['msg']}); {fix}"
             ) from None
@@ -279,7 +283,9 @@ def _one_of(values: list[Any]) -> ValueType:
     choices = tuple(value for value in values if value is not None)
     kinds = {type(value).__name__ for value in choices}
     if len(kinds) != 1 or not kinds <= {"int", "float", "bool", "str", "bytes"}:
-        raise _Undeclarable(f"no column can hold the choices {values}; make them all text, or all ints")
+        raise _Undeclarable(
+            f"no column can hold the choices {values}; make them all text, or all ints, or use a whole Enum"
+        )
     if kinds == {"int"} and not all(INT64_MIN <= value <= INT64_MAX for value in choices):
         raise _Undeclarable("no column can hold a choice beyond 64 bits; make it text")
     return ValueType(cast(Kind, kinds.pop()), nullable=None in values, choices=choices)

@@ -10,7 +10,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.contracts.fields import BOUNDS, DECIMAL_DIGITS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
 from colonnade.errors import UsageError
 
 _TICK = timedelta(microseconds=1)
@@ -18,6 +18,13 @@ _DAY = timedelta(days=1)
 _PAST, _FUTURE = datetime(2020, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LONGEST_USUALLY = 8
+#: For each kind of time: its origin, its tick, and its least and greatest values.
+_TIME_LINES: dict[str, tuple[Any, Any, Any, Any]] = {
+    "date": (_EPOCH.date(), _DAY, date.min, date.max),
+    "datetime": (_EPOCH, _TICK, datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)),
+    "time": (_EPOCH, _TICK, _EPOCH, _EPOCH + _DAY - _TICK),
+    "timedelta": (timedelta(), _TICK, -INT64_MAX * _TICK, INT64_MAX * _TICK),
+}
 
 
 def values_of(value_type: ValueType) -> st.SearchStrategy[Any]:
@@ -86,7 +93,7 @@ def _multiples(rules: Mapping[str, Any], step: Any, least: Any, most: Any) -> st
     """Exact multiples of `multiple_of`, or else of `step`, within the bounds."""
     step = Fraction(str(rules.get("multiple_of", step)))
     low, high = math.ceil(Fraction(least) / step), math.floor(Fraction(most) / step)
-    for name in rules.keys() & {"gt", "ge", "lt", "le"}:
+    for name in rules.keys() & set(BOUNDS):
         steps = Fraction(min(max(rules[name], least - 1), most + 1)) / step
         if name in ("gt", "ge"):
             low = max(low, math.floor(steps) + 1 if name == "gt" else math.ceil(steps))
@@ -122,23 +129,17 @@ def _decimals(value_type: ValueType) -> st.SearchStrategy[Decimal]:
 
 def _times(kind: str, rules: Mapping[str, Any]) -> st.SearchStrategy[Any]:
     """Each kind is drawn as a count of ticks from its origin."""
-    origin, tick, least, most = {
-        "date": (_EPOCH.date(), _DAY, date.min, date.max),
-        "datetime": (_EPOCH, _TICK, datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)),
-        "time": (_EPOCH, _TICK, _EPOCH, _EPOCH + _DAY - _TICK),
-        "timedelta": (timedelta(), _TICK, -INT64_MAX * _TICK, INT64_MAX * _TICK),
-    }[kind]
+    origin, tick, least, most = _TIME_LINES[kind]
 
     def ticks(moment: Any) -> int:
         if isinstance(moment, time):
             moment = datetime.combine(_EPOCH, moment, UTC)
-        return int(
-            ((moment.date() if kind == "date" and isinstance(moment, datetime) else moment) - origin) // tick
-        )
+        elif kind == "date" and isinstance(moment, datetime):
+            moment = moment.date()
+        return int((moment - origin) // tick)
 
-    bounds = {name: ticks(rules[name]) for name in rules.keys() & {"gt", "ge", "lt", "le", "multiple_of"}}
-    least, most = {"past": (least, _PAST), "future": (_FUTURE, most)}.get(
-        rules.get("now_op", ""), (least, most)
-    )
+    bounds = {name: ticks(rules[name]) for name in rules.keys() & {*BOUNDS, "multiple_of"}}
+    least = _FUTURE if rules.get("now_op") == "future" else least
+    most = _PAST if rules.get("now_op") == "past" else most
     moments = _multiples(bounds, 1, ticks(least), ticks(most)).map(lambda count: origin + int(count) * tick)
     return moments.map(datetime.time) if kind == "time" else moments

@@ -14,11 +14,10 @@ from colonnade.contracts.frames.acceptance import accepted
 from colonnade.contracts.frames.conversions import converted
 from colonnade.contracts.frames.dtypes import dtype_of, series_of, side_by_side
 from colonnade.contracts.frames.judging import ColumnJudge
+from colonnade.contracts.frames.lengths import engine_for, is_long
 from colonnade.contracts.frames.problems import Error, errors_frame
 from colonnade.contracts.frames.shortcuts import shortcut_test, shortcut_value
 
-#: From this many rows, the streaming engine and the shortcuts repay the time that they take to start.
-LONG_FROM_ROWS = 50_000
 _PLANS_KEPT = 32
 
 
@@ -53,7 +52,7 @@ def check_columns(
     """The typed frame, in which a bad row holds anything, and the errors by position."""
     raws = [frame.get_column(column).alias(str(n)) for n, column in enumerate(matched.values())]
     steps = _steps_for(contract, matched, raws)
-    outcomes = _run_long(steps, raws) if frame.height >= LONG_FROM_ROWS else _run(steps, raws)
+    outcomes = _run_long(steps, raws) if is_long(frame.height) else _run(steps, raws)
     columns, errors = {}, []
     for step, raw, outcome in zip(steps, raws, outcomes, strict=True):
         values = outcome.values
@@ -112,9 +111,7 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
         if values := [step.value for step in steps if step.value is not None]:
             query = query.with_columns(values)
             tests.append(pl.col("^value .*$"))
-        result = query.select(tests).collect(
-            engine="streaming" if len(raws[0]) >= LONG_FROM_ROWS else "in-memory"
-        )
+        result = query.select(tests).collect(engine=engine_for(len(raws[0])))
         found = {column.name: column for column in result.get_columns()}
     return [
         _Outcome(found.get(f"value {step.name}", raw), found.get(f"accepted {step.name}"))

@@ -44,7 +44,7 @@ def _valid_instances(
     misspelt = cache(lambda keys: list(header.unknown([key for key in keys if isinstance(key, str)])))
     kept_aside = set(header.others(header.keep))
     for row, record in enumerate(records):
-        refused = ()
+        refused: list[Error] = []
         if type(record) is dict and header.ignore_extra:
             if refused := misspelt(tuple(record)):
                 errors += (error._replace(row=row, value=as_text(record[error.field])) for error in refused)

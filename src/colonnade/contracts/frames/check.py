@@ -14,7 +14,7 @@ from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.by_row import check_records, records_of
 from colonnade.contracts.frames.header import Header
 from colonnade.contracts.frames.kinds import is_pandas, like, valid_like_pandas
-from colonnade.contracts.frames.problems import errors_frame
+from colonnade.contracts.frames.problems import Error, errors_frame
 from colonnade.contracts.frames.rejects import Rejects
 from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file, is_path
 from colonnade.contracts.frames.summary import report
@@ -130,6 +130,8 @@ def check_batches(
         chunks = chunks_of_file(data, contract, keep=keep, times=times, others=others)
     else:
         chunks = chunks_of(data, batch_rows)
+    if is_pandas(data):
+        _require_no_field_in_index(header, data)
     for number, chunk in enumerate(chunks):
         if number == 0 or isinstance(chunk.data, pl.DataFrame):
             _require_columns(header, chunk)
@@ -140,6 +142,19 @@ def check_batches(
         for unique in uniques:
             batch = unique.apply(batch)
         yield batch
+
+
+def _require_no_field_in_index(header: Header, data: Any) -> None:
+    """The index is never read, so a field there would be reported missing, or silently get its default."""
+    levels = [name for name in data.index.names if isinstance(name, str)]
+    if not levels:
+        return
+    in_columns = header.matched(list(map(str, data.columns)))
+    stranded = [column for name, column in header.matched(levels).items() if name not in in_columns]
+    if stranded:
+        message = "Missing column; it is in the index, so call reset_index() first"
+        errors = errors_frame([Error(None, column, "missing", None, message) for column in stranded])
+        raise ContractError(header.description.name, errors)
 
 
 def _require_columns(header: Header, chunk: Chunk) -> None:

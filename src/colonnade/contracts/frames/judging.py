@@ -10,13 +10,12 @@ from pydantic import ValidationError
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, python_values
+from colonnade.contracts.frames.lengths import engine_for, is_few
 from colonnade.contracts.frames.likeness import likeness
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
 from colonnade.contracts.guards import without_reader
 from colonnade.contracts.judges import field_schema, judge_of
 
-#: Up to this many values, it is quicker to judge each than to find those that repeat.
-FEW = 200
 _VALUES_AT_ONCE = 10_000
 
 
@@ -49,7 +48,7 @@ class ColumnJudge:
         return judge_of(self.contract, items).validate_python
 
     def judge(self, raw: pl.Series, rows: pl.Series, converted: pl.Series | None) -> Judgement:
-        if len(raw) <= FEW or raw.dtype.is_nested() or raw.dtype == pl.Object:
+        if is_few(len(raw)) or raw.dtype.is_nested() or raw.dtype == pl.Object:
             return Judgement(*self._each(raw, rows.to_list()))
         if raw.dtype in (pl.Categorical, pl.Enum):
             raw = raw.cast(pl.String)
@@ -113,23 +112,16 @@ def _groups(key: pl.Series) -> tuple[pl.Series, pl.Series]:
 def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
     """Gives each row the errors of the first of its group, with its own value."""
     worded = errors_frame(errors).rename({"row": "group"})
-    members = pl.DataFrame({"row": rows.cast(pl.Int64), "raw": raw})
+    spread = pl.DataFrame({"row": rows.cast(pl.Int64), "group": groups.cast(pl.Int64), "raw": raw}).lazy()
     if worded.height == 1 and groups.max() == 0:
-        spread = members.with_columns(
-            **{
-                name: pl.lit(cell, pl.String)
-                for name, cell in worded.drop("group").row(0, named=True).items()
-            }
-        )
+        spread = spread.with_columns(pl.lit(column[0], column.dtype).alias(column.name) for column in worded)
     else:
-        spread = members.with_columns(group=groups.cast(pl.Int64)).join(
-            worded, on="group", maintain_order="left_right"
+        spread = spread.join(worded.lazy(), on="group", maintain_order="left_right")
+    if raw.dtype.is_numeric() or raw.dtype in (pl.String, pl.Date, pl.Datetime):
+        own = (
+            pl.when(pl.col("value").ne_missing(OUT_OF_RANGE)).then("raw")
+            if raw.dtype.is_temporal()
+            else pl.col("raw")
         )
-    if raw.dtype.is_numeric() or raw.dtype == pl.String:
-        spread = spread.lazy().with_columns(value=pl.col("raw").cast(pl.String)).collect()
-    elif raw.dtype in (pl.Date, pl.Datetime):
-        shown = pl.col("value") == OUT_OF_RANGE
-        spread = spread.with_columns(
-            value=pl.when(~shown).then("raw").cast(pl.String).fill_null(pl.col("value"))
-        )
-    return spread.select(Error._fields)
+        spread = spread.with_columns(value=own.cast(pl.String).fill_null(pl.col("value")))
+    return spread.select(Error._fields).collect(engine=engine_for(len(raw)))

@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import polars as pl
@@ -32,8 +33,17 @@ def is_arrow(data: object) -> bool:
 
 
 def from_arrow(data: Any) -> pl.DataFrame:
-    _require_distinct(data.schema.names)
-    return pl.DataFrame(data)
+    table = data.read_all() if hasattr(data, "read_all") else data
+    _require_distinct(table.schema.names)
+    return side_by_side(list(map(_from_arrow, table.schema.names, table.columns)), table.num_rows)
+
+
+def _from_arrow(name: str, column: Any) -> pl.Series:
+    # Polars has no 256-bit decimals, and no zone that is a bare offset.
+    if "decimal256" not in str(column.type):
+        with suppress(pl.exceptions.PolarsError):
+            return pl.Series(name, column)
+    return exact_series(name, column.to_pylist())
 
 
 def from_pandas(data: Any) -> pl.DataFrame:
@@ -62,9 +72,9 @@ def _from_pandas(name: str, column: Any) -> pl.Series:
         return pl.Series(name, column.to_numpy())
     if dtype.kind in "iufbMm" or isinstance(dtype, pandas.StringDtype | pandas.ArrowDtype):
         try:
-            return pl.Series(name, arrow.array(column.array))
-        except (arrow.ArrowException, pl.exceptions.PolarsError, TypeError, UnicodeError):
-            pass  # Such as a zone that is a bare offset, or a sparse column.
+            return _from_arrow(name, arrow.array(column.array))
+        except (arrow.ArrowException, TypeError, UnicodeError):
+            pass  # Such as a sparse column.
     values = column.tolist()
     if _are_vectors(values):
         return pl.Series(name, sys.modules["numpy"].stack(values))

@@ -11,6 +11,7 @@ import polars as pl
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.acceptance import accepted, is_missing, rule_checks
 from colonnade.contracts.frames.conversions import converted
+from colonnade.contracts.frames.lengths import engine_for
 from colonnade.contracts.messages import NUMBER_WITH_UNIT, STARTS_AS_ISO
 from colonnade.contracts.scalars import DIGITS_ALONE
 
@@ -35,7 +36,11 @@ def likeness(value_type: ValueType, raw: pl.Series, value: pl.Series | None) -> 
     if not (keys := [key for key in found if key is not None]):
         return None
     columns = pl.LazyFrame({"raw": raw} if value is None else {"raw": raw, "value": value})
-    return columns.select(pl.when(~is_missing(dtype, _RAW)).then(pl.coalesce(keys))).collect().to_series()
+    return (
+        columns.select(pl.when(~is_missing(dtype, _RAW)).then(pl.coalesce(keys)))
+        .collect(engine=engine_for(len(raw)))
+        .to_series()
+    )
 
 
 def _by_rules(value_type: ValueType, dtype: pl.DataType) -> pl.Expr | None:
