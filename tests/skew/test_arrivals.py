@@ -1,5 +1,6 @@
 import polars as pl
 import pytest
+from pydantic import Field
 
 from colonnade import Contract, compare
 from tests.skew.loans import TODAY, TRAINING, Loan, findings, kinds, one_field, spoiled
@@ -65,6 +66,14 @@ def test_nulls_that_the_contract_refuses_are_named_too():
     assert [(finding.field, finding.kind, finding.share) for finding in report.findings] == [
         ("loan_amnt", "missing", 0.25)
     ]
+
+
+def test_refused_nulls_are_named_under_an_alias_too():
+    class Aliased(Contract):
+        amount: float = Field(alias="Amount")
+
+    report = compare(Aliased, [{"Amount": 1}] * 400, [{"Amount": 1}, {"Amount": None}] * 200)
+    assert [(finding.field, finding.share) for finding in report.findings] == [("amount", 0.5)]
 
 
 @pytest.mark.parametrize(("filler", "shown"), [(0.0, "0"), (-999.0, "-999"), (65_432.1, "65,432.1")])

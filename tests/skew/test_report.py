@@ -48,6 +48,11 @@ def test_bad_rows_add_up_over_a_folder_and_name_their_file(tmp_path):
     assert problem.examples[2][0].endswith("b.csv, line 2")
 
 
+def test_training_rows_that_fail_the_contract_are_not_lost_in_silence():
+    report = compare(Loan, TRAINING.with_columns(issued=pl.lit("soon")), TODAY)
+    assert "against 0 training rows (5,000 more failed the contract)" in str(report)
+
+
 def test_bad_rows_as_common_as_in_training_pass():
     before, now = (spoiled("loan_amnt", None, every=10, frame=frame) for frame in (TRAINING, TODAY))
     assert compare(Loan, before, now).verdict == "clean"

@@ -97,6 +97,12 @@ def test_a_unit_on_top_of_a_real_shift_is_two_findings():
     assert {unit.kind, shift.kind} == {"unit", "distribution"}
 
 
+def test_two_units_in_one_field_are_two_findings():
+    cents = spoiled("loan_amnt", AMOUNT * 100, every=20)
+    both = spoiled("loan_amnt", TODAY["loan_amnt"] / 1000, every=7, frame=cents)
+    assert [finding.factor for finding in findings(both)] == [1 / 1000, 100]
+
+
 def test_cents_that_training_also_had_are_no_finding():
     before, now = (spoiled("loan_amnt", AMOUNT * 100, every=100, frame=each) for each in (TRAINING, TODAY))
     assert findings(now, before) == ()

@@ -44,6 +44,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
     return SkewReport(
         contract=contract.__name__,
         reference_rows=before.rows - before.rejected_rows,
+        reference_rejected_rows=before.rejected_rows,
         rows=now.rows,
         rejected_rows=now.rejected_rows,
         rejections_rose=rejected[1].share == 1 or bar.rose(*rejected, by=_MIN_REJECTED_RISE),

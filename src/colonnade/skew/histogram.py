@@ -69,8 +69,8 @@ class Histogram:
     def _inside_bins(self, fraction: float) -> Floats:
         exponents = (np.abs(self.keys) + fraction) / 2.0**self.precision - _OFFSET
         # The bound leaves room to square a value, or to multiply it by a unit's factor.
-        magnitudes: Floats = 10.0 ** np.clip(exponents, -140, 140)
-        return np.sign(self.keys).astype(np.float64) * magnitudes
+        values: Floats = np.sign(self.keys) * 10.0 ** np.clip(exponents, -140, 140)
+        return values
 
     def quantiles(self, shares: ArrayLike) -> Floats:
         return self.values[np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)]

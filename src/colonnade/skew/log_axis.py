@@ -28,7 +28,8 @@ class LogAxis:
     def cells(self, values: Floats) -> NDArray[np.intp]:
         exponents = np.log10(np.maximum(np.abs(values), 1e-300))
         cells = np.clip((exponents - self._low) * CELLS_PER_DECADE, 0, self._side - 1).astype(np.intp)
-        return np.where(values > 0, cells + self._side, cells)
+        sided: NDArray[np.intp] = cells + np.where(values > 0, self._side, 0)
+        return sided
 
     def counts(self, histogram: Histogram, factor: float = 1.0) -> Floats:
         # A bin that is wider than a cell is spread over its cells, or the gaps would pass for a shape.

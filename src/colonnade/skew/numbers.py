@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.contracts import FieldSpec
 from colonnade.skew.categories import Labels, new_values
 from colonnade.skew.evidence import Bar
-from colonnade.skew.finding import MAX_EXAMPLES, Finding
+from colonnade.skew.finding import Finding
 from colonnade.skew.histogram import FINEST, Histogram
 from colonnade.skew.profile import FieldProfile
-from colonnade.skew.shifts import moved, shift
+from colonnade.skew.shifts import moved, sampled, shift
 from colonnade.skew.units import UnitChange, find_unit_change
 from colonnade.skew.wording import number
 from colonnade.theme import percent
@@ -24,11 +23,19 @@ _MIN_CODE_SHARE = 0.01
 
 
 def number_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> Iterator[Finding]:
-    if change := find_unit_change(before.histogram, now.histogram, bar):
-        undone = replace(now, histogram=change.undone(now.histogram))
-        yield _unit_finding(spec, change, now, undone.histogram)
+    factors: list[float] = []
+    while change := find_unit_change(before.histogram, now.histogram, bar):
+        if change.factor in factors:
+            break
+        undone = change.undone(now.histogram)
+        yield _unit_finding(spec, change, now, undone)
+        now = replace(now, histogram=undone)
+        factors.append(change.factor)
+        if change.share == 1:
+            break
+    if factors:
         # A unit can be undone only roughly, so the finer checks would find its leftovers.
-        finding = shift(spec.name, before, undone, bar, only=moved)
+        finding = shift(spec.name, before, now, bar, only=moved)
     else:
         finding = _new_codes(spec, before, now, bar) or shift(spec.name, before, now, bar)
     if finding:
@@ -44,7 +51,7 @@ def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile, undone
     message = f"{spec.name}: {which} look {change.ratio:,}× {size} than in training"
     if guess := _guess(spec, change, undone):
         message += f": {guess}?"
-    strays = _sampled(now, (change.stray > 0.5) & (histogram.keys != 0))
+    strays = sampled(now, histogram, (change.stray > 0.5) & (histogram.keys != 0))
     examples = [f"{number(value)} for {number(value / change.factor, digits=6)}" for value in strays]
     return Finding(
         field=spec.name,
@@ -65,16 +72,6 @@ def _guess(spec: FieldSpec, change: UnitChange, undone: Histogram) -> str | None
     if units is None:
         return None
     return " for ".join(units if change.factor > 1 else reversed(units))
-
-
-def _sampled(field: FieldProfile, bins: NDArray[np.bool_]) -> list[float]:
-    """A few real values, from across these bins."""
-    low, high = field.histogram.edges
-    sample = np.unique(field.sample)
-    at = np.minimum(np.searchsorted(high, sample), len(high) - 1)
-    inside = sample[bins[at] & (low[at] <= sample)]
-    parts = np.array_split(inside, MAX_EXAMPLES)
-    return [float(part[len(part) // 2]) for part in parts if len(part)]
 
 
 def _new_codes(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:

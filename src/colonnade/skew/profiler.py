@@ -21,19 +21,21 @@ class Profiler:
     def __init__(self, contract: type[Contract], training: Profile | None = None) -> None:
         self._rows = self._rejected_rows = 0
         self._keeps_examples = training is not None
+        fields = contract.describe().fields
         self._tallies = {
             spec.name: Tally(spec, training.fields[spec.name] if training else None)
-            for spec in profiled_fields(contract.describe().fields)
+            for spec in profiled_fields(fields)
         }
+        self._by_alias = {alias: self._tallies[spec.name] for spec in fields for alias in spec.aliases}
 
     def add(self, batch: CheckedBatch) -> None:
         self._rows += batch.size
         self._rejected_rows += batch.rejected_count
         for name, column in _columns(batch.valid):
             self._tallies[name].add(column)
-        for (name,), errors in batch.errors.partition_by("field", as_dict=True).items():
-            if name in self._tallies:
-                _add_refused(self._tallies[name], errors)
+        for (column,), errors in batch.errors.partition_by("field", as_dict=True).items():
+            if tally := self._tallies.get(column) or self._by_alias.get(column):
+                _add_refused(tally, errors)
         for name, arrival in batch.arrivals.items():
             tally = self._tallies[name]
             tally.arrived += batch.size

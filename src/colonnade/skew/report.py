@@ -17,6 +17,7 @@ Verdict = Literal["skewed", "rejected", "too_few_rows", "clean"]
 
 # Below this, a third of the rows could shift and chance could still explain it.
 MIN_ROWS = 100
+_NOTABLE_LOSS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,10 +55,11 @@ class FieldReport:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SkewReport:
-    """`rows` counts all current rows, `rejected_rows` those of them that fail the contract."""
+    """`rows` counts all current rows, rejected ones too. `reference_rows` counts only the valid ones."""
 
     contract: str
     reference_rows: int
+    reference_rejected_rows: int
     rows: int
     rejected_rows: int
     rejections_rose: bool
@@ -102,6 +104,8 @@ class SkewReport:
         """What was compared with what."""
         valid = self.rows - self.rejected_rows
         text = f"{_counted(valid, 'current row')} against {_counted(self.reference_rows, 'training row')}"
+        if self.reference_rejected_rows > _NOTABLE_LOSS * self.reference_rows:
+            text += f" ({self.reference_rejected_rows:,} more failed the contract)"
         if min(valid, self.reference_rows) < MIN_ROWS:
             return f"{text}; with under {MIN_ROWS} on either side, only gross faults show"
         return text
@@ -125,6 +129,7 @@ class SkewReport:
             "contract": self.contract,
             "verdict": self.verdict,
             "reference_rows": self.reference_rows,
+            "reference_rejected_rows": self.reference_rejected_rows,
             "rows": self.rows,
             "rejected_rows": self.rejected_rows,
             "findings": [asdict(finding) | {"examples": list(finding.examples)} for finding in self.findings],

@@ -1,12 +1,13 @@
 """A shift in a histogram, with its size, and its cause where the shape gives one away."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.skew.evidence import MIN_MOVED_SHARE, Bar, Rate
-from colonnade.skew.finding import Finding
+from colonnade.skew.finding import MAX_EXAMPLES, Finding
 from colonnade.skew.histogram import Floats, Histogram
 from colonnade.skew.profile import FieldProfile, Role
 from colonnade.skew.wording import measure
@@ -24,8 +25,15 @@ _INTERVAL_TRIES = 50
 _MEASURED: dict[Role, str] = {"text": " length", "list": " length", "vector": " magnitude"}
 
 
-# Looks at training's histogram beside the current one. Gives the share of rows affected, and the cause.
-Check = Callable[[Histogram, Histogram, FieldProfile, Bar], tuple[float, str] | None]
+@dataclass(frozen=True)
+class Shift:
+    share: float
+    cause: str
+    examples: tuple[str, ...]
+
+
+# Looks at training's histogram beside the current one, and at the current field.
+Check = Callable[[Histogram, Histogram, FieldProfile, Bar], Shift | None]
 
 
 def shift(
@@ -36,13 +44,10 @@ def shift(
         return None
     for check in [only] if only else [_pile, moved, below, _above]:
         if found := check(old, new, now, bar):
-            share, cause = found
-            examples = tuple(
-                f"{label}: {_show(old.quantiles(at), now.role)} to {_show(new.quantiles(at), now.role)}"
-                for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
+            message = f"{name}: {found.cause}"
+            return Finding(
+                field=name, kind="distribution", message=message, share=found.share, examples=found.examples
             )
-            message = f"{name}: {cause}"
-            return Finding(field=name, kind="distribution", message=message, share=share, examples=examples)
     return None
 
 
@@ -60,6 +65,16 @@ def commonest_in(histogram: Histogram, at: int, field: FieldProfile) -> str:
         return _show(histogram.values[at], field.role)
     values, counts = np.unique(inside, return_counts=True)
     return measure(float(values[counts.argmax()]), field.role)
+
+
+def sampled(field: FieldProfile, histogram: Histogram, bins: NDArray[np.bool_]) -> list[float]:
+    """A few real values, from across these bins."""
+    low, high = histogram.edges
+    sample = np.unique(field.sample)
+    at = np.minimum(np.searchsorted(high, sample), len(high) - 1)
+    inside = sample[bins[at] & (low[at] <= sample)]
+    parts = np.array_split(inside, MAX_EXAMPLES)
+    return [float(part[len(part) // 2]) for part in parts if len(part)]
 
 
 def _show(value: float | Floats, role: Role) -> str:
@@ -86,7 +101,7 @@ def _moved_share(old: Histogram, new: Histogram, bar: Bar) -> float:
     return share if share >= needed and distance > _MIN_DISTANCE_SPREADS * _spread(old) else 0.0
 
 
-def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     if not (share := _moved_share(old, new, bar)):
         return None
     role, what = field.role, _MEASURED.get(field.role, "")
@@ -98,10 +113,14 @@ def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tupl
             " and ".join(_show(side.quantiles(at), role) for at in (0.05, 0.95)) for side in (old, new)
         )
         change = f"nine in ten had a{what or ' value'} between {then}, and now between {now}"
-    return share, f"{percent(share)} of the distribution has moved: {change}"
+    examples = tuple(
+        f"{label} was {_show(old.quantiles(at), role)}, is {_show(new.quantiles(at), role)}"
+        for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
+    )
+    return Shift(share, f"{percent(share)} of the distribution has moved: {change}", examples)
 
 
-def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     """One value whose share has changed while the rest kept their shape, as a placeholder's does."""
     gains = new.counts / new.total - old.counts / old.total
     at = int(np.where(old.keys == 0, np.abs(gains), gains).argmax())
@@ -115,13 +134,12 @@ def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tupl
     if _moved_share(old.without(dropped), new.without(dropped), bar):
         return None
     guess = ": a placeholder?" if now.share > 10 * before.share else ""
-    return abs(float(gains[at])), (
-        f"{percent(now.share)} of values are {commonest_in(new, at, field)}, "
-        f"against {percent(before.share)} in training{guess}"
-    )
+    value = commonest_in(new, at, field)
+    cause = f"{percent(now.share)} of values are {value}, against {percent(before.share)} in training{guess}"
+    return Shift(abs(float(gains[at])), cause, (value,))
 
 
-def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     least = float(old.values[old.counts > 0][0])
     floor = least - _spread(old) / 2
     beyond = new.edges[1] < (max(floor, 0) if least >= 0 else floor)
@@ -130,7 +148,7 @@ def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tupl
     )
 
 
-def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tuple[float, str] | None:
+def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     most = float(old.values[old.counts > 0][-1])
     beyond = new.edges[0] > most + _spread(old) / 2
     return _outside(
@@ -140,7 +158,7 @@ def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> tup
 
 def _outside(
     old: Histogram, new: Histogram, field: FieldProfile, bar: Bar, beyond: NDArray[np.bool_], where: str
-) -> tuple[float, str] | None:
+) -> Shift | None:
     """Values well beyond training's range, at which a model can only guess, even if they are few."""
     now = Rate(new.counts[beyond].sum(), new.total)
     if not bar.rose(Rate(0, old.total), now, by=_MIN_OUTSIDE_SHARE):
@@ -149,4 +167,5 @@ def _outside(
     value = commonest_in(new, at, field)
     guess = f": is {value} a placeholder?" if new.counts[at] > 0.8 * now.count else f", such as {value}"
     verb = f"have a{_MEASURED[field.role]}" if field.role in _MEASURED else "are"
-    return float(now.share), f"{percent(now.share)} of values {verb} {where}{guess}"
+    examples = tuple(measure(value, field.role) for value in sampled(field, new, beyond))
+    return Shift(float(now.share), f"{percent(now.share)} of values {verb} {where}{guess}", examples)
