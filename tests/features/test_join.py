@@ -12,7 +12,8 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from colonnade import Contract, ContractError, FeatureSet, Table
 from colonnade.errors import PersistenceError, UsageError
-from tests.features.tables import borrower, borrowers, hour, incomes, labels, market, risk
+from colonnade.features.shelf import Shelf
+from tests.features.tables import Request, borrower, borrowers, hour, incomes, labels, market, risk
 
 
 @pytest.fixture
@@ -132,8 +133,9 @@ def test_a_label_key_passes_the_tables_contract(memory, bad):
         pl.Series([datetime(2023, 12, 30), datetime(2023, 12, 31)]),
         pl.Series([hour(-31), hour(-30)]).dt.convert_time_zone("Asia/Tokyo").dt.cast_time_unit("ns"),
         pl.Series(["2023-12-30", "2023-12-30T19:00:00+01:00"]),
+        pl.Series(["2023-12-30", "2023-12-31"], dtype=pl.Categorical),
     ],
-    ids=["dates", "zoneless midnights", "another zone", "text"],
+    ids=["dates", "zoneless midnights", "another zone", "text", "categories"],
 )
 def test_a_labels_time_is_any_date_or_instant(filled, at):
     assert filled.join(pl.DataFrame({"name": "007", "at": at}), borrowers, at="at")["income"].to_list() == [
@@ -273,3 +275,35 @@ def test_forked_workers_are_refused_since_they_can_hang(on_file):
         pytest.raises(UsageError, match="spawn"),
     ):
         incomes(on_file, borrowers, ("ada", 0), executor=forks)
+
+
+def test_the_other_columns_of_pandas_labels_come_back_untouched(filled, tmp_path):
+    others = {
+        "group": pd.Categorical(["a", "b", "a"]),
+        "mixed": [{"a": 1}, "x", 2],
+        7: [date(2020, 1, 1)] * 3,
+    }
+    asked = pd.DataFrame({"name": ["ada", None, "007"], "at": hour(0), **others}, index=[5, 5, 5])
+    joined = filled.join(asked, borrowers, at="at", rejects=tmp_path / "bad.csv")
+    pd.testing.assert_frame_equal(
+        joined[["at", *others]], asked[["at", *others]].iloc[[0, 2]], check_column_type=False
+    )
+    assert joined["income"].tolist() == [2**53 + 1, 7]
+
+
+def test_checked_requests_can_be_labels(filled):
+    assert filled.join([Request(name="007", state=None, amount=1)], risk, at=hour(0))["income"].item() == 7
+
+
+def test_a_time_in_the_wrong_unit_is_refused_and_does_not_wrap_round(filled):
+    at = pl.Series([2**62]).cast(pl.Datetime("ms", "UTC"))
+    with pytest.raises(ContractError, match="in the years"):
+        filled.join(pl.DataFrame({"name": "ada", "at": at}), borrowers, at="at")
+
+
+def test_working_files_that_cannot_be_written_or_found_are_explained(tmp_path):
+    shelf = Shelf(tmp_path / "unshared", room_bytes=0)
+    with pytest.raises(PersistenceError, match="cannot write a join's working files"):
+        shelf.put("labels", labels(("ada", 0)))
+    with pytest.raises(PersistenceError, match="every worker share"):
+        shelf.take("labels")

@@ -14,8 +14,10 @@ from typing import Any, TypeVar
 
 import polars as pl
 
+from colonnade.contracts import Description
 from colonnade.contracts.files import writing
 from colonnade.contracts.frames import like
+from colonnade.contracts.frames.kinds import is_pandas
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
 from colonnade.features.feature_set import Joinable, views_of
@@ -95,12 +97,13 @@ class Join:
                 add = cleanup.enter_context(
                     writing(options.out, inputs=[labels, options.rejects, self._location])
                 )
-            plan, upto = self._plan(labels, shelf)
+            plan, reader, upto = self._prepare(shelf)
+            self._read(labels, reader, plan)
             counts = self._answer(plan, shelf, upto)
             chunks = plan.assembling(status=options.status)
             if options.out is None:
                 frame = pl.concat([chunk.run(shelf) for chunk in chunks], how="diagonal_relaxed")
-                return like(labels, frame, rows=pl.concat(self._rows))
+                return _as_given(labels, frame, pl.concat(self._rows), typed=reader.contract.describe())
             if add is None:
                 self._write_folder(chunks, shelf)
             else:
@@ -124,7 +127,8 @@ class Join:
             ) from error
         return Shelf(Path(folder), room_bytes=0 if options.executor else SHELF_BYTES)
 
-    def _plan(self, labels: Any, shelf: Shelf) -> tuple[Plan, int]:
+    def _prepare(self, shelf: Shelf) -> tuple[Plan, LabelReader, int]:
+        """Fixes the state of the store that the whole join sees, and where its keys are cut."""
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
             tables = [self._catalog.for_reading(view.table) for view in self._views]
@@ -145,6 +149,10 @@ class Join:
             last_commits=last_commits,
             clock=self._clock,
         )
+        return plan, reader, upto
+
+    def _read(self, labels: Any, reader: LabelReader, plan: Plan) -> None:
+        options = self._options
         with progress("reading labels") as advance:
             for batch, questions in reader.read(labels, options.rejects):
                 frame = batch.beside_others()
@@ -156,7 +164,6 @@ class Join:
                     self._rows.append(batch.rows)
                 advance(batch.size)
         plan.end_chunk()
-        return plan, upto
 
     def _upto(self, last_commit: int, first_commits: dict[str, int]) -> int:
         upto = last_commit if self._options.upto is None else int(self._options.upto)
@@ -200,6 +207,18 @@ class Join:
         finally:
             for future in futures:
                 future.cancel()
+
+
+def _as_given(labels: Any, frame: pl.DataFrame, rows: pl.Series, *, typed: Description) -> Any:
+    """The joined rows as the labels' kind of frame. Columns that no contract typed are the labels' own."""
+    joined = like(labels, frame, rows=rows)
+    if not is_pandas(labels):
+        return joined
+    # Polars has no match for some of pandas' dtypes, nor for names that are not text.
+    names = {str(name): name for name in labels.columns if str(name) in frame and name not in typed}
+    for text, name in names.items():
+        joined[text] = labels[name].take(rows.to_numpy()).set_axis(joined.index)
+    return joined.rename(columns=names)
 
 
 def _shown(doing: str, results: Iterator[T], total: int) -> Iterator[T]:

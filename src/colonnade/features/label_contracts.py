@@ -50,7 +50,7 @@ def _keys_contract(views: Sequence[View]) -> type[Contract]:
                 fields.setdefault(
                     column, FieldSpec(column, typed, sources=spec.sources if column == field else ())
                 )
-    return Description("labels", tuple(fields.values())).build()
+    return Description("the join", tuple(fields.values())).build()
 
 
 def shared_timezone(views: Sequence[View], request: type[Contract] | None) -> str | None:

@@ -10,7 +10,8 @@ import polars as pl
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.building import subset
-from colonnade.contracts.frames import CheckedBatch, accepted_batches, check_batches, dtype_of
+from colonnade.contracts.frames import CheckedBatch, accepted_batches, check_batches, dtype_of, frame_of
+from colonnade.contracts.frames.dtypes import in_python_range
 from colonnade.errors import UsageError
 from colonnade.features.columns import KEY, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
@@ -35,8 +36,8 @@ class LabelReader:
     ) -> None:
         self._views = views_of(joinable)
         request = joinable.request if isinstance(joinable, FeatureSet) else None
-        self._contract = label_contract(self._views, request)
-        self._nullable_keys = request is not None
+        self.contract = label_contract(self._views, request)
+        self._request = request
         self._at, self._receipts = at, receipts
         self._last_commits = last_commits
         self._clock = clock
@@ -47,15 +48,17 @@ class LabelReader:
         self, labels: Any, rejects: str | os.PathLike[str] | None
     ) -> Iterator[tuple[CheckedBatch, list[pl.DataFrame]]]:
         """Each batch of labels, with its questions to each table."""
+        if self._request and self.contract is not self._request and _are_instances(labels, self._request):
+            labels = frame_of(self._request, labels)
         times = [self._at] if isinstance(self._at, str) else []
         named = [
             *times,
             *filter(None, [self._receipts]),
             *(column for view in self._views for column in view.key),
         ]
-        keep = [column for column in dict.fromkeys(named) if column not in self._contract.describe()]
+        keep = [column for column in dict.fromkeys(named) if column not in self.contract.describe()]
         for batch in accepted_batches(
-            self._contract,
+            self.contract,
             labels,
             ignore_extra=True,
             others=True,
@@ -134,7 +137,7 @@ class LabelReader:
         parts = []
         for field, column in zip(view.table.key, view.key, strict=True):
             values, kept = labels[column], view.table.shape.description[field].type
-            if not self._nullable_keys:
+            if self._request is None:
                 problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
             has_rules = kept.rules or kept.validators or kept.choices or kept.unit
             if values.dtype != dtype_of(kept) or (has_rules and field not in view.validated):
@@ -144,15 +147,16 @@ class LabelReader:
         return pl.DataFrame(parts).select(key_of(view.table.shape, view.table.key)).to_series()
 
 
+def _are_instances(labels: Any, request: type[Contract]) -> bool:
+    return isinstance(labels, list) and bool(labels) and all(isinstance(label, request) for label in labels)
+
+
 def _instants_us(values: pl.Series, timezone: str | None) -> tuple[pl.Series, list[Problem]]:
     """Dates, instants, or either as ISO text. What cannot be read is null."""
-    if values.dtype == pl.Date:
-        return values.dt.epoch("us"), []
-    # pandas has no type for dates, and holds them as midnights with no zone.
-    if isinstance(values.dtype, pl.Datetime) and (
-        values.dtype.time_zone or (timezone is None and (values.dt.truncate("1d") == values).all())
-    ):
-        return values.dt.epoch("us"), []
+    if _needs_no_zone(values, timezone):
+        return values.dt.epoch("us"), _beyond_the_calendar(values)
+    if values.dtype in (pl.Categorical, pl.Enum):
+        values = values.cast(pl.String)
     days = pl.Series(dtype=pl.Date).clear(len(values))
     if values.dtype == pl.String:
         days = values.str.to_date("%Y-%m-%d", strict=False).set(
@@ -162,6 +166,22 @@ def _instants_us(values: pl.Series, timezone: str | None) -> tuple[pl.Series, li
     contract = Description("labels", (FieldSpec("at", ValueType("datetime", timezone=timezone)),)).build()
     instants, problems = _judged(values, contract)
     return instants.dt.epoch("us").fill_null(days.dt.epoch("us")), problems
+
+
+def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
+    """Times in the wrong unit, which as microseconds could overflow into plausible ones."""
+    if getattr(times.dtype, "time_unit", None) == "ns":
+        return []
+    fits = pl.select(in_python_range(pl.lit(times), times.dtype)).to_series().fill_null(True)
+    message = "The time should be in the years 1 to 9999; check its unit"
+    return [Problem(~fits, times.to_physical(), "time_out_of_range", message)]
+
+
+def _needs_no_zone(values: pl.Series, timezone: str | None) -> bool:
+    if not isinstance(values.dtype, pl.Datetime):
+        return values.dtype == pl.Date
+    # pandas has no type for dates, and holds them as midnights with no zone.
+    return bool(values.dtype.time_zone or (timezone is None and (values.dt.truncate("1d") == values).all()))
 
 
 def _judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list[Problem]]:

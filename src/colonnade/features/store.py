@@ -210,8 +210,8 @@ class FeatureStore:
         """Every change to a key, or to the whole table, in commit order."""
         from colonnade.features.past import as_history, changes_to
 
-        key_text = None if key is None else checked_table(table).key_text(key)
-        catalog = self._connection.catalog()
+        table, catalog = checked_table(table), self._connection.catalog()
+        key_text = None if key is None else table.key_text(key)
         with catalog.engine.snapshot():
             return as_history(changes_to(catalog.for_reading(table)[0], key_text), table.shape)
 
