@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, IntEnum
+from operator import methodcaller
 from typing import Annotated, Any, Literal
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -65,14 +66,27 @@ TIME_TEXTS = (
 )
 
 
-def an_int(rng):
-    return rng.choice([rng.choice(EDGE_INTS), rng.randint(-10, 110), rng.randint(0, 99), rng.getrandbits(62)])
+def one_of(*makers):
+    return lambda rng: rng.choice(makers)(rng)
 
 
-def a_float(rng):
-    any_bits = struct.unpack("d", rng.randbytes(8))[0]
-    near = [rng.uniform(-10, 110), round(rng.uniform(0, 100), 2), float(rng.randint(-5, 105))]
-    return rng.choice([rng.choice(EDGE_FLOATS), any_bits, *near])
+def among(values):
+    return lambda rng: rng.choice(values)
+
+
+an_int = one_of(
+    among(EDGE_INTS),
+    lambda rng: rng.randrange(-10, 110),
+    lambda rng: rng.randrange(100),
+    lambda rng: rng.getrandbits(62),
+)
+a_float = one_of(
+    among(EDGE_FLOATS),
+    lambda rng: struct.unpack("d", rng.randbytes(8))[0],
+    lambda rng: rng.uniform(-10, 110),
+    lambda rng: round(rng.uniform(0, 100), 2),
+    lambda rng: float(rng.randrange(-5, 105)),
+)
 
 
 def a_decimal(rng):
@@ -96,36 +110,36 @@ def a_uuid(rng):
     return UUID(int=rng.getrandbits(128), version=rng.choice([4, 4, 1, None]))
 
 
-def number_text(rng):
-    digits = f"{rng.randrange(10 ** rng.randint(1, 25))}.{rng.randrange(10 ** rng.randint(1, 25))}"
-    text = rng.choice(
-        [str(an_int(rng)), repr(a_float(rng)), str(a_decimal(rng)), digits, str(rng.randint(0, 99))]
-    )
-    return rng.choice([text] * 6 + [f"{text}%", f"${text}", f"x{text}", rng.choice(NUMBER_TEXTS.split("|"))])
+plain_number_text = one_of(
+    lambda rng: str(an_int(rng)),
+    lambda rng: repr(a_float(rng)),
+    lambda rng: str(a_decimal(rng)),
+    lambda rng: f"{rng.getrandbits(rng.randint(1, 80))}.{rng.getrandbits(rng.randint(1, 80))}",
+    lambda rng: str(rng.randrange(100)),
+)
+number_text = one_of(
+    *[plain_number_text] * 6,
+    *[lambda rng: rng.choice(["{}%", "${}", "x{}"]).format(plain_number_text(rng))] * 3,
+    among(NUMBER_TEXTS.split("|")),
+)
+word = one_of(among(WORDS.split("|")), lambda rng: "".join(rng.choices("abcxyzé 1", k=rng.randrange(7))))
+odd_time_text = among(TIME_TEXTS.split("|"))
+OFFSETS = [timezone(timedelta(minutes=minutes)) for minutes in (0, 60, -330, 840, 1000)]
+TIME_SPELLINGS = [
+    lambda moment: moment.date().isoformat(),
+    lambda moment: moment.isoformat(),
+    lambda moment: moment.isoformat(" "),
+    lambda moment: f"{moment.isoformat()}Z",
+    lambda moment: moment.replace(tzinfo=OFFSETS[moment.day % 5]).isoformat(),
+    lambda moment: moment.isoformat(timespec="milliseconds") + "-05:30",
+    lambda moment: str(int((moment - EPOCH).total_seconds())),
+    *(methodcaller("strftime", codes) for codes in ("%d/%m/%Y", "%Y%m%d", "%d/%m/%Y %H:%M", "%H:%M:%S")),
+]
 
 
-def word(rng):
-    return rng.choice([rng.choice(WORDS.split("|")), "".join(rng.choices("abcxyzé 1", k=rng.randrange(7)))])
-
-
-def time_text(rng, style):
-    moment = a_zoneless(rng)
-    offset = timezone(timedelta(minutes=rng.choice([0, 60, -330, 840, 1000])))
-    spellings = [
-        moment.date().isoformat(),
-        moment.isoformat(),
-        moment.isoformat(" "),
-        f"{moment.isoformat()}Z",
-        moment.replace(tzinfo=offset).isoformat(),
-        moment.isoformat(timespec="milliseconds") + "-05:30",
-        moment.strftime("%d/%m/%Y"),
-        moment.strftime("%Y%m%d"),
-        moment.strftime("%d/%m/%Y %H:%M"),
-        moment.strftime("%H:%M:%S"),
-        str(int((moment - EPOCH).total_seconds())),
-    ]
-    usual = spellings[style % len(spellings)]
-    return rng.choice([usual] * 6 + [rng.choice(spellings), rng.choice(TIME_TEXTS.split("|"))])
+def time_text(rng, usual):
+    spell = rng.choice([usual] * 6 + [rng.choice(TIME_SPELLINGS), None])
+    return spell(a_zoneless(rng)) if spell else odd_time_text(rng)
 
 
 def mistyped(rng, text):
@@ -136,7 +150,7 @@ def mistyped(rng, text):
 
 
 def text_maker(rng, kind):
-    style = rng.randrange(11)
+    style = rng.choice(TIME_SPELLINGS)
     by_kind = {
         "number": number_text,
         "time": lambda rng: time_text(rng, style),
@@ -146,15 +160,14 @@ def text_maker(rng, kind):
     return lambda rng: mistyped(rng, rng.choice([usual] * 12 + [word, number_text])(rng))
 
 
-def any_object(rng):
-    odd = [pd.NA, pd.NaT, np.nan, True, np.True_, 2**64, np.int64(5), np.float32(0.1), np.str_("abc"), b"abc"]
-    odd += ["\ud800", [1], {"x": 1}, Colour.RED, Level.LOW, np.datetime64("2024-01-15"), Decimal("1E+30")]
-    odd += [
-        pd.Timestamp("2024-01-15 10:00:00.000000999", tz="Asia/Tokyo"),
-        a_zoneless(rng).replace(tzinfo=PARIS),
-    ]
-    makers = [an_int, a_float, a_decimal, a_uuid, an_instant, number_text, word, lambda rng: rng.choice(odd)]
-    return rng.choice(makers)(rng)
+ODD_OBJECTS = [
+    *(pd.NA, pd.NaT, np.nan, True, np.True_, 2**64, np.int64(5), np.float32(0.1), np.float64(2), b"abc"),
+    *(np.str_("abc"), "\ud800", [1], {"x": 1}, Colour.RED, Level.LOW, Decimal("1E+30")),
+    np.datetime64("2024-01-15"),
+    pd.Timestamp("2024-01-15 10:00:00.000000999", tz="Asia/Tokyo"),
+    datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=PARIS),
+]
+any_object = one_of(an_int, a_float, a_decimal, a_uuid, an_instant, number_text, word, among(ODD_OBJECTS))
 
 
 # ---- Columns: a maker of cells, and the dtype that holds them ----

@@ -146,6 +146,11 @@ def test_errors_from_a_folder_name_their_files(tmp_path):
     for name in "ab":
         (tmp_path / f"{name}.csv").write_text("Amount\n-1\n")
     assert "b.csv, line 2: -1" in repr(Loan.check_frame(tmp_path))
+    list(accepted_batches(Loan, tmp_path / "*.csv", rejects=tmp_path / "bad.parquet"))
+    assert [name[-5:] for name in pl.read_parquet(tmp_path / "bad.parquet")["rejected_file"]] == [
+        "a.csv",
+        "b.csv",
+    ]
 
 
 @given(

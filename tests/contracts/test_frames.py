@@ -217,7 +217,7 @@ def test_two_columns_of_one_name_are_refused():
 def test_a_time_beyond_the_year_9999_is_a_bad_row(dtype, rows, nested):
     far = (pl.int_range(rows, eager=True) + (10**7 if dtype == pl.Date else 10**15)).cast(dtype)
     frame = pl.DataFrame({"x": far}).select(pl.concat_list("x") if nested else "x")
-    for base in (date, datetime):
+    for base in (date, datetime, str):
         assert contract_of(list[base] if nested else base).check_frame(frame).rejected.equals(frame)
 
 

@@ -5,7 +5,8 @@ each row's verdict, and `check` hands out the result. Pydantic is the only judge
 `conversions` and `acceptance` may accept what is certainly valid, and leave the rest to it.
 """
 
-from colonnade.contracts.frames.batch import Arrival, CheckedBatch
+from colonnade.contracts.frames.arrivals import Arrival
+from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.check import (
     CheckedFrame,
     accepted_batches,

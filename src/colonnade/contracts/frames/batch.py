@@ -1,28 +1,16 @@
 """One chunk of data with its verdicts."""
 
-from collections import Counter
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from functools import cached_property
 from itertools import compress
-from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.frames.arrivals import Arrival, arrivals_in
 from colonnade.contracts.frames.dtypes import as_text, python_values, side_by_side
 from colonnade.contracts.frames.header import Header
 from colonnade.contracts.frames.problems import ERRORS
 from colonnade.contracts.frames.sources import Chunk
-from colonnade.contracts.scalars import plain
-
-
-@dataclass(frozen=True)
-class Arrival:
-    """How a field's values came, before validation. The cells of a CSV are neither numbers nor texts."""
-
-    numbers: int = 0
-    texts: int = 0
-    defaults: int = 0
 
 
 @dataclass(frozen=True)
@@ -37,6 +25,7 @@ class CheckedBatch:
     _chunk: Chunk
     _header: Header
     _all_others: bool
+    _hides_values: bool
 
     @property
     def size(self) -> int:
@@ -60,9 +49,7 @@ class CheckedBatch:
             names += [name for name in header.others(header.keep) if name not in names]
         if not names:
             return pl.DataFrame(height=self.valid.height)
-        others = (
-            pl.DataFrame([chunk.file.others[name] for name in names]) if chunk.file else chunk.columns(names)
-        )
+        others = (Chunk(chunk.file.others) if chunk.file else chunk).columns(names)
         if chunk.nan_is_missing:
             others = others.fill_nan(None)
         return others if self._kept is None else others.filter(self._kept)
@@ -78,20 +65,17 @@ class CheckedBatch:
 
     @cached_property
     def errors(self) -> pl.DataFrame:
-        file, errors = self._chunk.file, self._errors
-        if file is None:
-            return (
-                errors.with_columns(pl.col("row") + self._chunk.first_row)
-                if self._chunk.first_row
-                else errors
-            )
-        errors = errors.with_columns(
-            row=file.rows.gather(errors["row"]), line=file.lines.gather(errors["row"])
-        )
-        if file.unreadable.height:
-            errors = pl.concat([errors, file.unreadable.select(errors.columns)], how="vertical_relaxed")
-            errors = errors.sort("row", maintain_order=True)
-        return errors.with_columns(file=pl.lit(file.source))
+        chunk, errors = self._chunk, self._errors
+        if file := chunk.file:
+            positions = errors["row"]
+            errors = errors.with_columns(row=file.rows.gather(positions), line=file.lines.gather(positions))
+            if file.unreadable.height:
+                errors = pl.concat([errors, file.unreadable.select(errors.columns)], how="vertical_relaxed")
+                errors = errors.sort("row", maintain_order=True)
+            errors = errors.with_columns(file=pl.lit(file.source))
+        elif chunk.first_row:
+            errors = errors.with_columns(pl.col("row") + chunk.first_row)
+        return errors.with_columns(value=pl.lit("(hidden)")) if self._hides_values else errors
 
     @cached_property
     def rejected_rows(self) -> pl.Series:
@@ -125,20 +109,7 @@ class CheckedBatch:
 
     @cached_property
     def arrivals(self) -> dict[str, Arrival]:
-        data, fields = (
-            self._chunk.data,
-            [spec for spec in self._header.description.fields if not spec.computed],
-        )
-        if isinstance(data, list):
-            records = [record for record in data if type(record) is dict]
-            return {spec.name: _arrival_in(records, spec.columns, required=spec.required) for spec in fields}
-        matched = self._header.matched(data.columns)
-        typeless = self._chunk.file is not None and self._chunk.file.from_text
-        arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(data)) for spec in fields}
-        return arrivals | {
-            name: Arrival() if typeless else _arrival_of(data.get_column(column).alias(""))
-            for name, column in matched.items()
-        }
+        return arrivals_in(self._chunk, self._header)
 
     def refuse(
         self, bad: pl.Series, *, field: str, type: str, message: str, values: pl.Series
@@ -147,9 +118,7 @@ class CheckedBatch:
         if not bad.any():
             return self
         bad, size = bad.fill_null(False), len(self._chunk.data)
-        positions = (bad.arg_true() if self._kept is None else self._kept.arg_true().filter(bad)).cast(
-            pl.Int64
-        )
+        positions = bad.arg_true() if self._kept is None else self._kept.arg_true().filter(bad)
         texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
         said = {"row": positions, "field": field, "type": type, "value": texts, "message": message}
         errors = pl.concat([self._errors, pl.DataFrame(said, schema=ERRORS)]).sort("row", maintain_order=True)
@@ -161,22 +130,3 @@ class CheckedBatch:
 def all_but(rows: pl.Series, size: int) -> pl.Series | None:
     """A mask that is False at `rows`, or None if there are none."""
     return pl.Series([True]).new_from_index(0, size).scatter(rows, False) if len(rows) else None
-
-
-def _arrival_of(column: pl.Series) -> Arrival:
-    if column.dtype == pl.Object:
-        return _arrival_among(column.to_list())
-    present = len(column) - column.null_count()
-    if column.dtype.is_numeric():
-        return Arrival(numbers=present - (int(column.is_nan().sum()) if column.dtype.is_float() else 0))
-    return Arrival(texts=present if column.dtype in (pl.String, pl.Categorical, pl.Enum) else 0)
-
-
-def _arrival_in(records: list[dict[str, Any]], keys: tuple[str, ...], *, required: bool) -> Arrival:
-    values = [record[key] for key in keys for record in records if key in record]
-    return replace(_arrival_among(values), defaults=0 if required else max(0, len(records) - len(values)))
-
-
-def _arrival_among(values: list[Any]) -> Arrival:
-    classes = Counter(map(type, map(plain, values)))
-    return Arrival(numbers=classes[int] + classes[float] + classes[Decimal], texts=classes[str])

@@ -37,9 +37,9 @@ class CheckedFrame:
     errors: pl.DataFrame
 
     def __repr__(self) -> str:
-        return (
-            report(self.contract, self.errors) if self.errors.height else f"every row passed {self.contract}"
-        )
+        if self.errors.is_empty():
+            return f"every row passed {self.contract}"
+        return report(self.contract, self.errors)
 
 
 def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> CheckedFrame:
@@ -125,6 +125,7 @@ def check_batches(
     description = contract.describe()
     ignore_extra = ignore_extra or contract.model_config.get("extra") == "ignore"
     header = Header(description, ignore_extra, tuple(dict.fromkeys([*keep, *times])))
+    hides_values = contract.model_config.get("hide_input_in_errors", False)
     uniques = [Uniqueness(spec) for spec in description.fields if spec.unique]
     if is_path(data):
         chunks = chunks_of_file(data, contract, keep=keep, times=times, others=others)
@@ -135,10 +136,7 @@ def check_batches(
     for number, chunk in enumerate(chunks):
         if number == 0 or isinstance(chunk.data, pl.DataFrame):
             _require_columns(header, chunk)
-        valid, errors, kept = _verdicts(contract, header, chunk)
-        if contract.model_config.get("hide_input_in_errors"):
-            errors = errors.with_columns(value=pl.lit("(hidden)"))
-        batch = CheckedBatch(valid, errors, kept, chunk, header, others)
+        batch = CheckedBatch(*_verdicts(contract, header, chunk), chunk, header, others, hides_values)
         for unique in uniques:
             batch = unique.apply(batch)
         yield batch

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
-from itertools import accumulate, chain
+from itertools import chain, count
 from operator import attrgetter
 from typing import Any
 
@@ -10,7 +10,7 @@ import polars as pl
 
 from colonnade.contracts.cells import to_field_cell
 from colonnade.contracts.contract import Contract
-from colonnade.contracts.fields import DECIMAL_DIGITS, FieldSpec, ValueType
+from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
 from colonnade.contracts.scalars import plain
 
 _DTYPES: dict[str, pl.DataType] = {
@@ -27,6 +27,13 @@ _DTYPES: dict[str, pl.DataType] = {
 }
 OUT_OF_RANGE = "(out of range)"
 _EXACT_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String, date: pl.Date}
+
+
+class _OutOfRange:
+    """Stands for a time that Python cannot hold. No field takes it."""
+
+    def __repr__(self) -> str:
+        return OUT_OF_RANGE
 
 
 def dtype_of(value_type: ValueType) -> pl.DataType:
@@ -73,9 +80,8 @@ def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:
         for spec in value_type.fields
     ]
     structs = side_by_side(parts, len(cells)).to_struct()
-    return structs.gather(
-        pl.Series([None if cell is None else n for n, cell in enumerate(cells)], dtype=pl.Int64)
-    )
+    picks = [None if cell is None else n for n, cell in enumerate(cells)]
+    return structs.gather(pl.Series(picks, dtype=pl.Int64))
 
 
 def _lists_of(item_type: ValueType, cells: list[Any]) -> pl.Series:
@@ -83,20 +89,15 @@ def _lists_of(item_type: ValueType, cells: list[Any]) -> pl.Series:
     items = series_of(item_type, list(chain.from_iterable(filled)))
     if len(filled) == len(cells) and len(set(map(len, filled))) == 1 and items.dtype.is_float():
         return items.reshape((len(cells), -1)).arr.to_list()
-    lengths = pl.Series(list(map(len, filled)), dtype=pl.UInt32)
-    owners = (
-        pl.select(pl.int_range(len(filled)).repeat_by(lengths)).to_series().explode() if filled else lengths
-    )
-    lists = (
-        pl.DataFrame({"owner": owners.set_sorted(), "items": items})
-        .group_by("owner", maintain_order=True)
-        .all()
-    )
-    places = accumulate(map(bool, cells))
-    picks = [
-        None if cell is None else place if cell else 0 for cell, place in zip(cells, places, strict=True)
-    ]
-    return pl.concat([items.clear().implode(), lists["items"]]).gather(pl.Series(picks, dtype=pl.Int64))
+    # The empty list comes first, then the filled ones in order.
+    lists = items.clear().implode()
+    if filled:
+        owners = pl.int_range(len(filled)).repeat_by(pl.Series(list(map(len, filled))))
+        owned = pl.DataFrame({"owner": pl.select(owners).to_series().explode().set_sorted(), "items": items})
+        lists = pl.concat([lists, owned.group_by("owner", maintain_order=True).all()["items"]])
+    places = count(1)
+    picks = [None if cell is None else next(places) if cell else 0 for cell in cells]
+    return lists.gather(pl.Series(picks, dtype=pl.Int64))
 
 
 def exact_series(name: str, values: list[Any]) -> pl.Series:
@@ -117,12 +118,12 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
 
 
 def python_values(column: pl.Series) -> list[Any]:
-    """A column's values. One with a time beyond Python's range comes as text, which pydantic then refuses."""
+    """A column's values, even if some hold a time beyond Python's range."""
     try:
         return column.to_list()
     except (OverflowError, ValueError, pl.exceptions.PanicException):
         half = len(column) // 2
-        return python_values(column[:half]) + python_values(column[half:]) if half else [OUT_OF_RANGE]
+        return python_values(column[:half]) + python_values(column[half:]) if half else [_OutOfRange()]
 
 
 def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
@@ -132,11 +133,11 @@ def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
         return times.to_physical().is_between(first_day, last_day)
     per_ms = 1 if getattr(dtype, "time_unit", None) == "ms" else 1000
     if dtype == pl.Duration:
-        most = (2**63 - 1) // 1000 * per_ms
+        most = INT64_MAX // 1000 * per_ms
         return times.to_physical().is_between(-most, most)
     # In another zone than UTC, the first and last days may lie beyond the range.
     margin = 0 if getattr(dtype, "time_zone", None) in (None, "UTC") else 1
-    start, end = ((day * 86_400_000 * per_ms) for day in (first_day + margin, last_day + 1 - margin))
+    start, end = (day * 86_400_000 * per_ms for day in (first_day + margin, last_day + 1 - margin))
     return times.to_physical().is_between(start, end, closed="left")
 
 

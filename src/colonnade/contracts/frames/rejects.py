@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
+from pathlib import Path
 from types import TracebackType
 from typing import Self
 
@@ -14,13 +15,16 @@ from colonnade.contracts.frames.batch import CheckedBatch
 class Rejects:
     """Writes the rows as they came, then `rejected_row` or `rejected_line`, and `rejected_because`.
 
+    The first of `inputs` is the data. If that is a folder or a glob, `rejected_file` says which file.
     The file appears when the block ends well, with only a header if no row was bad.
     """
 
     def __init__(self, path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> None:
         from colonnade.contracts.files import writing
 
+        inputs = list(inputs)
         self._writing = writing(path, inputs=inputs)
+        self._names_files = bool(inputs) and _is_many_files(inputs[0])
         self._stack = ExitStack()
         self._schema: pl.Schema | None = None
         self._latest: CheckedBatch | None = None
@@ -39,7 +43,7 @@ class Rejects:
         self._latest = batch
         if not batch.rejected_count:
             return
-        frame = _with_reasons(batch)
+        frame = self._with_reasons(batch)
         self._schema = self._schema or frame.schema
         # The first bad rows fix the file's columns. Later records may lack some of them.
         whole = pl.concat([pl.DataFrame(schema=self._schema), frame], how="diagonal_relaxed")
@@ -47,14 +51,21 @@ class Rejects:
 
     def _finish(self, cls: type[BaseException] | None, *_: object) -> None:
         if cls is None and self._schema is None and self._latest is not None:
-            self._write(_with_reasons(self._latest))
+            self._write(self._with_reasons(self._latest))
+
+    def _with_reasons(self, batch: CheckedBatch) -> pl.DataFrame:
+        errors = batch.errors
+        places = ["file"] if self._names_files else []
+        places.append("line" if "line" in errors.columns and not errors["line"].has_nulls() else "row")
+        reason = pl.concat_str("field", "message", separator=": ", ignore_nulls=True)
+        reasons = errors.group_by("row", maintain_order=True).agg(
+            *(pl.col(place).first().alias(f"rejected_{place}") for place in places),
+            reason.str.join(" | ").alias("rejected_because"),
+        )
+        return batch.rejected_alike().with_columns(reasons.drop("row").get_columns())
 
 
-def _with_reasons(batch: CheckedBatch) -> pl.DataFrame:
-    errors = batch.errors
-    place = "line" if "line" in errors.columns and errors["line"].null_count() == 0 else "row"
-    reason = pl.concat_str("field", "message", separator=": ", ignore_nulls=True)
-    reasons = errors.group_by("row", maintain_order=True).agg(
-        pl.col(place).first().alias(f"rejected_{place}"), reason.str.join(" | ").alias("rejected_because")
+def _is_many_files(data: object) -> bool:
+    return isinstance(data, str | os.PathLike) and (
+        Path(data).is_dir() or (data != "-" and not Path(data).exists())
     )
-    return batch.rejected_alike().with_columns(reasons.drop("row").get_columns())
