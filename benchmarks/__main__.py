@@ -5,12 +5,12 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import asdict
 from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.environments import NO_TELEMETRY, SCRATCH, python_of
 from benchmarks.harness import Work, works_of
+from benchmarks.publish import keep, publish
 from benchmarks.results import Figure, Result, duration, ratio
 
 AREAS = {
@@ -70,9 +70,11 @@ def main() -> None:
     parser.add_argument("-k", default="*", metavar="GLOB", help="only the works with such a name")
     parser.add_argument("--roles", default=",".join(ROLES), help="only these sides (default: %(default)s)")
     parser.add_argument("--prepare", action="store_true", help="make the inputs and time nothing")
+    parser.add_argument("--write", action="store_true", help="time nothing, and write the latest figures")
     options = parser.parse_args()
-    (SCRATCH / "results").mkdir(parents=True, exist_ok=True)
-    for area in options.areas or AREAS:
+    if unknown := set(options.areas) - AREAS.keys():
+        parser.error(f"no area {min(unknown)}; choose from {', '.join(AREAS)}")
+    for area in [] if options.write else options.areas or AREAS:
         for work in (work for work in works_of(area) if fnmatch(work.name, options.k)):
             if options.prepare:
                 prepared(work)
@@ -80,8 +82,9 @@ def main() -> None:
             result = run(area, work, options.roles.split(","))
             conclude(result)
             if len(result.figures) == len(work.sides):
-                figures = json.dumps([asdict(figure) for figure in result.figures])
-                (SCRATCH / "results" / f"{area}.{work.name}.json").write_text(figures)
+                keep(area, result)
+    if options.write or len(sys.argv) == 1:
+        publish(AREAS)
 
 
 if __name__ == "__main__":

@@ -41,9 +41,10 @@ def run_console(block):
         assert_printed(printed, expected, command)
 
 
-@pytest.mark.usefixtures("cli")
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
-def test_the_examples_on_a_page_run_as_shown(page, capsys, monkeypatch, tmp_path):
+def test_the_examples_on_a_page_run_as_shown(page, cli, capsys, monkeypatch, tmp_path):
+    if page.name == "README.md":
+        assert cli("demo", "--out", ".").exit_code == 0
     module = type(sys)("example")
     monkeypatch.setitem(sys.modules, "example", module)
     monkeypatch.delitem(sys.modules, "features", raising=False)
