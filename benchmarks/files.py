@@ -17,7 +17,9 @@ def loans(data):
             "loan_amnt": random.integers(20, 1400, ROWS) * 25.0,
             "term": random.choice([36, 60], ROWS),
             "int_rate": random.uniform(5, 25, ROWS).round(2),
-            "annual_inc": pl.Series(random.lognormal(11, 0.5, ROWS).round(2)).scatter(np.arange(0, ROWS, 50), None),
+            "annual_inc": pl.Series(random.lognormal(11, 0.5, ROWS).round(2)).scatter(
+                np.arange(0, ROWS, 50), None
+            ),
             "dti": random.uniform(0, 30, ROWS).round(2),
             "open_acc": random.integers(0, 40, ROWS),
             "grade": random.choice(list("ABCDEFG"), ROWS),
@@ -57,7 +59,12 @@ def loan_contract():
 
 
 def totals(frame):
-    return [frame.height, frame["loan_amnt"].sum(), frame["annual_inc"].null_count(), str(frame["issue_d"].max())]
+    return [
+        frame.height,
+        frame["loan_amnt"].sum(),
+        frame["annual_inc"].null_count(),
+        str(frame["issue_d"].max()),
+    ]
 
 
 def reading(name, title, file):
@@ -75,7 +82,11 @@ def reading(name, title, file):
         contract, schema = loan_contract(), pl.read_parquet_schema(data / "clean.parquet")
 
         def read():
-            return pl.read_csv(data / file, schema=schema) if file.endswith(".csv") else pl.read_parquet(data / file)
+            return (
+                pl.read_csv(data / file, schema=schema)
+                if file.endswith(".csv")
+                else pl.read_parquet(data / file)
+            )
 
         yield Timed(lambda: contract.validate_frame(read()), answer=totals)
 

@@ -47,7 +47,9 @@ def join(cli, path):
 def train(cli, path):
     arguments = ["--target", "loan_status", "--at", "issue_d", "--holdout", "0", "-o", "new.model"]
     succeeded(cli("train", "Applicant", path, *arguments))
-    return Model.load("new.model").profile.to_json()
+    fields = Model.load("new.model").profile.to_json()["fields"]
+    # Only a typed file says whether its values came as numbers or as text.
+    return {name: facts | {"as_numbers": None, "as_text": None} for name, facts in fields.items()}
 
 
 def score(cli, path):
@@ -64,7 +66,8 @@ def skew(cli, path):
 
 def demo(cli, path):
     # The demo reads its file here alone, and needs more loans than these for the rest.
-    return load_loans(path).with_columns(pl.col("purpose").str.to_lowercase()).rows()
+    # Its purpose is free text, which is kept as written.
+    return load_loans(path).with_columns(pl.col("purpose").str.strip_chars().str.to_lowercase()).rows()
 
 
 COMMANDS = [validate, infer, ingest, join, train, score, skew, demo]

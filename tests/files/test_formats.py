@@ -187,6 +187,8 @@ REFUSALS = {
         lambda: ",".join(map("c{}".format, range(MAX_COLUMNS + 1))),
         "columns are over the limit",
     ),
+    "wide-json": ("data.json", lambda: json.dumps(dict.fromkeys(range(MAX_COLUMNS + 1))), "columns are over"),
+    "pattern": ("data.csv", lambda: "^a$,b\n1,2\n", "for a pattern; rename it"),
     "long-header": ("data.csv", lambda: "x" * (MAX_ROW_BYTES + 1), "line 1: this row is over the limit"),
     "long-cell": ("data.csv", lambda: "a,b\n1,2\n1," + "x" * (MAX_ROW_BYTES + 1), "line 3: this row is over"),
     "long-json": ("data.jsonl", lambda: '{"a": "' + "x" * MAX_ROW_BYTES + '"}', "line 1: this row is over"),

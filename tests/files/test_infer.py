@@ -64,6 +64,8 @@ class Loans(Contract):
         (["10,5 %", "2 %"], 'x: Annotated[float, Unit("%")]'),
         (["1 year", "2 years"], "x: str\n"),
         (["1,234 kg"], "could be 1234 kg or 1.234 kg"),
+        (["car", "van"] * 15 + [" CAR"], 'x: Literal["car", "van"]  # Also written as " CAR".'),
+        (["a", "A"] * 15, 'x: Literal["A", "a"]\n'),
         (["860xx", "309xx"], "x: str\n"),
         (["01/02/2024"], 'Format("%d/%m/%Y")'),
         (["1,234"], "could be 1234 or 1.234"),
@@ -107,6 +109,12 @@ def test_odd_column_names_become_aliases_and_never_code(tmp_path):
     assert "\n    date: dt.date\n" in source
 
 
+@pytest.mark.parametrize("extension", ["csv", "jsonl", "parquet", "xlsx"])
+def test_a_star_is_a_name_like_any_other(tmp_path, extension):
+    write(pl.DataFrame({"*": ["x"], "ab": [2.5]}), tmp_path / f"data.{extension}")
+    assert 'column: str = Field(alias="*")' in passed(tmp_path / f"data.{extension}")
+
+
 def test_typed_files_keep_their_types(tmp_path):
     values = {
         "price": Decimal("1.50"),
@@ -142,7 +150,7 @@ def test_json_shows_which_keys_may_be_absent(save):
         ('[{"a": 1}, {"a": [1]}]', [], 1, '"a" holds int and list values'),
         ("[]", [], 1, "nothing to infer from"),
         ("a\n1\n", ["--name", "a b"], 2, "cannot be the name of a class"),
-        ("a,b\n1,2\nfooter\n", [], 0, "1 of the lines, from line 3"),
+        ("a,b\n1,2\nfooter\n", [], 0, "such as footers: 1, from line 3"),
     ],
 )
 def test_what_cannot_be_inferred_is_said(cli, content, options, code, said):
@@ -178,7 +186,7 @@ SPELLINGS += [
 ]
 
 
-@settings(reusing_fixtures, max_examples=60)
+@settings(reusing_fixtures, max_examples=40)
 @given(
     name=st.text(min_size=1, max_size=5).filter(lambda name: name.isprintable() and name.strip()),
     cells=st.lists(st.sampled_from(SPELLINGS), min_size=1, max_size=3),

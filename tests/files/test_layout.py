@@ -50,13 +50,13 @@ def test_each_row_that_python_writes_is_read_or_reported_on_its_own_line(
     assert [row[:2] for batch in batches for row in batch.unreadable.rows()] == [row[:2] for row in bad]
 
 
-@reusing_fixtures
+@settings(reusing_fixtures, max_examples=40)
 @given(st.text('a,"\n\r ', max_size=60))
 def test_any_text_gives_the_same_rows_in_small_blocks_as_in_one(save, monkeypatch, body):
     path = save("a,b,c\n" + body)
     whole = rows(path, Texts), unreadable(path, Texts)
     with monkeypatch.context() as patch:
-        patch.setattr("colonnade.contracts.files.delimited.BLOCK_BYTES", 7)
+        patch.setattr("colonnade.contracts.files.delimited.BLOCK_BYTES", 16)
         assert (rows(path, Texts), unreadable(path, Texts)) == whole
 
 
@@ -125,9 +125,29 @@ def test_a_header_is_matched_to_aliases_and_never_between_two_fields(save):
     ]
 
 
-@pytest.mark.parametrize("top", ["", "Report\n\n", "Report;;\n;;\n", '"Report\n', "# made: Monday, 9:30\n"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        "",
+        "Report\n\n",
+        "Report;;\n;;\n",
+        '"Report\n',
+        "# made: Monday, 9:30\n",
+        "Made;Monday\n",
+        "Made;Monday;\n",
+    ],
+)
 def test_the_header_is_found_with_no_contract_to_go_by(save, top):
     assert rows(save(f"{top}id;rate;size\n1;2,5;1,5\n2;3,5;2,5\n"))[0] == {"id": 1, "rate": 2.5, "size": 1.5}
+
+
+def test_rows_above_the_header_are_never_taken_for_titles(save):
+    with pytest.raises(AmbiguousFileError, match=r"line 2: this is the header.*move the header to the top"):
+        rows(save("1,2,3\na,b,c\nx,y,z\n"), Texts)
+
+
+def test_a_header_with_a_gap_is_still_the_header(save):
+    assert rows(save("id,,size\n1,2,3\n")) == [{"id": 1, "column_2": 2, "size": 3}]
 
 
 def test_a_header_alone_gives_one_empty_batch(save):

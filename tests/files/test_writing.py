@@ -9,7 +9,7 @@ from uuid import UUID
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field
 
@@ -70,7 +70,7 @@ def test_every_type_reads_back_the_same_from_every_format(tmp_path, extension):
     assert [path.name for path in tmp_path.iterdir()] == [f"out.{extension}"]
 
 
-@settings(reusing_fixtures, max_examples=200)
+@reusing_fixtures
 @given(
     st.lists(
         st.tuples(

@@ -12,9 +12,10 @@ from colonnade.contracts.files.batch import Batch
 from colonnade.contracts.files.errors import AmbiguousFileError, ReadError
 from colonnade.contracts.files.grid import UNREADABLE, Grid
 from colonnade.contracts.files.header import match_names
+from colonnade.contracts.files.others import read_times
 from colonnade.contracts.files.sources import ARROW_STREAM, Source
 from colonnade.contracts.files.spelling import Style
-from colonnade.contracts.files.survey import TimeSurvey, read_times
+from colonnade.contracts.files.survey import TimeSurvey
 from colonnade.contracts.files.times import INSTANT, WALL_TIME
 from colonnade.contracts.files.wanted import Wanted
 

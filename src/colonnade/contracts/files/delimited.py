@@ -57,8 +57,7 @@ class DelimitedFile:
             raise not_text(source)
         top = "".join(sample.texts[: sample.index + 1]).encode()
         line = len(top.splitlines())
-        cells, *below = sample.rows[sample.index :]
-        header = read_header(cells, below, known, place=f"{source.name}, line {line}")
+        header = read_header(sample.rows, sample.index, known, place=f"{source.name}, line {line}")
         padded = separator in text and text.count(separator) == text.count(f"{separator} ")
         quotes_all = text.count('"') >= 2 * len(header.names)
         return cls(source, Dialect(separator, padded), header, len(top), line + 1, quotes_all)

@@ -24,5 +24,11 @@ def row_too_long(name: str, line: int) -> ReadError:
     )
 
 
+def too_many_columns(place: str, count: int) -> ReadError:
+    return ReadError(
+        f"{place}: {count:,} columns are over the limit of {MAX_COLUMNS:,}; keep a vector in one column"
+    )
+
+
 def empty_file(name: str) -> ReadError:
     return ReadError(f"{name} is empty; check the step that wrote it")

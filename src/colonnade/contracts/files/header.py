@@ -6,9 +6,10 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from colonnade.contracts.files.errors import MAX_COLUMNS, AmbiguousFileError, ReadError
+from colonnade.contracts.files.errors import MAX_COLUMNS, AmbiguousFileError, ReadError, too_many_columns
 
 SAMPLE_ROWS = 100
+_NUMBER = re.compile(r"[-+ $]*[0-9][-0-9.,/: %]*")
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
 
 
@@ -39,24 +40,38 @@ def usual_width(rows: Sequence[Sequence[str]]) -> tuple[int, int]:
 
 
 def find_header(rows: Sequence[Sequence[str]], known: Collection[str]) -> int | None:
-    """The index of the first row that has most of the known names or, failing that, is about full."""
+    """The index of the first row that has most of the known names or, failing that, looks like names."""
     wanted = _folded(known)
     scores = [len(wanted & _folded(row)) for row in rows] if wanted else []
-    if not any(scores):
-        count, width = usual_width(rows)
-        if count * 2 < sum(map(bool, map(_filled, rows))):
-            width = 1
-        scores = [min(_filled(row), width) for row in rows]
+    return _first_over_half(scores) if any(scores) else _likeliest_header(rows)
+
+
+def _likeliest_header(rows: Sequence[Sequence[str]]) -> int | None:
+    count, width = usual_width(rows)
+    if count * 2 < sum(map(bool, map(_filled, rows))):
+        width = 1
+    filled = [min(_filled(row), width) for row in rows]
+    most = max(filled, default=0)
+    for index, row in enumerate(rows):
+        # An index column has no name.
+        if filled[index] and filled[index] + (not row[0].strip() and most > 2) >= most:
+            if not any(_NUMBER.fullmatch(cell) for cell in row):
+                return index
+            break
+    return _first_over_half([score * (len(row) >= most) for score, row in zip(filled, rows, strict=True)])
+
+
+def _first_over_half(scores: Sequence[int]) -> int | None:
     best = max(scores, default=0)
     return next((index for index, score in enumerate(scores) if score * 2 > best), None)
 
 
-def read_header(
-    cells: Sequence[str], below: Sequence[Sequence[str]], known: Collection[str], *, place: str
-) -> Header:
-    """Name the columns, given a sample of the rows `below` the header."""
+def read_header(rows: Sequence[Sequence[str]], index: int, known: Collection[str], *, place: str) -> Header:
+    """Name the columns, given the top `rows` of a file and the index of its header."""
+    cells, below = rows[index], rows[index + 1 :]
+    _check_titles(rows[:index], cells, place=place)
     if len(cells) > MAX_COLUMNS:
-        raise ReadError(f"{place}: {len(cells):,} columns are over the limit of {MAX_COLUMNS:,}")
+        raise too_many_columns(place, len(cells))
     named = [position for position, cell in enumerate(cells) if not _UNNAMED.fullmatch(cell.strip())]
     needed = max(named, default=len(cells) - 1) + 1
     width = _row_width(below, needed=needed, default=len(cells))
@@ -83,11 +98,26 @@ def match_names(written: Sequence[str], known: Collection[str], *, place: str) -
     for cell in written:
         fits = spellings.get(fold(cell), [])
         name = fits[0] if len(fits) == 1 else cell
+        if name.startswith("^") and name.endswith("$"):
+            raise ReadError(f'{place}: Polars takes the column name "{name}" for a pattern; rename it')
         if name in names:
             both = "" if names[name] == cell else f' ("{names[name]}" and "{cell}")'
             raise AmbiguousFileError(f'{place}: two columns are named "{name}"{both}; rename or delete one')
         names[name] = cell
     return list(names)
+
+
+def _check_titles(titles: Sequence[Sequence[str]], header: Sequence[str], *, place: str) -> None:
+    """Lines above the header are skipped, so they must not be data, as in a file that has been sorted."""
+    named = _filled(header)
+    enough = min(named, max(3, named // 2 + 1))
+    like_rows = sum(len(row) == len(header) and _filled(row) >= enough for row in titles)
+    # In a narrow table, a few lines such as "Exported,Monday" are as wide as a row.
+    if like_rows > (0 if named > 2 else 3):
+        raise AmbiguousFileError(
+            f"{place}: this is the header, and what comes above it could be titles or rows of data; "
+            "move the header to the top, or delete the titles"
+        )
 
 
 def _row_width(rows: Sequence[Sequence[str]], *, needed: int, default: int) -> int:

@@ -118,4 +118,4 @@ def _doubt(cell: str | None, cells: pl.Series, lines: pl.Series) -> Doubt | None
         return None
     point, comma = (respell_numbers(pl.Series([cell]), decimal_comma=comma)[0] for comma in (False, True))
     fix = "save the column without thousands separators, with more or fewer than three decimals if it has any"
-    return Doubt(lines[cells.index_of(cell)], cell, (point, comma), fix)
+    return Doubt(lines.filter(cells == cell)[0], cell, (point, comma), fix)

@@ -36,8 +36,9 @@ def read_batches(
 ) -> Iterator[Batch]:
     """Stream a file, a folder, a glob or `-` as at least one batch.
 
-    The contract says which names and types to look for, and judges nothing here. Of the other columns, `times`
-    hold dates or instants and `named` will be asked for by name. Without `infer_others` the rest stay text.
+    The contract says which names and types to look for, and judges nothing here. Of the other columns,
+    `times` hold dates or instants, and `named` will be asked for by name. Those are typed, and the rest
+    are too if `infer_others` is set.
     """
     wanted = Wanted.of(contract, times=times, named=named, infer_others=infer_others)
     with open_sources(path) as sources:

@@ -10,15 +10,19 @@ from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.fields import INT64_MAX, INT64_MIN
 from colonnade.contracts.files.batch import Batch
+from colonnade.contracts.files.errors import MAX_COLUMNS, too_many_columns
 from colonnade.contracts.files.grid import UNREADABLE, Grid
 from colonnade.contracts.files.jsontext import Broken, json_records
+from colonnade.contracts.files.others import read_times
 from colonnade.contracts.files.sources import Source
 from colonnade.contracts.files.spelling import Style
-from colonnade.contracts.files.survey import TimeSurvey, read_times
+from colonnade.contracts.files.survey import TimeSurvey
 from colonnade.contracts.files.wanted import Wanted
 
 BATCH_BYTES = 4 * 2**20
+_RECORD_OVERHEAD_BYTES = 64
 Records = list[dict[str, Any]]
 _DTYPES: dict[frozenset[type], pl.DataType] = {
     frozenset(): pl.Null(),
@@ -70,7 +74,10 @@ class RecordReader:
             )
 
     def _other_keys(self, records: Records) -> list[str]:
-        return [name for name in _keys(records) if name not in self.wanted.fields]
+        keys = _keys(records)
+        if len(keys) > MAX_COLUMNS:
+            raise too_many_columns(self.source.name, len(keys))
+        return [name for name in keys if name not in self.wanted.fields]
 
     def _parts(self) -> Iterator[tuple[Records, Grid]]:
         """Records, beside a grid of their lines and their times as text."""
@@ -81,7 +88,7 @@ class RecordReader:
                 yield _part(found, self.wanted.times)
                 found, size = [], 0
             found.append((line, value))
-            size += length + 64
+            size += length + _RECORD_OVERHEAD_BYTES
         yield _part(found, self.wanted.times)
 
 
@@ -102,7 +109,7 @@ def _keys(records: Records) -> list[str]:
 
 
 def _type_of(value: Any) -> type:
-    return str if type(value) is int and not -(2**63) <= value < 2**63 else type(value)
+    return str if type(value) is int and not INT64_MIN <= value <= INT64_MAX else type(value)
 
 
 def _column(records: Records, name: str, dtype: pl.DataType) -> pl.Series:

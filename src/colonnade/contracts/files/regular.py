@@ -106,7 +106,7 @@ def _parts(block: bytes) -> Iterator[tuple[int, NDArray[np.uint8]]]:
 
 def _moved_on(bitmap: Bitmap) -> Bitmap:
     """Each bit moved to the next byte's place."""
-    moved = bitmap << 1
+    moved = bitmap << np.uint64(1)
     moved[1:] |= bitmap[:-1] >> 63
     return moved
 

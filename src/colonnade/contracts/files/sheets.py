@@ -9,6 +9,7 @@ import polars as pl
 from colonnade.contracts.files.batch import Batch
 from colonnade.contracts.files.grid import Grid, Sheet
 from colonnade.contracts.files.numbers import NumberVotes, has_doubtful_points, has_marks
+from colonnade.contracts.files.others import other_values, read_times
 from colonnade.contracts.files.spelling import (
     NUMBERS,
     TIMES,
@@ -18,7 +19,7 @@ from colonnade.contracts.files.spelling import (
     reads_itself,
     trimmed,
 )
-from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey, other_values, read_times
+from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey
 from colonnade.contracts.files.times import needs_order
 from colonnade.contracts.files.wanted import Wanted
 

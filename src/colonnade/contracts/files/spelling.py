@@ -1,4 +1,4 @@
-"""From a column of text to the values that it spells. What spells no value stays text, for the contract to refuse."""
+"""From a column of text to its values. What spells none stays text, for the contract to refuse."""
 
 import unicodedata
 from dataclasses import dataclass
@@ -133,7 +133,7 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
         if cell in texts:
             continue
         bare = cell.strip()
-        fits = [bare] if bare in texts else [text for text in texts if _caseless(text) == _caseless(bare)]
+        fits = [bare] if bare in texts else [text for text in texts if caseless(text) == caseless(bare)]
         if len(fits) == 1:
             meant[cell] = fits[0]
         elif not fits and bare.lower() in MISSING:
@@ -141,7 +141,7 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
     return cells.replace(meant) if meant else cells
 
 
-def _caseless(text: str) -> str:
+def caseless(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold()
 
 

@@ -58,7 +58,7 @@ class Dialect:
         )
 
     def split(self, block: bytes, types: Sequence[pl.DataType], *, first_line: int, last: bool) -> Split:
-        """Split whole lines into a column for each of `types`: all of those types if they can be, else all text."""
+        """Split whole lines into columns of `types` if every cell allows it, and else of text."""
         texts = [pl.String()] * len(types)
         if not self.padded and (extent := regular_extent(block, self.separator, last=last)):
             size, ends = extent

@@ -1,40 +1,31 @@
 """One pass over a whole column, to decide how it is spelled and, with no contract to say, what it holds."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import polars as pl
 
-from colonnade.contracts.files.grid import Grid
 from colonnade.contracts.files.numbers import NumberVotes, shows_decimal_point
+from colonnade.contracts.files.others import KINDS, other_values
 from colonnade.contracts.files.spelling import (
     NUMBERS,
     TIMES,
     Style,
     plain_values,
-    reads_all,
     respelled,
     trimmed,
-    without_nan,
 )
 from colonnade.contracts.files.times import INSTANT, WALL_TIME, DayVotes, iso_dates
 from colonnade.contracts.files.votes import Doubt
 
-KINDS: dict[pl.DataType, str] = {
-    pl.Int64(): "int",
-    pl.Float64(): "float",
-    pl.Boolean(): "bool",
-    pl.Date(): "date",
-    WALL_TIME: "datetime",
-    INSTANT: "datetime",
-}
 _PLAIN_INT = r"\A(?:0|-?[1-9][0-9]{0,14})\z"
 _PLAIN_FLOAT = r"\A-?(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?(?:e[-+]?[0-9]{1,2})?\z"
 # Codes such as 007 and +4420, and ids too long for a float to keep.
 _CODE = r"\A(?:-?0[0-9]|\+[0-9]+\z|-?[0-9]{16,}\z)"
 # Without a four-digit year beside a month's name or two more numbers, it may be a version or a part number.
-_SURELY_A_DAY = r"[0-9]{4}(?:[-/.][0-9]{1,2}){2}|(?:[0-9]{1,2}[-/.]){2}[0-9]{4}|[A-Za-z]{3}.*[0-9]{4}|[0-9]{4}.[A-Za-z]{3}"
-_HAS_ZONE = r"T.*(?:Z|[-+][0-9:]+)\z"
+_SURELY_A_DAY = (
+    r"[0-9]{4}(?:[-/.][0-9]{1,2}){2}|(?:[0-9]{1,2}[-/.]){2}[0-9]{4}"
+    r"|[A-Za-z]{3}.*[0-9]{4}|[0-9]{4}.[A-Za-z]{3}"
+)
 
 
 @dataclass
@@ -143,7 +134,9 @@ class OpenSurvey(Survey):
             self.times = None
 
     def style(self, *, trust_points: bool) -> Style | Doubt:
-        return (self.times or super()).style(trust_points=trust_points)
+        if self.times:
+            return self.times.style(trust_points=trust_points)
+        return super().style(trust_points=trust_points)
 
     def dtype(self, style: Style) -> pl.DataType:
         if not self.filled:
@@ -155,45 +148,6 @@ class OpenSurvey(Survey):
             )
         fits = (dtype for dtype, kind in KINDS.items() if (kind, style.decimal_comma) in self.may_be)
         return next(fits, pl.String())
-
-
-def other_values(cells: pl.Series, dtype: pl.DataType, style: Style) -> pl.Series:
-    """A column outside the contract as `dtype`, with null for a cell that spells no such value."""
-    if cells.dtype != pl.String:
-        return without_nan(cells)
-    if dtype not in KINDS:
-        return cells
-    kind = KINDS[dtype]
-    values = plain_values(cells, kind, strict=True)
-    if style.decimal_comma or values.dtype != dtype or not reads_all(values, cells):
-        cells = respelled(trimmed(cells), kind, style)
-        if kind == "datetime":
-            cells = _of_one_kind(cells, zoned=dtype == INSTANT)
-        values = plain_values(cells, kind, strict=True)
-    return values.cast(dtype)
-
-
-def read_times(
-    grid: Grid, columns: Mapping[str, tuple[pl.DataType, Style]]
-) -> tuple[Grid, dict[str, pl.Series], pl.Series]:
-    """The grid without the rows that have an unreadable time, their times, and where in the grid they were."""
-    message = (
-        "not a date or a time like the rest of its column; write it like 2024-01-15 or 2024-01-15T09:30:00Z"
-    )
-    times, kept = {}, pl.int_range(len(grid.lines), eager=True)
-    for name, (dtype, style) in columns.items():
-        times[name] = other_values(grid.cells[name], dtype, style)
-        if not reads_all(times[name], grid.cells[name]):
-            bad = times[name].is_null() & trimmed(grid.cells[name]).is_not_null()
-            grid = grid.set_aside(bad, kind="datetime_parsing", message=message, field=name)
-            times, kept = {other: values.filter(~bad) for other, values in times.items()}, kept.filter(~bad)
-    return grid, times, kept
-
-
-def _of_one_kind(cells: pl.Series, *, zoned: bool) -> pl.Series:
-    if zoned:  # A bare date counts as midnight UTC.
-        cells = cells.str.replace(r"T00:00:00\z", "T00:00:00Z")
-    return cells.set((cells.str.contains(_HAS_ZONE) != zoned).fill_null(False), None)
 
 
 def _number_kinds(cells: pl.Series, may_be: set[tuple[str, bool]]) -> set[tuple[str, bool]]:

@@ -42,5 +42,5 @@ def _transcoded(source: Source, first: bytes, rest: Iterator[bytes]) -> Iterator
 
 def not_text(source: Source) -> ReadError:
     return ReadError(
-        f"{source.name} is binary, or text in an unknown encoding; save it as UTF-8 CSV, JSON, Parquet or xlsx"
+        f"{source.name} is binary, or text in an unknown encoding; save it as UTF-8 CSV or as Parquet"
     )

@@ -11,7 +11,8 @@ from colonnade.contracts.files.days import Order, Reading, readings
 from colonnade.contracts.files.votes import Doubt
 
 _CLOCK = (
-    r"(?i)(?:\A|T|,? +(?:at )?)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
+    r"(?i)(?:\A|T|,? +(?:at )?)(?<hour>[0-9]{1,2}):(?<minute>[0-9]{2})"
+    r"(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
     r"\s*(?<half>[ap]\.?m\.?)?\s*(?:(?<utc>Z|UTC|GMT)?(?:(?<hours>[-+][0-9]{2}):?(?<minutes>[0-9]{2})?)?)\z"
 )
 _ISO_CLOCK = r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?"

@@ -69,7 +69,7 @@ class _Tab:
             raise empty_file(source.name)
         start = self.index + 1
         place = f"{source.name}, sheet {self.name}, row {start}"
-        header = read_header(self.top[self.index], self.top[start:], wanted.names, place=place)
+        header = read_header(self.top, self.index, wanted.names, place=place)
         numbers = pl.DataFrame(book.load_sheet(self.name, header_row=None, skip_rows=0, dtypes="float"))
         columns = []
         for position, (texts, values) in enumerate(zip(self.texts, numbers, strict=True)):

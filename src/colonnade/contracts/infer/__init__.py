@@ -24,11 +24,10 @@ def infer_source(path: str | os.PathLike[str], *, name: str | None = None) -> st
         skipped += len(batch.unreadable)
     if not rows.fields:
         raise DataError(f"{path} has no record with a field in it, so there is nothing to infer from")
-    notes = [
-        f"Inferred from {rows.count:,} row{'s' * (rows.count != 1)}. Keep only the rules that will always hold."
-    ]
+    seen = f"{rows.count:,} {'row' if rows.count == 1 else 'rows'}"
+    notes = [f"Inferred from {seen}. Keep only the rules that will always hold."]
     if skipped:
         notes.append(
-            f"Not rows, and rejected by any contract: {skipped:,} of the lines, from line {first_skipped}."
+            f"Lines that fail any contract, such as footers: {skipped:,}, from line {first_skipped}."
         )
     return Draft().module(rows, name=name, stem=Path(path).name.partition(".")[0], notes=notes)

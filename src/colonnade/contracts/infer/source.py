@@ -8,7 +8,7 @@ from textwrap import wrap
 
 from colonnade.contracts.infer.naming import IMPORTED, class_name, field_name, literal
 from colonnade.contracts.infer.shapes import Shape
-from colonnade.contracts.infer.texts import MAX_CHOICES
+from colonnade.contracts.infer.texts import MAX_CHOICES, Texts
 from colonnade.errors import DataError, UsageError
 
 LINE_WIDTH = 100
@@ -110,16 +110,23 @@ class Draft:
             first, second = (literal(reading)[1:-1] for reading in doubt.readings)
             fix = doubt.fix if doubt.fix.isprintable() else ""
             return _Type("str", note=f"{literal(doubt.cell)} could be {first} or {second}: {fix}.")
-        choices = sorted(texts.distinct)
+        return self._choices(texts, shape.count)
+
+    def _choices(self, texts: Texts, count: int) -> _Type:
+        slips = texts.slips()
+        choices = sorted(texts.counts.keys() - slips)
+        if len(texts.counts) > MAX_CHOICES:
+            return _Type("str")
         if texts.from_text and {choice.lower() for choice in choices} in _YES_NO:
             return _Type("bool")
-        is_few = 2 <= len(choices) <= MAX_CHOICES and shape.count >= max(ENOUGH_ROWS, 5 * len(choices))
+        is_few = len(choices) > 1 and count >= max(ENOUGH_ROWS, 5 * len(choices))
         if not is_few or max(map(len, choices)) > 60 or "float" in texts.may_be:
             return _Type("str")
         listed = ", ".join(map(literal, choices))
         if len(listed) > LINE_WIDTH - 40:
             listed = "".join(f"\n        {literal(choice)}," for choice in choices) + "\n    "
-        return _Type(f"{self._use('Literal')}[{listed}]")
+        note = f"Also written as {', '.join(map(literal, slips))}." if slips else ""
+        return _Type(f"{self._use('Literal')}[{listed}]", note=note)
 
     def _list(self, shape: Shape, items: Shape, column: str) -> _Type:
         item = self._type(items, column)

@@ -1,12 +1,13 @@
 """What a column of text may really be: a few choices, yes and no, an amount with a unit, or a time."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from colonnade.contracts.files.numbers import NumberVotes, respell_numbers
-from colonnade.contracts.files.spelling import plain_values, trimmed
+from colonnade.contracts.files.spelling import caseless, plain_values, trimmed
 from colonnade.contracts.files.times import DayVotes
 from colonnade.contracts.files.votes import Doubt
 
@@ -14,14 +15,15 @@ MAX_CHOICES = 15
 _SAMPLE = 100
 # Letters straight after digits are more often a code (860xx, 12A) than a unit.
 _AMOUNT = re.compile(
-    r"[-+]?(?:([$€£¥₹]) ?[0-9][0-9.,]*|[0-9][0-9., ]*?\s?([%$€£¥₹]|°[CF]|k[gm]|[cm]m|ms|(?<=\s)[A-Za-z/]{1,12}))"
+    r"[-+]?(?:([$€£¥₹]) ?[0-9][0-9.,]*"
+    r"|[0-9][0-9., ]*?\s?([%$€£¥₹]|°[CF]|k[gm]|[cm]m|ms|(?<=\s)[A-Za-z/]{1,12}))"
 )
 
 
 @dataclass
 class Texts:
-    distinct: set[str] = field(default_factory=set)
-    """Every value, until there are more than MAX_CHOICES."""
+    counts: Counter[str] = field(default_factory=Counter)
+    """How often each value comes, until there are more than MAX_CHOICES."""
     from_text: bool = True
     """Whether the values are cells of a CSV file or a sheet, where spellings are read."""
     may_be: set[str] = field(default_factory=lambda: {"amount", "date", "datetime", "float"})
@@ -34,9 +36,9 @@ class Texts:
 
     def add(self, values: pl.Series, *, from_text: bool) -> None:
         self.from_text &= from_text
+        counts = values.unique_counts() if len(self.counts) <= MAX_CHOICES else ()
         values = values.unique(maintain_order=True)
-        if len(self.distinct) <= MAX_CHOICES:
-            self.distinct.update(values.head(MAX_CHOICES + 1))
+        self.counts.update(dict(zip(values.head(MAX_CHOICES + 1), counts, strict=False)))
         cells = trimmed(values) if from_text else values
         self.missing |= cells.has_nulls()
         if (cells := cells.drop_nulls()).is_empty():
@@ -53,6 +55,18 @@ class Texts:
             self.days.add(sample, _no_lines(sample))
         if from_text and not self.unit and cells.head(_SAMPLE).str.contains(r"\A-?[0-9.,]+\z").all():
             self.numbers.add(cells, _no_lines(cells))
+
+    def slips(self) -> list[str]:
+        """Rare spellings of a common value, in another case or with padding. The reader mends these."""
+        spellings: dict[str, list[str]] = {}
+        for value, _ in self.counts.most_common() if self.from_text else ():
+            spellings.setdefault(caseless(value.strip()), []).append(value)
+        return [
+            slip
+            for usual, *rest in spellings.values()
+            if usual == usual.strip() and all(self.counts[slip] * 5 <= self.counts[usual] for slip in rest)
+            for slip in rest
+        ]
 
     def amount(self) -> tuple[str, str] | None:
         """The number's type and its unit, if every value is a number with one unit."""
