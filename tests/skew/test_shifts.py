@@ -56,7 +56,16 @@ def test_a_round_trip_through_float32_is_no_finding():
 def test_a_shift_in_the_third_decimal_of_a_latitude_is_found():
     before, now = normal() / 200 + 40.75
     assert kinds(one_field(float, before, now)) == []
-    assert kinds(one_field(float, before, now + 0.003)) == ["distribution"]
+    (finding,) = one_field(float, before, now + 0.003).findings
+    assert finding.message.endswith("the median went from 40.75 to 40.753")
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1, 1e15])
+def test_a_plot_shows_the_shape_at_any_scale(scale):
+    (plot,) = one_field(float, *normal() * scale).fields[0].plots
+    assert sum(pair.now > 0.01 for pair in plot.pairs) > 15
+    assert sum(pair.now for pair in plot.pairs) == pytest.approx(1)
+    assert "0" in [label for _, label in plot.ticks]
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,7 @@ def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile, undone
 def _guess(spec: FieldSpec, change: UnitChange, undone: Histogram) -> str | None:
     units = change.units
     if change.ratio == 100:
+        # An amount in cents is seldom under 100, and a percentage seldom over.
         in_smaller_unit = np.abs(undone.quantiles([0.05, 0.95])).max() * max(change.factor, 1)
         if spec.unit == "%" or in_smaller_unit <= 101:
             units = ("a percentage", "a fraction")

@@ -1,12 +1,12 @@
 """The geometry of each field's plots of training against current."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log10
 
 import numpy as np
 
-from colonnade.skew import arrivals
+from colonnade.skew.arrivals import default_rate, null_rate, text_rate
 from colonnade.skew.evidence import Rate
 from colonnade.skew.finding import Finding
 from colonnade.skew.histogram import Floats, Histogram
@@ -51,14 +51,14 @@ def plots_of(before: FieldProfile, now: FieldProfile, findings: Sequence[Finding
         plots.append(_bars(_label_pairs(before, now), flag_new="new_category" in kinds, skewed=bool(kinds)))
     elif before.histogram.total or now.histogram.total:
         plots.append(_histogram_plot(before, now, strays=bool(kinds - {"missing", "coercion"})))
-    rates: list[tuple[str, Callable[[FieldProfile], Rate], bool]] = [
-        ("null", arrivals.null_rate, "missing" in kinds),
-        ("left to default", arrivals.default_rate, "missing" in kinds),
-        ("sent as text", arrivals.text_rate, "coercion" in kinds),
+    rates = [
+        Pair(label, rate(before).share, rate(now).share, odd="missing" in kinds)
+        for label, rate in (("null", null_rate), ("left to default", default_rate))
+        if rate(before).count or rate(now).count
     ]
-    pairs = [Pair(label, rate(before).share, rate(now).share, odd) for label, rate, odd in rates]
-    shown = [pair for pair in pairs[:2] if pair.before or pair.now] + [pairs[2]] * pairs[2].odd
-    return [*plots, Bars(shown, 1.0)] if shown else plots
+    if "coercion" in kinds:
+        rates.append(Pair("sent as text", text_rate(before).share, text_rate(now).share, odd=True))
+    return [*plots, Bars(rates, 1.0)] if rates else plots
 
 
 def _label_pairs(before: FieldProfile, now: FieldProfile) -> list[Pair]:
@@ -131,7 +131,7 @@ class _Axis:
     def _whole_number_edges(self, sides: list[Histogram], low: float, high: float) -> Floats:
         """Edges that give each column the same number of integers, or none if that is no concern."""
         values = np.concatenate([side.values for side in sides])
-        if self.knee or high - low > 200 or np.abs(values - values.round()).max() > 0.01:
+        if self.knee or not 1 < high - low <= 200 or np.abs(values - values.round()).max() > 0.01:
             return np.empty(0)
         step = ceil((high - low + 1) / (_COLUMNS + 3))
         return np.arange(round(low) - 0.5, round(high) + step, step, dtype=np.float64)
@@ -170,6 +170,6 @@ class _Axis:
 
 def _short(value: float) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < 1e12 and len(text := number(value / size, digits=8)) <= 4:
+        if size <= abs(value) < 1e12 and len(text := number(value / size, digits=8)) <= 3:
             return text + suffix
     return number(value, digits=8)

@@ -1,6 +1,6 @@
 """The result of a comparison, as text, as JSON and as HTML."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from colonnade.contracts.frames.summary import Problem, table
@@ -64,7 +64,7 @@ class SkewReport:
     rejected_rows: int
     rejections_rose: bool
     problems: tuple[Problem, ...]
-    fields: tuple[FieldReport, ...] = field(hash=False)
+    fields: tuple[FieldReport, ...]
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -78,9 +78,11 @@ class SkewReport:
             return "skewed"
         if self.rejections_rose:
             return "rejected"
-        return (
-            "too_few_rows" if min(self.reference_rows, self.rows - self.rejected_rows) < MIN_ROWS else "clean"
-        )
+        return "too_few_rows" if self._too_few_rows else "clean"
+
+    @property
+    def _too_few_rows(self) -> bool:
+        return min(self.reference_rows, self.rows - self.rejected_rows) < MIN_ROWS
 
     @property
     def failed(self) -> bool:
@@ -106,7 +108,7 @@ class SkewReport:
         text = f"{_counted(valid, 'current row')} against {_counted(self.reference_rows, 'training row')}"
         if self.reference_rejected_rows > _NOTABLE_LOSS * self.reference_rows:
             text += f" ({self.reference_rejected_rows:,} more failed the contract)"
-        if min(valid, self.reference_rows) < MIN_ROWS:
+        if self._too_few_rows:
             return f"{text}; with under {MIN_ROWS} on either side, only gross faults show"
         return text
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log10
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,7 +63,7 @@ def commonest_in(histogram: Histogram, at: int, field: FieldProfile) -> str:
     low, high = (edge[at] for edge in histogram.edges)
     inside = [value for value in field.sample if low <= value <= high]
     if not inside:
-        return _show(histogram.values[at], field.role)
+        return _show(histogram.values[at], field.role, histogram)
     values, counts = np.unique(inside, return_counts=True)
     return measure(float(values[counts.argmax()]), field.role)
 
@@ -77,8 +78,11 @@ def sampled(field: FieldProfile, histogram: Histogram, bins: NDArray[np.bool_]) 
     return [float(part[len(part) // 2]) for part in parts if len(part)]
 
 
-def _show(value: float | Floats, role: Role) -> str:
-    return measure(float(value), role, digits=3)
+def _show(value: float | Floats, role: Role, among: Histogram) -> str:
+    """Three digits, or more where the values differ only in later ones, as years and latitudes do."""
+    size, spread = abs(among.median), _spread(among)
+    shared_digits = int(log10(size / spread)) if size > spread else 0
+    return measure(float(value), role, digits=min(max(2 + shared_digits, 3), 6))
 
 
 def _lengths_differ(old: Histogram, new: Histogram) -> bool:
@@ -105,16 +109,16 @@ def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shif
     if not (share := _moved_share(old, new, bar)):
         return None
     role, what = field.role, _MEASURED.get(field.role, "")
-    then, now = (_show(side.median, role) for side in (old, new))
+    then, now = (_show(side.median, role, old) for side in (old, new))
     if then != now and abs(new.median - old.median) > _MIN_DISTANCE_SPREADS * _spread(old):
         change = f"the median{what} went from {then} to {now}"
     else:
         then, now = (
-            " and ".join(_show(side.quantiles(at), role) for at in (0.05, 0.95)) for side in (old, new)
+            " and ".join(_show(side.quantiles(at), role, old) for at in (0.05, 0.95)) for side in (old, new)
         )
         change = f"nine in ten had a{what or ' value'} between {then}, and now between {now}"
     examples = tuple(
-        f"{label} was {_show(old.quantiles(at), role)}, is {_show(new.quantiles(at), role)}"
+        f"{label} was {_show(old.quantiles(at), role, old)}, is {_show(new.quantiles(at), role, old)}"
         for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
     )
     return Shift(share, f"{percent(share)} of the distribution has moved: {change}", examples)
@@ -143,17 +147,15 @@ def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shif
     least = float(old.values[old.counts > 0][0])
     floor = least - _spread(old) / 2
     beyond = new.edges[1] < (max(floor, 0) if least >= 0 else floor)
-    return _outside(
-        old, new, field, bar, beyond, f"below training's least (about {_show(least, field.role)})"
-    )
+    where = f"below training's least (about {_show(least, field.role, old)})"
+    return _outside(old, new, field, bar, beyond, where)
 
 
 def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     most = float(old.values[old.counts > 0][-1])
     beyond = new.edges[0] > most + _spread(old) / 2
-    return _outside(
-        old, new, field, bar, beyond, f"above training's greatest (about {_show(most, field.role)})"
-    )
+    where = f"above training's greatest (about {_show(most, field.role, old)})"
+    return _outside(old, new, field, bar, beyond, where)
 
 
 def _outside(
