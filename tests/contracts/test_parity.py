@@ -1,5 +1,6 @@
 import random
 from datetime import datetime
+from decimal import Decimal
 from typing import Annotated, Literal
 from unittest.mock import patch
 
@@ -47,6 +48,16 @@ def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timez
     other = generated.text_maker(rng, "time" if first.startswith("2024") else "word")
     texts = [first, None, *alike, *(other(rng) for _ in range(200))]
     frame = pl.DataFrame({"x": texts})
+    assert parity.by_frame(contract, frame) == parity.by_records(contract, frame.rows(named=True))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "texts"),
+    [(Decimal, ["x", "na_n", "in_f"]), (generated.Level, ["x", "3", "-9223372036854775809"])],
+)
+def test_refused_text_that_looks_alike_keeps_its_own_error_type(annotation, texts, monkeypatch):
+    monkeypatch.setattr(lengths, "FEW", 0)
+    contract, frame = contract_of(annotation), pl.DataFrame({"x": texts})
     assert parity.by_frame(contract, frame) == parity.by_records(contract, frame.rows(named=True))
 
 

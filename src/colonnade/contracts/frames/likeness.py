@@ -81,6 +81,9 @@ def _unreadable(value_type: ValueType, dtype: pl.DataType) -> pl.Expr | None:
 
 def _unreadable_text(value_type: ValueType) -> pl.Expr | None:
     kind = value_type.kind
+    if kind == "int" and value_type.choices:
+        # An Enum has another error for digits beyond 64 bits.
+        return pl.when(_RAW.str.len_bytes() <= 18).then(_SAME)
     if kind == "bool" or value_type.choices or (kind in _NUMBERS and value_type.strict):
         return _SAME
     if kind in _NUMBERS:
@@ -95,7 +98,8 @@ def _unreadable_text(value_type: ValueType) -> pl.Expr | None:
 def _not_a_number(value_type: ValueType) -> pl.Expr:
     """Text that is no number is alike if it seems to have the same unit, which the message names."""
     hopeless = _RAW.str.contains(_IN_NO_NUMBER + (r"|\.[0-9]*[1-9]" if value_type.kind == "int" else ""))
-    unsure = r"(?i)inf|nan|\n"
+    # A Decimal ignores underscores, even in the middle of "nan".
+    unsure = r"(?i)inf|nan|_|\n"
     if value_type.unit:
         # The field's reader takes off its own unit, and any padding, before the message is made.
         unsure += rf"|{pl.escape_regex(value_type.unit)}|[^ -~]|^ *[+-] "
