@@ -138,6 +138,11 @@ def test_utf_8_is_never_taken_for_a_code_page(save, small_blocks, indent):
     assert rows(save(f"{'x' * indent}\n−é\n")) == [{"x" * indent: "−é"}]
 
 
+@pytest.mark.parametrize("town", ["Köln", "Genève", "Peña", "café", "£5"])
+def test_one_western_accent_is_never_taken_for_another_script(save, town):
+    assert rows(save(f"n,town\n1,{town}\n".encode("cp1252"))) == [{"n": 1, "town": town}]
+
+
 def test_text_that_changes_its_encoding_is_refused(save, small_blocks):
     with pytest.raises(ReadError, match=r"stops being so at .*xe1laga.*save it as UTF-8"):
         rows(save(("n,town\n" + "1,Málaga\n" * 30).encode() + "2,Málaga\n".encode("cp1252")))
