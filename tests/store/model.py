@@ -155,6 +155,10 @@ class Step:
         options = [f"{name}={value!r}" for name, value in self.options.items() if value is not None]
         return f"{self.method}({', '.join([*map(repr, self.arguments), *options])})"
 
+    def _repr_pretty_(self, printer, _cycle):
+        """Hypothesis would otherwise print how the step was built."""
+        printer.text(repr(self))
+
     def play(self, clock, *targets):
         """The outcome on each target: a family or a model."""
         if self.method == "wait":

@@ -62,7 +62,7 @@ def test_a_timestamp_is_a_finite_number(in_memory, timestamp):
         (lambda family: family.put("a", Column("n", "x" * (16 * MIB + 1))), "shorten it to 16,777,216"),
         (
             lambda family: family.put_row("a", dict.fromkeys("abcd", bytes(16 * MIB))),
-            "shorten it to 67,108,864",
+            'row "a" with this change .* shorten it to 67,108,864',
         ),
         (lambda family: family.put("a", {"math": 1}), "takes a Column.*not dict; or use put_row"),
         (lambda family: family.put_row("a", [Column("math", 1)]), "takes a mapping.*not list"),

@@ -27,7 +27,7 @@ def test_keys_sort_by_code_point(grades):
     ordered = ["", "\0", "10", "9", "Z", "a", "a\0", "a\0b", "é", "\uffff", "😀"]
     for key in reversed(ordered):
         grades.put_row(key, {"n": 1})
-    assert grades.row_keys() == ordered
+    assert (grades.row_keys(), grades.row_count()) == (ordered, len(ordered))
     assert list(grades.get_rows(reversed(ordered))) == ordered[::-1]
 
 
@@ -53,6 +53,7 @@ def test_a_filter_returns_each_named_column_once_and_skips_rows_with_none(marks)
 def test_where_sees_the_whole_row_and_the_limit_counts_what_passes(marks):
     assert list(marks.query_with_filter(["art"], where=lambda row: row.get("math", 0) > 90)) == [{"art": 70}]
     assert keys(marks.query_with_filter(["math"], where=lambda row: row["math"] < 50, limit=1)) == ["bob"]
+    assert keys(marks.query_with_filter(["math"], limit=1)) == ["alice"]
 
 
 @pytest.mark.parametrize("flag", ["inclusive_start", "inclusive_end"])

@@ -20,7 +20,7 @@ def test_the_newest_timestamp_wins_and_a_tie_goes_to_the_later_call(grades):
 
 
 def test_put_row_counts_the_cells_that_landed_and_leaves_the_rest_alone(grades):
-    grades.put_row("alice", {"math": 91, "art": 70}, timestamp=2)
+    assert grades.put_row("alice", {"math": 91, "art": 70}, timestamp=2) == 2
     assert grades.put_row("alice", {"math": 50, "music": 60}, timestamp=1) == 1
     assert grades.get_row("alice") == {"art": 70, "math": 91, "music": 60}
     assert grades.put_row("bob", {}) == 0
