@@ -10,9 +10,11 @@ import msgspec
 import numpy as np
 import pytest
 import sklearn
+import skops.io
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field, create_model, field_validator
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
@@ -98,10 +100,19 @@ def test_a_function_of_the_users_is_not_run_until_trusted(path, monkeypatch):
         Model.load(path)
 
 
-def test_an_estimator_that_could_not_be_loaded_is_refused_at_the_save(path):
-    with pytest.raises(EstimatorError, match="define it by name"):
-        saved(path, logistic(FunctionTransformer(lambda matrix: matrix)))
+@pytest.mark.parametrize(
+    "estimator",
+    [logistic(FunctionTransformer(lambda matrix: matrix)), DummyClassifier(strategy="stratified")],
+)
+def test_an_estimator_that_could_not_be_loaded_is_refused_at_the_save(path, estimator):
+    with pytest.raises(EstimatorError, match="could not be saved and loaded again"):
+        saved(path, estimator)
     assert not path.exists()
+
+
+def test_an_estimator_that_scales_in_place_loads_as_it_was(path):
+    model = saved(path, make_pipeline(StandardScaler(copy=False), LogisticRegression()))
+    assert Model.load(path).score(REQUEST) == model.score(REQUEST)
 
 
 def test_another_scikit_learn_is_fine_while_the_answers_are_the_same(path, monkeypatch):
@@ -146,8 +157,6 @@ def spoil(nodes, part, index):
 
 
 def rewrite_estimator(path, estimator, change):
-    import skops.io
-
     change(estimator)
     rewrite(path, lambda body: body["predictor"].update(archive=skops.io.dumps(estimator)))
 

@@ -82,6 +82,7 @@ def test_the_task_can_be_stated_or_come_with_the_estimator():
     ("targets", "options", "message"),
     [
         ([1, 1], {}, "is 1 in every row"),
+        (["a", "a\0", "b"], {}, "remove the NUL"),
         ([0.5, 1.5], {"task": "classification"}, "else use regression"),
         (["a", "b"], {"task": "regression"}, "holds 'a', which is not a number"),
         ([*map(str, range(30)), "n/a"], {}, "holds 'n/a', which is not a number"),

@@ -60,7 +60,7 @@ VALUES = {
     "flag": st.booleans(),
     "word": st.sampled_from(WORDS) | st.text(max_size=3),
     "size": st.sampled_from([1, 2, 3]),
-    "colour": st.sampled_from(["red", "blue"]),
+    "colour": st.sampled_from([*Colour, "red"]),
     "day": st.dates(),
     "moment": st.datetimes(timezones=st.just(UTC)),
     "hour": st.times(),

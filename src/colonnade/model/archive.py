@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from io import BytesIO
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -11,9 +11,8 @@ import numpy as np
 import skops.io
 from sklearn.ensemble import BaseEnsemble
 from sklearn.exceptions import InconsistentVersionWarning
-from skops.io.exceptions import UnsupportedTypeException
 
-from colonnade.model.errors import EstimatorError, UntrustedTypeError
+from colonnade.model.errors import UntrustedTypeError
 
 _TREE = "sklearn.tree._tree.Tree"
 _BOOSTED_TREE = "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor"
@@ -30,15 +29,7 @@ _ALSO_LISTED = {
 
 
 def archive_of(estimator: Any) -> bytes:
-    try:
-        archive: bytes = skops.io.dumps(estimator, compression=ZIP_DEFLATED)
-    except (UnsupportedTypeException, TypeError) as error:
-        raise EstimatorError(f"{type(estimator).__name__} cannot be saved without pickle: {error}") from error
-    for name in skops.io.get_untrusted_types(data=archive):
-        if "<" in name:
-            raise EstimatorError(
-                f"{name} could never be loaded again; define it by name at the top of a module"
-            )
+    archive: bytes = skops.io.dumps(estimator, compression=ZIP_DEFLATED)
     return archive
 
 
@@ -51,7 +42,7 @@ def packages_in(archive: bytes) -> set[str]:
     return {module.partition(".")[0] for module in packages}
 
 
-def estimator_in(archive: bytes, *, trust: list[str]) -> Any:
+def estimator_in(archive: bytes, *, trust: Collection[str]) -> Any:
     """`trust` has the full names of further types, or of packages whose every type may load."""
     unlisted = skops.io.get_untrusted_types(data=archive)
     refused = [

@@ -108,7 +108,7 @@ def fit_estimator(estimator: Any, matrix: Matrix, targets: NDArray[Any], *, code
 
 def likeliest_wins(estimator: Any, classes: tuple[Label, ...], sample: Matrix) -> bool:
     """Whether the predicted class is simply the likeliest, which saves asking the estimator twice."""
-    outputs = Asked(estimator, classes, likeliest_wins=False).predict(sample)
+    outputs = Asked(estimator, classes, likeliest_wins=False).predict(sample.copy())
     if outputs.probabilities is None or "Threshold" in type(_steps(estimator)[-1]).__name__:
         return False
     return np.array_equal(outputs.predictions, outputs.probabilities.argmax(axis=1))
@@ -122,7 +122,9 @@ def quickest(asked: Asked, sample: Matrix) -> Predictor:
     # Stand-ins read attributes that another version of scikit-learn may keep elsewhere.
     with suppress(AttributeError, LookupError, ValueError):
         stand_in = forest_of(estimator) if is_boosting(estimator) else _linear(estimator, len(classes))
-        if stand_in and agree(stand_in.predict(sample).numbers(), asked.predict(sample).numbers()):
+        if stand_in and agree(
+            stand_in.predict(sample.copy()).numbers(), asked.predict(sample.copy()).numbers()
+        ):
             return stand_in
     return asked
 

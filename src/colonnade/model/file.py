@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import packages_distributions, version
 from os import PathLike
 from pathlib import Path
@@ -14,8 +14,8 @@ import numpy as np
 from colonnade.atomic import replacing
 from colonnade.contracts import Description
 from colonnade.errors import PersistenceError
-from colonnade.model.encoder import Encoder
-from colonnade.model.errors import UntrustedTypeError
+from colonnade.model.encoder import Encoder, Matrix
+from colonnade.model.errors import EstimatorError, UntrustedTypeError
 from colonnade.model.fitted import Fitted
 from colonnade.model.forest import Forest
 from colonnade.model.outputs import agree
@@ -65,7 +65,7 @@ def write(contents: Contents, path: str | PathLike[str]) -> None:
         encoder=fitted.encoder,
         predictor=fitted.predictor if isinstance(fitted.predictor, Forest) else _archived(fitted),
         probes=fitted.probes.tolist(),
-        answers=fitted.predictor.predict(fitted.probes).numbers().tolist(),
+        answers=fitted.answers().numbers().tolist(),
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -115,16 +115,26 @@ def _check_parts(body: _Body, description: Description) -> None:
 
 
 def _archived(fitted: Fitted) -> _Skops:
-    from colonnade.model.archive import archive_of, packages_in
+    """The estimator is loaded back at once: the time to learn that it cannot be is before it is lost."""
+    from colonnade.model.archive import archive_of, estimator_in, packages_in
+    from colonnade.model.estimators import Asked
 
-    archive = archive_of(fitted.estimator)
+    try:
+        archive = archive_of(fitted.estimator)
+        packages = packages_in(archive)
+        again = Asked(estimator_in(archive, trust=packages), fitted.target.classes, fitted.likeliest_wins)
+        _require_answers(replace(fitted, predictor=again), fitted.answers().numbers())
+    except Exception as error:  # The estimator's own code runs here.
+        raise EstimatorError(
+            f"{type(fitted.estimator).__name__} could not be saved and loaded again: {error}; seed it, and "
+            "define each of its classes and functions by name at the top of a module"
+        ) from error
     homes = packages_distributions()
-    names = {name for package in packages_in(archive) for name in homes.get(package, ())}
+    names = {name for package in packages for name in homes.get(package, ())}
     return _Skops(archive, fitted.likeliest_wins, {name: version(name) for name in sorted(names)})
 
 
 def _restored(body: _Body, path: str | PathLike[str], trust: list[str]) -> Fitted:
-    """The predictor, once it has repeated the answers that it gave when it was saved."""
     saved, probes = body.predictor, np.array(body.probes)
     try:
         if isinstance(saved, Forest):
@@ -136,8 +146,7 @@ def _restored(body: _Body, path: str | PathLike[str], trust: list[str]) -> Fitte
             estimator = estimator_in(saved.archive, trust=trust)
             predictor = quickest(Asked(estimator, body.target.classes, saved.likeliest_wins), probes)
             fitted = Fitted(body.target, body.encoder, predictor, estimator, saved.likeliest_wins, probes)
-        if not agree(fitted.predictor.predict(probes).numbers(), np.array(body.answers)):
-            raise ValueError("it gives other answers than when it was saved")
+        _require_answers(fitted, np.array(body.answers))
     except UntrustedTypeError as error:
         raise UntrustedTypeError(f"{path} {error}") from None
     except Exception as error:  # Another version of a library can fail on old attributes in any way at all.
@@ -148,3 +157,8 @@ def _restored(body: _Body, path: str | PathLike[str], trust: list[str]) -> Fitte
             f"the estimator in {path} cannot be used: {error}; {fix}, or train again"
         ) from error
     return fitted
+
+
+def _require_answers(fitted: Fitted, answers: Matrix) -> None:
+    if not agree(fitted.answers().numbers(), answers):
+        raise ValueError("it gives other answers than before it was saved")

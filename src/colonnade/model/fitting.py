@@ -12,7 +12,7 @@ from colonnade.errors import UsageError
 from colonnade.model import estimators
 from colonnade.model.encoder import Encoder, Matrix
 from colonnade.model.errors import TargetError
-from colonnade.model.evaluation import Evaluation, evaluate
+from colonnade.model.evaluation import Evaluation
 from colonnade.model.examples import Examples, read_examples
 from colonnade.model.file import Contents
 from colonnade.model.fitted import Fitted
@@ -107,7 +107,7 @@ def _fit(description: Description, examples: Examples, target: Target, given: An
 
 
 def _probes(sample: Matrix) -> Matrix:
-    """Each column's spread, shuffled apart from the others, so that the file holds nobody's row."""
+    """Each column's spread, shuffled apart from the others, so that the file holds values but not rows."""
     middles = (np.arange(PROBE_ROWS) + 0.5) / PROBE_ROWS
     spread = np.sort(sample, axis=0)[(middles * len(sample)).astype(int)]
     return np.random.default_rng(0).permuted(spread, axis=0)
@@ -124,8 +124,7 @@ def _trial(
             "judge on; bring more rows, or set the holdout to 0"
         )
     target = Target.learn(seen.targets, target.task)
-    outputs = _fit(description, seen, target, estimator).predict_frame(unseen.features)
-    return evaluate(target, target.truths(unseen.targets), outputs)
+    return _fit(description, seen, target, estimator).evaluate(unseen.features, unseen.targets)
 
 
 def _at_random(examples: Examples, target: Target, share: float) -> pl.Series:

@@ -12,7 +12,7 @@ from colonnade.contracts.cells import cells_of
 from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.errors import ContractDriftError, ContractNeededError
-from colonnade.model.evaluation import Evaluation, evaluate
+from colonnade.model.evaluation import Evaluation
 from colonnade.model.scores import Score, frame_of, scores_of
 
 if TYPE_CHECKING:
@@ -52,9 +52,8 @@ class Model:
         rows = [self._cells(record) for record in records]
         if not rows:
             return []
-        return scores_of(
-            self._fitted.predictor.predict(self._fitted.encoder.encode_records(rows)), self.classes
-        )
+        matrix = self._fitted.encoder.encode_records(rows)
+        return scores_of(self._fitted.predictor.predict(matrix), self.classes)
 
     def score_frame(self, data: Any, *, rejects: str | PathLike[str] | None = None) -> Any:
         """A row of scores for each row of `data`. A bad row set aside in `rejects` scores null."""
@@ -62,14 +61,16 @@ class Model:
 
         from colonnade.contracts.frames import like
 
-        scored = list(self.score_batches(data, rejects=rejects))
-        scores = pl.concat(scores for _, scores in scored)
-        if any(batch.rejected_count for batch, _ in scored):
-            places = pl.repeat(None, sum(batch.size for batch, _ in scored), dtype=pl.Int64, eager=True)
-            places = places.scatter(
-                pl.concat(batch.rows for batch, _ in scored), pl.int_range(len(scores), eager=True)
-            )
-            scores = scores.select(pl.all().gather(places))
+        frames, rows, size = [], [], 0
+        for batch, scores in self.score_batches(data, rejects=rejects):
+            frames.append(scores)
+            rows.append(batch.rows)
+            size += batch.size
+        scores = pl.concat(frames)
+        if scores.height < size:
+            every_row = pl.DataFrame({"row": pl.int_range(size, eager=True)})
+            numbered = scores.with_columns(row=pl.concat(rows))
+            scores = every_row.join(numbered, on="row", how="left", maintain_order="left").drop("row")
         return like(data, scores)
 
     def score_batches(
@@ -86,10 +87,7 @@ class Model:
         from colonnade.model.examples import read_examples
 
         examples = read_examples(data, contract=self.contract, target=self.target, rejects=rejects)
-        target = self._fitted.target
-        return evaluate(
-            target, target.truths(examples.targets), self._fitted.predict_frame(examples.features)
-        )
+        return self._fitted.evaluate(examples.features, examples.targets)
 
     def skew(self, data: Any) -> SkewReport:
         """How `data` differs from the training rows, in ways that the contract lets through."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    prediction: Label | float
+    prediction: Any  # a class, or an amount
     probabilities: dict[Label, float] | None = None
 
     @property
@@ -22,8 +22,8 @@ class Score:
         """Of two classes, the second's (1, True); of more, the predicted one's."""
         if self.probabilities is None:
             return None
-        each = list(self.probabilities.values())
-        return each[1] if len(each) == 2 else each[list(self.probabilities).index(self.prediction)]  # type: ignore[arg-type]
+        classes = list(self.probabilities)
+        return self.probabilities[classes[1] if len(classes) == 2 else self.prediction]
 
     def as_dict(self) -> dict[str, Any]:
         """The record's row of `score_frame`."""

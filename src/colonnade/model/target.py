@@ -39,6 +39,9 @@ class Target(msgspec.Struct, frozen=True):
                 f'the target "{values.name}" has {len(distinct):,} values, such as {distinct[-1]!r}, but '
                 f"classes are up to {MAX_CLASSES:,} whole numbers, names or bools; else use regression"
             )
+        # NumPy drops a text's trailing NULs, so an estimator would take two such classes for one.
+        if odd := [label for label in distinct if isinstance(label, str) and label.endswith("\0")]:
+            raise TargetError(f'the target "{values.name}" holds {odd[0]!r}; remove the NUL at its end')
         return cls(values.name, tuple(distinct))
 
     @property
