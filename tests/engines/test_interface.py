@@ -17,17 +17,6 @@ from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 keys = st.text(st.sampled_from("aAbB _-{}\0\x7féÿ\uffff😀"), max_size=3)
 
 
-@pytest.fixture
-def engine(location):
-    with closing(open_engine(location)) as opened:
-        yield opened
-
-
-@pytest.fixture
-def family(engine):
-    return engine.create_family("rows")
-
-
 def scanned(engine, *arguments, **options):
     return list(chain.from_iterable(engine.scan(*arguments, **options)))
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines import open_engine
 from colonnade.store.engines.url import ServerUrl, redacted
+from colonnade.store.engines.valkey import nodes
 from tests.servers import HOST, free_ports
 
 SECRET = "hunter2"
@@ -76,6 +77,16 @@ class TestMistakes:
     @pytest.mark.parametrize("name", ["", "Risk", 'a"b', "{a}", "x" * 64])
     def test_a_keyspace_is_a_plain_name(self, scheme, nowhere, name):
         assert "cannot name a keyspace" in refusal(f"{scheme}://{nowhere}?keyspace={name}", UsageError)
+
+
+def test_a_name_in_the_path_is_not_taken_for_a_valkey_keyspace(nowhere):
+    assert "?keyspace=name" in refusal(f"valkey://{nowhere}/loans", UsageError)
+
+
+@pytest.mark.parametrize("scheme", ["valkeys", "rediss"])
+def test_tls_checks_the_name_on_the_certificate(scheme, nowhere):
+    connection_class, options, _ = nodes._parse(ServerUrl.parse(f"{scheme}://{nowhere}"), 1.0)
+    assert connection_class(**options).check_hostname
 
 
 def test_a_stray_percent_sign_gets_the_fix(nowhere):

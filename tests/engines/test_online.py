@@ -3,7 +3,7 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from functools import partial
 from itertools import count
@@ -15,8 +15,11 @@ from hypothesis import strategies as st
 
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.catalog import Catalog
 from colonnade.features.online import buckets, catching_up
 from colonnade.features.online import copy as online_copy
+from colonnade.features.stored import BUCKETS, bucket_of
+from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
 from tests.engines.accounts import Account, account, accounts, balances
@@ -162,6 +165,7 @@ def test_a_reader_alone_makes_up_for_a_writer_that_crashed_between_the_two(store
 
 def test_a_flushed_copy_is_never_taken_for_missing_keys_and_fills_again(store, copy, clock):
     store.ingest(accounts, [account(user, user, clock) for user in range(50)])
+    assert balances(store, [1]) == [1]
     copy.roll_back({})
     assert balances(store, range(50)) == list(range(50))
     with only_the_copy():
@@ -233,6 +237,49 @@ def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, m
     store.put(accounts, account(1, 2, clock))
     with only_the_copy():
         assert balances(store, [1]) == [2 if "lost" in mishap else 3 if "newer" in mishap else None]
+
+
+def test_a_slow_delivery_cannot_bring_back_a_key_that_is_being_erased(store, opened, copy, clock):
+    opened(None).put(accounts, account(1, 1, clock))
+    stored = Catalog(store.engine).stored("accounts")
+    table, empty = buckets.Buckets(copy.url.rpartition("=")[2], stored), buckets.Index(0, [0] * BUCKETS)
+    with closing(Nodes(ServerUrl.parse(copy.url))) as nodes:
+        slow, erasing = (buckets.Delivery(nodes, table, commit, empty, {}) for commit in (1, 2))
+        slow.add([("1", b"row")])
+        erasing.begin([bucket_of("1")])
+        with pytest.raises(buckets.OvertakenError):
+            slow.finish()
+    assert copy.users() == []
+
+
+@pytest.mark.parametrize("change", ["put", "erase"])
+def test_a_write_mends_its_bucket_before_it_builds_on_it(store, copy, clock, change):
+    neighbour = next(user for user in count(2) if bucket_of(str(user)) == bucket_of("1"))
+    store.put(accounts, account(1, 1, clock))
+    before = copy.dump()
+    _write(store, change, 1, account(1, 2, clock))
+    copy.roll_back(before, lambda key: b"index" not in key)
+    store.put(accounts, account(neighbour, 3, clock))
+    with only_the_copy():
+        assert balances(store, [1, neighbour]) == [2 if change == "put" else None, 3]
+
+
+def test_an_index_that_falls_back_during_a_write_does_not_forget_a_bucket(
+    store, opened, copy, clock, monkeypatch
+):
+    store.put(accounts, account(1, 1, clock))
+    before, add = copy.dump(), buckets.Delivery.add
+    store.put(accounts, account(1, 2, clock))
+
+    def fail_over_then_add(delivery, rows):
+        monkeypatch.setattr(buckets.Delivery, "add", add)
+        copy.roll_back(before)
+        add(delivery, rows)
+
+    monkeypatch.setattr(buckets.Delivery, "add", fail_over_then_add)
+    store.put(accounts, account(2, 3, clock))
+    with only_the_copy():
+        assert balances(opened(copy.url), [1, 2]) == [2, 3]
 
 
 users = st.sampled_from([1, 2, 3])

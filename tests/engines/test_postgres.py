@@ -20,25 +20,14 @@ pytestmark = pytest.mark.service
 
 
 @pytest.fixture
-def url(postgres):
+def location(postgres):
     return new_keyspace_on(postgres)
 
 
 @pytest.fixture
-def engine(url):
-    with closing(open_engine(url)) as opened:
+def other(location):
+    with closing(open_engine(location)) as opened:
         yield opened
-
-
-@pytest.fixture
-def other(url):
-    with closing(open_engine(url)) as opened:
-        yield opened
-
-
-@pytest.fixture
-def family(engine):
-    return engine.create_family("rows")
 
 
 @pytest.fixture
@@ -93,9 +82,9 @@ def test_a_snapshot_is_taken_as_it_opens_and_never_waits(engine, other, family):
         assert engine.read(family, "a") == b"1"
 
 
-def test_commit_numbers_and_times_follow_commit_order(url, engine, family):
+def test_commit_numbers_and_times_follow_commit_order(location, engine, family):
     def write(_):
-        with closing(open_engine(url)) as own:
+        with closing(open_engine(location)) as own:
             for _ in range(20):
                 with own.transaction():
                     own.append(family, b"%d %r" % own.stamp(None), b"")
@@ -107,13 +96,13 @@ def test_commit_numbers_and_times_follow_commit_order(url, engine, family):
     assert list(times) == sorted(times)
 
 
-def test_times_come_from_the_server_whatever_this_machine_says(url, sql, monkeypatch):
+def test_times_come_from_the_server_whatever_this_machine_says(location, sql, monkeypatch):
     def server_s():
         return sql("SELECT extract(epoch FROM clock_timestamp())::float8").fetchone()[0]
 
     monkeypatch.setattr(time, "time", lambda: 5.0)
     before_s = server_s()
-    with closing(open_engine(url)) as engine, engine.transaction():
+    with closing(open_engine(location)) as engine, engine.transaction():
         commit = engine.stamp(None)
         assert before_s <= commit.time_s <= server_s()
         assert engine.now_s() >= commit.time_s
@@ -162,8 +151,8 @@ def test_what_would_deadlock_or_mislead_is_refused(engine, other, family, tmp_pa
                 misuse()
 
 
-def test_a_writer_that_cannot_get_its_turn_is_told_so(url, engine, family):
-    with closing(open_engine(f"{url}&options=-c%20lock_timeout%3D1ms")) as hasty, engine.transaction():
+def test_a_writer_that_cannot_get_its_turn_is_told_so(location, engine, family):
+    with closing(open_engine(f"{location}&options=-c%20lock_timeout%3D1ms")) as hasty, engine.transaction():
         with pytest.raises(PersistenceError, match="another writer held the store"):
             elsewhere(lambda: hasty.write(family, [("a", b"1")]))
         assert hasty.read(family, "a") is None
@@ -175,10 +164,10 @@ def test_a_schema_with_other_tables_is_left_alone(postgres, sql):
         open_engine(f"{postgres.url}?keyspace=shop")
 
 
-def test_a_newer_format_is_refused(url, engine, sql):
-    sql(f"UPDATE {url.rpartition('=')[2]}.colonnade_state SET format = 2")
+def test_a_newer_format_is_refused(location, engine, sql):
+    sql(f"UPDATE {location.rpartition('=')[2]}.colonnade_state SET format = 2")
     with pytest.raises(PersistenceError, match=r"format 2.*upgrade"):
-        open_engine(url)
+        open_engine(location)
 
 
 def test_a_role_needs_only_its_schema_to_write_and_select_to_read(postgres, sql):

@@ -8,6 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit, LogEntry
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.copying import copy_to_new_file
@@ -16,7 +17,6 @@ from colonnade.store.engines.postgres.clock import ServerClock
 from colonnade.store.engines.postgres.schema import FORMAT, Statements
 from colonnade.store.engines.postgres.sessions import Block, Rows, Sessions
 from colonnade.store.engines.url import ServerUrl
-from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 
 FIRST_PAGE_ROWS = 128
 PAGE_ROWS = 4096
@@ -74,7 +74,7 @@ class PostgresEngine:
         families = "{" + ",".join([str(family) for family, _ in places]) + "}"
         found = self._fetch(self._sql.read_across, (families, ByteaArray(key.encode() for _, key in places)))
         if len(found) < len(places):
-            raise _dropped()
+            raise refusals.dropped()
         return [value for (value,) in found]
 
     def scan(
@@ -114,7 +114,7 @@ class PostgresEngine:
         elif block.writes:
             yield from self._savepoint(block)
         else:
-            raise UsageError("a snapshot only reads; write after it, or use transaction() instead")
+            raise refusals.write_in_snapshot()
 
     def snapshot(self) -> AbstractContextManager[None]:
         if self._sessions.block:
@@ -180,17 +180,11 @@ class PostgresEngine:
     def _find_tables(self, create: bool) -> None:
         if not self._has_tables():
             if not create:
-                raise StoreNotFoundError(
-                    f"there is no store at {self._url.shown}; check the location, or write to it first"
-                )
+                raise refusals.no_store(self._url.shown)
             with self.transaction():
                 self._create_tables()
         [(version,)] = self._fetch(self._sql.format)
-        if version > FORMAT:
-            raise PersistenceError(
-                f"{self._url.shown} has format {version}, and this Colonnade reads up to {FORMAT};"
-                " upgrade Colonnade"
-            )
+        refusals.check_format(self._url.shown, version, newest=FORMAT)
 
     def _has_tables(self) -> bool:
         tables = self._fetch(self._sql.tables, (self._url.keyspace,))
@@ -213,7 +207,7 @@ class PostgresEngine:
         """The rows of a statement that gives some unless its family has been dropped."""
         if found := self._fetch(query, (family, *values)):
             return found
-        raise _dropped()
+        raise refusals.dropped()
 
     def _fetch_any(self, family: int, query: str, *values: Any) -> Rows:
         found = self._fetch(query, (family, *values))
@@ -255,10 +249,7 @@ class PostgresEngine:
     def _only_writer(self) -> Iterator[None]:
         writer = (os.getpid(), threading.get_ident(), self._url)
         if writer in _writers:
-            raise UsageError(
-                f"this thread is in a transaction on {self._url.shown} through another object, "
-                "so this write would wait for ever; use the same object, or end that transaction"
-            )
+            raise refusals.own_deadlock(self._url.shown)
         _writers.add(writer)
         try:
             yield
@@ -268,7 +259,3 @@ class PostgresEngine:
     def _require_no_block(self, problem: str) -> None:
         if self._sessions.block:
             raise UsageError(f"{problem} inside a transaction or snapshot; leave its block first")
-
-
-def _dropped() -> ColumnFamilyNotFoundError:
-    return ColumnFamilyNotFoundError("this column family has been dropped; create it again")

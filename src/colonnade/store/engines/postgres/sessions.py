@@ -13,6 +13,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
 from colonnade.store.engines.postgres.binary import ByteaArray, ByteaArrayDumper
 from colonnade.store.engines.url import ServerUrl, redacted
@@ -187,7 +188,7 @@ class Sessions:
 
     def _connect(self) -> Session:
         if not self._closer.alive:
-            raise UsageError(f"{self._shown} is closed; open it again")
+            raise refusals.closed(self._shown)
         session = Session(self._options)
         try:
             session.fetch(_SETTINGS, None)

@@ -14,10 +14,10 @@ from typing import Any, NoReturn
 from zlib import crc32
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines import refusals
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
-from colonnade.store.errors import ColumnFamilyNotFoundError, StoreNotFoundError
 
 FORMAT = 1
 BUCKETS = 64
@@ -92,7 +92,7 @@ class ValkeyEngine:
     def drop_family(self, family: int) -> None:
         names = [name for name, number in self.families().items() if number == family]
         if not names:
-            raise _dropped()
+            raise refusals.dropped()
         # The rows go first: a drop that is cut short leaves a name to drop again, and nothing unreachable.
         self._remove_buckets(family)
         script = (
@@ -105,7 +105,7 @@ class ValkeyEngine:
         bucket = self._buckets(family)[crc32(field) % BUCKETS]
         reply: list[bytes | None] = self._nodes.call(bucket.slot, "HMGET", bucket.key, field, _MARK)
         if reply[1] is None:
-            raise _dropped()
+            raise refusals.dropped()
         return reply[0]
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
@@ -173,14 +173,8 @@ class ValkeyEngine:
     def _check_server(self, create: bool) -> None:
         version = self._on_names("HGET", _MARK)
         if version is None and not create:
-            raise StoreNotFoundError(
-                f"there is no store at {self._url.shown}; check the location, or write to it first"
-            )
-        if version and int(version) > FORMAT:
-            raise PersistenceError(
-                f"{self._url.shown} has format {int(version)}, and this Colonnade reads up to {FORMAT};"
-                " upgrade Colonnade"
-            )
+            raise refusals.no_store(self._url.shown)
+        refusals.check_format(self._url.shown, int(version or FORMAT), newest=FORMAT)
         for memory in self._nodes.on_each_primary("INFO", "memory"):
             if b"maxmemory_policy:allkeys" in memory and b"\nmaxmemory:0\r" not in memory:
                 raise PersistenceError(
@@ -211,7 +205,7 @@ class ValkeyEngine:
             [(slot, ("HMGET", key, *some, _MARK)) for (key, slot), some in wanted.items()]
         )
         if None in [reply.pop() for reply in replies]:
-            raise _dropped()
+            raise refusals.dropped()
         return dict(zip(chain.from_iterable(wanted.values()), chain.from_iterable(replies), strict=True))
 
     def _compare_and_set(self, family: int, changes: Iterator[tuple[str, bytes, bytes | None]]) -> set[str]:
@@ -229,7 +223,7 @@ class ValkeyEngine:
                 ]
             )
             if None in replies:
-                raise _dropped()
+                raise refusals.dropped()
             lost.update(field.decode() for field in chain.from_iterable(replies))
         return lost
 
@@ -254,7 +248,3 @@ class ValkeyEngine:
 
 def _framed(row: bytes | None) -> bytes:
     return b"" if row is None else b"=" + row
-
-
-def _dropped() -> ColumnFamilyNotFoundError:
-    return ColumnFamilyNotFoundError("this column family has been dropped; create it again")

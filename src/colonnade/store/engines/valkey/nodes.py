@@ -20,6 +20,7 @@ from libvalkey import pack_command
 from valkey.exceptions import AuthenticationError, AuthorizationError, ResponseError
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines import refusals
 from colonnade.store.engines.url import ServerUrl
 
 SLOTS = 16384
@@ -114,7 +115,7 @@ class Nodes:
 
     def _borrow(self) -> Links:
         if not self._closer.alive:
-            raise UsageError(f"{self.shown} is closed; open it again")
+            raise refusals.closed(self.shown)
         if self._pid != os.getpid():
             _disconnect_all(self._idle)
             self._pid = os.getpid()
@@ -161,15 +162,13 @@ class Nodes:
             for address, indexes in by_node.items()
         }
         for address, indexes in by_node.items():
-            for index, reply in zip(
-                indexes, _receive(links[address], len(indexes), failures[address]), strict=True
-            ):
+            received = _receive(links[address], len(indexes), failures[address])
+            for index, reply in zip(indexes, received, strict=True):
                 replies[index] = reply
         for index in waiting:
-            if isinstance(replies[index], ResponseError) and str(replies[index]).startswith("ASK "):
-                replies[index] = self._ask(
-                    links, str(replies[index]), slots.owner(commands[index][0]), commands[index][1]
-                )
+            if isinstance(reply := replies[index], ResponseError) and str(reply).startswith("ASK "):
+                slot, command = commands[index]
+                replies[index] = self._ask(links, str(reply), slots.owner(slot), command)
 
     def _ask(self, links: Links, redirect: str, sender: Address, command: Command) -> Any:
         """Send one command after a key that has left a slot that is being moved."""
@@ -253,8 +252,12 @@ def _parse(url: ServerUrl, timeout_s: float) -> tuple[Any, dict[str, Any], list[
             socket_connect_timeout=timeout_s,
             lib_name=None,
             lib_version=None,
+            # The library's default is to take a trusted certificate for any host.
+            **({"ssl_check_hostname": True} if parts.scheme in ("valkeys", "rediss") else {}),
         )
         pool.make_connection()
+        # The library ignores a path that is no database's number, and two stores would then share one.
+        int(parts.path.strip("/") or 0)
         addresses = [(seed.hostname or "localhost", seed.port or 6379) for seed in seeds]
     except (ValueError, TypeError):
         # The library's own words may quote the password.
