@@ -14,7 +14,7 @@ import pytest
 from pydantic import Field
 
 from colonnade import Contract, ContractError, Unique
-from colonnade.contracts.frames import lengths, schema_of
+from colonnade.contracts.frames import lengths
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of
 
@@ -25,6 +25,7 @@ class Loan(Contract):
     purpose: Literal["car", "house"] = "car"
 
 
+TYPED = {"annual_inc": pl.Float64, "accounts": pl.Int64, "purpose": pl.String}
 GIVEN = pl.DataFrame({"accounts": ["1", None, "x"], "annual_inc": [10, 20, -30]})
 KINDS = {
     "polars": lambda frame: frame,
@@ -46,7 +47,7 @@ def test_a_frame_is_split_into_frames_of_its_own_kind(kind):
     checked = Loan.check_frame(data)
     assert type(checked.valid) is type(checked.rejected) is type(data)
     assert as_polars(checked.valid).rows() == [(10.0, 1, "car"), (20.0, None, "car")]
-    assert as_polars(checked.valid).schema == schema_of(Loan)
+    assert as_polars(checked.valid).schema == TYPED
     assert as_polars(checked.rejected).equals(GIVEN.tail(1))
     assert checked.errors.drop("message").rows() == [
         (2, "annual_inc", "greater_than_equal", "-30"),
@@ -65,7 +66,7 @@ def test_validating_raises_with_the_same_errors_even_for_a_lazy_frame(kind):
 @pytest.mark.parametrize("make", [*KINDS.values(), pl.DataFrame.to_dicts])
 def test_an_empty_frame_comes_back_typed(make):
     checked = Loan.check_frame(make(GIVEN.clear()))
-    assert as_polars(checked.valid).schema == schema_of(Loan)
+    assert as_polars(checked.valid).schema == TYPED
     assert repr(checked) == "every row passed Loan"
 
 

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from datetime import UTC
 from functools import partial
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 from pydantic_core import SchemaValidator, ValidationError
 
@@ -33,19 +33,7 @@ from colonnade.contracts.schemas import (
 )
 from colonnade.errors import UsageError
 
-_SCALARS = (
-    "int",
-    "float",
-    "bool",
-    "str",
-    "bytes",
-    "date",
-    "datetime",
-    "time",
-    "timedelta",
-    "decimal",
-    "uuid",
-)
+_SCALARS = set(get_args(Kind)) - {"list", "struct"}
 _UNSAID = (("microseconds_precision", "truncate"), ("regex_engine", "rust-regex"))
 _RECURSIVE = "no column can hold a type that contains itself; refer to it by a key"
 _RULES_IN_CONFIG = {

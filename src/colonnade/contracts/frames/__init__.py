@@ -14,7 +14,7 @@ from colonnade.contracts.frames.check import (
     check_frame,
     validate_frame,
 )
-from colonnade.contracts.frames.dtypes import dtype_of, frame_of, schema_of, series_of
+from colonnade.contracts.frames.dtypes import dtype_of, frame_of, series_of
 from colonnade.contracts.frames.kinds import like
 from colonnade.contracts.frames.rejects import Rejects
 
@@ -29,7 +29,6 @@ __all__ = [
     "dtype_of",
     "frame_of",
     "like",
-    "schema_of",
     "series_of",
     "validate_frame",
 ]

@@ -46,10 +46,6 @@ def dtype_of(value_type: ValueType) -> pl.DataType:
     return _DTYPES[value_type.kind]
 
 
-def schema_of(contract: type[Contract]) -> pl.Schema:
-    return pl.Schema({spec.name: dtype_of(spec.type) for spec in contract.describe().fields})
-
-
 def frame_of(contract: type[Contract], instances: Sequence[Contract]) -> pl.DataFrame:
     """The typed frame of instances, which are trusted."""
     fields = contract.describe().fields
