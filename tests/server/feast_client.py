@@ -19,7 +19,7 @@ from feast import (
 from feast.errors import FeatureViewNotFoundException
 from feast.types import Float64, String
 
-url, token = sys.argv[1:]
+(url,) = sys.argv[1:]
 now = datetime.now(UTC)
 
 
@@ -34,7 +34,7 @@ store = FeatureStore(
         provider="local",
         registry="registry.db",
         online_store={"type": "remote", "path": url},
-        auth={"type": "oidc", "token": token},
+        auth={"type": "oidc", "token_env_var": "COLONNADE_WRITE_TOKEN"},
         entity_key_serialization_version=3,
     )
 )

@@ -166,10 +166,11 @@ def test_feasts_own_remote_client_reads_writes_and_pushes(tmp_path, store):
     script = Path(__file__).with_name("feast_client.py")
     with serving(tmp_path, COLONNADE_TOKEN="to-read", COLONNADE_WRITE_TOKEN="to-write") as server:
         run = subprocess.run(
-            [python, script, server.url, "to-write"],
+            [python, script, server.url],
             capture_output=True,
             text=True,
-            env=os.environ | {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False"},
+            env=os.environ
+            | {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "COLONNADE_WRITE_TOKEN": "to-write"},
         )
     assert run.returncode == 0, run.stderr
     got = json.loads(run.stdout.splitlines()[-1])

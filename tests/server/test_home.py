@@ -78,7 +78,7 @@ def test_in_chromium_the_page_needs_no_network_fits_a_phone_and_shows_text_as_te
     assert (requested, complaints) == ([f"{server.url}/"], [])
     for expected in (
         "differ from training",
-        "1 hour ago",
+        "days ago",
         "updated_at",
         "/models/default/score",
         "<b id=bold>",

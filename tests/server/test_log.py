@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from colonnade import FeatureStore, PersistenceError
+from colonnade import FeatureSet, FeatureStore, PersistenceError
 from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Exchange
 from colonnade.server import audit, recorder
 from tests.server.definitions import borrowers, market, risk
@@ -143,6 +143,29 @@ def test_an_erase_from_another_connection_takes_a_key_out_of_the_log(
     assert (report.checked, report.clean) == (3, True)
     if store.is_file:
         assert not any(MARKER.encode() in each.read_bytes() for each in Path(store.location).parent.iterdir())
+
+
+@pytest.mark.parametrize("flushed", [True, False], ids=["stored", "buffered"])
+def test_an_erase_finds_a_key_in_requests_that_never_looked_it_up(serve, store, clock, plain_model, flushed):
+    rates = FeatureSet("rates", request=risk.request, tables=[market])
+    client = serve(tables=[borrowers], feature_sets=[rates], models={"loss": plain_model})
+
+    def ask(request):
+        for path in ("/models/loss/score", "/feature-sets/rates/lookup"):
+            assert client.post(path, json=request).status_code == 200
+
+    ask(loan(borrower_id=987654321))
+    if flushed:
+        assert len(logged(client, store)) == 2
+    store.erase(borrowers, 987654321)
+    clock.advance(ERASE_SETTLES_S)
+    ask(loan(borrower_id=5))
+    assert [json.loads(each.request)["borrower_id"] for each in logged(client, store)] == [5, 5]
+
+
+def test_a_value_that_no_table_takes_as_a_key_is_still_scored(serve, plain_model):
+    response = serve(models={"loss": plain_model}).post("/models/loss/score", json=loan(state="Texas"))
+    assert response.status_code == 200
 
 
 def test_an_erase_spares_the_same_key_of_another_table(store):

@@ -1,5 +1,8 @@
 import json
+import os
+import signal
 import socket
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,6 +21,7 @@ ROWS = "/tables/borrowers/rows"
 
 
 def test_sigterm_finishes_a_request_that_is_under_way_and_flushes_the_log(tmp_path, store, risk_model):
+    store.close()
     risk_model.save("default.cnm")
     body = json.dumps(borrower(70, datetime.now(UTC))).encode()
     head = (
@@ -39,6 +43,7 @@ def test_sigterm_finishes_a_request_that_is_under_way_and_flushes_the_log(tmp_pa
         assert b"200 OK" in slow.recv(1000)
         assert server.process.wait(PATIENCE_S) == 0
     assert server.errors.read_text() == ""
+    assert not Path("colonnade.db-wal").exists()
     with FeatureStore(store.location) as after:
         assert after.get(borrowers, 70) is not None
         assert audit(after, feature_sets=[risk]).checked == 1
@@ -68,6 +73,23 @@ def test_workers_do_not_outlive_a_killed_main_process(tmp_path, store):
         server.process.kill()
         # Each worker holds the other end of this pipe until it exits.
         assert server.process.communicate(timeout=PATIENCE_S)[0] == b""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands a signal to the thread that is named")
+def test_a_signal_that_reaches_another_thread_still_stops_the_server(tmp_path, store):
+    with serving(tmp_path) as server, server.client() as client:
+        client.get("/health")
+        threads = {thread.id for thread in psutil.Process(server.process.pid).threads()}
+        os.kill(min(threads - {server.process.pid}), signal.SIGTERM)
+        assert server.process.wait(PATIENCE_S) == 0
+
+
+def test_ctrl_c_which_reaches_every_process_stops_the_server_quietly(tmp_path, store):
+    with serving(tmp_path) as server:
+        for each in (*server.workers(), server.process):
+            each.send_signal(signal.SIGINT)
+        assert server.process.wait(PATIENCE_S) == 0
+    assert server.errors.read_text() == ""
 
 
 def test_a_port_in_use_is_refused_even_if_its_owner_would_share_it(cli):

@@ -189,4 +189,5 @@ def test_an_unknown_address_or_method_says_what_was_meant(client):
     missing, wrong = client.get("/tables/borowers/rows"), client.get("/tables/borrowers/read")
     assert (missing.status_code, wrong.status_code, wrong.headers["allow"]) == (404, 405, "POST")
     assert "colonnade ingest" in client.post("/materialize").json()["error"]
+    assert "choose from GET /tables/market/rows" in client.get("/tables/market/CA").json()["error"]
     assert 'did you mean "/tables/borrowers/rows"' in missing.json()["error"]

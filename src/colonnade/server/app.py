@@ -55,7 +55,7 @@ def create_app(
     settings, feature_sets, metrics = settings or Settings(), list(feature_sets), Metrics()
     access = Access(settings) if check_access else None
     tables = all_tables(tables, feature_sets)
-    backend = Backend(store, settings, metrics, Recorder(store, settings, metrics))
+    backend = Backend(store, tables, settings, metrics, Recorder(store, settings, metrics))
     reads = {table.name: TableReads(table, backend) for table in tables}
     writes = {table.name: TableWrites(table, backend) for table in tables}
     lookups = {each.name: Lookups(each, backend) for each in feature_sets}
@@ -66,8 +66,8 @@ def create_app(
         *(Scores(name, model, lookups, backend) for name, model in (models or {}).items()),
         FeastReads(reads, feature_sets, backend),
         FeastWrites(writes, backend),
-        Status(tables, backend),
-        Home(tables, feature_sets, models or {}, backend),
+        Status(backend),
+        Home(feature_sets, models or {}, backend),
     )
     store.create()
     check_tables(store, tables)
@@ -145,6 +145,9 @@ class App:
             return Refusal(f"{path} takes {allowed}, not {method}", 405, headers={"allow": allowed})
         if path.startswith("/materialize"):
             return Refusal("there is nothing to materialize: `colonnade ingest` serves rows at once", 404)
+        parent = "/".join(path.split("/")[:3]) + "/"
+        if siblings := [each.name for each in self._operations.values() if each.path.startswith(parent)]:
+            return Refusal(f"there is nothing at {path[:200]}; choose from {', '.join(siblings)}", 404)
         paths = dict.fromkeys(at for _, at in self._operations)
         return Refusal(f"there is nothing at {path[:200]}{did_you_mean(path[:200], paths)}", 404)
 

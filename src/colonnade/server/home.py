@@ -51,12 +51,10 @@ class _TableState:
 class Home:
     def __init__(
         self,
-        tables: Sequence[Table[Any]],
         feature_sets: Sequence[FeatureSet],
         models: Mapping[str, Model],
         backend: Backend,
     ) -> None:
-        self._tables = tables
         self._feature_sets = feature_sets
         self._models = models
         self._backend = backend
@@ -72,7 +70,7 @@ class Home:
         page = render(
             "colonnade.server",
             "home.html",
-            tables=[_TableState(table, infos.get(table.name), now) for table in self._tables],
+            tables=[_TableState(table, infos.get(table.name), now) for table in self._backend.tables],
             feature_sets=self._feature_sets,
             models=self._models,
             reports={name: self._skew(name) for name in self._models},

@@ -11,8 +11,9 @@ from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
-from colonnade.features import Answer, FeatureSet, Lookup, View
+from colonnade.features import FeatureSet, Lookup, View
 from colonnade.server.intake import Intake
+from colonnade.server.mentions import Mentions
 from colonnade.server.operations import (
     TEXT,
     Backend,
@@ -35,6 +36,8 @@ class Lookups:
         self.intake = Intake(feature_set.request, feature_set.name, backend.metrics)
         fields = feature_set.request.describe().fields
         self._aliases = {alias: spec.name for spec in fields for alias in spec.aliases}
+        looked_up = [view.table for view in feature_set.views if view.key == view.table.key]
+        self._mentions = Mentions(feature_set.request, set(backend.tables) - set(looked_up))
         self._cells = served_cells(feature_set.contract)
 
     def operations(self) -> list[Operation]:
@@ -69,14 +72,15 @@ class Lookups:
         return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
 
     def record(self, lookups: Sequence[Lookup], request: bytes, answer: bytes) -> None:
-        found: dict[str, list[Answer]] = {table.name: [] for table in self.feature_set.tables}
+        keys = self._mentions.keys_in([lookup.row for lookup in lookups])
         for view in self.feature_set.views:
-            found[view.table.name] += [lookup.answers[view.name] for lookup in lookups]
-        for name, answers in found.items():
-            self._backend.metrics.count_reads(name, answers)
+            answers = [lookup.answers[view.name] for lookup in lookups]
+            self._backend.metrics.count_reads(view.table.name, answers)
+            asked = [each.key_text for each in answers if each.key_text is not None]
+            keys.setdefault(view.table.name, []).extend(asked)
         name, receipts = self.feature_set.name, [lookup.receipt for lookup in lookups]
         self._backend.recorder.record(
-            "lookup", name, request, answer, found=found, receipts=receipts, aliases=self._aliases
+            "lookup", name, request, answer, keys=keys, receipts=receipts, aliases=self._aliases
         )
 
     def _handle(self, call: Call) -> Pending:

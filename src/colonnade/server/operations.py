@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 from starlette.responses import Response
 
 from colonnade.contracts import Contract
-from colonnade.features import FeatureStore
+from colonnade.features import FeatureStore, Table
 from colonnade.server.access import Right
 from colonnade.server.bodies import BodyLimits, parse_json
 from colonnade.server.metrics import Metrics
@@ -78,6 +78,7 @@ class Backend:
     """What every endpoint works with."""
 
     store: FeatureStore
+    tables: Sequence[Table[Any]]
     settings: Settings
     metrics: Metrics
     recorder: Recorder

@@ -83,8 +83,9 @@ class TableReads:
         """The answer's body, once it is on its way to the log."""
         name, shown = self.table.name, [each for _, each in found]
         body = as_json(shown if as_list else shown[0])
-        answers, receipts = {name: [answer for answer, _ in found]}, [each["receipt"] for each in shown]
-        self._backend.recorder.record("read", name, as_json(keys), body, found=answers, receipts=receipts)
+        stored = {name: [answer.key_text or "" for answer, _ in found]}
+        receipts = [each["receipt"] for each in shown]
+        self._backend.recorder.record("read", name, as_json(keys), body, keys=stored, receipts=receipts)
         return body
 
     def _one(self, call: Call) -> Pending:

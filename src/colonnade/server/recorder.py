@@ -4,8 +4,8 @@ import random
 import threading
 from collections.abc import Mapping, Sequence
 
-from colonnade.errors import PersistenceError
-from colonnade.features import Answer, FeatureStore
+from colonnade.errors import ColonnadeError
+from colonnade.features import FeatureStore
 from colonnade.features.served import Exchange, Kind
 from colonnade.server.metrics import Metrics
 from colonnade.server.refusals import logger
@@ -30,6 +30,7 @@ class Recorder:
         self._buffer: list[Exchange] = []
         self._buffer_bytes = 0
         self._dropped = 0
+        self._last_failure = ""
         self._forgot_s = float("-inf")
         self._buffer_lock = threading.Lock()
         self._flush_lock = threading.Lock()
@@ -43,18 +44,13 @@ class Recorder:
         request: bytes,
         answer: bytes,
         *,
-        found: Mapping[str, Sequence[Answer]],
+        keys: dict[str, list[str]],
         receipts: Sequence[str],
         aliases: Mapping[str, str] = _NO_ALIASES,
     ) -> None:
-        """`found` is what each table answered, which gives the keys that an erase will look for."""
         if random.random() >= self._sample_rate:
             self._metrics.log_entries("unsampled").inc()
             return
-        keys = {
-            table: [answer.key_text for answer in answers if answer.key_text is not None]
-            for table, answers in found.items()
-        }
         now_s = self._store.clock()
         exchange = Exchange(now_s, kind, source, keys, list(set(receipts)), request, answer, aliases)
         size_bytes = len(request) + len(answer) + _OVERHEAD_BYTES
@@ -92,8 +88,12 @@ class Recorder:
                 if exchanges or dropped:
                     self._append(exchanges, dropped)
                 self._apply_retention()
-            except PersistenceError as error:
-                logger.warning("the serving log was not written: %s", error)
+            except ColonnadeError as error:
+                if str(error) != self._last_failure:
+                    logger.warning("the serving log is not being written: %s", error)
+                self._last_failure = str(error)
+            else:
+                self._last_failure = ""
 
     def _run(self) -> None:
         while not self._stopping.wait(FLUSH_EVERY_S):
@@ -104,7 +104,7 @@ class Recorder:
             logged = self._store.served.append(
                 exchanges, max_bytes=self._settings.log_max_mb << 20, dropped=dropped
             )
-        except PersistenceError:
+        except ColonnadeError:
             self._drop(len(exchanges), counted_before=dropped)
             raise
         self._metrics.log_entries("logged").inc(logged)

@@ -27,6 +27,15 @@ DRAIN_S = 30
 SWITCH_INTERVAL_S = 0.0002
 
 
+class _WakefulEvent(threading.Event):
+    """Python handles a signal that reached another thread only when the main one next runs."""
+
+    def wait(self, timeout: float | None = None) -> bool:
+        while timeout is None and not super().wait(0.2):
+            pass
+        return super().wait(timeout or 0)
+
+
 def claim_address(settings: Settings) -> Settings:
     """The settings with an address that is safe and free. Granian alone would share a port that is in use."""
     refuse_open_network(settings)
@@ -62,6 +71,7 @@ def run(build_app: Callable[[], ASGIApp], settings: Settings, *, announce: Calla
             "handlers": {name: {"class": "logging.StreamHandler"} for name in ("console", "access")}
         },
     )
+    server.main_loop_interrupt = _WakefulEvent()
     threading.Thread(target=_announce_when_listening, args=(address, port, announce), daemon=True).start()
     with _shared_metrics() if settings.workers > 1 else nullcontext():
         server.serve(target_loader=partial(_start_worker, build_app), wrap_loader=False)

@@ -12,8 +12,11 @@ from colonnade.contracts import Contract
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import Lookup
+from colonnade.features.receipts import receipt_text
+from colonnade.features.times import from_seconds
 from colonnade.server.intake import Intake
 from colonnade.server.lookups import Lookups
+from colonnade.server.mentions import Mentions
 from colonnade.server.operations import (
     Backend,
     Call,
@@ -38,6 +41,7 @@ class Scores:
         self._name = name
         self._model = model
         self._backend = backend
+        self._mentions = Mentions(model.contract, backend.tables)
         self._lookups = _lookups_for(name, model, lookups)
         self._intake = (
             self._lookups.intake if self._lookups else Intake(model.contract, name, backend.metrics)
@@ -64,6 +68,7 @@ class Scores:
 
     def _handle(self, call: Call) -> Pending:
         requests, is_list = call.items()
+        accepted = self._intake.accept(requests)
 
         def respond(scored: Sequence[_Scored]) -> Response:
             answers = [answer for answer, _ in scored]
@@ -71,11 +76,16 @@ class Scores:
             if self._lookups:
                 self._lookups.record([lookup for _, lookup in scored if lookup], call.body, body)
             else:
-                source = self._model.description.name
-                self._backend.recorder.record("score", source, call.body, body, found={}, receipts=())
+                self._record_plain(accepted, call.body, body)
             return JsonResponse(body)
 
-        return Pending(self._score, self._intake.accept(requests), respond)
+        return Pending(self._score, accepted, respond)
+
+    def _record_plain(self, requests: Sequence[Contract], request: bytes, answer: bytes) -> None:
+        # Nothing was read, so the receipt has only the time, which an erase compares with its own.
+        receipts = [receipt_text(from_seconds(self._backend.store.clock()), {})]
+        source, keys = self._model.description.name, self._mentions.keys_in(requests)
+        self._backend.recorder.record("score", source, request, answer, keys=keys, receipts=receipts)
 
     def _score(self, requests: list[Contract]) -> list[_Scored]:
         if self._lookups is None:

@@ -16,8 +16,7 @@ from colonnade.server.refusals import Refusal, logger
 
 
 class Status:
-    def __init__(self, tables: Sequence[Table[Any]], backend: Backend) -> None:
-        self._tables = tables
+    def __init__(self, backend: Backend) -> None:
         self._backend = backend
 
     def operations(self) -> list[Operation]:
@@ -32,7 +31,7 @@ class Status:
 
     def _ready(self, _call: Call) -> Response:
         try:
-            check_tables(self._backend.store, self._tables)
+            check_tables(self._backend.store, self._backend.tables)
         except ColonnadeError as error:
             # Anyone may ask, so the reason goes only to the operator.
             logger.warning("not ready: %s", error)
