@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 from fnmatch import fnmatch
@@ -29,9 +30,11 @@ ROLES = ("ours", "floor", "peer")
 def prepared(work: Work) -> Path:
     """The folder of the work's inputs, made once and shared by every work with the same maker."""
     folder = SCRATCH / "data" / (f"{work.data.__module__}.{work.data.__name__}" if work.data else "none")
-    folder.mkdir(parents=True, exist_ok=True)
-    if work.data and not (folder / ".complete").exists():
-        work.data(folder)
+    if not (folder / ".complete").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        if work.data:
+            work.data(folder)
         (folder / ".complete").touch()
     return folder
 
