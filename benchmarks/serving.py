@@ -182,7 +182,9 @@ def listening(command, folder):
         port = probe.getsockname()[1]
     command = [*command, "--host", "127.0.0.1", "--port", str(port)]
     variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    with subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.DEVNULL) as server:
+    with subprocess.Popen(
+        command, cwd=folder, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ) as server:
         try:
             wait_for(port, server)
             yield f"http://127.0.0.1:{port}"
@@ -198,7 +200,7 @@ def wait_for(port, server):
         if server.poll() is not None:
             break
         time.sleep(0.1)
-    raise RuntimeError(f"{server.args} did not start")
+    raise RuntimeError(f"{server.args} did not start; run it by hand to see why")
 
 
 # Each kind of request: its path and body for some keys, and the part of its answer that all sides share.

@@ -11,6 +11,7 @@ from pydantic_settings import (
     PydanticBaseSettingsSource,
     PyprojectTomlConfigSettingsSource,
     SettingsConfigDict,
+    SettingsError,
 )
 
 from colonnade.errors import UsageError, did_you_mean
@@ -63,6 +64,10 @@ class Settings(BaseSettings):
             raise UsageError("\n".join(self._problems(error))) from None
         except tomllib.TOMLDecodeError as error:
             raise UsageError(f"pyproject.toml is not valid TOML: {error}") from None
+        except SettingsError:
+            raise UsageError(
+                'COLONNADE_PUSH_SOURCES is not JSON; write it as {"source": ["table"]}'
+            ) from None
         except UnicodeDecodeError:
             raise UsageError(".env or pyproject.toml is not UTF-8 text; save it as UTF-8") from None
 

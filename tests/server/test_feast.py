@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from colonnade import Contract, FeatureSet, FeatureStore, Table
+from colonnade import Contract, FeatureSet, FeatureStore, Settings, Table
 from colonnade.errors import UsageError
 from colonnade.features import Receipt
 from colonnade.server import audit
@@ -181,3 +181,11 @@ def test_feasts_own_remote_client_reads_writes_and_pushes(tmp_path, store):
     assert store.history(borrowers)["borrower_id"].to_list()[-3:] == [10, 11, 20]
     report = audit(store, feature_sets=[risk])
     assert (report.checked, report.clean) == (6, True)
+
+
+def test_push_sources_in_the_environment_are_json(monkeypatch):
+    monkeypatch.setenv("COLONNADE_PUSH_SOURCES", '{"applications": ["borrowers"]}')
+    assert Settings().push_sources == {"applications": ["borrowers"]}
+    monkeypatch.setenv("COLONNADE_PUSH_SOURCES", "applications=borrowers")
+    with pytest.raises(UsageError, match="is not JSON"):
+        Settings()
