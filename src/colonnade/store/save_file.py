@@ -16,6 +16,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.progress import progress
 from colonnade.store import limits
 from colonnade.store.codec import StoredRow, pack, unpack
+from colonnade.store.engines.refusals import check_format
 from colonnade.store.reserved import refuse_reserved
 
 FORMAT = "colonnade-keyspace"
@@ -113,10 +114,7 @@ def _parsed(text: bytes, path: object) -> _File:
     header = msgspec.json.decode(text, type=_Header)
     if header.format != FORMAT or header.version < 1:
         raise ValueError(f'its format is not "{FORMAT}"')
-    if header.version > VERSION:
-        raise PersistenceError(
-            f"{path} has format {header.version}, and this Colonnade reads up to {VERSION}; upgrade Colonnade"
-        )
+    check_format(path, header.version, newest=VERSION)
     return msgspec.json.decode(text, type=_File)
 
 

@@ -18,11 +18,10 @@ import apsw
 import msgspec
 
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.store.engines import sqlite_file
+from colonnade.store.engines import refusals, sqlite_file
 from colonnade.store.engines.base import Commit, LogEntry
 from colonnade.store.engines.sqlite_pool import FilePool, MemoryPool
 from colonnade.store.engines.sqlite_session import FAILURES, Sessions
-from colonnade.store.errors import StoreNotFoundError
 
 # SQLite keeps a record in its page up to 1,000 bytes, header included.
 INLINE_BYTES = 990
@@ -270,7 +269,7 @@ def _found(location: str | os.PathLike[str], create: bool) -> Path:
     path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111
     if not os.path.exists(path):  # noqa: PTH110
         if not create:
-            raise StoreNotFoundError(f"there is no store at {location}; check the path, or write to it first")
+            raise refusals.no_store(location)
         _create(path)
     elif not path.is_file():
         raise PersistenceError(f"{location} is not a file; name a database file, such as colonnade.db")

@@ -13,6 +13,7 @@ import apsw
 
 from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError
+from colonnade.store.engines.refusals import check_format
 
 APPLICATION_ID = int.from_bytes(b"Clnd")
 FORMAT_VERSION = 1
@@ -46,7 +47,7 @@ def connect(path: Path) -> apsw.Connection:
     try:
         connection.set_busy_timeout(BUSY_TIMEOUT_S * 1000)
         _check_header(connection, path)
-        _check_version(connection.pragma("user_version"), path)
+        check_format(path, connection.pragma("user_version"), newest=FORMAT_VERSION)
         connection.execute(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;"
             "PRAGMA cache_size = -32768; PRAGMA mmap_size = 0; PRAGMA journal_size_limit = 16777216"
@@ -134,7 +135,7 @@ def _check_header(connection: apsw.Connection, path: Path) -> None:
         raise PersistenceError(
             f"{path} is not a Colonnade store, or its header is damaged; name another file"
         )
-    _check_version(version, path)
+    check_format(path, version, newest=FORMAT_VERSION)
     if (page_bytes, checksum_bytes) != (PAGE_BYTES, CHECKSUM_BYTES):
         raise damaged(path, "its page checksums are off")
     # A full disk can cut a checkpoint short, but then the log still holds the page.
@@ -145,13 +146,6 @@ def _check_header(connection: apsw.Connection, path: Path) -> None:
 def _has_log(path: Path) -> bool:
     log = Path(f"{path}-wal")
     return log.exists() and log.stat().st_size > 0
-
-
-def _check_version(version: int, path: Path) -> None:
-    if version > FORMAT_VERSION:
-        raise PersistenceError(
-            f"{path} has format {version}, and this Colonnade reads up to {FORMAT_VERSION}; upgrade Colonnade"
-        )
 
 
 def _add_functions(connection: apsw.Connection) -> None:

@@ -11,8 +11,8 @@ from typing import Any, NoReturn, cast
 
 import apsw
 
-from colonnade.errors import PersistenceError, UsageError
-from colonnade.store.engines import sqlite_file
+from colonnade.errors import PersistenceError
+from colonnade.store.engines import refusals, sqlite_file
 
 FORK_WAIT_S = 10.0
 
@@ -76,7 +76,7 @@ class MemoryPool:
 
     def borrow(self) -> Link:
         if self._closed:
-            raise closed(self.where)
+            raise refusals.closed(self.where)
         self._turn.acquire()
         return self._link
 
@@ -130,10 +130,7 @@ class FilePool:
     def writers_turn(self, link: Link) -> Iterator[None]:
         """Queue in the kernel. SQLite alone would poll, and could starve a writer or time it out."""
         if _writers.get(self._path) == threading.get_ident():
-            raise UsageError(
-                f"this thread is in a transaction on {self.where} through another object, "
-                "so this write would wait for ever; use the same object, or end that transaction"
-            )
+            raise refusals.own_deadlock(self.where)
         if link.turnstile is None:
             link.turnstile = sqlite_file.open_turnstile(link.connection)
         try:
@@ -177,7 +174,7 @@ class FilePool:
     def _connect(self) -> Link:
         with self._connecting:
             if self._closed:
-                raise closed(self.where)
+                raise refusals.closed(self.where)
             if self._path in _inherited:
                 raise _forked(self._path)
             link = Link(sqlite_file.connect(self._path))
@@ -192,10 +189,6 @@ class FilePool:
                 return
             link.close()
             self._links.remove(link)
-
-
-def closed(where: object) -> UsageError:
-    return UsageError(f"{where} is closed; open it again")
 
 
 def _forked(where: Path) -> PersistenceError:

@@ -7,11 +7,10 @@ from typing import Any
 
 import apsw
 
-from colonnade.errors import ColonnadeError, PersistenceError, UsageError
-from colonnade.store.engines import sqlite_file
+from colonnade.errors import ColonnadeError, PersistenceError
+from colonnade.store.engines import refusals, sqlite_file
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool, closed
-from colonnade.store.errors import ColumnFamilyNotFoundError
+from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool
 
 # apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
 FAILURES = (apsw.Error, UnicodeDecodeError)
@@ -81,15 +80,15 @@ class Sessions:
     @contextmanager
     def only_writer(self) -> Iterator[None]:
         if self.thread.link is not None:
-            raise UsageError("a snapshot only reads; write after it, or use transaction() instead")
+            raise refusals.write_in_snapshot()
         with self._link() as link, self.pool.writers_turn(link):
             yield
 
     def explained(self, error: Exception) -> ColonnadeError:
         if isinstance(error, apsw.SQLError) and "no such table: family_" in str(error):
-            return ColumnFamilyNotFoundError("this column family has been dropped; create it again")
+            return refusals.dropped()
         if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
-            return closed(self.pool.where)
+            return refusals.closed(self.pool.where)
         return sqlite_file.explained(error, self.pool.where)
 
     def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
