@@ -35,10 +35,14 @@ def publish(areas: dict[str, str]) -> None:
     everything = [result for each in results.values() for result in each]
     verdicts = [result.met for result in everything if result.met is not None]
     table = "\n".join([f"{sum(verdicts)} of {len(verdicts)} targets are met.\n", *lines])
-    page = DOCS / "performance.md"
-    between_marks = r"(?s)(?<=<!-- figures -->\n).*(?=<!-- end of figures -->)"
-    page.write_text(re.sub(between_marks, lambda _: f"{table}\n", page.read_text()))
+    replace_section("figures", table)
     (DOCS / "images" / "speed.svg").write_text(chart(everything))
+
+
+def replace_section(name: str, text: str) -> None:
+    page = DOCS / "performance.md"
+    between_marks = rf"(?s)(?<=<!-- {name} -->\n).*(?=<!-- end of {name} -->)"
+    page.write_text(re.sub(between_marks, lambda _: f"\n{text}\n\n", page.read_text()))
 
 
 def row(result: Result) -> str:
