@@ -7,7 +7,7 @@ import pytest
 from pydantic import Field
 
 from colonnade import Contract, FeatureSet, Table, fit
-from colonnade.server import audit, logged_rows, replay
+from colonnade.server import audit, auditing, logged_rows
 from colonnade.server.traffic import NothingLoggedError
 from tests.server import definitions
 from tests.server.definitions import Borrower, Loan, borrowers, market, oddments, risk
@@ -28,7 +28,7 @@ def plant(store, table, *, key, copy_of):
 
 
 def test_all_that_was_served_audits_clean_whatever_came_later(serve, store, clock, risk_model, monkeypatch):
-    monkeypatch.setattr(replay, "BATCH_CELLS", 40)
+    monkeypatch.setattr(auditing, "BATCH_CELLS", 150)
     client = serve(models={"default": risk_model})
     client.post("/tables/oddments/rows", json=[oddment(), oddment(serial=8, size=None, embedding=[])])
     for step in range(4):

@@ -1,17 +1,22 @@
 """The audit: the training join, asked by receipt, must give each logged answer again."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 from colonnade.features import FeatureSet, FeatureStore, Table
 from colonnade.features.reports import counted
+from colonnade.features.served import Exchange
 from colonnade.progress import progress
 from colonnade.server.declared import all_tables
 from colonnade.server.replay import Difference, Replay
 from colonnade.server.traffic import pairs_in
+
+BATCH_CELLS = 1_000_000
+
+_Logged = tuple[Exchange, tuple[Any, dict[str, Any]]]
 
 
 @dataclass(frozen=True)
@@ -58,19 +63,32 @@ def audit(
         replays = {("read", each.name): Replay(store, each) for each in all_tables(tables, feature_sets)}
         replays |= {("lookup", each.name): Replay(store, each) for each in feature_sets}
         logged = ((each, pair) for each in store.served.newest_first() for pair in pairs_in(each))
-        for exchange, (request, answer) in islice(logged, limit):
-            if replay := replays.get((exchange.kind, exchange.source)):
-                replay.add(request, answer)
-            elif exchange.kind == "score":
-                skipped[f"{exchange.source} is scored with no lookup"] += 1
-            else:
-                skipped[f'"{exchange.source}" is not among the definitions'] += 1
-            advance(1)
-        for replay in replays.values():
-            replay.finish()
+        newest = islice(logged, limit)
+        while taken := _take_batch(newest, replays, skipped):
+            for replay in replays.values():
+                replay.run()
+            advance(taken)
         return AuditReport(
             checked=sum(replay.checked for replay in replays.values()),
             differences=tuple(each for replay in replays.values() for each in replay.differences),
             skipped=dict(sum((replay.skipped for replay in replays.values()), skipped)),
             dropped=store.served.summary().dropped,
         )
+
+
+def _take_batch(
+    logged: Iterator[_Logged], replays: Mapping[tuple[str, str], Replay], skipped: Counter[str]
+) -> int:
+    """Hand out answers until the replays together hold `BATCH_CELLS` values, and say how many."""
+    taken = cells = 0
+    for exchange, (request, answer) in logged:
+        taken += 1
+        if replay := replays.get((exchange.kind, exchange.source)):
+            replay.add(request, answer)
+            if (cells := cells + replay.width) >= BATCH_CELLS:
+                break
+        elif exchange.kind == "score":
+            skipped[f"{exchange.source} is scored with no lookup"] += 1
+        else:
+            skipped[f'"{exchange.source}" is not among the definitions'] += 1
+    return taken

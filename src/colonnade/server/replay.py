@@ -16,7 +16,6 @@ from colonnade.features.feature_set import views_of
 from colonnade.features.stored import Head
 from colonnade.server.keys import key_record
 
-BATCH_CELLS = 1_000_000
 # No field's name starts with an underscore.
 _RECEIPT = "_receipt"
 
@@ -54,7 +53,7 @@ class Replay:
             self._asked = source.request.describe().fields
         self._read = record_reader(self._asked)
         self._batch: list[_Logged] = []
-        self._batch_rows = BATCH_CELLS // len(source.contract.describe().fields)
+        self.width = len(source.contract.describe().fields)
         self.checked = 0
         self.differences: list[Difference] = []
         self.skipped: Counter[str] = Counter()
@@ -65,10 +64,9 @@ class Replay:
             return
         label = key_record(self._source, request) if isinstance(self._source, Table) else request
         self._batch.append((self._read(label) if self._read else label, answer))
-        if len(self._batch) >= self._batch_rows:
-            self.finish()
 
-    def finish(self) -> None:
+    def run(self) -> None:
+        """Replay what has been added since the last run."""
         batch, self._batch = self._batch, []
         while batch:
             labels = [label | {_RECEIPT: answer["receipt"]} for label, answer in batch]
