@@ -23,6 +23,22 @@ def pytest_addoption(parser):
     )
 
 
+def is_whole_suite(config):
+    options = config.option
+    return not (options.file_or_dir or options.keyword or options.markexpr or options.collectonly)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers(config):
+    return min(os.cpu_count(), 4) if is_whole_suite(config) else 0
+
+
+def pytest_configure(config):
+    if not is_whole_suite(config) and (coverage := config.pluginmanager.get_plugin("_cov")):
+        coverage.options.cov_fail_under = 0
+        coverage.options.cov_report.clear()
+
+
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_makereport(item):
     report = yield

@@ -62,6 +62,7 @@ def test_get_prints_the_row_now_and_earlier(run):
         ("join loan labels.csv -o out.csv", 2, "--at"),
         ("join loan labels.csv --at dya -o out.csv", 1, '"day"'),
         ("join loan labels.csv --at day -o labels.csv", 2, "overwritten"),
+        ("train loan labels.csv --target day -o out.csv", 1, 'join the rows to "loan"'),
         ("backup labels.csv", 2, "labels.csv"),
         ("ingets incomes incomes.csv", 2, 'did you mean "ingest"'),
     ],
@@ -112,6 +113,11 @@ def test_delete_keeps_history_and_erase_does_not(run):
     assert answer(run(*earlier))["status"] == "found"
     assert answer(run("erase", "incomes", 1, "NA", "--json"))["changes"] == 3
     assert answer(run(*earlier))["status"] == "missing"
+
+
+def test_a_file_of_contracts_alone_is_shown_how_to_declare_a_table(empty):
+    Path("features.py").write_text(empty("infer", "incomes.csv").stdout)
+    assert "colonnade.Table(" in empty("ingest", "Incomes", "incomes.csv").stderr
 
 
 def test_a_backup_is_a_store(run):

@@ -5,7 +5,7 @@ import click
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 
 
-@click.command()
+@click.command(short_help="Check that training would see what was served.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Replay only the newest N answers.")
 @definitions_option
 @store_option

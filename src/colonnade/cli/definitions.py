@@ -62,6 +62,11 @@ class Definitions:
             raise UsageError(
                 f"{self.path}: {name} is not a contract; make it a subclass of colonnade.Contract"
             )
+        if "table" in kind and not known:
+            raise UsageError(
+                f"{self.path} defines no table; add one, such as: "
+                'users = colonnade.Table("users", User, key="user_id", event_time="updated_at")'
+            )
         raise UsageError(f'{self.path} defines no {kind} "{name}"{did_you_mean(name, known)}')
 
     def _contracts(self) -> dict[str, type[Contract]]:

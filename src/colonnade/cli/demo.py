@@ -15,7 +15,7 @@ Try next:
   colonnade serve --model risk.model"""
 
 
-@click.command()
+@click.command(short_help="Run the whole job on sample loans, or on real ones.")
 @click.option("--loans", metavar="FILE", help="A Lending Club file. [default: a synthetic sample]")
 @click.option(
     "--out",

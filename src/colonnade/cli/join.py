@@ -10,7 +10,7 @@ from colonnade.cli.stores import open_store
 from colonnade.features.cluster import dask_executor
 
 
-@click.command()
+@click.command(short_help="Build a training set from labels and features.")
 @click.argument("name")
 @click.argument("labels", type=click.Path())
 @click.option("--at", metavar="COLUMN", help="The column of LABELS that holds each row's time.")

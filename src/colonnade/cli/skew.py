@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from colonnade.model import Model
 
 
-@click.command()
+@click.command(short_help="Find and name how data differs from training.")
 @click.argument("model_file", metavar="MODEL", type=click.Path())
 @click.argument("file", required=False, type=click.Path())
 @click.option("--html", metavar="FILE", help="Also write the report as a page, with a plot of each field.")

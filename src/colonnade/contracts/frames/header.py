@@ -41,9 +41,12 @@ class Header:
         absent = [
             spec.column for spec in wanted if spec.required and not spec.computed and spec.name not in matched
         ]
+        supply = "add it, or give the field a default"
+        if feature_set := self.description.feature_set:
+            supply = f'add it; if it is a feature, first join the rows to "{feature_set}"'
         for column in absent:
             match = nearest(column, self.others(names))
-            fix = f'is "{match}" meant to be it?' if match else "add it, or give the field a default"
+            fix = f'is "{match}" meant to be it?' if match else supply
             yield Error(None, column, "missing", None, f"Missing column; {fix}")
         for column in self.keep:
             if column not in names:
