@@ -92,7 +92,7 @@ def log_a_read(store, clock):
         receipts = store.read(people, [name]).receipts
         texts = {"request": name.encode(), "answer": answer.encode()}
         read = Exchange(clock(), "read", "people", {"people": [name]}, receipts, **texts, aliases={})
-        store.served.append([read])
+        store.served.append([read], max_bytes=2**20)
 
 
 # The marked key sorts last, so that it is also a bound of whichever block holds it.
