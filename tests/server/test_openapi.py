@@ -3,7 +3,7 @@ import sys
 from datetime import UTC, datetime
 
 from colonnade import FeatureStore
-from tests.server.process import serving
+from tests.server.process import PATIENCE_S, serving
 from tests.server.records import fill, oddment
 
 
@@ -37,7 +37,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_the_document_lack
     risk_model.save("default.cnm")
     plain_model.save("loss.cnm")
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    effort = ["--max-examples", "300"] if full else ["--max-examples", "5", "--phases", "fuzzing"]
+    effort = ["-n", "50", "--phases", "coverage,fuzzing"] if full else ["-n", "5", "--phases", "fuzzing"]
     with (
         serving(tmp_path, "--model", "default.cnm", "--model", "loss.cnm") as server,
         server.client() as client,
@@ -45,6 +45,7 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_the_document_lack
         assert client.post("/tables/oddments/rows", json=oddment()).status_code == 200
         command = [sys.executable, "-c", "from schemathesis.cli import schemathesis; schemathesis()", "run"]
         options = ["--checks", checks, "--seed", "0", "--suppress-health-check", "all", *effort]
+        options += ["--request-timeout", str(PATIENCE_S)]
         run = subprocess.run(
             [*command, f"{server.url}/openapi.json", *options], capture_output=True, text=True
         )

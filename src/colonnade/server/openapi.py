@@ -6,7 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from pydantic import BaseModel
-from pydantic.json_schema import models_json_schema
+from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from colonnade.contracts import Description
 from colonnade.server.operations import TEXT, FieldOf, Operation, Schema, holding, list_of
@@ -70,6 +70,12 @@ def _response(meaning: str, schema: Schema, media_type: str = "application/json"
     return {"description": meaning, "content": {media_type.partition(";")[0]: {"schema": schema}}}
 
 
+class _Generator(GenerateJsonSchema):
+    def time_schema(self, schema: Any) -> dict[str, Any]:
+        """The format `time` demands an offset, which a contract's time of day never has."""
+        return {"type": "string", "format": "time-local"}
+
+
 class _Models:
     """The schemas of all the models named anywhere in a value, made together so that no two names clash."""
 
@@ -81,6 +87,7 @@ class _Models:
         self._references, schemas = models_json_schema(
             [(model, "validation") for model in dict.fromkeys(self._classes.values())],
             by_alias=False,
+            schema_generator=_Generator,
             ref_template=_COMPONENTS + "{model}",
         )
         self.components: dict[str, Any] = schemas["$defs"]

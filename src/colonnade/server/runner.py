@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -20,6 +21,7 @@ from starlette.types import ASGIApp
 from colonnade.errors import UsageError
 from colonnade.server.access import refuse_open_network
 from colonnade.server.metrics import SHARED_FOLDER_VARIABLE
+from colonnade.server.refusals import logger
 from colonnade.settings import Settings
 
 DRAIN_S = 30
@@ -65,13 +67,13 @@ def run(build_app: Callable[[], ASGIApp], settings: Settings, *, announce: Calla
         websockets=False,
         workers=settings.workers,
         respawn_failed_workers=True,
-        workers_kill_timeout=DRAIN_S,
         log_level=LogLevels.warning,
         log_dictconfig={
             "handlers": {name: {"class": "logging.StreamHandler"} for name in ("console", "access")}
         },
     )
     server.main_loop_interrupt = _WakefulEvent()
+    threading.Thread(target=_limit_draining, args=(lambda: server.interrupt_signal,), daemon=True).start()
     threading.Thread(target=_announce_when_listening, args=(address, port, announce), daemon=True).start()
     with _shared_metrics() if settings.workers > 1 else nullcontext():
         server.serve(target_loader=partial(_start_worker, build_app), wrap_loader=False)
@@ -87,6 +89,16 @@ def _announce_when_listening(address: str, port: int, announce: Callable[[str], 
         else:
             announce(f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}")
             return
+
+
+def _limit_draining(is_stopping: Callable[[], bool]) -> None:
+    """Granian's own limit, on a busy machine, says that it killed workers that had stopped cleanly."""
+    while not is_stopping():
+        time.sleep(0.2)
+    time.sleep(DRAIN_S)
+    for worker in multiprocessing.active_children():
+        logger.warning("killing a worker that was still busy %s seconds after the signal to stop", DRAIN_S)
+        worker.kill()
 
 
 @contextmanager

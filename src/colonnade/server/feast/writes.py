@@ -35,9 +35,11 @@ class FeastWrites:
         post = partial(
             Operation, "POST", lane="write", right="write", limits=self._limits, gives={"type": "null"}
         )
+        write = {"allOf": [FeastWrite], "properties": {"feature_view_name": {"enum": list(self._writes)}}}
+        push = {"allOf": [FeastPush], "properties": {"push_source_name": {"enum": list(self._push_sources)}}}
         return [
-            post("/write-to-online-store", "Feast: write rows to a table", self._write, takes=FeastWrite),
-            post("/push", "Feast: write rows to the tables of a push source", self._push, takes=FeastPush),
+            post("/write-to-online-store", "Feast: write rows to a table", self._write, takes=write),
+            post("/push", "Feast: write rows to the tables of a push source", self._push, takes=push),
         ]
 
     def _write(self, call: Call) -> Response:
