@@ -35,8 +35,9 @@ class Definitions:
     def contract(self, name: str) -> type[Contract]:
         """A contract, or the contract of a feature set or a table."""
         source, name = self._split(name)
-        declared = {**source._named(Table), **source._named(FeatureSet)}
-        found = source._pick("contract", name, {**declared, **source._contracts()})
+        known: dict[str, type[Contract] | FeatureSet | Table[Any]]
+        known = {**source._named(Table), **source._named(FeatureSet), **source._contracts()}
+        found = source._pick("contract", name, known)
         return found if isinstance(found, type) else found.contract
 
     def table(self, name: str) -> Table[Any]:
@@ -49,7 +50,8 @@ class Definitions:
         if "," in name:
             return [source.table(each.strip()) for each in name.split(",")]
         tables = {key: [table] for key, table in source._named(Table).items()}
-        return source._pick("feature set or table", name, {**tables, **source._named(FeatureSet)})
+        known: dict[str, FeatureSet | list[Table[Any]]] = {**tables, **source._named(FeatureSet)}
+        return source._pick("feature set or table", name, known)
 
     def _split(self, reference: str) -> tuple["Definitions", str]:
         path, _, name = reference.rpartition(":")

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from colonnade.settings import Settings
 
 
-@click.command()
+@click.command(short_help="Serve features and scores over HTTP.")
 @click.option(
     "--host",
     metavar="ADDRESS",

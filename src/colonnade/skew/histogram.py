@@ -73,7 +73,9 @@ class Histogram:
         return values
 
     def quantiles(self, shares: ArrayLike) -> Floats:
-        return self.values[np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)]
+        places = np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)
+        quantiles: Floats = self.values[places]
+        return quantiles
 
     @property
     def median(self) -> float:
