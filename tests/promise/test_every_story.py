@@ -90,3 +90,16 @@ def test_a_long_story_replays_through_folds_at_their_real_size(store_arguments):
                 player.delete(key, player.clock.now() - late)
             player.note_reads([key])
         player.check_everything(keys)
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        ("put old", "put now", "wait", "compact"),
+        ("delete", "wait", "compact", "put recent"),
+    ],
+    ids=["dropped history is never answered", "a delete outlives retention"],
+)
+def test_the_stories_that_retention_can_get_wrong_replay(story, store_arguments):
+    """The default run enumerates too few steps to reach these."""
+    play(SHAPES["both"], store_arguments, [story])
