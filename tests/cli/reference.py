@@ -11,7 +11,7 @@ HEADING = "## Reference\n"
 
 
 def contexts(command=main, name="colonnade", parent=None):
-    context = click.Context(command, parent, name, terminal_width=100)
+    context = click.Context(command, parent, name, terminal_width=100, **command.context_settings)
     if parent:
         yield context
     if isinstance(command, click.Group):

@@ -60,7 +60,7 @@ def test_get_prints_the_row_now_and_earlier(run):
         ("ingest incomes absent.csv", 2, "absent.csv"),
         ("ingest incomes labels.csv", 1, "income"),
         ("join loan labels.csv -o out.csv", 2, "--at"),
-        ("join loan labels.csv --at dya -o out.csv", 1, '"day"'),
+        ("join loan labels.csv --at dya -o out.csv", 1, "choose from user, region, day"),
         ("join loan labels.csv --at day -o labels.csv", 2, "overwritten"),
         ("train loan labels.csv --target day -o out.csv", 1, 'join the rows to "loan"'),
         ("backup labels.csv", 2, "labels.csv"),
