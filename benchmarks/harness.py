@@ -29,6 +29,8 @@ class Timed:
     call: Callable[[], Any]
     answer: Callable[[Any], Any]
     before: Callable[[], Any] | None = None
+    in_child: bool = False
+    """The call starts a process, so this one's memory says nothing of the work."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +96,10 @@ def sample(timed: Timed, calls: int) -> tuple[float, Any]:
     return (time.perf_counter() - started) / calls, result
 
 
-def measure(timed: Timed) -> tuple[Measured, float]:
+def measure(timed: Timed) -> tuple[Measured, float | None]:
     """The median time after a warm-up, and the peak memory up to the end of the first call."""
     first_s, result = sample(timed, 1)
-    memory_mb = peak_mb()
+    memory_mb = None if timed.in_child else peak_mb()
     answer = timed.answer(result)
     del result
     if first_s > 3 * SLOW_S:

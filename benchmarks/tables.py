@@ -241,7 +241,8 @@ def _(data, scratch):
 
 
 def program(source):
-    return Timed(lambda: subprocess.run([sys.executable, "-c", source], check=True), lambda _: None)
+    command = [sys.executable, "-c", source]
+    return Timed(lambda: subprocess.run(command, check=True), lambda _: None, in_child=True)
 
 
 def user_class(base):

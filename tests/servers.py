@@ -50,7 +50,7 @@ class Postgres:
         (self.folder / "password").write_text(self.password)
         self._launch(
             "initdb --pgdata=data --username=colonnade --pwfile=password --auth=scram-sha-256 --no-sync"
-            " --encoding=UTF8 --locale=C --locale-provider=icu --icu-locale=en-US -c scram_iterations=1"
+            " --encoding=UTF8 --locale=C --locale-provider=icu --icu-locale=en-US"
         ).wait()
         self.start()
         return self

@@ -13,6 +13,7 @@ import click
 
 from colonnade.cli.options import json_option, show, store_option
 from colonnade.errors import UsageError
+from colonnade.phrases import counted
 
 if TYPE_CHECKING:
     from colonnade.store import Column, Keyspace, Row
@@ -101,7 +102,7 @@ def put(
             keyspace.create_column_family(family)
         written = keyspace.get_column_family(family).put_row(row_key, values, timestamp=timestamp, ttl=ttl)
     lost = len(values) - written
-    text = f"wrote {_count(written, 'cell')}" + (f"; {lost} lost to a newer write or delete" if lost else "")
+    text = f"wrote {counted(written, 'cell')}" + (f"; {lost} lost to a newer write or delete" if lost else "")
     show(text, {"written": written, "lost": lost}, as_json=as_json)
 
 
@@ -207,7 +208,7 @@ def compact(family: str | None, grace: float | None, store: str | None, as_json:
     with _open(store) as keyspace:
         target = keyspace if family is None else keyspace.get_column_family(family)
         forgotten = target.compact() if grace is None else target.compact(grace=grace)
-    show(f"forgot {_count(forgotten, 'dead cell')}", {"forgotten": forgotten}, as_json=as_json)
+    show(f"forgot {counted(forgotten, 'dead cell')}", {"forgotten": forgotten}, as_json=as_json)
 
 
 @cells.command()
@@ -302,9 +303,5 @@ def _word(text: str) -> str:
     return text if text and text.isprintable() and " " not in text else _spelt(text)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _families(names: list[str]) -> str:
-    return f"{len(names)} {'family' if len(names) == 1 else 'families'}"
+    return counted(len(names), "family", "families")

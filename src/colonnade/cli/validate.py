@@ -10,6 +10,7 @@ import click
 
 from colonnade.cli.options import definitions_option, ignore_extra_option, json_option, rejects_option, show
 from colonnade.errors import UsageError
+from colonnade.phrases import counted
 from colonnade.progress import progress
 
 if TYPE_CHECKING:
@@ -110,7 +111,7 @@ class _Verdict:
     def text(self, *, out: str | None, rejects: str | None) -> str:
         from colonnade.contracts.frames.summary import table
 
-        rows = f"{self.rows:,} {'row' if self.rows == 1 else 'rows'}"
+        rows = counted(self.rows, "row")
         if self.rows_rejected:
             lines = [
                 f"{self.source}: {self.rows_rejected:,} of {rows} failed {self.contract}",

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from colonnade.features.reports import Report, counted
+from colonnade.features.reports import Report
 from colonnade.features.rows import Status
 from colonnade.features.times import show_time, to_us
+from colonnade.phrases import counted
 
 Outcome = Literal["won", "older", "late", "arrived_earlier", "tied_with_delete", "not_yet_available"]
 

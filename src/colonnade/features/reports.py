@@ -9,6 +9,7 @@ import msgspec
 
 from colonnade.contracts.printing import aligned
 from colonnade.features.times import show_span
+from colonnade.phrases import counted
 
 
 class Report:
@@ -164,10 +165,6 @@ def tabulate(tables: Sequence[TableInfo]) -> str:
         for info in tables
     ]
     return aligned([header, *rows])
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _in_commit(commit: int | None) -> str:

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from colonnade.errors import UsageError
 from colonnade.features.errors import FutureTimeError
+from colonnade.phrases import counted
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
@@ -69,7 +70,7 @@ def show_span(span: timedelta) -> str:
     for unit, size_s in (("day", 86_400), ("hour", 3_600), ("minute", 60)):
         count, rest = divmod(span, timedelta(seconds=size_s))
         if count and not rest:
-            return f"{count:,} {unit}{'' if count == 1 else 's'}"
+            return counted(count, unit)
     return f"{span.total_seconds():,.6f}".rstrip("0").rstrip(".") + " s"
 
 

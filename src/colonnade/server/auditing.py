@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from colonnade.features import FeatureSet, FeatureStore, Table
-from colonnade.features.reports import counted
 from colonnade.features.served import Exchange
+from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.server.declared import all_tables
 from colonnade.server.replay import Difference, Replay

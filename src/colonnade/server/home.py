@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from starlette.responses import HTMLResponse, Response
 
 from colonnade.features import FeatureSet, Table, TableInfo
-from colonnade.features.reports import counted
 from colonnade.features.times import show_span
+from colonnade.phrases import counted
 from colonnade.server.operations import Backend, Call, Operation
 from colonnade.server.traffic import NothingLoggedError, logged_rows
 from colonnade.theme import render

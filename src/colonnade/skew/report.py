@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from colonnade.contracts.frames.summary import Problem, table
+from colonnade.phrases import counted
 from colonnade.skew.finding import Finding
 from colonnade.skew.plots import Bars, Columns, plots_of
 from colonnade.skew.profile import FieldProfile
@@ -94,18 +95,18 @@ class SkewReport:
         match self.verdict:
             case "skewed":
                 skewed = sum(bool(field.findings) for field in self.fields)
-                return f"Skew in {skewed} of {_counted(len(self.fields), 'field')}"
+                return f"Skew in {skewed} of {counted(len(self.fields), 'field')}"
             case "rejected":
                 return f"{percent(self.rejected_rows / self.rows)} of rows fail the contract"
             case "too_few_rows":
                 return "Too few rows to judge"
-        return f"No skew in {_counted(len(self.fields), 'field')}"
+        return f"No skew in {counted(len(self.fields), 'field')}"
 
     @property
     def scope(self) -> str:
         """What was compared with what."""
         valid = self.rows - self.rejected_rows
-        text = f"{_counted(valid, 'current row')} against {_counted(self.reference_rows, 'training row')}"
+        text = f"{counted(valid, 'current row')} against {counted(self.reference_rows, 'training row')}"
         if self.reference_rejected_rows > _NOTABLE_LOSS * self.reference_rows:
             text += f" ({self.reference_rejected_rows:,} more failed the contract)"
         if self._too_few_rows:
@@ -120,7 +121,7 @@ class SkewReport:
             if examples and finding.kind != "new_category":
                 lines.append(f"    {'; '.join(examples[:3])}")
         if self.rejected_rows:
-            lines += ["", f"{self.rejected_rows:,} of {_counted(self.rows, 'row')} failed the contract:"]
+            lines += ["", f"{self.rejected_rows:,} of {counted(self.rows, 'row')} failed the contract:"]
             lines.append(table(list(self.problems)))
         return "\n".join(lines)
 
@@ -145,7 +146,3 @@ class SkewReport:
 
     def _repr_html_(self) -> str:
         return str(render("colonnade.skew", "notebook.html", report=self))
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -11,6 +11,7 @@ import polars as pl
 
 from colonnade.contracts.messages import shown
 from colonnade.contracts.printing import aligned
+from colonnade.phrases import counted
 
 EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12
@@ -89,12 +90,12 @@ def report(contract: str, errors: pl.DataFrame) -> str:
         lines = [f"  {shown(problem.field)}: {problem.message}" for problem in problems[:MOST_PROBLEMS_SHOWN]]
         return "\n".join([f"the columns of {subject} do not fit {contract}", *lines]) + _and_more(problems)
     count = errors["row"].n_unique()
-    return f"{count:,} {'row' if count == 1 else 'rows'} of {subject} failed {contract}\n{table(problems)}"
+    return f"{counted(count, 'row')} of {subject} failed {contract}\n{table(problems)}"
 
 
 def _and_more(problems: Sequence[Problem]) -> str:
     more = len(problems) - MOST_PROBLEMS_SHOWN
-    return f"\n  and {more:,} more {'problem' if more == 1 else 'problems'}" if more > 0 else ""
+    return f"\n  and {counted(more, 'more problem')}" if more > 0 else ""
 
 
 def _printable(text: str) -> str:

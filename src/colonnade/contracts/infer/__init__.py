@@ -7,6 +7,7 @@ from colonnade.contracts.files import read_batches
 from colonnade.contracts.infer.shapes import Shape
 from colonnade.contracts.infer.source import Draft
 from colonnade.errors import DataError
+from colonnade.phrases import counted
 
 __all__ = ["infer_source"]
 
@@ -24,7 +25,7 @@ def infer_source(path: str | os.PathLike[str], *, name: str | None = None) -> st
         skipped += len(batch.unreadable)
     if not rows.fields:
         raise DataError(f"{path} has no record with a field in it, so there is nothing to infer from")
-    seen = f"{rows.count:,} {'row' if rows.count == 1 else 'rows'}"
+    seen = counted(rows.count, "row")
     notes = [f"Inferred from {seen}. Keep only the rules that will always hold."]
     if skipped:
         notes.append(
