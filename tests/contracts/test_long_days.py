@@ -1,0 +1,51 @@
+from datetime import date, timedelta
+
+import polars as pl
+import pytest
+from pydantic import Field, ValidationError
+
+import colonnade as cn
+from colonnade.contracts.frames.lengths import LONG
+from colonnade.contracts.frames.shortcuts import shortcut_value
+
+AWKWARD = [
+    None,
+    "",
+    "2023-02-29",
+    "2024-2-29",
+    " 2024-02-29",
+    "2024-02-29T00:00:00",
+    "1999-12-31",
+    "20240229",
+]
+
+
+class Day(cn.Contract):
+    day: date | None = Field(le=date(9999, 12, 30))
+
+
+def as_a_record(text):
+    try:
+        return Day(day=text).day
+    except ValidationError as error:
+        return error.errors()[0]["type"]
+
+
+@pytest.mark.parametrize(
+    ("first", "looked_up"),
+    [
+        (date(2024, 1, 1), True),
+        (date(1969, 11, 1), True),
+        (date(9999, 1, 6), False),
+        (date(999, 9, 1), False),
+    ],
+)
+def test_a_long_column_of_days_gets_the_verdicts_of_its_records(first, looked_up):
+    texts = [(first + timedelta(days=row // 7 % 360)).isoformat() for row in range(LONG)]
+    texts[1 : 1 + len(AWKWARD)] = AWKWARD
+    column = pl.Series("day", texts)
+    assert (shortcut_value(Day.describe()["day"].type, column, pl.col("day")) is not None) == looked_up
+
+    checked = Day.check_frame(column.to_frame())
+    refused, valid = dict(checked.errors.select("row", "type").rows()), iter(checked.valid["day"])
+    assert [refused.get(row) or next(valid) for row in range(LONG)] == list(map(as_a_record, texts))
