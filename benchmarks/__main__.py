@@ -9,7 +9,7 @@ import sys
 from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks.environments import NO_TELEMETRY, SCRATCH, python_of
+from benchmarks.environments import CACHED_BYTECODE, NO_TELEMETRY, SCRATCH, python_of
 from benchmarks.harness import Work, works_of
 from benchmarks.publish import keep, publish
 from benchmarks.results import Figure, Result, duration, ratio
@@ -46,7 +46,9 @@ def run(area: str, work: Work, roles: list[str]) -> Result:
         if side.role in roles:
             arguments = ["-m", "benchmarks.harness", area, work.name, str(index), prepared(work), out]
             subprocess.run(
-                [python_of(side.environment), *arguments], env=os.environ | NO_TELEMETRY, check=True
+                [python_of(side.environment), *arguments],
+                env=os.environ | NO_TELEMETRY | CACHED_BYTECODE,
+                check=True,
             )
             figures.append(figure := Figure(side.role, side.name, **json.loads(out.read_text())))
             out.unlink()

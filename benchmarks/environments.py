@@ -11,6 +11,8 @@ REQUIREMENTS = {
     "evidently": "evidently==0.7.* pandas<3 pyarrow",
 }
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "GX_ANALYTICS_ENABLED": "false"}
+# Without cached bytecode, a cold start would time the compiler.
+CACHED_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 
 def python_of(environment: str | None) -> str:

@@ -1,6 +1,7 @@
 """Run the sweep, each shape in a process of its own. With no shape named, write its tables into the docs."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -10,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.environments import SCRATCH
+from benchmarks.environments import CACHED_BYTECODE, SCRATCH
 from benchmarks.harness import peak_mb
 from benchmarks.publish import replace_section
 from benchmarks.sweep.shapes import SHAPES, Shape
@@ -36,8 +37,10 @@ def timed(shape: Shape, scale: int, *, commands: bool) -> dict[str, tuple[float,
 
 
 def run(name: str) -> None:
-    timed(replace(SHAPES[name], rows=300), 1, commands=False)  # Pays for the imports.
-    small, large = (timed(SHAPES[name], scale, commands=name == "plain") for scale in (1, 10))
+    os.environ |= CACHED_BYTECODE
+    commands = name == "plain"
+    timed(replace(SHAPES[name], rows=300), 1, commands=commands)  # Pays for the imports.
+    small, large = (timed(SHAPES[name], scale, commands=commands) for scale in (1, 10))
     KEPT.mkdir(exist_ok=True)
     (KEPT / f"{name}.json").write_text(json.dumps({door: (small[door], large[door]) for door in small}))
 
