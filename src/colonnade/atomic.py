@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and never in the place of a database."""
 
 import os
 import shutil
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from colonnade.errors import PersistenceError
+from colonnade.errors import PersistenceError, UsageError
+
+_DATABASE_MAGIC = b"SQLite format 3\0"
 
 
 @contextmanager
@@ -19,6 +21,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         )
     if target.exists() and not target.is_file():
         raise PersistenceError(f"cannot write {path}: it is not a regular file; name a file")
+    if is_database(target):
+        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
     draft = target.with_name(f".draft-{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}")
     try:
         draft.touch(exist_ok=False)
@@ -34,6 +38,19 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def is_database(path: Path) -> bool:
+    # An open database has a log beside it. Reading its header here would drop this process's locks on it.
+    try:
+        if not path.is_file():
+            return False
+        if Path(f"{path.resolve()}-wal").exists():
+            return True
+        with path.open("rb") as file:
+            return file.read(len(_DATABASE_MAGIC)) == _DATABASE_MAGIC
+    except OSError:
+        return False
 
 
 def _sync(path: Path, flags: int) -> None:

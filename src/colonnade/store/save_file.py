@@ -11,8 +11,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from colonnade.atomic import replacing
-from colonnade.errors import PersistenceError, UsageError
+from colonnade.atomic import is_database, replacing
+from colonnade.errors import PersistenceError
 from colonnade.progress import progress
 from colonnade.store import limits
 from colonnade.store.codec import StoredRow, pack, unpack
@@ -22,7 +22,6 @@ from colonnade.store.reserved import refuse_reserved
 FORMAT = "colonnade-keyspace"
 VERSION = 1
 
-_DATABASE_MAGIC = b"SQLite format 3\0"
 _PLAIN = frozenset({type(None), bool, int, str})
 
 
@@ -72,7 +71,6 @@ def write_save_file(
     path: str | os.PathLike[str], families: Mapping[str, Iterable[list[tuple[str, bytes]]]]
 ) -> None:
     """Write each family's pages of packed rows."""
-    _refuse_database(Path(path))
     digest = hashlib.sha256()
     with replacing(path) as draft, draft.open("wb") as file, progress("saving") as advance:
         file.write(f'{{"format": "{FORMAT}", "version": {VERSION}, "families": ['.encode())
@@ -93,7 +91,7 @@ def write_save_file(
 
 def read_save_file(path: str | os.PathLike[str]) -> dict[str, list[tuple[str, bytes]]]:
     """Each family's packed rows, all checked before any is stored."""
-    if _is_database(Path(path)):
+    if is_database(Path(path)):
         raise PersistenceError(f"{path} is a database, not a save file; open it with Keyspace(path)")
     try:
         file = _parsed(Path(path).read_bytes().removeprefix(codecs.BOM_UTF8), path)
@@ -189,24 +187,6 @@ def _from_json(value: Any) -> object:
     if type(value) is _Datetime:
         return datetime.fromisoformat(value.value)
     return float(value.value) if type(value) is _Float else value.value
-
-
-def _refuse_database(path: Path) -> None:
-    if _is_database(path):
-        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
-
-
-def _is_database(path: Path) -> bool:
-    # An open database has a log beside it. Reading its header here would drop this process's locks on it.
-    try:
-        if not path.is_file():
-            return False
-        if Path(f"{path.resolve()}-wal").exists():
-            return True
-        with path.open("rb") as file:
-            return file.read(len(_DATABASE_MAGIC)) == _DATABASE_MAGIC
-    except OSError:
-        return False
 
 
 _encode = msgspec.json.Encoder().encode
