@@ -63,6 +63,7 @@ def test_get_prints_the_row_now_and_earlier(run):
         ("join loan labels.csv --at dya -o out.csv", 1, "choose from user, region, day"),
         ("join loan labels.csv --at day -o labels.csv", 2, "overwritten"),
         ("train loan labels.csv --target day -o out.csv", 1, 'join the rows to "loan"'),
+        ("join loan labels.csv --at ^day$ -o out.csv", 2, "rename the column"),
         ("backup labels.csv", 2, "labels.csv"),
         ("ingets incomes incomes.csv", 2, 'did you mean "ingest"'),
     ],
@@ -118,6 +119,15 @@ def test_delete_keeps_history_and_erase_does_not(run):
 def test_a_file_of_contracts_alone_is_shown_how_to_declare_a_table(empty):
     Path("features.py").write_text(empty("infer", "incomes.csv").stdout)
     assert "colonnade.Table(" in empty("ingest", "Incomes", "incomes.csv").stderr
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["train Request incomes.csv --target income -o", "validate Income incomes.csv --html", "cells save"],
+)
+def test_no_output_takes_the_place_of_a_store(run, arguments):
+    assert run(*arguments.split(), "colonnade.db").exit_code == 2
+    assert answer(run("verify", "--json"))["changes"] == 2
 
 
 def test_a_backup_is_a_store(run):

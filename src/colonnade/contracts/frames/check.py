@@ -125,6 +125,9 @@ def check_batches(
     description = contract.describe()
     ignore_extra = ignore_extra or contract.model_config.get("extra") == "ignore"
     header = Header(description, ignore_extra, tuple(dict.fromkeys([*keep, *times])))
+    for name in header.keep:
+        if name.startswith("^") and name.endswith("$"):
+            raise UsageError(f'Polars would read the column name "{name}" as a pattern; rename the column')
     hides_values = contract.model_config.get("hide_input_in_errors", False)
     uniques = [Uniqueness(spec) for spec in description.fields if spec.unique]
     if is_path(data):

@@ -41,7 +41,7 @@ def _day_near(column: pl.Series, text: pl.Expr) -> pl.Expr | None:
     if seen.is_empty():
         return None
     margin = (seen[-1] - seen[0]) // 50
-    first, last = seen[0] - margin, seen[-1] + margin
+    first, last = int(seen[0] - margin), int(seen[-1] + margin)
     if first < _YEAR_1000 or last > _END_OF_9999 or (last - first) * _ROWS_PER_DAY > len(column):
         return None
     days = pl.int_range(first, last + 1, dtype=pl.Int32, eager=True).cast(pl.Date).cast(pl.String)
