@@ -25,7 +25,7 @@ def chart(results: list[Result]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}"><style>{STYLE}</style>',
         f'<rect width="{WIDTH}" height="{height}" fill="#fff"/>',
         '<text class="title" x="12" y="22">Times faster than the best peer</text>',
-        f'<text x="{WIDTH - 12}" y="22" text-anchor="end">A tick is the target. Orange missed one.</text>',
+        f'<text x="{WIDTH - 12}" y="22" text-anchor="end">A tick is the target. Orange falls short.</text>',
     ]
     for mark in (1, 3, 10, 30, 100, 300, 1000):
         if x(mark) < WIDTH - 20:
@@ -34,7 +34,7 @@ def chart(results: list[Result]) -> str:
     for place, (result, value) in enumerate(ratios):
         y, target = TOP + ROW * place, result.work.times_peer
         left, right = sorted((x(1), x(value)))
-        colour = "missed" if result.met is False else "met"
+        colour = "missed" if value < (target or 0) else "met"
         parts += [
             f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(result.work.title)}</text>',
             f'<rect class="{colour}" x="{left}" y="{y + 1}" width="{right - left:.1f}" height="14"/>',

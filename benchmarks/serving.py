@@ -286,9 +286,9 @@ def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
 
 
 WORKS = [
-    work("http-1", "Read one key, time per request", one_key, times_peer=20),
-    work("http-1-p99", "Read one key, 99th percentile", one_key, figure="p99", times_peer=10),
-    work("http-1-feast", "Read one key with Feast's own request", feasts_request, times_peer=20),
-    work("http-100", "Read 100 keys", many_keys, keys=100),
-    work("http-score", "Check, look up and score one request", a_loan, peer=False),
+    work("http-1", "HTTP: read one key, time per request", one_key, times_peer=20),
+    work("http-1-p99", "HTTP: read one key, 99th percentile", one_key, figure="p99", times_peer=10),
+    work("http-1-feast", "HTTP: read one key with Feast's own request", feasts_request, times_peer=20),
+    work("http-100", "HTTP: read 100 keys", many_keys, keys=100),
+    work("http-score", "HTTP: check, look up and score one request", a_loan, peer=False),
 ]
