@@ -29,9 +29,10 @@ def synthetic_loans(seed: int = 0) -> pl.DataFrame:
     term = random.choice([36, 60], LOANS, p=[0.75, 0.25])
     int_rate = (random.normal(11, 3.2, LOANS) + 3 * (term == 60)).clip(5.4, 24.6).round(2)
     log_odds = -4.8 + 0.2 * int_rate + 2.5 * loan_amnt / annual_inc + 0.9 * (purpose == "small_business")
+    months_ago = random.integers(1, MONTHS + 1, LOANS).astype("timedelta64[M]")
     loans = pl.DataFrame(
         {
-            "issue_d": np.sort(this_month - random.integers(1, MONTHS + 1, LOANS)).astype("datetime64[D]"),
+            "issue_d": np.sort(this_month - months_ago).astype("datetime64[D]"),
             "loan_amnt": loan_amnt,
             "annual_inc": annual_inc,
             "purpose": purpose,
