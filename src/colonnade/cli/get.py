@@ -7,7 +7,7 @@ import click
 from colonnade.cli.definitions import load
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
-from colonnade.contracts import Contract
+from colonnade.contracts import json_spelling
 from colonnade.contracts.printing import aligned
 
 
@@ -47,18 +47,11 @@ def get(
         text = f'{table.name}, key "{" ".join(key)}": no row ({answer.status}); --explain says why'
         show(text, {"status": answer.status, "row": None}, as_json=as_json)
         return
-    values = _values(answer.row)
+    values = table.cells_of(answer.row)
     text = aligned([(name, _shown(value)) for name, value in values.items()])
     show(text, {"status": answer.status, "row": values}, as_json=as_json)
 
 
-def _values(row: Contract) -> dict[str, Any]:
-    from colonnade.contracts.cells import cells_of
-
-    return cells_of(type(row))(row)
-
-
 def _shown(value: Any) -> str:
-    from colonnade.contracts.json_spelling import as_json
-
-    return as_json(value).decode() if isinstance(value, str | bytes | list | dict | None) else str(value)
+    in_json = isinstance(value, str | bytes | list | dict | None)
+    return json_spelling.as_json(value).decode() if in_json else str(value)

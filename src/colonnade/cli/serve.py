@@ -11,6 +11,7 @@ import click
 
 from colonnade.cli.models import open_model, trust_option
 from colonnade.cli.options import definitions_option, json_option, store_option
+from colonnade.cli.stores import store_of
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, *
     settings = claim_address(Settings(**flags))
     build = partial(_build_app, settings, model_files, trust)
     # Once here, so that a mistake is a message from this command and not a crash in each worker.
-    with _open_store(settings) as store:
+    with store_of(settings) as store:
         build(store)
         if not store.tables():
             click.echo(f"{store!r} holds no tables yet; add rows with `colonnade ingest`.", err=True)
@@ -73,22 +74,16 @@ def _build_app(
     # A model with a plain contract carries all that it needs.
     needless = models and not any(model.feature_set for model in models.values())
     if needless and "definitions" not in settings.model_fields_set and not definitions.path.exists():
-        return create_app(store or _open_store(settings), models=models, settings=settings)
+        return create_app(store or store_of(settings), models=models, settings=settings)
     if not (models or definitions.tables or definitions.feature_sets):
         raise UsageError(f"there is nothing to serve; declare a Table in {definitions.path}, or give --model")
     return create_app(
-        store or _open_store(settings),
+        store or store_of(settings),
         tables=definitions.tables,
         feature_sets=definitions.feature_sets,
         models=models,
         settings=settings,
     )
-
-
-def _open_store(settings: Settings) -> FeatureStore:
-    from colonnade.features import FeatureStore
-
-    return FeatureStore(settings.store, online=settings.online)
 
 
 def _open_models(files: tuple[str, ...], settings: Settings, trust: tuple[str, ...]) -> dict[str, Model]:

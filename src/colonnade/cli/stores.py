@@ -1,12 +1,15 @@
 """What the commands on feature tables share: the store of the settings, and a key as it is typed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore, Table
+
+if TYPE_CHECKING:
+    from colonnade.settings import Settings
 
 table_argument = click.argument("table_name", metavar="TABLE")
 key_argument = click.argument("key", metavar="KEY...", nargs=-1, required=True)
@@ -16,7 +19,10 @@ def open_store(flag: str | None) -> FeatureStore:
     """The store that `--store` names, else that of the settings."""
     from colonnade.settings import Settings
 
-    settings = Settings(store=flag)
+    return store_of(Settings(store=flag))
+
+
+def store_of(settings: "Settings") -> FeatureStore:
     return FeatureStore(settings.store, online=settings.online)
 
 
