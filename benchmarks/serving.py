@@ -103,6 +103,7 @@ def floor_app():
 
     database = apsw.Connection("floor.db")
     estimator = pickle.loads(Path("estimator.pickle").read_bytes())
+    seen_at = SEEN_AT.isoformat()
 
     def row_of(key):
         return msgspec.msgpack.decode(database.execute("select row from users where user_id = ?", (key,)).get)
@@ -122,7 +123,15 @@ def floor_app():
         features = [loan["user_id"], loan["amount"], *(row[name] for name in FIELDS)]
         return respond({"probability": float(estimator.predict_proba([features])[0, 1])})
 
-    posts = {"/tables/users/read": many, "/models/late/score": score}
+    async def feasts(request):
+        asked = msgspec.json.decode(await request.body())
+        rows = list(map(row_of, asked["entities"]["user_id"]))
+        names = ["user_id", *(feature.partition(":")[2] for feature in asked["features"])]
+        shared = {"statuses": ["PRESENT"] * len(rows), "event_timestamps": [seen_at] * len(rows)}
+        results = [{"values": [row[name] for row in rows], **shared} for name in names]
+        return respond({"results": results, "metadata": {"feature_names": names}})
+
+    posts = {"/tables/users/read": many, "/models/late/score": score, "/get-online-features": feasts}
     routes = [Route(path, handle, methods=["POST"]) for path, handle in posts.items()]
     return Starlette(routes=[Route("/tables/users/rows", one), *routes])
 
@@ -278,8 +287,7 @@ def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
     made = Work(name, title, data=inputs, **target)
     measure = partial(side, keys=keys, figure=figure)
     made.ours(partial(measure, colonnade_server, request))
-    if request is not feasts_request:
-        made.floor("Starlette on Granian")(partial(measure, floor_server, request))
+    made.floor("Starlette on Granian")(partial(measure, floor_server, request))
     if peer:
         made.peer("feast serve", environment="feast")(partial(measure, feast_server, feasts_request))
     return made

@@ -136,6 +136,26 @@ def test_times_bytes_and_structs_cross_in_feasts_spellings(client, store):
     assert [column["values"] for column in answer["results"]] == [[7], [1703980800], ["/wA="], [[0.1, -2.5]]]
 
 
+def test_values_that_feast_has_no_spelling_for_are_those_of_a_plain_read(client):
+    client.post("/tables/oddments/rows", json=oddment())
+    row = client.get("/tables/oddments/rows?serial=7").json()["row"]
+    fields = ["opens", "lasts", "price", "token", "colour", "grade", "active", "size", "label"]
+    body = {"features": [f"oddments:{field}" for field in fields], "entities": {"serial": [7, 8]}}
+    columns = columns_of(client.post(READ, json=body).json())
+    assert [columns[field]["values"] for field in fields] == [[row[field], None] for field in fields]
+
+
+def test_no_keys_get_empty_columns_and_no_tables_get_only_the_entities(serve):
+    client = serve(feature_sets=[risk, FeatureSet("bare", request=Entity, tables=[])])
+    empty = {"values": [], "statuses": [], "event_timestamps": []}
+    body = {"features": ["borrowers:income", "borrowers:note"], "entities": {"borrower_id": []}}
+    assert client.post(READ, json=body).json()["results"] == [empty] * 3
+    assert client.post(READ, json={"feature_service": "bare", "entities": {"id": []}}).json()["results"] == [
+        empty
+    ]
+    assert client.post(READ, json={"feature_service": "bare", "entities": {}}).json()["results"] == []
+
+
 @pytest.mark.parametrize("moment", ["2023-11-30T10:30:00", "2023-13-45T00:00:00", 10**30, True])
 def test_a_time_that_is_no_day_is_refused_for_a_date(client, moment):
     frame = {"state": ["CA"], "purpose": ["car"], "rate": [1], "event_timestamp": [moment]}

@@ -54,6 +54,12 @@ def test_a_declared_size_or_a_missing_token_is_refused_unread(serve):
     assert send_in_chunks(serve(token="secret").app, READ, [b"[1]"]) == (401, 0)
 
 
+def test_a_body_is_answered_once_its_declared_size_has_come(client):
+    declared = (b"content-length", b"5")
+    assert send_in_chunks(client.app, READ, [b"[1,", b"2]", b""], declared) == (200, 2)
+    assert send_in_chunks(client.app, READ, [b"[1] "], declared) == (None, 1)
+
+
 def test_a_caller_who_hangs_up_writes_nothing(client, store, clock):
     whole = json.dumps(borrower(60, clock.now())).encode()
     before = store.tables()

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from colonnade import FeatureSet, FeatureStore, PersistenceError
-from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Exchange
+from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Batch, Exchange
 from colonnade.server import audit, recorder
 from tests.server.definitions import borrowers, market, risk
 from tests.server.records import fill, loan
@@ -57,7 +57,7 @@ def test_the_sample_rate_is_the_share_that_is_logged(serve, store, monkeypatch, 
 
 
 def test_what_overflows_the_buffer_is_served_and_counted(client, store, monkeypatch):
-    monkeypatch.setattr(recorder, "BUFFER_BYTES", 3000)
+    monkeypatch.setattr(recorder, "BUFFER_BYTES", 1300)
     assert {client.post(LOOKUP, json=loan()).status_code for _ in range(10)} == {200}
     assert len(logged(client, store)) == 3
     assert store.served.summary().dropped == 7
@@ -170,7 +170,7 @@ def test_a_value_that_no_table_takes_as_a_key_is_still_scored(serve, plain_model
 
 def test_an_erase_spares_the_same_key_of_another_table(store):
     other = Exchange(0.0, "read", "other", {"other": ["1"]}, [], b"[1]", b"[]", {})
-    store.served.append([other], max_bytes=1000)
+    store.served.append(Batch([other]), max_bytes=1000)
     store.erase(borrowers, 1)
     assert list(store.served.newest_first()) == [other]
 

@@ -1,6 +1,15 @@
-import pytest
+import json
+from datetime import date, datetime, time
+from uuid import UUID
 
-from colonnade import FeatureStore
+import pytest
+from hypothesis import given
+
+from colonnade import Contract, FeatureStore
+from colonnade.contracts.cells import cells_of
+from colonnade.contracts.json_spelling import as_json
+from colonnade.server.reads import json_writer
+from colonnade.testing import instances
 from tests.server.definitions import borrowers, market, oddments
 from tests.server.records import JSON, borrower, oddment, problems
 
@@ -191,3 +200,21 @@ def test_an_unknown_address_or_method_says_what_was_meant(client):
     assert "colonnade ingest" in client.post("/materialize").json()["error"]
     assert "choose from GET /tables/market/rows" in client.get("/tables/market/CA").json()["error"]
     assert 'did you mean "/tables/borrowers/rows"' in missing.json()["error"]
+
+
+class Plain(Contract):
+    id: UUID
+    at: datetime
+    day: date
+    opens: time
+    count: int
+    share: float | None
+    active: bool
+    names: list[str]
+
+
+@given(instances(Plain))
+def test_the_quick_writer_spells_a_row_as_the_general_one_does(row):
+    cells, write = cells_of(Plain)(row), json_writer(Plain)
+    assert write is not as_json
+    assert json.loads(write(cells)) == json.loads(as_json(cells))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import json
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -57,32 +59,31 @@ def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, *
         build(store)
         if not store.tables():
             click.echo(f"{store!r} holds no tables yet; add rows with `colonnade ingest`.", err=True)
-    run(build, settings, announce=partial(_announce, as_json=as_json))
+    run(partial(_in_worker, build, settings), settings, announce=partial(_announce, as_json=as_json))
+
+
+def _in_worker(build: Callable[[FeatureStore], App], settings: Settings) -> App:
+    store = store_of(settings)
+    atexit.register(store.close)  # The last to close it folds the write-ahead log into the one file.
+    return build(store)
 
 
 def _build_app(
-    settings: Settings,
-    model_files: tuple[str, ...],
-    trust: tuple[str, ...],
-    store: FeatureStore | None = None,
+    settings: Settings, model_files: tuple[str, ...], trust: tuple[str, ...], store: FeatureStore
 ) -> App:
     from colonnade.cli.definitions import Definitions
     from colonnade.server import create_app
 
     models = _open_models(model_files, settings, trust)
-    definitions = Definitions(settings.definitions)
+    declared = Definitions(settings.definitions)
     # A model with a plain contract carries all that it needs.
     needless = models and not any(model.feature_set for model in models.values())
-    if needless and "definitions" not in settings.model_fields_set and not definitions.path.exists():
-        return create_app(store or store_of(settings), models=models, settings=settings)
-    if not (models or definitions.tables or definitions.feature_sets):
-        raise UsageError(f"there is nothing to serve; declare a Table in {definitions.path}, or give --model")
+    if needless and "definitions" not in settings.model_fields_set and not declared.path.exists():
+        return create_app(store, models=models, settings=settings)
+    if not (models or declared.tables or declared.feature_sets):
+        raise UsageError(f"there is nothing to serve; declare a Table in {declared.path}, or give --model")
     return create_app(
-        store or store_of(settings),
-        tables=definitions.tables,
-        feature_sets=definitions.feature_sets,
-        models=models,
-        settings=settings,
+        store, tables=declared.tables, feature_sets=declared.feature_sets, models=models, settings=settings
     )
 
 

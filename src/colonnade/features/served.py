@@ -4,7 +4,8 @@ It lives in the store, beside the tables, so that `erase` reaches it in the same
 """
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar
@@ -26,6 +27,7 @@ ERASE_SETTLES_S = 10
 
 Kind = Literal["read", "lookup", "score"]
 _Shape = TypeVar("_Shape")
+_encode = msgspec.msgpack.Encoder().encode
 
 
 class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -87,6 +89,43 @@ class LogSummary(NamedTuple):
     dropped: int
 
 
+class Batch:
+    """Exchanges on their way to one segment.
+
+    Each is encoded as it comes, so that the thread that stores them hardly needs the interpreter.
+    """
+
+    def __init__(self, exchanges: Iterable[Exchange] = ()) -> None:
+        self.keys: defaultdict[str, set[str]] = defaultdict(set)
+        self.receipts: set[str] = set()
+        self.size_bytes = 0
+        self._times_s: list[float] = []
+        self._encoded: list[bytes] = []
+        for exchange in exchanges:
+            self.add(exchange)
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def add(self, exchange: Exchange) -> None:
+        self._encoded.append(encoded := _encode(exchange))
+        self._times_s.append(exchange.time_s)
+        self.size_bytes += len(encoded)
+        self.receipts.update(exchange.receipts)
+        for table, key_texts in exchange.keys.items():
+            self.keys[table].update(key_texts)
+
+    def exchanges(self) -> list[Exchange]:
+        return [_decode(encoded, Exchange) for encoded in self._encoded]
+
+    def label(self) -> bytes:
+        return _encode(_Label(VERSION, min(self._times_s), max(self._times_s), len(self)))
+
+    def blob(self) -> bytes:
+        listed = _encode(list(map(msgspec.Raw, self._encoded)))
+        return _encode(_Blob(self.keys, zlib.compress(listed, 1)))
+
+
 class ServedLog:
     """Any number of processes may write it at once."""
 
@@ -95,16 +134,16 @@ class ServedLog:
         self._clock = clock
         self._appended_position = 0
 
-    def append(self, exchanges: Sequence[Exchange], *, max_bytes: int, dropped: int = 0) -> int:
-        """Store the exchanges and a count of others that were lost. Returns how many were stored."""
-        blob = _pack(exchanges)  # Before the transaction, so that no writer waits for the compression.
+    def append(self, batch: Batch, *, max_bytes: int, dropped: int = 0) -> int:
+        """Store a batch, and a count of other exchanges that were lost. Returns how many were stored."""
+        blob = batch.blob()  # Before the transaction, so that no writer waits for the compression.
         with self._changing() as (family, state):
-            # One that was read before an erase may hold the erased key, which nothing remembers.
-            kept = [each for each in exchanges if not (state.erased and _predates(each, state.erased))]
-            state.dropped += dropped + len(exchanges) - len(kept)
-            earlier = self._take_unfilled(family, state) if kept and len(blob) < FULL_SEGMENT_BYTES else []
-            unchanged = not earlier and len(kept) == len(exchanges)
-            self._add(family, state, earlier + kept, blob if unchanged else None)
+            kept = _after_erases(batch, state.erased)
+            state.dropped += dropped + len(batch) - len(kept)
+            if kept and len(blob) < FULL_SEGMENT_BYTES and (earlier := self._take_unfilled(family, state)):
+                self._add(family, state, Batch(earlier + kept.exchanges()))
+            else:
+                self._add(family, state, kept, blob if kept is batch else None)
             if state.size_bytes > max_bytes:
                 self._shrink(family, state, to_bytes=max_bytes * 0.9)
         return len(kept)
@@ -117,15 +156,14 @@ class ServedLog:
 
     def erase(self, table: str, key_text: str, commit: int) -> None:
         """Remove each exchange that touched a key, and bar those that a server has yet to append."""
-        packed_key = msgspec.msgpack.encode(key_text)
+        packed_key = _encode(key_text)
         with self._changing() as (family, state):
             for segment in self._segments():
                 blob = self._blob(segment)
                 if packed_key in blob and key_text in _decode(blob, _Blob).keys.get(table, ()):
                     self._remove(family, state, [segment])
-                    self._add(
-                        family, state, [e for e in _unpack(blob) if key_text not in e.keys.get(table, ())]
-                    )
+                    others = (each for each in _unpack(blob) if key_text not in each.keys.get(table, ()))
+                    self._add(family, state, Batch(others))
             state.erased[table] = _Erasure(commit, self._clock())
 
     def newest_first(self) -> Iterator[Exchange]:
@@ -151,7 +189,7 @@ class ServedLog:
                 self._engine.create_family(FAMILY)
             family = self._engine.families()[FAMILY]
             yield family, (state := self._state(family))
-            self._engine.write(family, [("state", msgspec.msgpack.encode(state))])
+            self._engine.write(family, [("state", _encode(state))])
 
     def _segments(self, *, after: int = 0) -> list[_Segment]:
         """Oldest first. An erase appends what it rewrites, so position alone is not age."""
@@ -166,14 +204,11 @@ class ServedLog:
     def _blob(self, segment: _Segment) -> bytes:
         return self._engine.read_blobs(segment.family, [segment.position])[0]
 
-    def _add(
-        self, family: int, state: _State, exchanges: Sequence[Exchange], blob: bytes | None = None
-    ) -> None:
-        if exchanges:
-            times_s, blob = [exchange.time_s for exchange in exchanges], blob or _pack(exchanges)
-            label = _Label(VERSION, min(times_s), max(times_s), len(exchanges))
-            self._appended_position = self._engine.append(family, msgspec.msgpack.encode(label), blob)
-            state.exchanges += len(exchanges)
+    def _add(self, family: int, state: _State, batch: Batch, blob: bytes | None = None) -> None:
+        if batch:
+            blob = blob or batch.blob()
+            self._appended_position = self._engine.append(family, batch.label(), blob)
+            state.exchanges += len(batch)
             state.size_bytes += len(blob)
 
     def _remove(self, family: int, state: _State, segments: Sequence[_Segment]) -> None:
@@ -197,22 +232,25 @@ class ServedLog:
         )
 
 
-def _predates(exchange: Exchange, erased: dict[str, _Erasure]) -> bool:
-    return not erased.keys().isdisjoint(exchange.keys) and any(
-        receipt.commits.get(table, 0) < erasure.commit
-        and receipt.time_us < 1e6 * (erasure.time_s + ERASE_SETTLES_S)
-        for receipt in map(Receipt.parse, exchange.receipts)
-        for table in exchange.keys
-        if (erasure := erased.get(table))
+def _after_erases(batch: Batch, erased: Mapping[str, _Erasure]) -> Batch:
+    """Less what was read before an erase: it may hold the erased key, which nothing remembers."""
+    early = {
+        table: {receipt for receipt in batch.receipts if _predates(receipt, table, erased[table])}
+        for table in erased.keys() & batch.keys.keys()
+    }
+    if not any(early.values()):
+        return batch
+    return Batch(
+        each
+        for each in batch.exchanges()
+        if all(early[table].isdisjoint(each.receipts) for table in early.keys() & each.keys.keys())
     )
 
 
-def _pack(exchanges: Sequence[Exchange]) -> bytes:
-    keys: dict[str, set[str]] = {}
-    for exchange in exchanges:
-        for table, key_texts in exchange.keys.items():
-            keys.setdefault(table, set()).update(key_texts)
-    return msgspec.msgpack.encode(_Blob(keys, zlib.compress(msgspec.msgpack.encode(exchanges), 1)))
+def _predates(receipt_text: str, table: str, erasure: _Erasure) -> bool:
+    receipt = Receipt.parse(receipt_text)
+    settled_us = 1e6 * (erasure.time_s + ERASE_SETTLES_S)
+    return receipt.commits.get(table, 0) < erasure.commit and receipt.time_us < settled_us
 
 
 def _unpack(packed: bytes) -> list[Exchange]:

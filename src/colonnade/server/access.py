@@ -36,7 +36,7 @@ class Access:
     def admit(self, right: Right, headers: Headers, *, client: str) -> None:
         _refuse_other_sites(headers)
         if self._read is None:
-            _refuse_other_machines(headers, client)
+            _refuse_other_machines(headers.get(b"host", b""), client)
             if right == "read" or self._write is None:
                 return
         held = self._right_of(_token_in(headers))
@@ -76,7 +76,6 @@ def refuse_open_network(settings: Settings) -> None:
             )
 
 
-@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
@@ -97,9 +96,10 @@ def _refuse_other_sites(headers: Headers) -> None:
         raise Refusal("a web page on another site may not call this server; call it from your back end", 403)
 
 
-def _refuse_other_machines(headers: Headers, client: str) -> None:
+@lru_cache(maxsize=64)
+def _refuse_other_machines(host_header: bytes, client: str) -> None:
     # A page whose own name resolves to 127.0.0.1 is same-origin to the browser: only Host gives it away.
-    host = headers.get(b"host", b"").decode("latin-1")
+    host = host_header.decode("latin-1")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if not (is_loopback(name) and is_loopback(client)):
         raise Refusal(

@@ -32,8 +32,9 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> b
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise Refusal('the body must be JSON; send the header "Content-Type: application/json"', 415)
     declared = headers.get(b"content-length", b"")
-    _check_size(int(declared[:20]) if declared.isdigit() else 0, limits)
-    outline, size_bytes = _Outline(limits), 0
+    declared_bytes = int(declared[:20]) if declared.isdigit() else -1
+    _check_size(declared_bytes, limits)
+    outline, size_bytes = None, 0
     chunks: list[bytes] = []
     while True:
         message = await receive()
@@ -42,9 +43,12 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> b
         chunk: bytes = message.get("body", b"")
         size_bytes += len(chunk)
         _check_size(size_bytes, limits)
-        is_last = not message.get("more_body")
-        if chunks or not is_last or _may_pass_a_limit(chunk, limits):
-            outline.feed(chunk)
+        # Granian ends each body with an empty message, and waiting for it costs as much as a read.
+        is_last = size_bytes == declared_bytes or not message.get("more_body")
+        if outline is None and is_last and not _may_pass_a_limit(chunk, limits):
+            return chunk
+        outline = outline or _Outline(limits)
+        outline.feed(chunk)
         chunks.append(chunk)
         if is_last:
             return b"".join(chunks)

@@ -8,8 +8,8 @@ from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import did_you_mean
 from colonnade.features import Table
 from colonnade.server.intake import Intake
-from colonnade.server.operations import FieldOf
 from colonnade.server.refusals import Problem, problems_among
+from colonnade.server.schemas import FieldOf
 from colonnade.store.limits import checked_key
 
 

@@ -95,9 +95,9 @@ def _finished(sharing: Sequence[Pending]) -> list[Outcome]:
         # Alone, each gets its own verdict, with its own row numbers and none of another caller's values.
         return [results] if len(sharing) == 1 else [_finished([each])[0] for each in sharing]
     outcomes, end = [], 0
-    for _, items, respond in sharing:
-        start, end = end, end + len(items)
-        outcomes.append(_attempt(respond, results[start:end]))
+    for each in sharing:
+        start, end = end, end + len(each.items)
+        outcomes.append(_attempt(each.respond, results[start:end]))
     return outcomes
 
 

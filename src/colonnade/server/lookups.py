@@ -14,19 +14,10 @@ from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, Lookup, View
 from colonnade.server.intake import Intake
 from colonnade.server.mentions import Mentions
-from colonnade.server.operations import (
-    TEXT,
-    Backend,
-    Call,
-    JsonResponse,
-    Operation,
-    Pending,
-    Schema,
-    holding,
-    one_or_many,
-)
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Pending
 from colonnade.server.reads import STATUS, served_cells
 from colonnade.server.refusals import Problem, problems_among
+from colonnade.server.schemas import TEXT, Schema, holding, one_or_many
 
 
 class Lookups:

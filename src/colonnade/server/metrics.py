@@ -1,7 +1,6 @@
 """What Prometheus scrapes. Each worker counts in a shared folder, so any of them answers for all."""
 
 import os
-from collections import Counter as Tally
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
@@ -45,11 +44,9 @@ class Metrics:
         )
 
     def count_reads(self, table: str, answers: Sequence[Answer]) -> None:
-        if len(answers) == 1:
-            self._reads(table, answers[0].status).inc()
-        else:
-            for status, count in Tally([answer.status for answer in answers]).items():
-                self._reads(table, status).inc(count)
+        statuses = [answer.status for answer in answers]
+        for status in set(statuses):
+            self._reads(table, status).inc(statuses.count(status))
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"colonnade_{name}", meaning, labels, registry=self._registry)

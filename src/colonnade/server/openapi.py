@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from colonnade.contracts import Description
-from colonnade.server.operations import TEXT, FieldOf, Operation, Schema, holding, list_of
+from colonnade.server.operations import Operation
+from colonnade.server.schemas import TEXT, FieldOf, Schema, holding, list_of
 
 _COMPONENTS = "#/components/schemas/"
 _PROBLEM = holding(

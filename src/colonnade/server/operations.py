@@ -3,33 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, Protocol
 
+from msgspec import Struct
 from starlette.responses import Response
 
-from colonnade.contracts import Contract
 from colonnade.features import FeatureStore, Table
 from colonnade.server.access import Right
 from colonnade.server.bodies import BodyLimits, parse_json
 from colonnade.server.metrics import Metrics
 from colonnade.server.recorder import Recorder
+from colonnade.server.schemas import Schema
 from colonnade.settings import Settings
 
 #: Each lane has threads of its own, so that slow work in one never queues the others.
 LaneName = Literal["read", "write", "score", "report"]
-#: JSON Schema, in which a model class, a description or a `FieldOf` stands for its own schema.
-Schema = Any
-
-TEXT = {"type": "string"}
 
 
-@dataclass(frozen=True)
-class FieldOf:
-    contract: type[Contract]
-    name: str
-
-
-class Call(NamedTuple):
+class Call(Struct, frozen=True):
     query: bytes
     body: bytes
 
@@ -39,7 +30,7 @@ class Call(NamedTuple):
         return (value, True) if isinstance(value, list) else ([value], False)
 
 
-class Pending(NamedTuple):
+class Pending(Struct, frozen=True):
     """A call that has been read. `serve` gives a result for each item, and may get other calls' items too."""
 
     serve: Callable[[list[Any]], Sequence[Any]]
@@ -101,15 +92,3 @@ class JsonResponse(Response):
             (b"content-length", b"%d" % len(body)),
             *headers,
         ]
-
-
-def one_or_many(item: Schema) -> Schema:
-    return {"anyOf": [item, list_of(item)]}
-
-
-def list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
-
-
-def holding(**properties: Schema) -> Schema:
-    return {"type": "object", "properties": properties, "required": list(properties)}

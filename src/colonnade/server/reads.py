@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+import msgspec
 from pydantic import ValidationError
 
 from colonnade.contracts import Contract
@@ -14,22 +15,16 @@ from colonnade.features import Answer, Table
 from colonnade.features.rows import Status
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
-from colonnade.server.operations import (
-    TEXT,
-    Backend,
-    Call,
-    JsonResponse,
-    Operation,
-    Pending,
-    holding,
-    list_of,
-)
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Pending
 from colonnade.server.refusals import Refusal
+from colonnade.server.schemas import TEXT, holding, list_of
 
 STATUS = {"enum": list(get_args(Status))}
 
 #: The store's answer for a key, and the same as it goes out.
 Found = tuple[Answer, dict[str, Any]]
+
+_KINDS_SPELLED_ALIKE = ("int", "float", "bool", "str", "date", "datetime", "time", "uuid")
 
 
 class TableReads:
@@ -37,6 +32,7 @@ class TableReads:
         self.table = table
         self._backend = backend
         self._cells = served_cells(table.contract)
+        self._as_json = json_writer(table.contract)
         self.keys = Keys(table, Intake(table.contract, table.name, backend.metrics))
 
     def operations(self) -> list[Operation]:
@@ -81,11 +77,13 @@ class TableReads:
 
     def recorded(self, keys: Sequence[Any], found: Sequence[Found], *, as_list: bool = True) -> bytes:
         """The answer's body, once it is on its way to the log."""
-        name, shown = self.table.name, [each for _, each in found]
-        body = as_json(shown if as_list else shown[0])
-        stored = {name: [answer.key_text or "" for answer, _ in found]}
-        receipts = [each["receipt"] for each in shown]
-        self._backend.recorder.record("read", name, as_json(keys), body, keys=stored, receipts=receipts)
+        name, key_texts, receipts, shown = self.table.name, [], [], []
+        for answer, each in found:
+            key_texts.append(answer.key_text or "")
+            receipts.append(each["receipt"])
+            shown.append(each)
+        request, body = self._as_json(keys), self._as_json(shown if as_list else shown[0])
+        self._backend.recorder.record("read", name, request, body, keys={name: key_texts}, receipts=receipts)
         return body
 
     def _one(self, call: Call) -> Pending:
@@ -105,3 +103,9 @@ def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
     """Gives the cells of a row that the store has just made, with no copy where they are its own values."""
     converts = any(spec.computed or to_cell(spec.type) for spec in contract.describe().fields)
     return cells_of(contract) if converts else vars
+
+
+def json_writer(contract: type[Contract]) -> Callable[[Any], bytes]:
+    """`as_json`, or msgspec, which is quicker, where it spells every cell of the contract the same way."""
+    kinds = {spec.type.innermost.kind for spec in contract.describe().fields}
+    return msgspec.json.encode if kinds.issubset(_KINDS_SPELLED_ALIKE) else as_json

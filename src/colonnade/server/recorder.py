@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
-from colonnade.features.served import Exchange, Kind
+from colonnade.features.served import Batch, Exchange, Kind
 from colonnade.server.metrics import Metrics
 from colonnade.server.refusals import logger
 from colonnade.settings import Settings
@@ -14,8 +14,6 @@ from colonnade.settings import Settings
 FLUSH_EVERY_S = 0.25
 FORGET_EVERY_S = 60.0
 BUFFER_BYTES = 32 << 20
-# What Python spends on an exchange beside its two JSON texts.
-_OVERHEAD_BYTES = 600
 _NO_ALIASES: Mapping[str, str] = {}
 
 
@@ -27,8 +25,7 @@ class Recorder:
         self._settings = settings
         self._metrics = metrics
         self._sample_rate = settings.log_sample_rate
-        self._buffer: list[Exchange] = []
-        self._buffer_bytes = 0
+        self._buffer = Batch()
         self._dropped = 0
         self._last_failure = ""
         self._forgot_s = float("-inf")
@@ -53,11 +50,9 @@ class Recorder:
             return
         now_s = self._store.clock()
         exchange = Exchange(now_s, kind, source, keys, list(set(receipts)), request, answer, aliases)
-        size_bytes = len(request) + len(answer) + _OVERHEAD_BYTES
         with self._buffer_lock:
-            if fits := self._buffer_bytes + size_bytes <= BUFFER_BYTES:
-                self._buffer.append(exchange)
-                self._buffer_bytes += size_bytes
+            if fits := self._buffer.size_bytes + len(request) + len(answer) <= BUFFER_BYTES:
+                self._buffer.add(exchange)
         if not fits:
             self._drop(1)
         if self._thread is None:
@@ -82,11 +77,11 @@ class Recorder:
         """Write what is buffered, and apply the log's size cap and retention."""
         with self._flush_lock:
             with self._buffer_lock:
-                exchanges, dropped = self._buffer, self._dropped
-                self._buffer, self._buffer_bytes, self._dropped = [], 0, 0
+                batch, dropped = self._buffer, self._dropped
+                self._buffer, self._dropped = Batch(), 0
             try:
-                if exchanges or dropped:
-                    self._append(exchanges, dropped)
+                if batch or dropped:
+                    self._append(batch, dropped)
                 self._apply_retention()
             except ColonnadeError as error:
                 if str(error) != self._last_failure:
@@ -99,16 +94,16 @@ class Recorder:
         while not self._stopping.wait(FLUSH_EVERY_S):
             self.flush()
 
-    def _append(self, exchanges: list[Exchange], dropped: int) -> None:
+    def _append(self, batch: Batch, dropped: int) -> None:
         try:
             logged = self._store.served.append(
-                exchanges, max_bytes=self._settings.log_max_mb << 20, dropped=dropped
+                batch, max_bytes=self._settings.log_max_mb << 20, dropped=dropped
             )
         except ColonnadeError:
-            self._drop(len(exchanges), counted_before=dropped)
+            self._drop(len(batch), counted_before=dropped)
             raise
         self._metrics.log_entries("logged").inc(logged)
-        self._metrics.log_entries("dropped").inc(len(exchanges) - logged)
+        self._metrics.log_entries("dropped").inc(len(batch) - logged)
 
     def _drop(self, count: int, *, counted_before: int = 0) -> None:
         self._metrics.log_entries("dropped").inc(count)

@@ -17,16 +17,8 @@ from colonnade.features.times import from_seconds
 from colonnade.server.intake import Intake
 from colonnade.server.lookups import Lookups
 from colonnade.server.mentions import Mentions
-from colonnade.server.operations import (
-    Backend,
-    Call,
-    JsonResponse,
-    Operation,
-    Pending,
-    Schema,
-    holding,
-    one_or_many,
-)
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Pending
+from colonnade.server.schemas import Schema, holding, one_or_many
 
 if TYPE_CHECKING:
     from colonnade.model import Model

@@ -11,8 +11,9 @@ from starlette.responses import Response
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.features import FeatureStore, Table, TableNotFoundError
 from colonnade.server.metrics import gauge_by_table
-from colonnade.server.operations import TEXT, Backend, Call, JsonResponse, Operation, holding
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation
 from colonnade.server.refusals import Refusal, logger
+from colonnade.server.schemas import TEXT, holding
 
 
 class Status:

@@ -16,17 +16,9 @@ from colonnade.features.writes import Change
 from colonnade.server.bodies import parse_json
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
-from colonnade.server.operations import (
-    TEXT,
-    Backend,
-    Call,
-    FieldOf,
-    JsonResponse,
-    Operation,
-    holding,
-    one_or_many,
-)
+from colonnade.server.operations import Backend, Call, JsonResponse, Operation
 from colonnade.server.refusals import Problem, Refusal, problems_among, problems_in
+from colonnade.server.schemas import TEXT, FieldOf, holding, one_or_many
 
 _COUNT = {"type": "integer"}
 _WRITTEN = holding(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT)

@@ -65,9 +65,8 @@ def require(kind: str, name: str, known: Mapping[str, object]) -> None:
         raise refusal
 
 
-def row_count(columns: Columns, name: str) -> int:
-    lengths = {len(values): column for column, values in columns.items()}
-    if len(lengths) > 1:
+def check_lengths(columns: Columns, name: str) -> None:
+    if len(set(map(len, columns.values()))) > 1:
+        lengths = {len(values): column for column, values in columns.items()}
         shown = ", ".join(f'"{column}" has {length}' for length, column in list(lengths.items())[:3])
         raise Refusal(f"the columns of {name} differ in length ({shown}); give each a value for every row")
-    return next(iter(lengths), 0)

@@ -11,9 +11,9 @@ from colonnade.server.feast.envelopes import (
     Columns,
     FeastPush,
     FeastWrite,
+    check_lengths,
     opened,
     require,
-    row_count,
 )
 from colonnade.server.feast.values import records_in
 from colonnade.server.operations import Backend, Call, JsonResponse, Operation
@@ -53,7 +53,7 @@ class FeastWrites:
         return self._write_to(self._push_sources[request.push_source_name], request.df)
 
     def _write_to(self, names: Sequence[str], columns: Columns) -> Response:
-        row_count(columns, "df")
+        check_lengths(columns, "df")
         writes = [self._writes[name] for name in names]
         tables = [each.table for each in writes]
         accepted = [each.accept(records_in(columns, each.table, beside=tables)) for each in writes]
