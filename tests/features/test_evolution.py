@@ -76,6 +76,25 @@ def test_a_looser_rule_is_accepted_and_old_readers_are_not_served_what_they_forb
         on_file.get(strict, "ada")
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store, table: store.get(table, "ada").income,
+        lambda store, table: store.read(table, ["ada"]).answers[0].row.income,
+        lambda store, table: store.get(table, "ada", as_of=hour(0)).income,
+        lambda store, table: store.join(labels(("ada", 0)), table, at="at")["income"].item(),
+    ],
+)
+def test_a_stricter_reader_is_not_served_what_is_written_after_its_first_read(memory, read):
+    strict, loose = declared(), declared(income=int)
+    for income in (10, 20):
+        memory.put(loose, borrower("ada", income, 0))
+        assert read(memory, strict) == income
+    memory.put(loose, borrower("ada", 500, 0))
+    with pytest.raises(ContractChangeError, match=r"income = 500"):
+        read(memory, strict)
+
+
 def test_a_tighter_rule_needs_all_of_history_to_pass(store, original):
     with pytest.raises(ContractChangeError, match=r"(?s)income.*key 'ada' has income = 90"):
         store.put(declared(income=Annotated[int, Field(ge=0, le=50)]), borrower("bo", 1, 0))

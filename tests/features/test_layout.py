@@ -1,7 +1,9 @@
 """However history is cut, spilled, folded or merged, answers are the same, and reads open little of it."""
 
 import random
+from contextlib import contextmanager
 from datetime import datetime
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
@@ -101,6 +103,35 @@ def test_questions_about_a_few_keys_read_a_few_blocks(memory, tiny, blobs_read):
     assert memory.history(borrowers, "n0001").height == 1
     assert incomes(memory, borrowers, ("n0003", 0), ("n1599", 0), ("zed", 0)) == [3, 1599, None]
     assert len(read) == 4
+
+
+def test_the_log_is_listed_again_only_when_it_has_changed(memory, tiny, monkeypatch):
+    memory.ingest(borrowers, [borrower(f"n{n:04}", n, -1) for n in range(1600)])
+    listed = Mock(wraps=memory.engine.entries)
+    monkeypatch.setattr(memory.engine, "entries", listed)
+    assert incomes(memory, borrowers, ("n0003", 0), ("n1599", 0)) == [3, 1599]
+    assert memory.explain(borrowers, "n0800").row.income == 800
+    assert listed.call_count == 1
+    memory.put(borrowers, borrower("n0003", 7, 0))
+    assert incomes(memory, borrowers, ("n0003", 0)) == [7]
+    memory.compact()
+    assert incomes(memory, borrowers, ("n0003", 0)) == [7]
+
+
+def test_a_join_is_unharmed_by_a_fold_after_any_of_its_snapshots(on_file, monkeypatch):
+    on_file.put(borrowers, borrower("ada", 10, 0))
+    snapshot = on_file.engine.snapshot
+
+    @contextmanager
+    def snapshot_then_fold():
+        with snapshot():
+            yield
+        with FeatureStore(on_file.location, clock=on_file.clock) as other:
+            other.put(borrowers, borrower("bo", 1, 0))
+            other.compact()
+
+    monkeypatch.setattr(on_file.engine, "snapshot", snapshot_then_fold)
+    assert incomes(on_file, borrowers, ("ada", 0), ("bo", 0)) == [10, None]
 
 
 def test_the_keys_changed_since_a_commit_are_found_in_runs_and_in_notes(memory):

@@ -8,7 +8,7 @@ from uuid import UUID
 
 import polars as pl
 import pytest
-from pydantic import AfterValidator, ValidationError
+from pydantic import AfterValidator, ValidationError, create_model
 
 from colonnade import Contract, FeatureSet, FeatureStore, Keyspace, Table
 from colonnade.errors import PersistenceError, UsageError
@@ -125,13 +125,61 @@ class Account(Contract):
     balance: float
 
 
-@pytest.mark.parametrize("key", [2.9, True, "two", None])
+@pytest.mark.parametrize("key", [2.9, True, "two", None, 2**63, -(2**63) - 1])
 def test_a_key_passes_the_contract_and_is_never_rounded(memory, key):
     accounts = Table("accounts", Account, key="number", event_time="at")
     memory.ingest(accounts, [{"number": number, "at": hour(0), "balance": 1} for number in (1, 2)])
     assert memory.get(accounts, "2") == memory.get(accounts, 2.0) != memory.get(accounts, 1)
     with pytest.raises(ValidationError, match="number"):
         memory.get(accounts, key)
+    with pytest.raises(ValidationError, match="number"):
+        memory.get_many(accounts, [1, key])
+
+
+def test_each_of_many_text_keys_passes_the_contract(memory):
+    class Shouted(Contract):
+        name: Annotated[str, AfterValidator(str.upper)]
+        at: datetime
+
+    shouted = Table("shouted", Shouted, key="name", event_time="at")
+    memory.put(shouted, {"name": "ada", "at": hour(0)})
+    assert memory.get_many(shouted, ["ada"])[0].name == "ADA"
+    memory.put(borrowers, borrower("é", 1, 0))
+    assert memory.get_many(borrowers, iter(["é", "bo"]))[0].income == 1
+    with pytest.raises(ValidationError, match="name"):
+        memory.get_many(borrowers, ["ada", "\ud800"])
+
+
+def test_a_field_need_not_be_an_identifier(memory):
+    fields = {"id": int, "at": datetime, "loan amount": float, "class": str}
+    table = Table("odd", create_model("Odd", __base__=Contract, **fields), key="id", event_time="at")
+    rows = [{"id": id, "at": hour(0), "loan amount": 1.5, "class": "a"} for id in (1, 2)]
+    memory.put(table, rows[0])
+    memory.ingest(table, rows[1:])
+    assert [row.model_dump() for row in memory.get_many(table, [1, 2])] == rows
+
+
+@pytest.mark.parametrize("count", [0, 1, 11, 12, 60])
+def test_any_number_of_lookups_equals_as_many_single_ones(filled, count):
+    names, states = ["ada", "bo", "ada"], ["CA", None]
+    requests = [{"name": names[n % 3], "state": states[n % 2], "amount": n + 1} for n in range(count)]
+    together = filled.lookup_many(risk, requests)
+    assert together == [filled.lookup(risk, request) for request in requests]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_receipt_replays_each_view_of_a_table_whatever_their_order(filled, order):
+    class Guaranteed(Contract):
+        name: str | None
+        guarantor: str | None
+
+    views = [borrowers.renamed(name="guarantor").prefixed("guarantor_"), borrowers]
+    pair = FeatureSet("pair", request=Guaranteed, tables=views[::order])
+    requests = [{"name": None, "guarantor": "ada"}, {"name": "ada", "guarantor": None}]
+    served = filled.lookup_many(pair, requests)
+    logged = [request | {"receipt": each.receipt} for request, each in zip(requests, served, strict=True)]
+    replayed = filled.join(logged, pair, receipts="receipt")
+    assert replayed.select("income", "guarantor_income").rows() == [(None, 10), (10, None)]
 
 
 class Visit(Contract):
@@ -169,6 +217,9 @@ def test_composite_keys_stay_apart_and_agree_on_every_path(store):
         (lambda store: store.get(borrowers, {"nmae": "ada"}), "one value for each"),
         (lambda store: store.get_many(borrowers, "ada"), "give a list"),
         (lambda store: store.get("borrowers", "ada"), "not a Table"),
+        (lambda store: store.get([borrowers], "ada"), "not a Table"),
+        (lambda store: store.lookup_many(risk, {"name": "ada"}), "a list of requests"),
+        (lambda store: store.put_many(borrowers, None), "a list of records"),
         (lambda store: store.lookup(borrowers, {"name": "ada"}), "not a FeatureSet"),
         (lambda store: store.rebuild_online(), "no online copy"),
         (lambda store: FeatureStore(7), "a path or a URL"),

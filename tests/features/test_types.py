@@ -108,6 +108,14 @@ def test_every_type_comes_back_as_it_went_in(store, write):
         store.compact()
 
 
+@pytest.mark.parametrize("offset_s", [-1, 0, 2**32, 2**34 - 1, 2**34])
+@pytest.mark.parametrize("fraction_us", [0, 999_999])
+def test_an_ingested_instant_is_exact_at_each_edge_of_its_packed_forms(memory, offset_s, fraction_us):
+    seen = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=offset_s, microseconds=fraction_us)
+    memory.ingest(everything, [FULL | {"seen": seen}])
+    assert memory.get(everything, FULL["id"]).seen == seen
+
+
 def test_an_update_recomputes_a_computed_field(memory):
     memory.put(everything, FULL)
     memory.update(everything, FULL["id"], {"term": 36, "Free Text": "short"})

@@ -153,7 +153,8 @@ def test_a_backup_is_a_store(store, tmp_path, clock):
 
 def set_row(stored, key, income):
     stored.engine.write(
-        stored.family, [(key, stored.codec.pack(int(hour(0).timestamp() * 1e6), borrower(key, income, 0)))]
+        stored.family,
+        [(key, stored.codec.pack(int(hour(0).timestamp() * 1e6), borrower(key, income, 0), version=1))],
     )
 
 

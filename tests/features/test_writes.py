@@ -7,7 +7,7 @@ from pydantic import ValidationError, model_validator
 from colonnade import Contract, FeatureStore, Table
 from colonnade.errors import UsageError
 from colonnade.features import FutureTimeError, KeyNotFoundError, TableNotFoundError
-from tests.features.tables import Market, borrower, borrowers, borrowers_with, hour, market
+from tests.features.tables import Borrower, Market, borrower, borrowers, borrowers_with, hour, market
 
 
 def test_each_write_reports_a_greater_commit(store):
@@ -23,6 +23,24 @@ def test_one_bad_record_stops_all_of_put_many(store):
     with pytest.raises(ValidationError, match="income"):
         store.put_many(borrowers, [borrower("bo", 1, 0), borrower("cy", -1, 0)])
     assert store.history(borrowers)["name"].to_list() == ["ada"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"income": "20"}, "got `str` - at `income`"),
+        ({"income": 2**63}, "at `income`"),
+        ({"income": object()}, "object"),
+        ({"updated_at": hour(0).replace(tzinfo=None)}, "timezone.* at `updated_at`"),
+        ({"name": None}, "name is None"),
+    ],
+)
+def test_an_instance_with_a_value_of_another_type_is_refused_and_harms_no_history(memory, changes, problem):
+    row = Borrower(**borrower("ada", 10, 0))
+    memory.put(borrowers, row)
+    with pytest.raises(UsageError, match=f"{problem}.*model_copy"):
+        memory.put(borrowers, row.model_copy(update=changes))
+    assert memory.history(borrowers)["income"].to_list() == [10]
 
 
 def test_putting_nothing_commits_nothing(memory):

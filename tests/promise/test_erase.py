@@ -7,13 +7,15 @@ from contextlib import closing, suppress
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
+from unittest.mock import Mock, patch
 
 import msgspec
 import polars as pl
 import pytest
 
 from colonnade import Contract, FeatureStore, Table
-from colonnade.features.served import Exchange
+from colonnade.errors import PersistenceError
+from colonnade.features.served import Batch, Exchange
 from colonnade.store.engines import open_engine
 
 KEY, VALUE, BYSTANDER = "Zq7xMARKEDKEYv9", "Hj3pMARKEDVALUEw5", "Yw4kBYSTANDERj2"
@@ -92,7 +94,7 @@ def log_a_read(store, clock):
         receipts = store.read(people, [name]).receipts
         texts = {"request": name.encode(), "answer": answer.encode()}
         read = Exchange(clock(), "read", "people", {"people": [name]}, receipts, **texts, aliases={})
-        store.served.append([read], max_bytes=2**20)
+        store.served.append(Batch([read]), max_bytes=2**20)
 
 
 # The marked key sorts last, so that it is also a bound of whichever block holds it.
@@ -138,3 +140,72 @@ def test_an_erased_key_is_in_no_file_and_no_decoded_blob(story, store_arguments,
         assert reader.get(people, KEY) is None
         store.verify()
     assert places(store_arguments, request)[KEY] == places(store_arguments, request)[VALUE] == set()
+
+
+@pytest.fixture
+def interrupted(tmp_path, clock):
+    """The file of a store whose erase was committed, and then cut short."""
+    path = tmp_path / "people.db"
+    with FeatureStore(path, clock=clock) as store:
+        store.put_many(people, rows(clock, repeats=20_000))
+        with (
+            patch.object(store.engine, "reclaim", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            store.erase(people, KEY)
+        assert store.get(people, KEY) is None
+    assert is_on_disk(path)
+    return path
+
+
+def is_on_disk(path):
+    return VALUE.encode() in file_contents(path)["the files"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda store: store.delete(people, BYSTANDER),
+        lambda store: store.delete(Table("others", Person, key="name", event_time="seen"), "ada"),
+        FeatureStore.create,
+        FeatureStore.verify,
+        FeatureStore.compact,
+    ],
+)
+def test_an_interrupted_erase_is_finished_once_by_the_next_writer(interrupted, clock, call):
+    with FeatureStore(interrupted, clock=clock) as store:
+        call(store)
+        assert not is_on_disk(interrupted)
+    with FeatureStore(interrupted, clock=clock) as store, patch.object(store.engine, "reclaim") as reclaim:
+        store.delete(people, BYSTANDER)
+    reclaim.assert_not_called()
+
+
+def test_a_backup_holds_nothing_of_an_interrupted_erase(interrupted, tmp_path):
+    with FeatureStore(interrupted) as store:
+        store.backup(tmp_path / "backup.db")
+    assert not is_on_disk(tmp_path / "backup.db")
+
+
+def test_an_erase_that_cannot_be_finished_stops_no_write_and_is_not_forgotten(interrupted, clock, caplog):
+    with FeatureStore(interrupted, clock=clock) as store:
+        store.engine.reclaim = Mock(side_effect=PersistenceError("the disk is full"))
+        assert store.delete(people, BYSTANDER).commit
+    assert "an erase was interrupted" in caplog.text
+    with FeatureStore(interrupted, clock=clock) as store:
+        store.create()
+    assert not is_on_disk(interrupted)
+
+
+def test_an_erase_clears_the_file_even_if_its_online_copy_fails(tmp_path, clock):
+    path = tmp_path / "people.db"
+    with FeatureStore(path, clock=clock) as store:
+        store.put_many(people, rows(clock, repeats=20_000))
+    with patch("colonnade.features.online.OnlineCopy") as copy:
+        copy().catch_up.side_effect = PersistenceError("Valkey is down")
+        with (
+            FeatureStore(path, clock=clock, online="valkey://mocked") as store,
+            pytest.raises(PersistenceError),
+        ):
+            store.erase(people, KEY)
+    assert not is_on_disk(path)

@@ -17,13 +17,15 @@ from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
 
 FORMAT = 1
 CATALOG_FAMILY = f"{INTERNAL_PREFIX}tables"
+UNFINISHED_ERASE = "erasing"
 
 
 class Catalog:
     def __init__(self, engine: Engine, clock: Clock | None = None) -> None:
         self.engine = engine
         self._clock = clock
-        self._readable: dict[Table[Any], StoredTable] = {}
+        self._readable: dict[Table[Any], tuple[StoredTable, int]] = {}
+        """Each with the commit up to which its rows are known to fit."""
         self._writable: dict[Table[Any], StoredTable] = {}
 
     def names(self) -> list[str]:
@@ -40,12 +42,16 @@ class Catalog:
 
     def for_reading(self, table: Table[Any]) -> tuple[StoredTable, Head]:
         """The stored table in the shape of `table`, if its rows fit that. Call it inside a snapshot."""
-        if (stored := self._readable.get(table)) and (head := stored.head()).version == stored.version:
-            return stored, head
+        stored, checked_commit = self._readable.get(table, (None, 0))
+        if stored:
+            head = stored.head()
+            if head.version == stored.version and (head.commit == checked_commit or not stored.is_stricter):
+                return stored, head
         stored = self.stored(table.name)
-        check_change(stored, table, writing=False)
-        stored = self._readable[table] = replace(stored, shape=table.shape)
-        return stored, stored.head()
+        is_stricter = check_change(stored, table, writing=False, after_commit=checked_commit)
+        stored, head = replace(stored, shape=table.shape, is_stricter=is_stricter), stored.head()
+        self._readable[table] = stored, head.commit
+        return stored, head
 
     def for_writing(self, table: Table[Any], *, create: bool) -> tuple[StoredTable, Head]:
         """The table, created or brought up to its declaration. Call it inside a transaction.
@@ -70,9 +76,25 @@ class Catalog:
             check_same_keys(stored, table)
         return stored, stored.head()
 
+    def begin_erase(self, stored: StoredTable, commit: int) -> None:
+        """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
+        self.engine.write(stored.catalog_family, [(UNFINISHED_ERASE, str(commit).encode())])
+
+    def unfinished_erase(self) -> bytes | None:
+        family = self.engine.families().get(CATALOG_FAMILY)
+        return None if family is None else self.engine.read(family, UNFINISHED_ERASE)
+
+    def reclaim(self) -> None:
+        """Give freed space back, which finishes each erase that was committed before this call."""
+        finished = self.unfinished_erase()
+        self.engine.reclaim()
+        if finished:
+            family = self.engine.families()[CATALOG_FAMILY]
+            self.engine.change(family, [UNFINISHED_ERASE], lambda _key, now: None if now == finished else now)
+
     def _find(self, name: str) -> StoredTable | None:
         families = self.engine.families()
-        if (family := families.get(TABLE_PREFIX + name)) is None:
+        if TABLE_PREFIX + name not in families:
             return None
         about = msgspec.json.decode(self.engine.read(families[CATALOG_FAMILY], f"about/{name}") or b"{}")
         if about.get("format") != FORMAT:
@@ -80,27 +102,23 @@ class Catalog:
                 f'table "{name}" is in format {about.get("format")}, and this version reads format {FORMAT}; '
                 "upgrade Colonnade"
             )
-        return StoredTable(
-            engine=self.engine,
-            clock=self._clock,
-            family=family,
-            catalog_family=families[CATALOG_FAMILY],
-            id=about["id"],
-            version=about["version"],
-            shape=Shape.from_json(about["shape"]),
+        return self._table(
+            families, Shape.from_json(about["shape"]), id=about["id"], version=about["version"]
         )
 
     def _create(self, shape: Shape) -> StoredTable:
         self.engine.create_family(CATALOG_FAMILY)
         self.engine.create_family(TABLE_PREFIX + shape.name)
-        families = self.engine.families()
+        return self._table(self.engine.families(), shape, id=os.urandom(8).hex(), version=1)
+
+    def _table(self, families: dict[str, int], shape: Shape, *, id: str, version: int) -> StoredTable:
         return StoredTable(
             engine=self.engine,
             clock=self._clock,
             family=families[TABLE_PREFIX + shape.name],
             catalog_family=families[CATALOG_FAMILY],
-            id=os.urandom(8).hex(),
-            version=1,
+            id=id,
+            version=version,
             shape=shape,
         )
 

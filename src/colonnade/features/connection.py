@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 import time
@@ -11,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from colonnade.errors import UsageError
+from colonnade.errors import ColonnadeError, UsageError
 from colonnade.features.catalog import Catalog
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
@@ -33,6 +34,7 @@ class Connection:
         self.online: OnlineCopy | None = None
         self._catalog: Catalog | None = None
         self._closed = False
+        self._may_owe_erase = True
         self._opening = threading.Lock()
         if online is not None:
             from colonnade.features.online import OnlineCopy
@@ -73,6 +75,35 @@ class Connection:
         """A transaction on a table as it is stored."""
         return self._committing(partial(self.catalog().for_upkeep, table), ())
 
+    @contextmanager
+    def erasing(self, table: Table[Any]) -> Iterator[Opened]:
+        """As `upkeep`, and then clears the disk of what the block removed."""
+        catalog = self.catalog()
+        try:
+            with self.upkeep(table) as (stored, head):
+                yield stored, head
+                catalog.begin_erase(stored, head.commit)
+        finally:
+            # Also when the online copy fails, which is after the commit.
+            self._may_owe_erase = True
+            self.finish_erase()
+
+    def finish_erase(self) -> None:
+        """Clear the disk of any key whose erase was committed and then interrupted."""
+        if self.catalog().unfinished_erase():
+            self.catalog().reclaim()
+
+    def try_to_finish_erase(self) -> None:
+        """That needs room for a second copy of the file, and its lack must not stop other work."""
+        self._may_owe_erase = False
+        try:
+            self.finish_erase()
+        except ColonnadeError as error:
+            logging.getLogger("colonnade").warning(
+                "an erase was interrupted, and the key's bytes are on disk until a compact succeeds: %s",
+                error,
+            )
+
     def close(self) -> None:
         with self._opening:
             catalog, self._catalog, self._closed = self._catalog, None, True
@@ -83,6 +114,8 @@ class Connection:
 
     @contextmanager
     def _committing(self, find: Callable[[], Opened], keys: Sequence[str]) -> Iterator[Opened]:
+        if self._may_owe_erase:
+            self.try_to_finish_erase()
         # One transaction: a crash between a row and its history would serve what training never sees.
         with self.catalog().engine.transaction():
             stored, head = find()

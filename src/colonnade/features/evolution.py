@@ -1,18 +1,24 @@
 """Which changes to a table's declaration its stored rows can follow."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
 
+from pydantic import ValidationError
+
 from colonnade.features.errors import ContractChangeError
+from colonnade.features.keys import key_text
 from colonnade.features.shape import Shape
 from colonnade.features.stored import StoredTable
 from colonnade.features.table import Table
 from colonnade.features.times import show_span
 
 
-def check_change(stored: StoredTable, table: Table[Any], *, writing: bool) -> None:
-    """Accept new fields that default to `None` and looser rules, and tighter ones that the rows pass."""
+def check_change(stored: StoredTable, table: Table[Any], *, writing: bool, after_commit: int = 0) -> bool:
+    """Accept new fields that default to `None` and looser rules, and tighter ones that the rows pass.
+
+    Returns whether `table` is the stricter. The rows up to `after_commit` are known to pass.
+    """
     old, new = stored.shape, table.shape
     changes = old.description.changes_to(new.description)
     kinds = {change.kind for change in changes}
@@ -26,12 +32,31 @@ def check_change(stored: StoredTable, table: Table[Any], *, writing: bool) -> No
         raise _refusal(table, problems, "Restore the declaration, or give the table a new name.")
 
     first_validators = new.description.has_validators and not old.description.has_validators
-    if "tighter" in kinds or first_validators:
-        from colonnade.features.rechecking import first_failure
+    if "tighter" not in kinds and not first_validators:
+        return False
+    from colonnade.features.rechecking import first_failure
 
-        if failure := first_failure(stored, table, with_validators=first_validators):
-            fix = f"{failure}\nLoosen the contract, erase those keys, or give the table a new name."
-            raise _refusal(table, [str(change) for change in changes], fix)
+    if failure := first_failure(stored, table, with_validators=first_validators, after_commit=after_commit):
+        fix = f"{failure}\nLoosen the contract, erase those keys, or give the table a new name."
+        raise _refusal(table, [str(change) for change in changes], fix)
+    return True
+
+
+def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """For a reader that is stricter than the table's writers: refuses a row that breaks its rules."""
+    validate = table.shape.description.settled().build().model_validate
+
+    def check(cells: dict[str, Any]) -> dict[str, Any]:
+        try:
+            validate(cells)
+        except ValidationError as refusal:
+            key = key_text([cells[field] for field in table.key])
+            found = [f"{error['loc'][0]} = {error['input']}: {error['msg']}" for error in refusal.errors()]
+            fix = f"The row of key {key!r} was written under a looser contract. Loosen this one too."
+            raise _refusal(table, found, fix) from None
+        return cells
+
+    return check
 
 
 def check_same_keys(stored: StoredTable, table: Table[Any]) -> None:

@@ -9,7 +9,14 @@ from colonnade.contracts import Contract, Description
 from colonnade.contracts.judges import field_schema
 from colonnade.contracts.schemas import layers
 from colonnade.errors import UsageError, did_you_mean
-from colonnade.features.table import Table, View, checked_contract, checked_name, refuse_clashes
+from colonnade.features.table import (
+    Table,
+    View,
+    checked_contract,
+    checked_name,
+    refuse_clashes,
+    without_caches,
+)
 
 
 class FeatureSet:
@@ -27,7 +34,7 @@ class FeatureSet:
         return f"FeatureSet({self.name!r}, request={self.request.__name__}, tables=[{tables}])"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "contract"}
+        return without_caches(self)
 
     @cached_property
     def contract(self) -> type[Contract]:

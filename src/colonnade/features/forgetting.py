@@ -72,9 +72,8 @@ def erase(stored: StoredTable, head: Head, key_text: str) -> int:
     fold_notes(stored, head)
     wanted, erased = KeyRange(only=[key]), 0
     for run in stored.log().runs:
-        for position, block in run.blocks.items():
-            if wanted.touches(block):
-                erased += _erase_from_block(stored, position, block, key)
+        for position, block in wanted.blocks_of(run).items():
+            erased += _erase_from_block(stored, position, block, key)
     if (current := stored.engine.read(stored.family, key_text)) is not None:
         stored.engine.write(stored.family, [(key_text, None)])
         head.rows -= not is_delete(rank_of(current))

@@ -3,8 +3,8 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import pairwise
+from typing import Any
 
 import polars as pl
 
@@ -28,7 +28,7 @@ MAX_LISTED_KEYS = 20_000
 
 @dataclass(frozen=True)
 class KeyRange:
-    """The keys from `start` up to, and not including, `stop`. If `only` is given, just those, in order."""
+    """The keys from `start` up to, and not including, `stop`. `only` lists a few of them, in order."""
 
     start: Key | None = None
     stop: Key | None = None
@@ -40,22 +40,29 @@ class KeyRange:
             return self
         return KeyRange(self.start, self.stop, keys.unique().drop_nulls().sort().to_list())
 
-    def touches(self, block: Block) -> bool:
-        if self.start is not None and block.last_key < self.start:  # type: ignore[operator]
-            return False
-        if self.stop is not None and block.first_key >= self.stop:  # type: ignore[operator]
+    def touches(self, first: Any, last: Any) -> bool:
+        """Whether it has a key from `first` to `last`."""
+        if (self.start is not None and last < self.start) or (self.stop is not None and first >= self.stop):
             return False
         if self.only is None:
             return True
-        place = bisect_left(self.only, block.first_key)
-        return place < len(self.only) and self.only[place] <= block.last_key  # type: ignore[operator]
+        place = bisect_left(self.only, first)
+        return place < len(self.only) and self.only[place] <= last
+
+    def blocks_of(self, run: Run) -> dict[int, Block]:
+        """The blocks that may hold one of these keys, by position."""
+        return {
+            position: block
+            for position, block in run.blocks.items()
+            if self.touches(block.first_key, block.last_key)
+        }
 
     def holds(self) -> pl.Expr:
         key = pl.col(KEY)
+        if self.only is not None:
+            return key.is_in(self.only)
         return pl.all_horizontal(
-            True if self.start is None else key >= self.start,
-            True if self.stop is None else key < self.stop,
-            True if self.only is None else key.is_in(self.only),
+            True if self.start is None else key >= self.start, True if self.stop is None else key < self.stop
         )
 
 
@@ -85,7 +92,8 @@ class History:
         """About how much memory one change takes."""
         rows = sum(block.rows for block in self.log.blocks())
         if not rows:
-            return memory_bytes(self._notes) / self._notes.height if self.log.notes else 0
+            changes = self.read(KeyRange())
+            return memory_bytes(changes) / max(changes.height, 1)
         return sum(block.memory_bytes for block in self.log.blocks()) / rows
 
     def read(self, keys: KeyRange, *, features: Sequence[str] | None = None) -> pl.DataFrame:
@@ -93,10 +101,9 @@ class History:
         schema = history_schema(
             self.stored.shape, self.stored.shape.features if features is None else features
         )
-        parts = [self._read_run(run, keys, schema) for run in self.log.runs]
-        if self.log.notes:
-            parts.append(self._notes.select(schema.names()).filter(keys.holds()))
-        filled = [part for part in parts if part.height]
+        found = [*(self._scan_run(run, keys, schema) for run in self.log.runs), self._scan_notes(keys)]
+        parts = [part.select(schema.names()) for part in found if part is not None]
+        filled = [part for part in pl.collect_all(parts) if part.height]
         if not filled:
             return schema.to_frame()
         return filled[0] if len(filled) == 1 else in_order(pl.concat(filled))
@@ -115,30 +122,28 @@ class History:
             for page in changed.select(pl.col(KEY).unique().cast(pl.String)).iter_slices():
                 yield page[KEY].to_list()
 
-    def _read_run(self, run: Run, keys: KeyRange, schema: pl.Schema) -> pl.DataFrame:
-        touched = [(position, block) for position, block in run.blocks.items() if keys.touches(block)]
+    def _scan_run(self, run: Run, keys: KeyRange, schema: pl.Schema) -> pl.LazyFrame | None:
+        if not (touched := keys.blocks_of(run)):
+            return None
+        blocks = pl.scan_parquet(self.stored.engine.read_blobs(self.stored.family, list(touched)))
+        # A run lacks the fields that were declared after it, and an ingest's has its commit in its seal.
         shared = {COMMIT: run.seal.commit, COMMITTED: run.seal.time_us}
-        parts = []
-        # Blocks that were written under different declarations may differ in their columns.
-        for _version, alike in groupby(touched, key=lambda entry: entry[1].version):
-            blobs = self.stored.engine.read_blobs(self.stored.family, [position for position, _ in alike])
-            blocks = pl.scan_parquet(blobs).filter(keys.holds())
-            present = blocks.collect_schema()
-            wanted = [
-                (pl.col(name) if name in present else pl.lit(shared.get(name))).cast(dtype).alias(name)
-                for name, dtype in schema.items()
-            ]
-            parts.append(blocks.select(wanted).collect())
-        return pl.concat(parts) if parts else schema.to_frame()
+        absent = schema.keys() - blocks.collect_schema().keys()
+        return blocks.filter(keys.holds()).with_columns(
+            pl.lit(shared.get(name), schema[name]).alias(name) for name in absent
+        )
 
-    @cached_property
-    def _notes(self) -> pl.DataFrame:
-        blobs = self.stored.engine.read_blobs(self.stored.family, list(self.log.notes))
+    def _scan_notes(self, keys: KeyRange) -> pl.LazyFrame | None:
+        notes, history_key = self.log.notes, self.stored.shape.history_key
+        blobs = self.stored.engine.read_blobs(self.stored.family, list(notes)) if notes else []
         changes = [
-            (key, row, note.commit, note.time_us)
-            for note, blob in zip(self.log.notes.values(), blobs, strict=True)
-            for key, row in decode_note(blob)
+            (key_text, row, note.commit, note.time_us)
+            for note, blob in zip(notes.values(), blobs, strict=True)
+            for key_text, row in decode_note(blob)
+            if keys.touches(key := history_key(key_text), key)
         ]
-        keys, rows, commits, times_us = zip(*changes, strict=True)
+        if not changes:
+            return None
+        key_texts, rows, commits, times_us = zip(*changes, strict=True)
         stamps = pl.Series(COMMIT, commits, pl.Int64), pl.Series(COMMITTED, times_us, pl.Int64)
-        return in_order(unpacked(self.stored, keys, rows).with_columns(stamps))
+        return in_order(unpacked(self.stored, key_texts, rows).hstack(list(stamps))).lazy()

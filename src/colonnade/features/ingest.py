@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import compress
+from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import polars as pl
+from msgspec.msgpack import Ext
 
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
 from colonnade.features.columns import (
@@ -43,7 +44,7 @@ from colonnade.features.runs import RunWriter, fold_notes, merge_newest
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
-from colonnade.features.times import EPOCH, from_seconds
+from colonnade.features.times import from_seconds
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
 from colonnade.store.limits import MAX_KEY_BYTES
@@ -52,6 +53,7 @@ BATCH_ROWS = 1_000_000
 SORT_BYTES = 128 * 2**20
 # Below the rank of any change, and odd as a delete's is: a key with no row counts as one with a deleted row.
 NO_ROW = -(2**62) - 1
+TIMESTAMP_EXT = -1
 
 
 class Staged:
@@ -166,33 +168,36 @@ def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool)
     """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
     ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
     ranks = changes.select(RANK).to_series().to_numpy()
+    keys, step = changes[KEY].gather(ends).cast(pl.String), page_rows(changes)
     before = np.full(len(ends), NO_ROW)
-    step = page_rows(changes)
-    for start in range(0, len(ends), step):
-        page = slice(start, start + step)
-        keys = changes[KEY].gather(ends[page]).cast(pl.String).to_list()
-        if not was_empty:
-            found = stored.engine.read_many(stored.family, keys)
-            before[page] = [NO_ROW if row is None else rank_of(row) for row in found]
-        wins = ranks[ends[page]] >= before[page]
-        rows = _packed(stored, changes[ends[page][wins]])
-        stored.engine.write(stored.family, zip(compress(keys, wins.tolist()), rows, strict=True))
+    for start in () if was_empty else range(0, len(ends), step):
+        found = stored.engine.read_many(stored.family, keys[start : start + step].to_list())
+        before[start : start + step] = [NO_ROW if row is None else rank_of(row) for row in found]
+    wins = ranks[ends] >= before
+    # History has an int key in the order of its number, and an engine is fastest in that of its text.
+    places = ends[wins][keys.filter(wins).arg_sort().to_numpy()]
+    # One lazy write, so that a server stores each page while the next is packed.
+    pages = (_packed(stored, changes[places[start : start + step]]) for start in range(0, len(places), step))
+    stored.engine.write(stored.family, chain.from_iterable(pages))
     late = ranks < np.repeat(before, np.diff(ends, prepend=-1))
-    return int(late.sum()), int((is_delete(before) & (ranks[ends] >= before)).sum())
+    return int(late.sum()), int((is_delete(before) & wins).sum())
 
 
-def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
+def _packed(stored: StoredTable, changes: pl.DataFrame) -> Iterator[tuple[str, bytes]]:
     fields = with_fields(changes, stored.shape)
     columns = [_cells(fields[name]) for name in stored.shape.description.names]
-    rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns)
+    rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns, version=stored.version)
     stored.check_sizes(rows)
-    return rows
+    return zip(changes[KEY].cast(pl.String).to_list(), rows, strict=True)
 
 
 def _cells(column: pl.Series) -> list[Any]:
-    # Polars looks up the zone of each instant, and msgspec its offset. Neither is done for Python's own UTC.
+    """A `datetime` costs as much as thirty numbers, so instants go straight to msgpack's 64-bit form."""
     if column.dtype == INSTANT and not column.has_nulls():
-        return list(map(EPOCH.__add__, column.to_physical().cast(pl.Duration("us")).to_list()))
+        whole_s, fraction_us = np.divmod(column.to_physical().to_numpy(), 1_000_000)
+        if not (whole_s >> 34).any():
+            packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")
+            return list(map(Ext, repeat(TIMESTAMP_EXT), packed.tolist()))
     return column.to_list()
 
 

@@ -27,8 +27,8 @@ from colonnade.features.join_tasks import Assembling
 from colonnade.features.labels import LabelReader
 from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.shelf import Shelf
-from colonnade.features.stored import Clock
-from colonnade.features.table import refuse_clashes
+from colonnade.features.stored import Clock, StoredTable
+from colonnade.features.table import View, refuse_clashes
 from colonnade.progress import progress
 
 SHELF_BYTES = 384 * 2**20
@@ -83,6 +83,7 @@ class Join:
         self._options = options
         self._location = location
         self._clock = clock
+        self._stored: dict[View, StoredTable] = {}
         self._rows: list[pl.Series] = []
         self._labels = self._rejected = 0
         if options.executor:
@@ -132,7 +133,8 @@ class Join:
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
             tables = [self._catalog.for_reading(view.table) for view in self._views]
-            histories = [History(stored) for stored, _head in tables]
+            histories = [History(stored, stored.log_under(head)) for stored, head in tables]
+            row_bytes = sum(history.row_bytes() for history in histories)
             last = engine.last_commit()
         upto = self._upto(
             last.number if last else 0, {stored.name: head.first_commit for stored, head in tables}
@@ -140,7 +142,8 @@ class Join:
         ranges = [
             history.ranges(at_least=RANGES_FOR_WORKERS if options.executor else 1) for history in histories
         ]
-        plan = Plan(self._views, ranges, shelf, row_bytes=sum(history.row_bytes() for history in histories))
+        plan = Plan(self._views, ranges, shelf, row_bytes=row_bytes)
+        self._stored = {view: stored for view, (stored, _head) in zip(self._views, tables, strict=True)}
         last_commits = {stored.name: head.commit for stored, head in tables}
         reader = LabelReader(
             self._joinable,
@@ -181,9 +184,12 @@ class Join:
     def _answer(self, plan: Plan, shelf: Shelf, upto: int) -> dict[str, JoinCounts]:
         tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight))
         if self._options.executor and self._location:
-            calls = [partial(task.run_at, self._location, shelf) for _view, task in tasks]
+            calls = [
+                partial(task.run_at, self._location, view.table.shape.to_json(), shelf)
+                for view, task in tasks
+            ]
         else:
-            calls = [partial(task.run, self._catalog.engine, shelf) for _view, task in tasks]
+            calls = [partial(task.run, self._stored[view], shelf) for view, task in tasks]
         counts = {view.name: Counter[str]() for view in self._views}
         for (view, _task), found in zip(tasks, self._run_all("joining", calls), strict=True):
             counts[view.name].update(found)

@@ -77,13 +77,11 @@ class Plan:
 
     def answering(self, *, upto: int, hindsight: bool) -> Iterator[tuple[View, Answering]]:
         for view, ranges in zip(self._views, self._asked, strict=True):
-            shape = view.table.shape.to_json()
             for asked in ranges:
-                if asked.pieces:
-                    keys, pieces = asked.narrowed(), tuple(asked.pieces)
+                if pieces := tuple(asked.pieces):
                     yield (
                         view,
-                        Answering(shape=shape, keys=keys, upto=upto, hindsight=hindsight, pieces=pieces),
+                        Answering(keys=asked.narrowed(), upto=upto, hindsight=hindsight, pieces=pieces),
                     )
 
     def assembling(self, *, status: bool) -> list[Assembling]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import write
@@ -16,8 +17,9 @@ from colonnade.features.errors import HistoryDroppedError
 from colonnade.features.history import History, KeyRange
 from colonnade.features.shape import Shape
 from colonnade.features.shelf import Shelf
-from colonnade.features.timeline import Timeline
-from colonnade.store.engines import Engine, open_engine
+from colonnade.features.stored import StoredTable
+from colonnade.features.timeline import FOUND, STATUSES, Timeline
+from colonnade.store.engines import open_engine
 
 ROW = "_row"
 STATUS_COLUMN = "_status"
@@ -27,46 +29,44 @@ STATUS_COLUMN = "_status"
 class Answering:
     """Answers the questions about one range of one table's keys, for each chunk of labels that has any."""
 
-    shape: dict[str, Any]
     keys: KeyRange
     upto: int
     hindsight: bool
     pieces: tuple[str, ...]
 
-    def run(self, engine: Engine, shelf: Shelf) -> Counter[str]:
-        shape = Shape.from_json(self.shape)
-        changes, timeline = self._history(engine, shape)
-        features, counts = changes.select(KEY, *shape.features), Counter[str]()
+    def run(self, stored: StoredTable, shelf: Shelf) -> Counter[str]:
+        changes, timeline = self._history(stored)
+        features, counts = changes.select(KEY, *stored.shape.features), Counter[str]()
         for piece in self.pieces:
             questions = shelf.take(f"questions-{piece}")
             verdicts = timeline.judge(questions)
-            served = pl.when(verdicts.statuses == "found").then(verdicts.places)
+            served = pl.when(pl.Series(verdicts.statuses == FOUND)).then(pl.Series(verdicts.places))
             answers = features.select(
-                pl.exclude(KEY).gather(served), questions[ROW], verdicts.statuses.alias(STATUS_COLUMN)
+                pl.exclude(KEY).gather(served), questions[ROW], pl.Series(STATUS_COLUMN, verdicts.statuses)
             )
             shelf.put(f"answers-{piece}", answers)
-            counts.update(dict(verdicts.statuses.value_counts().rows()))
+            counts.update(dict(zip(STATUSES, np.bincount(verdicts.statuses).tolist(), strict=False)))
             counts["reconstructed"] += int(verdicts.reconstructed.sum())
         return counts
 
-    def run_at(self, location: str, shelf: Shelf) -> Counter[str]:
+    def run_at(self, location: str, shape_json: dict[str, Any], shelf: Shelf) -> Counter[str]:
+        shape = Shape.from_json(shape_json)
         with closing(open_engine(location, create=False)) as engine:
-            return self.run(engine, shelf)
+            return self.run(replace(Catalog(engine).stored(shape.name), shape=shape), shelf)
 
-    def _history(self, engine: Engine, shape: Shape) -> tuple[pl.DataFrame, Timeline]:
-        with engine.snapshot():
-            stored = replace(Catalog(engine).stored(shape.name), shape=shape)
+    def _history(self, stored: StoredTable) -> tuple[pl.DataFrame, Timeline]:
+        with stored.engine.snapshot():
             head = stored.head()
             if self.upto < head.cutoff_commit:
                 raise HistoryDroppedError(
-                    f'table "{shape.name}" cannot answer as of commit {self.upto}: its retention has dropped '
-                    f"changes up to commit {head.cutoff_commit}; give a later one, or use a backup"
+                    f'table "{stored.name}" cannot answer as of commit {self.upto}: its retention has '
+                    f"dropped changes up to commit {head.cutoff_commit}; give a later one, or use a backup"
                 )
-            changes = History(stored).read(self.keys)
+            changes = History(stored, stored.log_under(head)).read(self.keys)
         # Every task hides the commits since the join began, so that together they see one state.
         if self.upto < head.commit:
             changes = changes.filter(pl.col(COMMIT) <= self.upto)
-        return changes, Timeline(changes, shape, head, hindsight=self.hindsight)
+        return changes, Timeline(changes, stored.shape, head, hindsight=self.hindsight)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +87,7 @@ class Assembling:
             answers = answers.sort(ROW) if len(pieces) > 1 else answers
             features += [answers[old].alias(new) for old, new in columns.items() if old != STATUS_COLUMN]
             if STATUS_COLUMN in columns:
-                statuses.append(answers[STATUS_COLUMN].cast(pl.String).alias(columns[STATUS_COLUMN]))
+                statuses.append(pl.Series(columns[STATUS_COLUMN], STATUSES).gather(answers[STATUS_COLUMN]))
         return shelf.take(f"labels-{self.chunk}").hstack([*features, *statuses])
 
     def write_into(self, folder: Path, shelf: Shelf) -> None:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from colonnade.contracts import ValueType
+
 KEY_KINDS = ("str", "int", "uuid", "date", "bool")
 SEPARATOR = "|"
 ESCAPES = {"%": "%25", SEPARATOR: "%7C"}
@@ -13,6 +15,11 @@ def key_text(parts: Sequence[object]) -> str:
     if len(parts) == 1:
         return _spelled(parts[0])
     return SEPARATOR.join([_spelled(part).translate(_ESCAPING) for part in parts])
+
+
+def has_rules(part: ValueType) -> bool:
+    """Whether a part of a key can be refused or changed, though it has the right type."""
+    return bool(part.rules or part.validators or part.choices or part.unit)
 
 
 def _spelled(part: object) -> str:

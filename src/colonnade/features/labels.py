@@ -15,6 +15,7 @@ from colonnade.contracts.frames.dtypes import in_python_range
 from colonnade.errors import UsageError
 from colonnade.features.columns import KEY, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
+from colonnade.features.keys import has_rules
 from colonnade.features.label_contracts import label_contract, shared_timezone
 from colonnade.features.problems import Problem, future_problem
 from colonnade.features.receipts import TIME_PATTERN, commit_pattern
@@ -139,8 +140,7 @@ class LabelReader:
             values, kept = labels[column], view.table.shape.description[field].type
             if self._request is None:
                 problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
-            has_rules = kept.rules or kept.validators or kept.choices or kept.unit
-            if values.dtype != dtype_of(kept) or (has_rules and field not in view.validated):
+            if values.dtype != dtype_of(kept) or (has_rules(kept) and field not in view.validated):
                 values, refused = _judged(values, subset(view.table.contract, [field]))
                 problems += refused
             parts.append(values.alias(field))

@@ -12,8 +12,6 @@ from colonnade.features.columns import (
     DELETED,
     EVENT,
     INSTANT,
-    KEY,
-    key_dtype,
     with_fields,
 )
 from colonnade.features.explanation import ExplainedChange, Explanation, Outcome
@@ -21,16 +19,16 @@ from colonnade.features.history import History, KeyRange
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table
-from colonnade.features.timeline import AT, SEEN, Timeline, reconstructed_availability
+from colonnade.features.timeline import STATUSES, Timeline, reconstructed_availability
 from colonnade.features.times import LATEST_US, to_datetime
 
 # Explaining a hot key must not turn a million changes into Python objects.
 CHANGES_EACH_SIDE = 5
 
 
-def changes_to(stored: StoredTable, key_text: str | None) -> pl.DataFrame:
+def changes_to(stored: StoredTable, head: Head, key_text: str | None) -> pl.DataFrame:
     only = None if key_text is None else [stored.shape.history_key(key_text)]
-    return History(stored).read(KeyRange(only=only))
+    return History(stored, stored.log_under(head)).read(KeyRange(only=only))
 
 
 def as_history(changes: pl.DataFrame, shape: Shape) -> pl.DataFrame:
@@ -53,16 +51,9 @@ class KeyPast:
         shape = self.table.shape
         seen = self.head.commit if at_us is None and not hindsight else None
         at_us = now_us if at_us is None else at_us
-        question = pl.DataFrame(
-            {KEY: [shape.history_key(self.key_text)], AT: [at_us], SEEN: [seen]},
-            schema={KEY: key_dtype(shape), AT: pl.Int64, SEEN: pl.Int64},
-        )
-        verdicts = Timeline(self.changes, shape, self.head, hindsight=hindsight).judge(question)
-        winner, status, reconstructed = (
-            verdicts.places[0],
-            verdicts.statuses[0],
-            bool(verdicts.reconstructed[0]),
-        )
+        verdicts = Timeline(self.changes, shape, self.head, hindsight=hindsight).judge_only_key(at_us, seen)
+        status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
+        winner = None if status == "missing" else int(verdicts.places[0])
         changes = self._around(
             winner, at_us if seen is None else self.head.time_us, reconstructed=reconstructed
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -12,11 +12,12 @@ from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
+from colonnade.features.evolution import row_check
 from colonnade.features.feature_set import FeatureSet
 from colonnade.features.receipts import receipt_text
 from colonnade.features.rows import Row, Status
-from colonnade.features.stored import Clock, head_of
-from colonnade.features.table import Table, checked_once, checked_table
+from colonnade.features.stored import Clock, StoredTable, head_of
+from colonnade.features.table import Table, View, checked_once, checked_table
 from colonnade.features.times import from_seconds, to_datetime
 
 if TYPE_CHECKING:
@@ -25,6 +26,9 @@ if TYPE_CHECKING:
 C = TypeVar("C", bound=Contract)
 Seen = tuple[bytes | None, int]
 """A key's packed row, and a commit of its table as of which that row was current."""
+
+# Up to here, one statement for the rows and their heads is quicker than a snapshot.
+FEW_PLACES = 24
 
 
 class Answer(NamedTuple):
@@ -65,42 +69,53 @@ class TableReader(Generic[C]):
         self._ttl_us = table.shape.ttl_us
         self._bind()
 
-    def row(self, packed: bytes | None, now_us: int) -> C | None:
-        if packed is None:
-            return None
-        row = self._open(packed)
-        return self._make(self._cells(row)) if row.status(self._ttl_us, now_us) == "found" else None
+    def rows(self, found: Iterable[bytes | None], now_us: int) -> list[C | None]:
+        make, ttl_us = self._make, self._ttl_us
+        return [
+            make(self._named(row.cells)) if row and row.status(ttl_us, now_us) == "found" else None
+            for row in self._opened(found)
+        ]
 
-    def answer(
-        self, key_text: str | None, packed: bytes | None, now_us: int
-    ) -> tuple[Answer, dict[str, Any]]:
-        """The answer, and the cells of its row if it has one."""
-        if packed is None:
-            return Answer("missing", None, None, key_text), {}
-        row = self._open(packed)
-        if (status := row.status(self._ttl_us, now_us)) != "found":
-            return Answer(status, None, row.event_us, key_text), {}
-        cells = self._cells(row)
-        return Answer(status, self._make(cells), row.event_us, key_text), cells
+    def answers(
+        self, key_texts: Sequence[str | None], seen: Sequence[Seen], now_us: int
+    ) -> list[tuple[Answer, dict[str, Any]]]:
+        """Each key's answer, and the cells of its row if it has one."""
+        answers: list[tuple[Answer, dict[str, Any]]] = []
+        for key_text, row in zip(key_texts, self._opened([packed for packed, _commit in seen]), strict=True):
+            status = row.status(self._ttl_us, now_us) if row else "missing"
+            cells = self._named(row.cells) if row and status == "found" else {}
+            answer = Answer(
+                status, self._make(cells) if cells else None, row.event_us if row else None, key_text
+            )
+            answers.append((answer, cells))
+        return answers
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
-            self.stored, _head = self._catalog.for_reading(self._table)
-        self._unpack: Callable[[bytes], Row] = self.stored.codec.unpack
-        self._cells = self.stored.codec.cells
+            stored, _head = self._catalog.for_reading(self._table)
+        named = self._table.codec.named
+        if stored.is_stricter:
+            check = row_check(self._table)
+            self._named: Callable[[Any], dict[str, Any]] = lambda cells: check(named(cells))
+        else:
+            self._named = named
+        self.stored = stored
 
-    def _open(self, packed: bytes) -> Row:
+    def _opened(self, found: Iterable[bytes | None]) -> list[Row | None]:
         # Another writer may have changed the declaration since this one was found to fit.
+        unpack, version = self._table.codec.unpack, self.stored.version
         try:
-            row = self._unpack(packed)
-        except msgspec.DecodeError as error:
+            rows = [None if packed is None else unpack(packed) for packed in found]
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
             self._bind()
             raise PersistenceError(
                 f'a row of table "{self._table.name}" is damaged ({error}); run verify'
             ) from error
-        if row.version > self.stored.version:
-            self._bind()
-        return row
+        for row in rows:
+            if row and row.version > version:
+                self._bind()
+                break
+        return rows
 
 
 class Serving:
@@ -115,8 +130,8 @@ class Serving:
         self._converters: dict[FeatureSet, tuple[Any, Any]] = {}
 
     def reader(self, table: Table[C]) -> TableReader[C]:
-        if (reader := self._readers.get(table)) is None:
-            reader = self._readers[table] = TableReader(self._catalog, checked_table(table))
+        if (reader := self._readers.get(checked_table(table))) is None:
+            reader = self._readers[table] = TableReader(self._catalog, table)
         return reader
 
     def get(self, table: Table[C], key: object) -> C | None:
@@ -125,7 +140,7 @@ class Serving:
             packed = self._engine.read(reader.stored.family, key_text)
         else:
             [(packed, _commit)] = self._online.read([(reader.stored, key_text)])
-        return reader.row(packed, from_seconds(self._clock()))
+        return reader.rows([packed], from_seconds(self._clock()))[0]
 
     def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
         reader, key_texts = self.reader(table), table.key_texts(keys)
@@ -133,8 +148,7 @@ class Serving:
             rows = self._engine.read_many(reader.stored.family, key_texts)
         else:
             rows = [packed for packed, _commit in self._fetch([reader], [key_texts])[0]]
-        now_us = from_seconds(self._clock())
-        return [reader.row(packed, now_us) for packed in rows]
+        return reader.rows(rows, from_seconds(self._clock()))
 
     def read(self, table: Table[Any], keys: Iterable[object]) -> Reading:
         reader, key_texts = self.reader(table), table.key_texts(keys)
@@ -144,14 +158,16 @@ class Serving:
             commit: receipt_text(now_us, {table.name: commit}) for commit in {commit for _, commit in seen}
         }
         return Reading(
-            [reader.answer(key, packed, now_us)[0] for key, (packed, _) in zip(key_texts, seen, strict=True)],
+            [answer for answer, _cells in reader.answers(key_texts, seen, now_us)],
             [receipts[commit] for _, commit in seen],
         )
 
     def lookup_many(self, feature_set: FeatureSet, requests: Iterable[object]) -> list[Lookup]:
+        if not isinstance(feature_set, FeatureSet):
+            raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
+        if isinstance(requests, Mapping | Contract):
+            raise UsageError("lookup_many takes a list of requests; pass one request to lookup")
         if feature_set not in self._converters:
-            if not isinstance(feature_set, FeatureSet):
-                raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
             self._converters[feature_set] = cells_of(feature_set.request), from_cells(feature_set.contract)
         views = feature_set.views
         request_cells, make_row = self._converters[feature_set]
@@ -161,19 +177,14 @@ class Serving:
         seen = self._fetch(readers, key_texts)
         now_us = from_seconds(self._clock())
 
-        lookups = []
-        for place, row in enumerate(rows):
-            answers = {}
-            commits: dict[str, int] = {}
-            for view, reader, keys, found in zip(views, readers, key_texts, seen, strict=True):
-                packed, commit = found[place]
-                answers[view.name], cells = reader.answer(keys[place], packed, now_us)
-                row.update({column: cells.get(field) for field, column in view.columns.items()})
-                # An online copy may show two views of one table at different commits.
-                if commits.setdefault(view.table.name, commit) != commit:
-                    commits[view.name] = commit
-            lookups.append(Lookup(make_row(row), receipt_text(now_us, commits), answers))
-        return lookups
+        answers: list[dict[str, Answer]] = [{} for _ in rows]
+        for view, reader, keys, found in zip(views, readers, key_texts, seen, strict=True):
+            for place, (answer, cells) in enumerate(reader.answers(keys, found, now_us)):
+                answers[place][view.name] = answer
+                rows[place].update({column: cells.get(field) for field, column in view.columns.items()})
+        commits = [tuple([found[place][1] for found in seen]) for place in range(len(rows))]
+        receipts = {each: receipt_text(now_us, _named_commits(views, each)) for each in set(commits)}
+        return list(map(Lookup, map(make_row, rows), map(receipts.__getitem__, commits), answers))
 
     def _fetch(
         self, readers: Sequence[TableReader[Any]], key_texts: Sequence[Sequence[str | None]]
@@ -185,21 +196,39 @@ class Serving:
                 self._online.read([(t, key) for t, keys in tables for key in keys if key is not None])
             )
             return [[(None, 0) if key is None else next(copied) for key in keys] for keys in key_texts]
-        if all(len(keys) == 1 for keys in key_texts):
-            places = [place for t, (key,) in tables for place in ((t.family, key or ""), t.head_place)]
-            found = self._engine.read_across(places)
-            pairs = zip(key_texts, found[::2], found[1::2], strict=True)
-            return [
-                [(None if key is None else packed, head_of(head).commit)] for (key,), packed, head in pairs
-            ]
+        found = iter(self._heads_and_rows(tables))
         seen: list[list[Seen]] = []
+        for keys in key_texts:
+            commit = head_of(next(found)).commit
+            seen.append(
+                [(None if key is None else row, commit) for key, row in zip(keys, found, strict=False)]
+            )
+        return seen
+
+    def _heads_and_rows(
+        self, tables: Sequence[tuple[StoredTable, Sequence[str | None]]]
+    ) -> list[bytes | None]:
+        """Each table's head and then its rows, from one snapshot."""
+        if sum(1 + len(keys) for _stored, keys in tables) <= FEW_PLACES:
+            places = []
+            for stored, keys in tables:
+                places += [stored.head_place, *[(stored.family, key or "") for key in keys]]
+            return self._engine.read_across(places)
+        found = []
         with self._engine.snapshot():
             for stored, keys in tables:
-                commit, rows = (
-                    stored.head().commit,
-                    self._engine.read_many(stored.family, [key or "" for key in keys]),
-                )
-                seen.append(
-                    [(None if key is None else row, commit) for key, row in zip(keys, rows, strict=True)]
-                )
-        return seen
+                found.append(self._engine.read(*stored.head_place))
+                found += self._engine.read_many(stored.family, [key or "" for key in keys])
+        return found
+
+
+def _named_commits(views: Sequence[View], commits: Sequence[int]) -> dict[str, int]:
+    """A join takes the commit under a view's name, or else the one under its table's.
+
+    The tables' names are enough, unless an online copy has shown two views of one at different commits.
+    """
+    by_view = {view.name: commit for view, commit in zip(views, commits, strict=True)}
+    by_table = {view.table.name: by_view[view.name] for view in views}
+    if all(by_table.get(view.name, by_table[view.table.name]) == by_view[view.name] for view in views):
+        return by_table
+    return by_table | by_view

@@ -11,7 +11,9 @@ from colonnade.features.stored import StoredTable
 from colonnade.features.table import Table
 
 
-def first_failure(stored: StoredTable, table: Table[Any], *, with_validators: bool) -> str | None:
+def first_failure(
+    stored: StoredTable, table: Table[Any], *, with_validators: bool, after_commit: int
+) -> str | None:
     """What is wrong with the first stored row that `table` would refuse, if there is one.
 
     Validators may only judge rows that no validator has seen, and must then leave them as they are.
@@ -19,7 +21,7 @@ def first_failure(stored: StoredTable, table: Table[Any], *, with_validators: bo
     description = table.shape.description
     contract = table.contract if with_validators else description.settled().build()
     names = [name for name in description.names if name in stored.shape.description]
-    history = History(stored)
+    history = History(stored, stored.log().since(after_commit))
     for changes in history.walk("checking stored rows"):
         rows = with_fields(changes.filter(~pl.col(DELETED)), stored.shape)
         for batch in check_batches(contract, rows.select(names), ignore_extra=True):

@@ -3,18 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import cached_property
 from itertools import repeat
 from types import GenericAlias
-from typing import Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
+from msgspec.structs import asdict, astuple
 
 from colonnade.contracts import ValueType
+from colonnade.errors import UsageError
 from colonnade.features.shape import Shape
 
 Status = Literal["found", "missing", "expired", "deleted"]
 
-_CELL_TYPES = {
+_CELL_TYPES: dict[str, Any] = {
     "int": int,
     "float": float,
     "bool": bool,
@@ -26,6 +29,10 @@ _CELL_TYPES = {
     "time": time,
     "timedelta": timedelta,
     "decimal": Decimal,
+}
+_STORABLE_TYPES = _CELL_TYPES | {
+    "int": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
+    "datetime": Annotated[datetime, msgspec.Meta(tz=True)],
 }
 
 
@@ -73,49 +80,82 @@ def has_expired(event_us: Any, ttl_us: int, now_us: Any) -> Any:
 
 
 class RowCodec:
-    """Packs and unpacks the rows of one version of a table. A field that a row lacks reads as `None`."""
+    """Packs and unpacks the rows of a table. A field that a row lacks reads as `None`."""
 
-    def __init__(self, shape: Shape, version: int) -> None:
-        specs = shape.description.fields
-        # Fields are numbered, since a contract's names need not suit a struct.
-        self._cells_type = msgspec.defstruct(
-            "Cells",
-            [(f"f{place}", _cell_type(spec.type), None) for place, spec in enumerate(specs)],
-            rename={f"f{place}": spec.name for place, spec in enumerate(specs)},
-            gc=False,
-        )
-        row_type: Any = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
-        self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
         self._names = shape.description.names
         self._ttl_s = None if shape.ttl_us is None else shape.ttl_us / 1e6
-        self._version = version
+        self._cells_type = _cells_struct(shape, _CELL_TYPES)
+        row_type: Any = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
+        self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
+        self.named: Callable[[Any], dict[str, Any]] = (
+            asdict if all(map(str.isidentifier, self._names)) else self._named
+        )
+        """The cells of an unpacked row, by field."""
 
-    def cells(self, row: Row) -> dict[str, Any]:
-        return dict(zip(self._names, msgspec.structs.astuple(row.cells), strict=True))
+    def storable(self, cells: Mapping[str, Any]) -> dict[str, Any]:
+        """Cells as they will be read. One of another type would make the table's whole history unreadable."""
+        try:
+            read = self.named(msgspec.msgpack.decode(_encode(cells), type=self._storable_type))
+        except (TypeError, ValueError, OverflowError) as error:
+            raise self._unstorable(str(error).replace("$.", "")) from None
+        for field in (*self._shape.key, self._shape.event_time):
+            if read[field] is None:
+                raise self._unstorable(f"{field} is None")
+        return read
 
     def columns(self, rows: Sequence[Row]) -> dict[str, list[Any]]:
-        cells = [msgspec.structs.astuple(row.cells) for row in rows]
+        cells = [astuple(row.cells) for row in rows]
         return {name: [row[place] for row in cells] for place, name in enumerate(self._names)}
 
-    def pack(self, event_us: int, cells: Mapping[str, Any] | None) -> bytes:
+    def pack(self, event_us: int, cells: Mapping[str, Any] | None, *, version: int) -> bytes:
         """A row, or with no cells the mark of a delete."""
         time_s = event_us / 1e6
         expires_s = None if self._ttl_s is None else time_s + self._ttl_s
-        return _encode(Row(time_s, expires_s, cells or {}, None, event_us, cells is None, self._version))
+        return _encode(Row(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
 
-    def pack_columns(self, events_us: Sequence[int], columns: Sequence[Sequence[Any]]) -> list[bytes]:
+    def pack_columns(
+        self, events_us: Sequence[int], columns: Sequence[Sequence[Any]], *, version: int
+    ) -> list[bytes]:
         """Many rows, from one list of cells per field. No Python code runs per cell."""
         times_s = [event_us / 1e6 for event_us in events_us]
         expiries_s = repeat(None) if self._ttl_s is None else map(self._ttl_s.__add__, times_s)
         cells = map(self._cells_type, *columns)
-        rest = repeat(None), events_us, repeat(False), repeat(self._version)
+        rest = repeat(None), events_us, repeat(False), repeat(version)
         return list(map(_encode, zip(times_s, expiries_s, cells, *rest, strict=False)))
 
+    @cached_property
+    def _storable_type(self) -> type[msgspec.Struct]:
+        return _cells_struct(self._shape, _STORABLE_TYPES)
 
-def _cell_type(value_type: ValueType) -> Any:
+    def _named(self, cells: msgspec.Struct) -> dict[str, Any]:
+        return dict(zip(self._names, astuple(cells), strict=True))
+
+    def _unstorable(self, problem: str) -> UsageError:
+        return UsageError(
+            f'table "{self._shape.name}": a record does not have the types of {self._shape.description.name} '
+            f"({problem}). An instance is not checked again, so if it comes from model_copy, model_construct "
+            "or a subclass, pass its values as a mapping"
+        )
+
+
+def _cells_struct(shape: Shape, types: Mapping[str, Any]) -> type[msgspec.Struct]:
+    # A struct's fields must be identifiers, and a contract's need not.
+    specs = {
+        spec.name if spec.name.isidentifier() else f"_{place}": spec
+        for place, spec in enumerate(shape.description.fields)
+    }
+    fields = [(slot, _cell_type(spec.type, types), None) for slot, spec in specs.items()]
+    return msgspec.defstruct(
+        "Cells", fields, rename={slot: spec.name for slot, spec in specs.items()}, gc=False
+    )
+
+
+def _cell_type(value_type: ValueType, types: Mapping[str, Any]) -> Any:
     if value_type.item:
-        return GenericAlias(list, _cell_type(value_type.item)) | None
+        return GenericAlias(list, _cell_type(value_type.item, types)) | None
     if value_type.kind == "struct":
-        fields = {spec.name: _cell_type(spec.type) for spec in value_type.fields}
+        fields = {spec.name: _cell_type(spec.type, types) for spec in value_type.fields}
         return TypedDict("Nested", fields) | None  # type: ignore[operator]
-    return _CELL_TYPES[value_type.kind] | None
+    return types[value_type.kind] | None

@@ -11,7 +11,7 @@ from colonnade.features.history import History
 from colonnade.features.log import Block, Log, Seal, encode
 from colonnade.features.stored import Head, StoredTable
 
-BLOCK_ROWS = 16_384
+BLOCK_ROWS = 4096
 BLOCK_BYTES = 4 * 2**20
 FAN_IN = 4
 

@@ -72,6 +72,7 @@ class FeatureStore:
     def create(self) -> None:
         """Create the store now, if there is none, as the first write would."""
         self._connection.catalog(create=True)
+        self._connection.try_to_finish_erase()
 
     @property
     def clock(self) -> Clock:
@@ -141,11 +142,10 @@ class FeatureStore:
         """Remove every byte of a key: its row, its history and what the serving log has of it."""
         from colonnade.features.forgetting import erase
 
-        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
-        with self._connection.upkeep(table) as (stored, head):
+        key_text = checked_table(table).key_text(key)
+        with self._connection.erasing(table) as (stored, head):
             changes = erase(stored, head, key_text)
             self.served.erase(table.name, key_text, head.commit)
-        catalog.engine.reclaim()
         return Erased(table=table.name, commit=head.commit, changes=changes)
 
     def get(self, table: Table[C], key: object, *, as_of: Moment | None = None) -> C | None:
@@ -213,7 +213,7 @@ class FeatureStore:
         table, catalog = checked_table(table), self._connection.catalog()
         key_text = None if key is None else table.key_text(key)
         with catalog.engine.snapshot():
-            return as_history(changes_to(catalog.for_reading(table)[0], key_text), table.shape)
+            return as_history(changes_to(*catalog.for_reading(table), key_text), table.shape)
 
     def explain(
         self, table: Table[Any], key: object, *, as_of: Moment | None = None, hindsight: bool = False
@@ -225,7 +225,7 @@ class FeatureStore:
         at_us = self._given_us(table, as_of, "as_of", self.clock)
         with catalog.engine.snapshot():
             stored, head = catalog.for_reading(table)
-            past = KeyPast(table, key_text, changes_to(stored, key_text), head)
+            past = KeyPast(table, key_text, changes_to(stored, head, key_text), head)
         return past.explain(at_us, now_us=from_seconds(self.clock()), hindsight=hindsight)
 
     def tables(self) -> list[TableInfo]:
@@ -249,7 +249,7 @@ class FeatureStore:
                 retention_us = retentions_us.get(stored.name, stored.shape.retention_us)
                 now_us = from_seconds(self.clock())
                 dropped.append(compact(stored, head, retention_us=retention_us, now_us=now_us))
-        catalog.engine.reclaim()
+        catalog.reclaim()
         return Compaction(
             tables=len(before),
             dropped_changes=sum(changes for changes, _keys in dropped),
@@ -267,6 +267,7 @@ class FeatureStore:
         with catalog.engine.snapshot():
             tables = [catalog.stored(name) for name in catalog.names()]
             counts = [verify_table(stored) for stored in tables]
+        self._connection.try_to_finish_erase()
         if self._connection.online is not None:
             for stored in tables:
                 self._connection.online.verify(stored)
@@ -285,6 +286,8 @@ class FeatureStore:
 
     def backup(self, path: FilePath) -> None:
         """Write one snapshot of the store to a new file, beside any writers. That file is a store."""
+        # A backup copies free pages too.
+        self._connection.finish_erase()
         self.engine.backup(os.fspath(path))
 
     @cached_property

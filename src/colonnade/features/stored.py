@@ -1,7 +1,7 @@
 """A table as a store holds it: a family of current rows, its log, and a head that counts both."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from zlib import crc32
 
@@ -81,6 +81,9 @@ class StoredTable:
     shape: Shape
     clock: Clock | None = None
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
+    is_stricter: bool = False
+    """Whether `shape` is a reader's, and forbids something that the table's writers may write."""
+    _last_log: dict[bytes, Log] = field(default_factory=dict, init=False)
 
     @property
     def name(self) -> str:
@@ -88,7 +91,7 @@ class StoredTable:
 
     @cached_property
     def codec(self) -> RowCodec:
-        return RowCodec(self.shape, self.version)
+        return RowCodec(self.shape)
 
     @cached_property
     def head_place(self) -> tuple[int, str]:
@@ -114,6 +117,14 @@ class StoredTable:
 
     def log(self) -> Log:
         return Log.read(self.engine, self.family)
+
+    def log_under(self, head: Head) -> Log:
+        """The log in the snapshot that has this head. It is read again only when the head has changed."""
+        state = encode(head)
+        if (log := self._last_log.get(state)) is None:
+            self._last_log.clear()
+            log = self._last_log[state] = self.log()
+        return log
 
     def info(self) -> TableInfo:
         head, shape = self.head(), self.shape

@@ -13,7 +13,8 @@ from colonnade.contracts import Contract, Description
 from colonnade.contracts.cells import cells_of, to_cell
 from colonnade.contracts.judges import field_checker
 from colonnade.errors import UsageError, did_you_mean
-from colonnade.features.keys import KEY_KINDS, key_text
+from colonnade.features.keys import KEY_KINDS, has_rules, key_text
+from colonnade.features.rows import RowCodec
 from colonnade.features.shape import Shape
 from colonnade.features.times import MICROSECOND
 
@@ -59,11 +60,7 @@ class Table(Generic[C]):
         return f"Table({self.name!r}, {self.contract.__name__}, key={self.key!r})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name not in ("key_checkers", "cells_of", "shape")
-        }
+        return without_caches(self)
 
     @cached_property
     def shape(self) -> Shape:
@@ -92,6 +89,10 @@ class Table(Generic[C]):
     def cells_of(self) -> Callable[[C], dict[str, Any]]:
         return cells_of(self.contract)
 
+    @cached_property
+    def codec(self) -> RowCodec:
+        return RowCodec(self.shape)
+
     def key_text(self, key: object) -> str:
         """The stored form of a key given as a value, a tuple of values or a mapping of the key's fields."""
         checkers = self.key_checkers
@@ -100,9 +101,11 @@ class Table(Generic[C]):
         return key_text([check(part) for check, part in zip(checkers, self._key_parts(key), strict=True)])
 
     def key_texts(self, keys: Iterable[object]) -> list[str]:
-        if isinstance(keys, str | bytes | Mapping) or not isinstance(keys, Iterable):
-            raise UsageError(f"{keys!r} is one key; give a list of keys")
-        return list(map(self.key_text, keys))
+        if type(keys) is not list:
+            if isinstance(keys, str | bytes | Mapping) or not isinstance(keys, Iterable):
+                raise UsageError(f"{keys!r} is one key; give a list of keys")
+            keys = list(keys)
+        return list(map(str if self._need_no_check(keys) else self.key_text, keys))
 
     def renamed(self, /, **names: str) -> View:
         """This table with fields under other names. A key field's name says which label column holds it."""
@@ -111,6 +114,18 @@ class Table(Generic[C]):
     def prefixed(self, prefix: str) -> View:
         """This table with `prefix` before the name of each field that it adds, and of its status."""
         return View.of(self).prefixed(prefix)
+
+    @cached_property
+    def _plain_key_kind(self) -> str | None:
+        first, *others = (self.shape.description[field].type for field in self.key)
+        return None if others or has_rules(first) else first.kind
+
+    def _need_no_check(self, keys: list[Any]) -> bool:
+        """Whether the contract is sure to give each key back as it is."""
+        types = set(map(type, keys))
+        if self._plain_key_kind == "str":
+            return types == {str} and "".join(keys).isascii()
+        return self._plain_key_kind == "int" and types == {int} and max(map(abs, keys)) < 2**63
 
     def _key_parts(self, key: object) -> Sequence[object]:
         if isinstance(key, Mapping):
@@ -255,6 +270,15 @@ def checked_contract(contract: type[C], owner: str) -> type[C]:
 def checked_once(contract: type[C], record: object) -> C:
     """An instance is trusted: pydantic would run its model validators a second time."""
     return record if isinstance(record, contract) else contract.model_validate(record)
+
+
+def without_caches(declaration: object) -> dict[str, Any]:
+    """What to pickle: the cached values are closures and classes with no name to import."""
+    return {
+        name: value
+        for name, value in vars(declaration).items()
+        if not isinstance(getattr(type(declaration), name, None), cached_property)
+    }
 
 
 def _cell_checker(contract: type[Contract], field: str) -> Callable[[Any], Any]:

@@ -11,16 +11,18 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, time_us
+from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of, time_us
 from colonnade.features.errors import HistoryDroppedError
-from colonnade.features.rows import has_expired
+from colonnade.features.rows import Status, has_expired
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Head
 from colonnade.features.times import DAY_US, show_time
 
 AT = "_at_us"
 SEEN = "_seen_commit"
-STATUS = pl.Enum(["found", "missing", "expired", "deleted"])
+NO_RECEIPT = -1
+STATUSES: tuple[Status, ...] = ("found", "missing", "expired", "deleted")
+FOUND, MISSING, EXPIRED, WAS_DELETED = np.arange(len(STATUSES), dtype=np.uint8)
 
 Ints = NDArray[np.int64]
 
@@ -41,10 +43,12 @@ def reconstructed_availability(shape: Shape) -> pl.Expr:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """For each question: the winner's place among the changes (or null), its status, and how it was found."""
+    """For each question: the winner's place among the changes, its status, and how it was found."""
 
-    places: pl.Series
-    statuses: pl.Series
+    places: Ints
+    """Meaningless where the status is missing."""
+    statuses: NDArray[np.uint8]
+    """Places in `STATUSES`."""
     reconstructed: NDArray[np.bool_]
 
 
@@ -58,34 +62,44 @@ class Timeline:
 
     def judge(self, questions: pl.DataFrame) -> Verdicts:
         """Each question has a key, a time and, if it comes from a receipt, the commit that was seen."""
-        spans = questions.select(KEY).join(self._spans, on=KEY, how="left", maintain_order="left")
-        starts, stops = (spans[end].fill_null(0).to_numpy() for end in ("start", "stop"))
-        at_us = questions[AT].to_numpy()
-        receipted = questions[SEEN].is_not_null().to_numpy()
+        spans = (
+            questions.select(KEY).join(self._spans, on=KEY, how="left", maintain_order="left").fill_null(0)
+        )
+        seen = questions[SEEN].fill_null(NO_RECEIPT).to_numpy()
+        return self._judge(
+            spans["start"].to_numpy(), spans["stop"].to_numpy(), questions[AT].to_numpy(), seen
+        )
+
+    def judge_only_key(self, at_us: int, seen: int | None) -> Verdicts:
+        """One question, where the changes are all to its key."""
+        question = 0, self._changes.height, at_us, NO_RECEIPT if seen is None else seen
+        return self._judge(*np.array(question, dtype=np.int64).reshape(-1, 1))
+
+    def _judge(self, starts: Ints, stops: Ints, at_us: Ints, seen: Ints) -> Verdicts:
+        receipted = seen != NO_RECEIPT
         reconstructed = ~receipted & (self._hindsight | (at_us < self._head.first_us))
 
         ends = starts.copy()
         for asked, axis, limits in (
-            (receipted, COMMIT, questions[SEEN]),
-            (reconstructed, "reconstructed", questions[AT]),
-            (~receipted & ~reconstructed, COMMITTED, questions[AT]),
+            (receipted, COMMIT, seen),
+            (reconstructed, "reconstructed", at_us),
+            (~receipted & ~reconstructed, COMMITTED, at_us),
         ):
             if asked.any():
                 rows = slice(None) if asked.all() else asked
-                ends[rows] = self._search(
-                    axis, starts[rows], stops[rows], limits.fill_null(0).to_numpy()[rows]
-                )
+                ends[rows] = self._search(axis, starts[rows], stops[rows], limits[rows])
         self._refuse_dropped(starts, stops, ends, at_us)
-
-        places = pl.select(pl.when(pl.Series(ends > starts)).then(pl.Series(ends - 1))).to_series()
-        return Verdicts(places, self._statuses(places, questions[AT]), reconstructed)
+        return Verdicts(ends - 1, self._statuses(ends - 1, at_us, missing=ends == starts), reconstructed)
 
     @cached_property
     def _spans(self) -> pl.DataFrame:
         """Where each key's changes start and stop."""
-        runs = self._changes[KEY].rle().struct.unnest()
-        stop = pl.col("len").cast(pl.Int64).cum_sum()
-        return runs.select(pl.col("value").alias(KEY), start=stop - pl.col("len"), stop=stop)
+        starts = self._stops - np.diff(self._stops, prepend=0)
+        return pl.DataFrame({KEY: self._changes[KEY].gather(starts), "start": starts, "stop": self._stops})
+
+    @cached_property
+    def _stops(self) -> Ints:
+        return np.flatnonzero(self._changes.select(last_of(KEY)).to_series().to_numpy()) + 1
 
     def _search(self, axis: str, starts: Ints, stops: Ints, limits: Ints) -> Ints:
         """One past the last change in each span that is available by its limit, by binary search."""
@@ -99,31 +113,30 @@ class Timeline:
     def _earliest_on(self, axis: str) -> Ints:
         """When each change, or one that beats it, was first available. Within a key, this never falls."""
         if axis not in self._earliest:
-            available = (
-                pl.col(axis) if axis in (COMMIT, COMMITTED) else reconstructed_availability(self._shape)
-            )
-            frame = self._changes.select(KEY, available=available)
-            values = frame["available"].to_numpy()
-            falls = np.flatnonzero(values[1:] < values[:-1]) + 1
-            if not np.isin(falls, self._spans["start"].to_numpy()).all():
-                running = pl.col("available").cum_min(reverse=True).over(pl.col(KEY).rle_id())
-                values = frame.select(running).to_series().to_numpy()
+            if axis in (COMMIT, COMMITTED):
+                available = self._changes[axis]
+            else:
+                available = self._changes.select(reconstructed_availability(self._shape)).to_series()
+            values = available.to_numpy()
+            # A fall from one key to the next does no harm.
+            falls = values[1:] < values[:-1]
+            if falls.any() and falls.sum() > falls[self._stops[:-1] - 1].sum():
+                running = pl.col(axis).cum_min(reverse=True).over(pl.col(KEY).rle_id())
+                values = (
+                    self._changes.select(KEY, available.alias(axis)).select(running).to_series().to_numpy()
+                )
             self._earliest[axis] = values
         return self._earliest[axis]
 
-    def _statuses(self, places: pl.Series, at_us: pl.Series) -> pl.Series:
-        ttl_us = self._shape.ttl_us
-        expired = False if ttl_us is None else has_expired(self._changes[EVENT].gather(places), ttl_us, at_us)
-        status = (
-            pl.when(places.is_null())
-            .then(pl.lit("missing", STATUS))
-            .when(self._changes[DELETED].gather(places))
-            .then(pl.lit("deleted", STATUS))
-            .when(expired)
-            .then(pl.lit("expired", STATUS))
-            .otherwise(pl.lit("found", STATUS))
-        )
-        return pl.select(status).to_series()
+    def _statuses(self, places: Ints, at_us: Ints, *, missing: NDArray[np.bool_]) -> NDArray[np.uint8]:
+        statuses = np.where(missing, MISSING, FOUND)
+        if self._changes.height:
+            if (ttl_us := self._shape.ttl_us) is not None:
+                statuses[~missing & has_expired(self._changes[EVENT].to_numpy()[places], ttl_us, at_us)] = (
+                    EXPIRED
+                )
+            statuses[~missing & self._changes[DELETED].to_numpy()[places]] = WAS_DELETED
+        return statuses
 
     def _refuse_dropped(self, starts: Ints, stops: Ints, ends: Ints, at_us: Ints) -> None:
         """Retention keeps each key's winner at the cutoff, and cannot answer for what came before that."""

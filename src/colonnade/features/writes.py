@@ -38,10 +38,13 @@ class Change(NamedTuple):
 
 
 def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
-    if isinstance(records, Mapping | Contract):
+    if isinstance(records, Mapping | Contract) or not isinstance(records, Iterable):
         raise UsageError("put_many takes a list of records; pass one record to put")
-    rows = (table.cells_of(checked_once(table.contract, record)) for record in records)
-    return [Change.of(cells, table.shape, now_us=now_us) for cells in rows]
+    return [_put(table, checked_once(table.contract, record), now_us=now_us) for record in records]
+
+
+def _put(table: Table[Any], instance: Contract, *, now_us: int) -> Change:
+    return Change.of(table.codec.storable(table.cells_of(instance)), table.shape, now_us=now_us)
 
 
 def update(
@@ -55,14 +58,14 @@ def update(
     if row is None or (status := row.status(shape.ttl_us, now_us)) != "found":
         state = "missing" if row is None else status
         raise KeyNotFoundError(f'key {key!r} of table "{shape.name}" is {state}; put a whole row instead')
-    cells = stored.codec.cells(row)
+    cells = stored.codec.named(row.cells)
     if changes.keys().isdisjoint((shape.event_time, *shape.description[shape.event_time].columns)):
         moment = to_datetime(max(now_us, row.event_us))
         cells[shape.event_time] = moment.date() if shape.is_date(shape.event_time) else moment
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
         now_us = max(now_us, row.event_us)
     revised = revise(from_cells(table.contract)(cells), changes)
-    change = Change.of(table.cells_of(revised), shape, now_us=now_us)
+    change = _put(table, revised, now_us=now_us)
     if change.key != key:
         raise UsageError(
             f"an update cannot change key {key!r} to {change.key!r}; put the new row and delete the old"
@@ -88,7 +91,9 @@ def write(stored: StoredTable, head: Head, changes: Sequence[Change]) -> Written
         fold_notes(stored, head)
         merge_newest(stored, head, max_bytes=MAX_MERGE_BYTES)
 
-    rows = [(change.key, stored.codec.pack(change.event_us, change.cells)) for change in changes]
+    rows = [
+        (key, stored.codec.pack(event_us, cells, version=stored.version)) for key, event_us, cells in changes
+    ]
     stored.check_sizes([row for _key, row in rows])
     late, gained = _set_current(stored, changes, rows)
     note = encode(rows)
