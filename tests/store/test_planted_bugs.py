@@ -15,8 +15,8 @@ def test_the_stories_catch_delete_row_ignoring_its_timestamp(monkeypatch):
 
 
 def test_the_stories_catch_a_compaction_that_ignores_its_grace(monkeypatch):
-    forget = rules.forget
-    monkeypatch.setattr(rules, "forget", lambda cells, grace_s, now_s: forget(cells, 0, now_s))
+    can_forget = rules.can_forget
+    monkeypatch.setattr(rules, "can_forget", lambda cell, grace_s, now_s: can_forget(cell, 0, now_s))
     with pytest.raises(AssertionError, match="compact"):
         stories.tell([None, None, stories.ON_THE_FAMILY[-1], None])
 

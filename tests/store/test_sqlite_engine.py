@@ -7,7 +7,8 @@ import apsw
 import pytest
 
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.store.engines import Commit, LogEntry, open_engine, sqlite_file
+from colonnade.store.engines import Commit, LogEntry, open_engine
+from colonnade.store.engines.sqlite import file
 
 
 @pytest.fixture(params=["memory", "file"])
@@ -88,7 +89,7 @@ def test_a_write_that_finds_no_room_says_that_the_disk_is_full(engine, family):
 
 
 def test_reclaiming_says_so_if_a_reader_keeps_removed_rows_on_disk(path, monkeypatch):
-    monkeypatch.setattr(sqlite_file, "BUSY_TIMEOUT_S", 0)
+    monkeypatch.setattr(file, "BUSY_TIMEOUT_S", 0)
     with closing(open_engine(path)) as engine, closing(open_engine(path)) as reader:
         with reader.snapshot(), pytest.raises(PersistenceError, match="a long read"):
             engine.reclaim()
@@ -96,7 +97,7 @@ def test_reclaiming_says_so_if_a_reader_keeps_removed_rows_on_disk(path, monkeyp
 
 
 def test_a_lock_held_by_another_program_is_named(path, monkeypatch):
-    monkeypatch.setattr(sqlite_file, "BUSY_TIMEOUT_S", 0)
+    monkeypatch.setattr(file, "BUSY_TIMEOUT_S", 0)
     with closing(open_engine(path)) as engine, closing(apsw.Connection(str(path))) as other:
         other.execute("BEGIN IMMEDIATE")
         with pytest.raises(PersistenceError, match="another program has held"):

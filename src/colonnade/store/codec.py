@@ -1,6 +1,8 @@
 """A row as one msgpack value. Cells that share a timestamp and an expiry store them once."""
 
+from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, date, datetime
+from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
@@ -37,7 +39,7 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
         return Cell(self.values[name], self.timestamp_s, self.expires_s)
 
     def cells(self) -> Cells:
-        return {name: self.cell(name) for name in self.values | (self.own_times or {})}
+        return {name: self.cell(name) for name in self._names()}
 
     def live_values(self, now_s: float) -> dict[str, Any]:
         if self.own_times is None:
@@ -56,10 +58,18 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
             and self.values.keys() <= new.values.keys()
         )
 
-    def has_dead(self, now_s: float) -> bool:
-        return len(self.live_values(now_s)) < len(
-            self.values | self.own_times if self.own_times else self.values
-        )
+    def names_where(self, test: Callable[[Cell], bool]) -> Collection[str]:
+        """The cells that pass a test of their times. Those that share their times are tested once."""
+        if self.own_times is None:
+            return self.values.keys() if test(Cell(None, self.timestamp_s, self.expires_s)) else ()
+        return {name for name, cell in self.cells().items() if test(cell)}
+
+    def without(self, names: Collection[str]) -> "StoredRow | None":
+        kept = {name: self.cell(name) for name in self._names() if name not in names}
+        return StoredRow.of(kept) if kept else None
+
+    def _names(self) -> Iterable[str]:
+        return self.values | self.own_times if self.own_times else self.values
 
 
 def pack(row: StoredRow) -> bytes:
@@ -70,25 +80,22 @@ def pack(row: StoredRow) -> bytes:
 
 
 def pack_columns(
-    columns: dict[str, list[Any]], timestamps_s: float | list[float], expires_s: float | None
+    columns: dict[str, Iterable[Any]], timestamps_s: Iterable[float], expires_s: float | None
 ) -> list[bytes]:
-    """Pack a row for each position in `columns`, whose values are `packable` already.
+    """Pack a row for each position in `columns`, whose values are `packable` already."""
+    values = map(_mapping_of(tuple(columns)), *columns.values())
+    return list(map(encode, zip(timestamps_s, repeat(expires_s), values, strict=False)))
 
-    In msgpack, a map is an array of names and values with another header. Swapping the header is much
-    quicker than building a dict for each row.
-    """
-    count = len(columns)
-    array_header_bytes = len(encode([None] * 2 * count)) - 2 * count
-    map_header = bytes([0x80 + count]) if count < 16 else b"\xdf" + count.to_bytes(4)
 
-    def head(timestamp_s: float) -> bytes:
-        return encode((timestamp_s, expires_s, {}))[:-1] + map_header
-
-    heads = map(head, timestamps_s) if isinstance(timestamps_s, list) else repeat(head(timestamps_s))
-    arrays = zip(*(part for name, values in columns.items() for part in (repeat(name), values)), strict=False)
-    return [
-        start + array[array_header_bytes:] for start, array in zip(heads, map(encode, arrays), strict=False)
-    ]
+@lru_cache(maxsize=64)
+def _mapping_of(names: tuple[str, ...]) -> Callable[..., object]:
+    """What makes a msgpack map of these names from their values. A struct is much quicker than a dict."""
+    fields = {f"f{place}": name for place, name in enumerate(names)}
+    try:
+        return msgspec.defstruct("Values", list(fields), rename=fields, gc=False)
+    except ValueError:
+        # A struct's names cannot hold a quote, a backslash or a control character.
+        return lambda *values: dict(zip(names, values, strict=True))
 
 
 def unpack(packed: bytes) -> StoredRow:

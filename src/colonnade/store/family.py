@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from colonnade.errors import UsageError
 from colonnade.store import limits, rules
 from colonnade.store.codec import unpack
-from colonnade.store.edits import compact, edit
+from colonnade.store.edits import compact, edit, edited
 from colonnade.store.engines import Engine, best_snapshot, best_transaction
 from colonnade.store.errors import ColumnNotFoundError, RowNotFoundError
 from colonnade.store.limits import Duration, checked_key, checked_name
@@ -211,7 +211,9 @@ class ColumnFamily:
 
     def _edit(self, row_key: str, rule: Callable[[rules.Cells], int]) -> int:
         refuse_reserved(self._name)
-        return edit(self._engine, self._number, [checked_key(row_key)], rule)
+        return edit(
+            self._engine, self._number, [checked_key(row_key)], lambda _key, packed: edited(packed, rule)
+        )
 
     def _now(self) -> float:
         return limits.checked_timestamp(self._clock())

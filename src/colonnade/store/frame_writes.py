@@ -1,19 +1,22 @@
 """Writing a frame: in key order, a batch at a time, with no Python step for each cell."""
 
+from datetime import UTC, datetime
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import polars as pl
 
 from colonnade.store import rules
 from colonnade.store.codec import pack_columns, packable, unpack
-from colonnade.store.edits import edited
+from colonnade.store.edits import edit, edited
 from colonnade.store.engines import Engine
 from colonnade.store.frame_checks import CheckedFrame
-from colonnade.store.limits import checked_row
+from colonnade.store.limits import MAX_ROW_BYTES
 
 BATCH_ROWS = 8192
 BATCH_BYTES = 8 * 2**20
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def write_frame(engine: Engine, family: int, frame: CheckedFrame, write: rules.Write) -> int:
@@ -31,35 +34,32 @@ def write_frame(engine: Engine, family: int, frame: CheckedFrame, write: rules.W
 
 def _write_batch(engine: Engine, family: int, batch: CheckedFrame, write: rules.Write) -> int:
     keys = batch.keys.to_list()
-    times_s = write.time_s if batch.timestamps_s is None else batch.timestamps_s.to_list()
+    times_s = repeat(write.time_s) if batch.timestamps_s is None else batch.timestamps_s.to_list()
     rows = pack_columns({column.name: _packable(column) for column in batch.cells}, times_s, write.expires_s)
-    checked_row(largest := max(rows, key=len), keys[rows.index(largest)])
-    if _all_new(engine, family, keys):
+    if _all_new(engine, family, batch.keys) and max(map(len, rows)) <= MAX_ROW_BYTES:
         engine.write(family, zip(keys, rows, strict=True))
         return len(keys) * batch.cells.width
 
     incoming: dict[str, list[bytes]] = {}
     for key, row in zip(keys, rows, strict=True):
         incoming.setdefault(key, []).append(row)
-    landed: dict[str, int] = {}
 
-    def merge(key: str, stored: bytes | None) -> bytes | None:
-        landed[key] = 0
+    def merge(key: str, stored: bytes | None) -> tuple[bytes | None, int]:
+        landed = 0
         for row in incoming[key]:
             stored, count = _merged(stored, row, write, own_timestamp=batch.timestamps_s is not None)
-            landed[key] += count
-        return stored and checked_row(stored, key)
+            landed += count
+        return stored, landed
 
-    engine.change(family, list(incoming), merge)
-    return sum(landed.values())
+    return edit(engine, family, list(incoming), merge)
 
 
-def _all_new(engine: Engine, family: int, keys: list[str]) -> bool:
+def _all_new(engine: Engine, family: int, sorted_keys: pl.Series) -> bool:
     """Without a transaction, another writer could come between this look and the write."""
     return (
         engine.transactional
-        and len(set(keys)) == len(keys)
-        and not any(engine.scan(family, keys[0], keys[-1] + "\0"))
+        and not (sorted_keys[1:] == sorted_keys[:-1]).any()
+        and not any(engine.scan(family, sorted_keys[0], sorted_keys[-1] + "\0"))
     )
 
 
@@ -75,5 +75,13 @@ def _merged(
 
 
 def _packable(column: pl.Series) -> list[Any]:
+    if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone == "UTC":
+        return utc_datetimes(column)
     values = column.to_list()
     return list(map(packable, values)) if column.dtype in (pl.Date, pl.Datetime, pl.Object) else values
+
+
+def utc_datetimes(column: pl.Series) -> list[datetime | None]:
+    """Instants in Python's own UTC, which is far quicker to make and to pack than the zone of that name."""
+    elapsed = column.dt.epoch("us").cast(pl.Duration("us")).to_list()
+    return [None if since is None else EPOCH + since for since in elapsed]

@@ -40,6 +40,8 @@ def checked_value(value: object, name: str) -> Value:
             return value
         raise UsageError(f'column "{name}": the int needs more than 64 bits; store it as text')
     if type(value) is str:
+        if value.isascii() and len(value) <= MAX_VALUE_BYTES:
+            return value
         return _checked_text(value, f'column "{name}": the text', MAX_VALUE_BYTES)
     if type(value) is bytes:
         if len(value) <= MAX_VALUE_BYTES:

@@ -66,15 +66,8 @@ def delete(cells: Cells, names: Iterable[str], timestamp_s: float | None, now_s:
         cells[name] = Cell(None, deleted_at_s, now_s, deleted=True)
 
 
-def forget(cells: Cells, grace_s: float, now_s: float) -> int:
-    """Remove what has been dead for at least the grace, and count it."""
-    forgotten = [name for name, cell in cells.items() if _dead_for(cell, grace_s, now_s)]
-    for name in forgotten:
-        del cells[name]
-    return len(forgotten)
-
-
-def _dead_for(cell: Cell, grace_s: float, now_s: float) -> bool:
+def can_forget(cell: Cell, grace_s: float, now_s: float) -> bool:
+    """Compaction removes what has been dead for at least the grace."""
     if cell.ends_s is None or is_live(cell, now_s):
         return False
     # A clock that has stepped back must not keep a tombstone from a grace of zero.

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from colonnade.errors import UsageError
 from colonnade.store.engines.base import Commit, Engine, LogEntry
+from colonnade.store.engines.url import is_valkey
 
 __all__ = ["Commit", "Engine", "Location", "LogEntry", "best_snapshot", "best_transaction", "open_engine"]
 
@@ -27,7 +28,7 @@ def open_engine(location: Location, *, create: bool = True) -> Engine:
         from colonnade.store.engines.postgres import PostgresEngine
 
         return PostgresEngine(location, create=create)
-    if scheme in ("valkey", "valkeys", "redis", "rediss"):
+    if is_valkey(location):
         from colonnade.store.engines.valkey import ValkeyEngine
 
         return ValkeyEngine(location, create=create)

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+Rule = Callable[[str, bytes | None], bytes | None]
+"""Makes a key's new row from its old one. `None` is no row."""
+
 
 class Commit(NamedTuple):
     """A transaction's place in history. Neither field ever goes backwards."""
@@ -54,10 +57,8 @@ class Engine(Protocol):
     ) -> Iterator[list[tuple[str, bytes]]]:
         """The rows with `start <= key < stop`, in order, a page at a time."""
 
-    def change(
-        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
-    ) -> None:
-        """Atomically replace each row by what `rule` makes of it. `None` is no row. `rule` may run again."""
+    def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
+        """Atomically replace each row by what `rule` makes of it. `rule` may run again."""
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         """Set rows without reading them. `None` removes one. Fastest in key order."""
@@ -99,3 +100,12 @@ class Engine(Protocol):
         """Write one snapshot to a new database file, beside any writers."""
 
     def close(self) -> None: ...
+
+
+def changes(keys: Sequence[str], rows: Sequence[bytes | None], rule: Rule) -> dict[str, bytes | None]:
+    """The new rows that differ from `rows`, which `keys` hold. A key named twice is changed twice."""
+    before = dict(zip(keys, rows, strict=True))
+    after = before.copy()
+    for key in keys:
+        after[key] = rule(key, after[key])
+    return {key: row for key, row in after.items() if row != before[key]}

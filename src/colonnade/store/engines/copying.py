@@ -13,7 +13,7 @@ import msgspec
 from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.progress import progress
-from colonnade.store.engines import Engine, open_engine
+from colonnade.store.engines import Engine, open_engine, refusals
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import is_url, is_valkey
 
@@ -72,7 +72,7 @@ def copy_to_new_file(source: Engine, path: str) -> Copied:
     """Copy into a database file that appears whole or not at all."""
     target = Path(path).expanduser()
     if target.exists():
-        raise UsageError(f"{path} exists, and a copy never overwrites; name a new file")
+        raise refusals.overwriting(path)
     with replacing(target) as draft:
         draft.unlink()
         with closing(open_engine(draft)) as engine:

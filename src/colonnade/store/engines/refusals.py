@@ -20,6 +20,22 @@ def write_in_snapshot() -> UsageError:
     return UsageError("a snapshot only reads; write after it, or use transaction() instead")
 
 
+def inside_block(action: str) -> UsageError:
+    return UsageError(f"cannot {action} inside a transaction or snapshot; leave its block first")
+
+
+def backup_in_transaction() -> UsageError:
+    return UsageError("a backup cannot be made inside a transaction; make it afterwards")
+
+
+def stamp_outside_transaction() -> UsageError:
+    return UsageError("only a transaction has a commit; call stamp() inside transaction()")
+
+
+def overwriting(path: object) -> UsageError:
+    return UsageError(f"{path} exists, and a backup or copy never overwrites; name a new file")
+
+
 def own_deadlock(where: object) -> UsageError:
     return UsageError(
         f"this thread is in a transaction on {where} through another object, "

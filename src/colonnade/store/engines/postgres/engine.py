@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from typing import Any
 
-from colonnade.errors import PersistenceError, UsageError
+from colonnade.errors import PersistenceError
 from colonnade.store.engines import refusals
-from colonnade.store.engines.base import Commit, LogEntry
+from colonnade.store.engines.base import Commit, LogEntry, Rule, changes
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.copying import copy_to_new_file
 from colonnade.store.engines.postgres.binary import ByteaArray, copy_data
@@ -87,15 +87,9 @@ class PostgresEngine:
             page_rows = PAGE_ROWS
             yield [(key.decode(), value) for key, value in page]
 
-    def change(
-        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
-    ) -> None:
+    def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
         with self._writing():
-            before = dict(zip(keys, self.read_many(family, keys), strict=True))
-            after = before.copy()
-            for key in keys:
-                after[key] = rule(key, after[key])
-            if changed := {key: value for key, value in after.items() if value != before[key]}:
+            if changed := changes(keys, self.read_many(family, keys), rule):
                 self._write(family, changed)
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
@@ -124,7 +118,7 @@ class PostgresEngine:
     def stamp(self, now_s: float | None) -> Commit:
         block = self._sessions.block
         if not (block and block.writes):
-            raise UsageError("only a transaction has a commit; call stamp() inside transaction()")
+            raise refusals.stamp_outside_transaction()
         if block.commit is None:
             [(number, time_s, clock_s)] = self._fetch(self._sql.stamp, (now_s,))
             block.commit = Commit(number, time_s)
@@ -162,7 +156,8 @@ class PostgresEngine:
             self._fetch_any(family, self._sql.remove_blobs, list(positions))
 
     def reclaim(self) -> None:
-        self._require_no_block("space cannot be given back")
+        if self._sessions.block:
+            raise refusals.inside_block("give space back")
         self._fetch(self._sql.reclaim, None)
 
     def verify(self) -> None:
@@ -170,11 +165,12 @@ class PostgresEngine:
 
     def backup(self, path: str) -> None:
         if self._sessions.block and self._sessions.block.writes:
-            raise UsageError("a backup cannot be made inside a transaction; make it afterwards")
+            raise refusals.backup_in_transaction()
         copy_to_new_file(self, path)
 
     def close(self) -> None:
-        self._require_no_block("cannot close")
+        if self._sessions.block:
+            raise refusals.inside_block("close")
         self._sessions.close()
 
     def _find_tables(self, create: bool) -> None:
@@ -255,7 +251,3 @@ class PostgresEngine:
             yield
         finally:
             _writers.remove(writer)
-
-    def _require_no_block(self, problem: str) -> None:
-        if self._sessions.block:
-            raise UsageError(f"{problem} inside a transaction or snapshot; leave its block first")

@@ -124,18 +124,14 @@ class Sessions:
     def copy(self, statement: str, data: bytes) -> None:
         """Copy rows in the open transaction. A failure may show only at its next statement, or its end."""
         assert self.block is not None
-        try:
+        with self._explaining():
             self.block.session.start_copy(statement, data)
-        except psycopg.Error as error:
-            raise self._failure(error) from error
 
     @contextmanager
     def pinned(self, begin: str, *, writes: bool) -> Iterator[None]:
         """Give this thread the transaction that `begin` opens, and commit it if the block succeeds."""
-        try:
+        with self._explaining():
             session, _ = self._start(begin, None)
-        except psycopg.Error as error:
-            raise self._failure(error) from error
         self._current.block = Block(session, writes=writes)
         try:
             yield
@@ -152,10 +148,8 @@ class Sessions:
         self._closer()
 
     def _commit(self, session: Session) -> None:
-        try:
+        with self._explaining():
             session.finish_copy()
-        except psycopg.Error as error:
-            raise self._failure(error) from error
         # PostgreSQL answers the COMMIT of a failed transaction with a rollback, and no error.
         if session.connection.pgconn.transaction_status != TransactionStatus.INTRANS:
             raise PersistenceError(f"{self._shown}: a step of the transaction failed, so nothing was written")
@@ -206,6 +200,13 @@ class Sessions:
             self._idle.append(session)
         else:
             session.close()
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise self._failure(error) from error
 
     def _failure(self, error: psycopg.Error) -> PersistenceError:
         if isinstance(error, psycopg.errors.LockNotAvailable):

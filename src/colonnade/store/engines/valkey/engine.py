@@ -8,13 +8,14 @@ import heapq
 import os
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NoReturn
 from zlib import crc32
 
-from colonnade.errors import PersistenceError, UsageError
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.store.engines import refusals
+from colonnade.store.engines.base import Rule, changes
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
@@ -90,22 +91,21 @@ class ValkeyEngine:
         return None
 
     def drop_family(self, family: int) -> None:
-        names = [name for name, number in self.families().items() if number == family]
-        if not names:
+        if (name := self._name_of(family)) is None:
             raise refusals.dropped()
         # The rows go first: a drop that is cut short leaves a name to drop again, and nothing unreachable.
         self._remove_buckets(family)
         script = (
             "if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HDEL', KEYS[1], ARGV[1]) end"
         )
-        self._nodes.call(self._names.slot, "EVAL", script, 1, self._names.key, names[0], family)
+        self._nodes.call(self._names.slot, "EVAL", script, 1, self._names.key, name, family)
 
     def read(self, family: int, key: str) -> bytes | None:
         field = key.encode()
         bucket = self._buckets(family)[crc32(field) % BUCKETS]
         reply: list[bytes | None] = self._nodes.call(bucket.slot, "HMGET", bucket.key, field, _MARK)
         if reply[1] is None:
-            raise refusals.dropped()
+            raise self._no_bucket(family)
         return reply[0]
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
@@ -125,16 +125,13 @@ class ValkeyEngine:
                 page_rows = min(PAGE_ROWS, PAGE_BYTES // mean_bytes + 1)
                 yield page
 
-    def change(
-        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
-    ) -> None:
+    def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
         while keys:
-            before = dict(zip(keys, self.read_many(family, keys), strict=True))
-            after = before.copy()
-            for key in keys:
-                after[key] = rule(key, after[key])
-            changes = ((key, _framed(before[key]), new) for key, new in after.items() if new != before[key])
-            lost = self._compare_and_set(family, changes)
+            rows = self.read_many(family, keys)
+            before, changed = dict(zip(keys, rows, strict=True)), changes(keys, rows, rule)
+            lost = self._compare_and_set(
+                family, ((key, _framed(before[key]), changed[key]) for key in changed)
+            )
             keys = [key for key in keys if key in lost]
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
@@ -154,9 +151,7 @@ class ValkeyEngine:
                 [(slot, ("EVAL", script, 2, key, f"{key}:keys")) for key, slot in buckets]
             )
             if set(surplus) != {1}:
-                raise PersistenceError(
-                    f'{self._url.shown}: part of the family "{name}" is missing; load a save file'
-                )
+                raise self._incomplete(name)
 
     def close(self) -> None:
         self._nodes.close()
@@ -187,6 +182,19 @@ class ValkeyEngine:
     def _on_names(self, command: str, *arguments: str | bytes | int) -> Any:
         return self._nodes.call(self._names.slot, command, self._names.key, *arguments)
 
+    def _name_of(self, family: int) -> str | None:
+        return next((name for name, number in self.families().items() if number == family), None)
+
+    def _no_bucket(self, family: int) -> ColonnadeError:
+        name = self._name_of(family)
+        return refusals.dropped() if name is None else self._incomplete(name)
+
+    def _incomplete(self, name: str) -> PersistenceError:
+        return PersistenceError(
+            f'{self._url.shown}: part of the family "{name}" is missing, as after a restart with no file or a'
+            " drop that has not ended; drop it, and write it again or load a save file"
+        )
+
     def _buckets(self, family: int) -> list[Place]:
         if family not in self._places:
             self._places[family] = [
@@ -205,13 +213,13 @@ class ValkeyEngine:
             [(slot, ("HMGET", key, *some, _MARK)) for (key, slot), some in wanted.items()]
         )
         if None in [reply.pop() for reply in replies]:
-            raise refusals.dropped()
+            raise self._no_bucket(family)
         return dict(zip(chain.from_iterable(wanted.values()), chain.from_iterable(replies), strict=True))
 
-    def _compare_and_set(self, family: int, changes: Iterator[tuple[str, bytes, bytes | None]]) -> set[str]:
-        """Make the changes whose rows hold what is expected, and return the keys of the others."""
+    def _compare_and_set(self, family: int, swaps: Iterator[tuple[str, bytes, bytes | None]]) -> set[str]:
+        """Make the swaps whose rows hold what is expected, and return the keys of the others."""
         buckets, lost = self._buckets(family), set[str]()
-        for batch in batches(changes, lambda change: len(change[1]) + len(change[2] or b"")):
+        for batch in batches(swaps, lambda swap: len(swap[1]) + len(swap[2] or b"")):
             arguments: dict[Place, list[bytes]] = defaultdict(list)
             for key, old, new in batch:
                 field = key.encode()
@@ -223,7 +231,7 @@ class ValkeyEngine:
                 ]
             )
             if None in replies:
-                raise refusals.dropped()
+                raise self._no_bucket(family)
             lost.update(field.decode() for field in chain.from_iterable(replies))
         return lost
 
@@ -241,8 +249,10 @@ class ValkeyEngine:
 
         buckets, count = self._buckets(family), 4 * FIRST_PAGE_ROWS // BUCKETS
         starts = self._nodes.run([listing(bucket, first, count) for bucket in buckets])
-        if not any(starts):
-            self.read(family, "")
+        # A bucket that the server has lost lists no keys either, and its rows must not just be left out.
+        silent = [bucket for bucket, fields in zip(buckets, starts, strict=True) if not fields]
+        if not all(self._nodes.run([(slot, ("HEXISTS", key, _MARK)) for key, slot in silent])):
+            raise self._no_bucket(family)
         return heapq.merge(*map(continued, buckets, starts, [count] * BUCKETS), reverse=reverse)
 
 

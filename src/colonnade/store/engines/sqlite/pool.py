@@ -12,7 +12,8 @@ from typing import Any, NoReturn, cast
 import apsw
 
 from colonnade.errors import PersistenceError
-from colonnade.store.engines import refusals, sqlite_file
+from colonnade.store.engines import refusals
+from colonnade.store.engines.sqlite import file
 
 FORK_WAIT_S = 10.0
 
@@ -68,7 +69,7 @@ class MemoryPool:
     where = "the keyspace in memory"
 
     def __init__(self) -> None:
-        self._link = Link(sqlite_file.connect_to_memory())
+        self._link = Link(file.connect_to_memory())
         self._turn = threading.RLock()
         self._closed = False
         self._paused = False
@@ -132,9 +133,9 @@ class FilePool:
         if _writers.get(self._path) == threading.get_ident():
             raise refusals.own_deadlock(self.where)
         if link.turnstile is None:
-            link.turnstile = sqlite_file.open_turnstile(link.connection)
+            link.turnstile = file.open_turnstile(link.connection)
         try:
-            sqlite_file.take_turn(link.turnstile)
+            file.take_turn(link.turnstile)
             _writers[self._path] = threading.get_ident()
             try:
                 yield
@@ -142,7 +143,7 @@ class FilePool:
                 _writers.pop(self._path, None)
         finally:
             if link.turnstile is not None:
-                sqlite_file.end_turn(link.turnstile)
+                file.end_turn(link.turnstile)
 
     def close(self) -> None:
         """A connection that another thread is using closes when it comes back."""
@@ -177,7 +178,7 @@ class FilePool:
                 raise refusals.closed(self.where)
             if self._path in _inherited:
                 raise _forked(self._path)
-            link = Link(sqlite_file.connect(self._path))
+            link = Link(file.connect(self._path))
             self._links.append(link)
             return link
 

@@ -1,31 +1,21 @@
-"""The default engine: one SQLite file with page checksums, or the same tables in memory.
-
-A family is three tables. `rows` is ordered by key. A value that would not fit its page goes to `long`
-instead, which keeps searches quick and gives the value a checksum of its own. `log` holds the blobs.
-"""
+"""The `Engine` interface on SQLite."""
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
-from functools import lru_cache
-from itertools import chain, islice
-from pathlib import Path
-from typing import Any
 from zlib import crc32
 
 import apsw
 import msgspec
 
-from colonnade.errors import PersistenceError, UsageError
-from colonnade.store.engines import refusals, sqlite_file
-from colonnade.store.engines.base import Commit, LogEntry
-from colonnade.store.engines.sqlite_pool import FilePool, MemoryPool
-from colonnade.store.engines.sqlite_session import FAILURES, Sessions
+from colonnade.errors import PersistenceError
+from colonnade.store.engines import refusals
+from colonnade.store.engines.base import Commit, LogEntry, Rule, changes
+from colonnade.store.engines.sqlite import file, tables
+from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool
+from colonnade.store.engines.sqlite.sessions import Sessions
 
-# SQLite keeps a record in its page up to 1,000 bytes, header included.
-INLINE_BYTES = 990
-ROWS_PER_INSERT = 64
 FIRST_PAGE_ROWS = 16
 PAGE_ROWS = 1024
 PAGE_BYTES = 4 * 2**20
@@ -37,7 +27,9 @@ class SQLiteEngine:
     transactional = True
 
     def __init__(self, location: str | os.PathLike[str] | None, *, create: bool = True) -> None:
-        self._sessions = Sessions(MemoryPool() if location is None else FilePool(_found(location, create)))
+        self._sessions = Sessions(
+            MemoryPool() if location is None else FilePool(file.locate(location, create=create))
+        )
         self._query = self._sessions.query
         self.families()
 
@@ -53,13 +45,7 @@ class SQLiteEngine:
         with self.transaction():
             if not self._query("INSERT OR IGNORE INTO families VALUES (?, ?) RETURNING 1", (family, name)):
                 return None
-            self._query(f"""
-                CREATE TABLE family_{family}_rows (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID;
-                CREATE TABLE family_{family}_long (key TEXT NOT NULL UNIQUE, crc INTEGER, value BLOB);
-                CREATE TABLE family_{family}_log (
-                    position INTEGER PRIMARY KEY AUTOINCREMENT,
-                    label_crc INTEGER, blob_crc INTEGER, label BLOB, blob BLOB
-                )""")
+            self._query(tables.create_sql(family))
         return family
 
     def drop_family(self, family: int) -> None:
@@ -69,14 +55,14 @@ class SQLiteEngine:
             self._query("DELETE FROM families WHERE number = ?", (family,))
 
     def read(self, family: int, key: str) -> bytes | None:
-        found = self._query(_read_sql(family), (key,))
+        found = self._query(tables.read_sql(family), (key,))
         return found[0][0] if found else None
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
         found = self._query(
-            f"SELECT iif(r.key IS NULL, NULL, {_value_sql(family)}) FROM json_each(?) AS wanted"
+            f"SELECT iif(r.key IS NULL, NULL, {tables.value_sql(family)}) FROM json_each(?) AS wanted"
             f" LEFT JOIN family_{family}_rows AS r ON r.key = wanted.value",
-            (msgspec.json.encode(keys).decode(),),
+            (_json(keys),),
         )
         return [value for (value,) in found]
 
@@ -84,7 +70,7 @@ class SQLiteEngine:
         if not places:
             return []
         families, keys = zip(*places, strict=True)
-        return list(self._query(_read_across_sql(families), keys)[0])
+        return list(self._query(tables.read_across_sql(families), keys)[0])
 
     def scan(
         self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
@@ -100,7 +86,7 @@ class SQLiteEngine:
         self, family: int, start: str, stop: str | None, reverse: bool, rows: int
     ) -> list[tuple[str, bytes]]:
         sql = (
-            f"SELECT key, {_value_sql(family)} FROM family_{family}_rows AS r WHERE key >= ?"
+            f"SELECT key, {tables.value_sql(family)} FROM family_{family}_rows AS r WHERE key >= ?"
             f" {'' if stop is None else 'AND key < ?'} ORDER BY key {'DESC' if reverse else ''} LIMIT {rows}"
         )
         page, size_bytes = [], 0
@@ -113,38 +99,16 @@ class SQLiteEngine:
         # A page in the wrong place can end a run with an earlier key, and the scan would go round for ever.
         last = page[-1][0] if page else start
         if page and not (isinstance(last, str) and start <= last and (stop is None or last < stop)):
-            raise sqlite_file.damaged(self._sessions.pool.where, "its keys are out of order")
+            raise self._damaged("its keys are out of order")
         return page
 
-    def change(
-        self, family: int, keys: Sequence[str], rule: Callable[[str, bytes | None], bytes | None]
-    ) -> None:
-        with self.transaction():
-            before = dict(zip(keys, self.read_many(family, keys), strict=True))
-            after = before.copy()
-            for key in keys:
-                after[key] = rule(key, after[key])
-            self._write(family, {key: value for key, value in after.items() if value != before[key]})
+    def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
+        with self.transaction(), self._sessions.connection() as connection:
+            tables.write_rows(connection, family, changes(keys, self.read_many(family, keys), rule).items())
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
-        remaining = iter(rows)
-        with self.transaction():
-            while batch := dict(islice(remaining, 8192)):
-                self._write(family, batch)
-
-    def _write(self, family: int, rows: dict[str, bytes | None]) -> None:
-        table, long = f"family_{family}_rows", f"family_{family}_long"
-        short, others = _by_size(rows)
-        with self._sessions.connection() as connection:
-            if self._query(f"SELECT 1 FROM {long} LIMIT 1"):
-                connection.executemany(f"DELETE FROM {long} WHERE key = ?", zip(rows))
-            _insert(connection, table, short)
-            for key, value in others.items():
-                if value is None:
-                    connection.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
-                else:
-                    connection.execute(f"INSERT OR REPLACE INTO {table} VALUES (?, NULL)", (key,))
-                    connection.execute(f"INSERT INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
+        with self.transaction(), self._sessions.connection() as connection:
+            tables.write_rows(connection, family, rows)
 
     def transaction(self) -> AbstractContextManager[None]:
         return self._sessions.transaction()
@@ -155,7 +119,7 @@ class SQLiteEngine:
     def stamp(self, now_s: float | None) -> Commit:
         thread = self._sessions.thread
         if not thread.writing:
-            raise UsageError("only a transaction has a commit; call stamp() inside transaction()")
+            raise refusals.stamp_outside_transaction()
         if thread.commit is None:
             now_s = self.now_s() if now_s is None else float(now_s)
             last = self.last_commit() or Commit(0, now_s)
@@ -190,32 +154,34 @@ class SQLiteEngine:
 
     def entries(self, family: int, *, after: int = 0) -> list[LogEntry]:
         found = self._query(
-            f"SELECT position, checked(label, label_crc), length(blob) FROM family_{family}_log"
+            f"SELECT position, label, length(blob), label_crc FROM family_{family}_log"
             " WHERE position > ? ORDER BY position",
             (after,),
         )
-        return list(map(LogEntry._make, found))
+        if not all(file.is_intact(label, crc) for _, label, _, crc in found):
+            raise self._damaged("a label fails its checksum")
+        return [LogEntry(position, label, size_bytes) for position, label, size_bytes, _ in found]
 
     def read_blobs(self, family: int, positions: Sequence[int]) -> list[bytes]:
         found = self._query(
             f"SELECT blob_crc, blob FROM json_each(?) AS wanted"
             f" LEFT JOIN family_{family}_log ON position = wanted.value",
-            (msgspec.json.encode(list(positions)).decode(),),
+            (_json(positions),),
         )
-        if any(blob is None or crc32(blob) != crc for crc, blob in found):
-            raise sqlite_file.damaged(self._sessions.pool.where, "a blob is missing or fails its checksum")
+        if not all(file.is_intact(blob, crc) for crc, blob in found):
+            raise self._damaged("a blob is missing or fails its checksum")
         return [blob for _, blob in found]
 
     def remove_blobs(self, family: int, positions: Sequence[int]) -> None:
         with self.transaction():
             self._query(
                 f"DELETE FROM family_{family}_log WHERE position IN (SELECT value FROM json_each(?))",
-                (msgspec.json.encode(list(positions)).decode(),),
+                (_json(positions),),
             )
 
     def reclaim(self) -> None:
         if self._sessions.thread.link is not None:
-            raise UsageError("space cannot be given back inside a transaction or snapshot; do it afterwards")
+            raise refusals.inside_block("give space back")
         # Only a rewrite clears the copies of old rows that page splits leave behind.
         with self._sessions.only_writer():
             [(blocked, _, _)] = self._query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
@@ -231,19 +197,19 @@ class SQLiteEngine:
             self._query("PRAGMA shrink_memory")
             [(finding,), *_] = self._query("PRAGMA integrity_check(1)")
             if finding != "ok":
-                raise sqlite_file.damaged(self._sessions.pool.where, finding.splitlines()[-1])
+                raise self._damaged(finding.splitlines()[-1])
             for family in self.families().values():
                 self._verify_family(family)
 
     def _verify_family(self, family: int) -> None:
         [[long_rows, long_values, _]] = self._query(f"""SELECT
-            (SELECT count({_value_sql(family)}) FROM family_{family}_rows AS r WHERE value IS NULL),
+            (SELECT count({tables.value_sql(family)}) FROM family_{family}_rows AS r WHERE value IS NULL),
             (SELECT count(*) FROM family_{family}_long),
             (SELECT count(checked(label, label_crc)) + count(checked(blob, blob_crc))
                 FROM family_{family}_log)
         """)
         if long_rows != long_values:
-            raise sqlite_file.damaged(self._sessions.pool.where, "a long value has lost its row")
+            raise self._damaged("a long value has lost its row")
 
     def backup(self, path: str) -> None:
         def copy(target: apsw.Connection) -> None:
@@ -251,69 +217,21 @@ class SQLiteEngine:
                 backup.step()
 
         if self._sessions.thread.writing:
-            raise UsageError("a backup cannot be made inside a transaction; make it afterwards")
+            raise refusals.backup_in_transaction()
         with self.snapshot():
             self.verify()
-            if not _create(Path(path).resolve(), copy):
-                raise UsageError(f"{path} exists, and a backup never overwrites; name a new file")
+            if not file.create_new(file.real_path(path), copy):
+                raise refusals.overwriting(path)
 
     def close(self) -> None:
         if self._sessions.thread.link is not None:
-            raise UsageError("cannot close inside a transaction or snapshot; leave its block first")
+            raise refusals.inside_block("close")
         self._sessions.pool.close()
 
-
-def _found(location: str | os.PathLike[str], create: bool) -> Path:
-    if os.fspath(location) in ("", ":memory:") or "\0" in os.fspath(location):
-        raise UsageError(f"{location!r} is not a file's path; give one, or no location to work in memory")
-    path = Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111
-    if not os.path.exists(path):  # noqa: PTH110
-        if not create:
-            raise refusals.no_store(location)
-        _create(path)
-    elif not path.is_file():
-        raise PersistenceError(f"{location} is not a file; name a database file, such as colonnade.db")
-    return path
+    def _damaged(self, how: str) -> PersistenceError:
+        return file.damaged(self._sessions.pool.where, how)
 
 
-def _create(path: Path, fill: Callable[[apsw.Connection], object] = lambda _connection: None) -> bool:
-    try:
-        return sqlite_file.create(path, fill)
-    except FAILURES as error:
-        raise sqlite_file.explained(error, path) from error
-    except OSError as error:
-        raise PersistenceError(f"cannot write {path}: {error.strerror}") from error
-
-
-def _by_size(rows: dict[str, Any]) -> tuple[dict[str, bytes], dict[str, bytes | None]]:
-    """The rows that are sure to fit their page, at four bytes to a character of key, and the others."""
-    if rows and all(rows.values()) and max(map(len, rows.values())) + 4 * max(map(len, rows)) <= INLINE_BYTES:
-        return rows, {}
-    others = {key: row for key, row in rows.items() if row is None or len(row) + 4 * len(key) > INLINE_BYTES}
-    return {key: row for key, row in rows.items() if key not in others}, others
-
-
-def _insert(connection: apsw.Connection, table: str, rows: dict[str, bytes]) -> None:
-    """Many rows to a statement, since most of the cost of a statement is not in its rows."""
-    flat = list(chain.from_iterable(rows.items()))
-    for start in range(0, len(flat), 2 * ROWS_PER_INSERT):
-        part = flat[start : start + 2 * ROWS_PER_INSERT]
-        connection.execute(
-            f"INSERT OR REPLACE INTO {table} VALUES {','.join(['(?, ?)'] * (len(part) // 2))}", part
-        )
-
-
-def _value_sql(family: int) -> str:
-    """The value of row `r`, wherever it is kept. A row that has none fails the check."""
-    long_value = f"(SELECT checked(value, crc) FROM family_{family}_long WHERE key = r.key)"
-    return f"iif(typeof(r.value) = 'blob', r.value, coalesce({long_value}, checked(NULL, NULL)))"
-
-
-@lru_cache(maxsize=1024)
-def _read_sql(family: int) -> str:
-    return f"SELECT {_value_sql(family)} FROM family_{family}_rows AS r WHERE key = ?"
-
-
-@lru_cache(maxsize=1024)
-def _read_across_sql(families: tuple[int, ...]) -> str:
-    return "SELECT " + ", ".join(f"({_read_sql(family)})" for family in families)
+def _json(items: Sequence[str] | Sequence[int]) -> str:
+    """A list as one parameter, which `json_each` takes apart. SQLite limits how many a statement has."""
+    return msgspec.json.encode(list(items)).decode()

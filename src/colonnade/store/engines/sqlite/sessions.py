@@ -8,12 +8,10 @@ from typing import Any
 import apsw
 
 from colonnade.errors import ColonnadeError, PersistenceError
-from colonnade.store.engines import refusals, sqlite_file
+from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite_pool import FilePool, Link, MemoryPool
-
-# apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
-FAILURES = (apsw.Error, UnicodeDecodeError)
+from colonnade.store.engines.sqlite import file
+from colonnade.store.engines.sqlite.pool import FilePool, Link, MemoryPool
 
 
 class _Thread(threading.local):
@@ -38,7 +36,7 @@ class Sessions:
             finally:
                 if held is None:
                     self.pool.give_back(link)
-        except FAILURES as error:
+        except file.FAILURES as error:
             raise self.explained(error) from error
 
     @contextmanager
@@ -47,7 +45,7 @@ class Sessions:
         try:
             with self._link() as link:
                 yield link.connection
-        except FAILURES as error:
+        except file.FAILURES as error:
             raise self.explained(error) from error
 
     @contextmanager
@@ -89,7 +87,7 @@ class Sessions:
             return refusals.dropped()
         if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
             return refusals.closed(self.pool.where)
-        return sqlite_file.explained(error, self.pool.where)
+        return file.explained(error, self.pool.where)
 
     def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
         stamped = self.thread.commit
@@ -124,7 +122,7 @@ class Sessions:
             return
         try:
             link = self.pool.borrow()
-        except FAILURES as error:
+        except file.FAILURES as error:
             raise self.explained(error) from error
         self.thread.link, link.holder = link, threading.get_ident()
         try:

@@ -6,14 +6,15 @@ import struct
 import sys
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import apsw
 
 from colonnade.atomic import replacing
-from colonnade.errors import PersistenceError
-from colonnade.store.engines.refusals import check_format
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.store.engines.refusals import check_format, no_store
 
 APPLICATION_ID = int.from_bytes(b"Clnd")
 FORMAT_VERSION = 1
@@ -21,6 +22,9 @@ PAGE_BYTES = 4096
 CHECKSUM_BYTES = 8
 BUSY_TIMEOUT_S = 60
 RESTORE = "restore it from a backup"
+
+# apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
+FAILURES = (apsw.Error, UnicodeDecodeError)
 
 _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sH2xB39xI4xI")
@@ -59,27 +63,46 @@ def connect(path: Path) -> apsw.Connection:
     return connection
 
 
-def create(path: Path, fill: Callable[[apsw.Connection], object] = lambda _connection: None) -> bool:
+def real_path(location: str | os.PathLike[str]) -> Path:
+    # Unlike pathlib, `os.path` does not raise at an unknown user, a loop of links or too long a name.
+    return Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111
+
+
+def locate(location: str | os.PathLike[str], *, create: bool) -> Path:
+    """The real path of a store's file, which is made if it is absent and `create` allows."""
+    if os.fspath(location) in ("", ":memory:") or "\0" in os.fspath(location):
+        raise UsageError(f"{location!r} is not a file's path; give one, or no location to work in memory")
+    path = real_path(location)
+    if not os.path.exists(path):  # noqa: PTH110
+        if not create:
+            raise no_store(location)
+        create_new(path, lambda _connection: None)
+    elif not path.is_file():
+        raise PersistenceError(f"{location} is not a file; name a database file, such as colonnade.db")
+    return path
+
+
+def create_new(path: Path, fill: Callable[[apsw.Connection], object]) -> bool:
     """Make a store that appears whole or not at all. If there is a file already, return `False`."""
-    with _only_creator(path.parent):
-        if path.exists():
-            return False
-        with replacing(path) as draft:
-            connection = _open(draft)
-            try:
-                connection.reserve_bytes("main", CHECKSUM_BYTES)
-                connection.execute(f"PRAGMA page_size = {PAGE_BYTES}").fetchall()
-                # A draft needs no journal or sync: it is thrown away on failure, and synced on success.
-                connection.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
-                connection.execute(_SCHEMA)
-                fill(connection)
-                connection.pragma("journal_mode", "WAL")
-            finally:
-                connection.close()
-            # SQLite would replay the log of a deleted store into this one.
-            for suffix in ("-wal", "-shm"):
-                Path(f"{path}{suffix}").unlink(missing_ok=True)
+    try:
+        with _only_creator(path.parent):
+            if path.exists():
+                return False
+            with replacing(path) as draft:
+                _write_draft(draft, fill)
+                # SQLite would replay the log of a deleted store into this one.
+                for suffix in ("-wal", "-shm"):
+                    Path(f"{path}{suffix}").unlink(missing_ok=True)
+    except FAILURES as error:
+        raise explained(error, path) from error
+    except OSError as error:
+        raise PersistenceError(f"cannot write {path}: {error.strerror}") from error
     return True
+
+
+def is_intact(blob: object, crc: object) -> bool:
+    """Page checksums pass a page of zeros, and a page in the wrong place. A long value's own CRC does not."""
+    return isinstance(blob, bytes) and zlib.crc32(blob) == crc
 
 
 def damaged(where: object, how: object) -> PersistenceError:
@@ -107,6 +130,17 @@ def explained(error: Exception, where: object) -> PersistenceError:
 
 def _open(path: Path) -> apsw.Connection:
     return apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, vfs=_checksum_vfs())
+
+
+def _write_draft(draft: Path, fill: Callable[[apsw.Connection], object]) -> None:
+    with closing(_open(draft)) as connection:
+        connection.reserve_bytes("main", CHECKSUM_BYTES)
+        connection.execute(f"PRAGMA page_size = {PAGE_BYTES}").fetchall()
+        # A draft needs no journal or sync: it is thrown away on failure, and synced on success.
+        connection.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
+        connection.execute(_SCHEMA)
+        fill(connection)
+        connection.pragma("journal_mode", "WAL")
 
 
 @functools.cache
@@ -152,12 +186,10 @@ def _add_functions(connection: apsw.Connection) -> None:
     connection.create_scalar_function("checked", _checked, 2)
 
 
-def _checked(*arguments: object) -> bytes:
-    """Page checksums pass a page of zeros, and a page in the wrong place. A long value's own CRC does not."""
-    blob, crc = arguments
-    if not isinstance(blob, bytes) or zlib.crc32(blob) != crc:
+def _checked(*arguments: Any) -> Any:
+    if not is_intact(*arguments):
         raise apsw.CorruptError("a long value fails its checksum")
-    return blob
+    return arguments[0]
 
 
 def open_turnstile(connection: apsw.Connection) -> int:

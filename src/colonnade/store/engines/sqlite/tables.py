@@ -1,0 +1,83 @@
+"""A family as three tables, and how a row is put into them and found again.
+
+`rows` is ordered by key. A value that would not fit its page goes to `long` instead, which keeps searches
+quick and gives the value a checksum of its own. `log` holds the blobs.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+from zlib import crc32
+
+import apsw
+
+# SQLite keeps a record in its page up to 1,000 bytes, header included.
+INLINE_BYTES = 990
+# Most of the cost of a statement is not in its rows.
+ROWS_PER_INSERT = 64
+
+
+def create_sql(family: int) -> str:
+    return f"""
+        CREATE TABLE family_{family}_rows (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID;
+        CREATE TABLE family_{family}_long (key TEXT NOT NULL UNIQUE, crc INTEGER, value BLOB);
+        CREATE TABLE family_{family}_log (
+            position INTEGER PRIMARY KEY AUTOINCREMENT,
+            label_crc INTEGER, blob_crc INTEGER, label BLOB, blob BLOB
+        )"""
+
+
+def value_sql(family: int) -> str:
+    """The value of row `r`, wherever it is kept. A row that has none fails the check."""
+    long_value = f"(SELECT checked(value, crc) FROM family_{family}_long WHERE key = r.key)"
+    return f"iif(typeof(r.value) = 'blob', r.value, coalesce({long_value}, checked(NULL, NULL)))"
+
+
+@lru_cache(maxsize=1024)
+def read_sql(family: int) -> str:
+    return f"SELECT {value_sql(family)} FROM family_{family}_rows AS r WHERE key = ?"
+
+
+@lru_cache(maxsize=1024)
+def read_across_sql(families: tuple[int, ...]) -> str:
+    return "SELECT " + ", ".join(f"({read_sql(family)})" for family in families)
+
+
+def write_rows(connection: apsw.Connection, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+    """Set or remove each row, in order. Only a few short rows are held at a time."""
+    table, long, cursor = f"family_{family}_rows", f"family_{family}_long", connection.cursor()
+    any_long = bool(cursor.execute(f"SELECT 1 FROM {long} LIMIT 1").fetchall())
+    waiting: list[Any] = []
+
+    def insert_waiting() -> None:
+        if waiting:
+            if any_long:
+                cursor.executemany(f"DELETE FROM {long} WHERE key = ?", zip(waiting[::2]))
+            cursor.execute(_insert_sql(table, len(waiting) // 2), waiting)
+            waiting.clear()
+
+    for row in rows:
+        key, value = row
+        # A character of a key takes up to four bytes.
+        if value is not None and len(value) + 4 * len(key) <= INLINE_BYTES:
+            waiting += row
+            if len(waiting) == 2 * ROWS_PER_INSERT:
+                insert_waiting()
+            continue
+        insert_waiting()
+        if value is None:
+            cursor.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+            if any_long:
+                cursor.execute(f"DELETE FROM {long} WHERE key = ?", (key,))
+        else:
+            cursor.execute(_insert_sql(table, 1), (key, None))
+            cursor.execute(f"INSERT OR REPLACE INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
+            any_long = True
+    insert_waiting()
+
+
+@lru_cache(maxsize=1024)
+def _insert_sql(table: str, rows: int) -> str:
+    # The caller's transaction undoes a failure. With OR REPLACE, SQLite would also journal each statement.
+    values = ", ".join(["(?, ?)"] * rows)
+    return f"INSERT OR FAIL INTO {table} VALUES {values} ON CONFLICT DO UPDATE SET value = excluded.value"
