@@ -1,6 +1,7 @@
 """Scoring: one record beside pydantic and a scikit-learn Pipeline, and frames beside the bare estimator.
 
-Each side fits gradient boosting to the same loans, and must give the same mean probability.
+Each side fits the same estimator to the same loans, and must give the same mean probability. The bare
+estimator is handed its matrix ready made, while Colonnade checks and encodes the frame.
 """
 
 from typing import Literal
@@ -76,15 +77,26 @@ def coded(frame):
     return frame.with_columns(codes).cast(float).to_numpy()
 
 
+def flagged(frame):
+    import polars as pl
+
+    flags = (
+        (pl.col(name) == value).alias(f"{name}={value}") for name in CATEGORIES for value in CATEGORIES[name]
+    )
+    return frame.with_columns(flags).drop(CATEGORIES).cast(float).to_numpy()
+
+
 def boosting(columns):
     from sklearn.ensemble import HistGradientBoostingClassifier
 
     return HistGradientBoostingClassifier(random_state=0, categorical_features=[columns - 2, columns - 1])
 
 
-def bare(data):
+def bare(data, estimator=None):
+    """The frame as a matrix, and an estimator that is fitted to it: a linear one, or gradient boosting."""
     frame, training = read(data)
-    return frame, boosting(frame.width).fit(coded(training.drop("default")), training["default"].to_numpy())
+    encoded, estimator = (coded, boosting(frame.width)) if estimator is None else (flagged, estimator)
+    return encoded(frame), estimator.fit(encoded(training.drop("default")), training["default"].to_numpy())
 
 
 def logistic():
@@ -118,7 +130,19 @@ linear = Work("score-record-linear", "Score one record, scaled logistic regressi
 around = Work("score-record-own", "Score one record, with an estimator that does nothing", data=loans)
 frame = Work("score-frame", "Score 1M × 6", data=loans, within_floor=1.2)
 wide = Work("score-frame-wide", "Score 100,000 × 200", data=wide_loans, within_floor=1.2)
-WORKS = [record, linear, around, frame, wide]
+linear_frame = Work(
+    "score-frame-linear", "Score 1M × 6, scaled logistic regression", data=loans, within_floor=1.2
+)
+linear_wide = Work(
+    "score-frame-linear-wide",
+    "Score 100,000 × 200, scaled logistic regression",
+    data=wide_loans,
+    within_floor=1.2,
+)
+unscaled = Work(
+    "score-frame-unscaled", "Score 1M × 6, least squares with no scaler", data=loans, within_floor=1.2
+)
+WORKS = [record, linear, around, frame, wide, linear_frame, linear_wide, unscaled]
 
 
 @record.ours
@@ -156,6 +180,15 @@ def _(data, scratch):
     yield Timed(by_hand(data, OneHotEncoder(sparse_output=False), logistic()), rounded)
 
 
+@linear.floor("bare estimator")
+def _(data, scratch):
+    import polars as pl
+
+    _, estimator = bare(data, logistic())
+    row = flagged(pl.DataFrame([REQUEST]))
+    yield Timed(lambda: estimator.predict_proba(row)[0, 1], rounded)
+
+
 class Idle:
     """Leaves only Colonnade's own work to time: checking, encoding and making the score."""
 
@@ -185,6 +218,35 @@ def _(data, scratch):
 @frame.floor("bare estimator")
 @wide.floor("bare estimator")
 def _(data, scratch):
-    rows, estimator = bare(data)
-    matrix = coded(rows)
+    matrix, estimator = bare(data)
     yield Timed(lambda: estimator.predict_proba(matrix), lambda scores: rounded(scores[:, 1].mean()))
+
+
+@linear_frame.ours
+@linear_wide.ours
+def _(data, scratch):
+    rows, model = fitted(data, logistic())
+    yield Timed(lambda: model.score_frame(rows), lambda scores: rounded(scores["probability"].mean()))
+
+
+@linear_frame.floor("bare estimator")
+@linear_wide.floor("bare estimator")
+def _(data, scratch):
+    matrix, estimator = bare(data, logistic())
+    yield Timed(lambda: estimator.predict_proba(matrix), lambda scores: rounded(scores[:, 1].mean()))
+
+
+@unscaled.ours
+def _(data, scratch):
+    from sklearn.linear_model import LinearRegression
+
+    rows, model = fitted(data, LinearRegression())
+    yield Timed(lambda: model.score_frame(rows), lambda scores: rounded(scores["prediction"].mean()))
+
+
+@unscaled.floor("bare estimator")
+def _(data, scratch):
+    from sklearn.linear_model import LinearRegression
+
+    matrix, estimator = bare(data, LinearRegression())
+    yield Timed(lambda: estimator.predict(matrix), lambda scores: rounded(scores.mean()))

@@ -15,11 +15,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from colonnade import Contract, Model, fit
+from colonnade.model.linear import Linear
 from tests.model.loans import Loan, loans, records
 
 
@@ -113,6 +115,11 @@ CASES = {
     "linear": ("amount_due", LinearRegression()),
     "pipeline, two classes": ("two", make_pipeline(StandardScaler(), LogisticRegression())),
     "pipeline, three classes": ("three", make_pipeline(StandardScaler(), LogisticRegression())),
+    "imputer": (
+        "two",
+        make_pipeline(SimpleImputer(add_indicator=True), MinMaxScaler(), LogisticRegression()),
+    ),
+    "clipping scaler": ("three", make_pipeline(MinMaxScaler(clip=True), LogisticRegression())),
     "lightgbm": ("three", lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)),
 }
 
@@ -192,12 +199,42 @@ def test_the_saved_trees_answer_as_scikit_learn_does(target, estimator, path):
     assert [loaded.score(row).as_dict() for row in rows[::97]] == scores[::97].to_dicts()
 
 
-@pytest.mark.parametrize("target", ["default", "grade"])
-def test_a_linear_model_answers_as_scikit_learn_does(target):
-    pipeline = make_pipeline(StandardScaler(), LogisticRegression())
-    model = fit(loans(), contract=Loan, target=target, estimator=pipeline)
-    frame = Loan.validate_frame(loans(3000, seed=1), ignore_extra=True)
-    scores = model.score_frame(frame)
-    theirs = model.estimator.predict_proba(model._fitted.encoder.encode_frame(frame))
-    np.testing.assert_allclose(scores[:, -1], theirs[:, -1], rtol=1e-9)
-    assert [model.score(row).as_dict() for row in records(frame[::31])] == scores[::31].to_dicts()
+@pytest.mark.parametrize(
+    ("target", "steps", "folds"),
+    [
+        ("default", [StandardScaler(), LogisticRegression()], True),
+        ("grade", [StandardScaler(), LogisticRegression()], True),
+        (
+            "grade",
+            [SimpleImputer(add_indicator=True), RobustScaler(), MaxAbsScaler(), LogisticRegression()],
+            True,
+        ),
+        ("loss", [StandardScaler(with_mean=False), MinMaxScaler(), PoissonRegressor()], True),
+        ("loss", [StandardScaler(with_std=False), RobustScaler(with_centering=False), Ridge()], True),
+        ("loss", [MinMaxScaler(clip=True), StandardScaler(), Ridge()], False),
+    ],
+)
+def test_a_linear_model_answers_as_scikit_learn_does(target, steps, folds):
+    model = fit(loans(), contract=Loan, target=target, estimator=make_pipeline(*steps))
+    assert isinstance(model._fitted.predictor, Linear) == folds
+    frame = Loan.validate_frame(loans(30_000, seed=1), ignore_extra=True)
+    scores, matrix = model.score_frame(frame), model._fitted.encoder.encode_frame(frame)
+    theirs = (
+        model.estimator.predict_proba(matrix)[:, -1] if model.classes else model.estimator.predict(matrix)
+    )
+    np.testing.assert_allclose(scores[:, -1], theirs, rtol=1e-9)
+    assert [model.score(row).as_dict() for row in records(frame[::997])] == scores[::997].to_dicts()
+    assert [score.as_dict() for score in model.score_many(records(frame[:15_000]))] == scores[
+        :15_000
+    ].to_dicts()
+
+
+def test_a_column_far_from_zero_for_its_spread_loses_no_digits():
+    class Reading(Contract):
+        stamp: float
+
+    rows = [{"stamp": 1e12 + n / 8, "y": n * 0.37} for n in range(50)]
+    model = fit(
+        rows, contract=Reading, target="y", estimator=make_pipeline(StandardScaler(), LinearRegression())
+    )
+    assert model.score({"stamp": 1e12 + 1}).prediction == pytest.approx(8 * 0.37, rel=1e-12)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from colonnade.contracts import Description
 from colonnade.errors import UsageError
-from colonnade.model.encodings import Code, Encoding, Nested, learn_encoding
+from colonnade.model.encodings import Block, Code, Encoding, Flags, Nested, learn_encoding
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -29,11 +29,13 @@ class Filling(msgspec.Struct, frozen=True, dict=True):
     flagged: tuple[int, ...]
 
     @classmethod
-    def learn(cls, columns: Iterable[Matrix]) -> Filling:
+    def learn(cls, blocks: Iterable[Block]) -> Filling:
         medians, flagged = [], []
-        for place, column in enumerate(columns):
+        for place, column in enumerate(_columns_in(blocks)):
             present = column[~np.isnan(column)]
-            medians.append(float(np.quantile(present, 0.5, method="lower")) if len(present) else 0.0)
+            medians.append(
+                float(np.quantile(present.astype(float), 0.5, method="lower")) if len(present) else 0.0
+            )
             if len(present) < len(column):
                 flagged.append(place)
         return cls(tuple(medians), tuple(flagged))
@@ -46,6 +48,20 @@ class Filling(msgspec.Struct, frozen=True, dict=True):
         gaps = np.isnan(matrix)
         np.copyto(matrix, self._medians, where=gaps)
         return np.concatenate([matrix, gaps[:, self.flagged]], axis=1) if self.flagged else matrix
+
+    def fill_blocks(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        place, flagged, flags = 0, set(self.flagged), []
+        for block in blocks:
+            if isinstance(block, Flags):
+                yield block
+                place += block.width
+                continue
+            gaps = np.isnan(block)
+            yield np.where(gaps, self.medians[place], block) if gaps.any() else block
+            if place in flagged:
+                flags.append(gaps)
+            place += 1
+        yield from flags
 
 
 class Encoder(msgspec.Struct, frozen=True, dict=True):
@@ -61,11 +77,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
                 f"{description.name} encodes to {len(encoder.columns):,} columns, and a model takes 1 to "
                 f"{MAX_COLUMNS:,}; give the contract numbers, times or categories that repeat"
             )
-        if takes_nan:
-            return encoder
-        return cls(
-            encoder.parts, Filling.learn(column.astype(float) for column in encoder._columns_of(frame))
-        )
+        return encoder if takes_nan else cls(encoder.parts, Filling.learn(encoder.blocks(frame)))
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -85,21 +97,27 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
             for part in self.parts:
                 row += part.one(cells[part.name])
             rows.append(row)
-        return self._filled(np.array(rows, dtype=np.float64))
+        matrix = np.array(rows, dtype=np.float64)
+        return self.filling.fill(matrix) if self.filling else matrix
 
     def encode_frame(self, frame: DataFrame) -> Matrix:
-        width = len(self.filling.medians if self.filling else self.columns)
-        matrix = np.empty((frame.height, width), order="F")
-        for place, column in enumerate(self._columns_of(frame)):
+        matrix = np.empty((frame.height, len(self.columns)), order="F")
+        for place, column in enumerate(_columns_in(self.blocks(frame))):
             matrix[:, place] = column
-        return self._filled(matrix)
+        return matrix
 
-    def _columns_of(self, frame: DataFrame) -> Iterator[NDArray[Any]]:
-        for part in self.parts:
-            yield from part.many(frame[part.name])
+    def blocks(self, frame: DataFrame) -> Iterable[Block]:
+        """The matrix of `encode_frame`, from left to right, without making it."""
+        blocks = (block for part in self.parts for block in part.many(frame.get_column(part.name)))
+        return self.filling.fill_blocks(blocks) if self.filling else blocks
 
-    def _filled(self, matrix: Matrix) -> Matrix:
-        return self.filling.fill(matrix) if self.filling else matrix
+
+def _columns_in(blocks: Iterable[Block]) -> Iterator[NDArray[Any]]:
+    for block in blocks:
+        if isinstance(block, Flags):
+            yield from (block.places == place for place in range(block.width))
+        else:
+            yield block
 
 
 def _leaves(parts: Iterable[Encoding]) -> Iterator[Encoding]:

@@ -9,18 +9,16 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from colonnade.contracts import ValueType
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from polars import Series
-
-    Columns = Iterable[NDArray[Any]]
 
 # Gradient boosting tells 255 categories apart, and the last of them stands for all the others.
 MAX_CATEGORIES = 254
@@ -30,6 +28,18 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EPOCH_DAY = _EPOCH.toordinal()
 _MICROSECOND = timedelta(microseconds=1)
 _DAY_US = 86_400e6
+
+
+class Flags(NamedTuple):
+    """`width` columns of 0 and 1, as the place of each row's 1. A row has none if its place is past them."""
+
+    places: NDArray[np.int64]
+    width: int
+
+
+# One column, or several.
+Block = NDArray[Any] | Flags
+Columns = Iterable[Block]
 
 
 class _Encoding(msgspec.Struct, frozen=True, dict=True, tag=str.lower):
@@ -108,12 +118,12 @@ class _Categories(_Encoding, frozen=True):
     def _places(self) -> dict[Any, int]:
         return {value: place for place, value in enumerate(self.known)}
 
-    def _codes(self, cells: Series) -> NDArray[np.float64]:
+    def _codes(self, cells: Series, *, other: int, null: float) -> NDArray[Any]:
         if self.known:
-            codes = _floats(cells.replace_strict(self._places, default=len(self.known)))
+            codes = cells.replace_strict(self._places, default=other).to_numpy()
         else:
-            codes = np.zeros(len(cells))
-        return np.where(cells.is_null().to_numpy(), np.nan, codes)
+            codes = np.full(len(cells), other)
+        return np.where(cells.is_null().to_numpy(), null, codes) if cells.has_nulls() else codes
 
 
 class Code(_Categories, frozen=True):
@@ -126,7 +136,7 @@ class Code(_Categories, frozen=True):
         return (None if cell is None else self._places.get(cell, len(self.known)),)
 
     def many(self, cells: Series) -> Columns:
-        yield self._codes(cells)
+        yield self._codes(cells, other=len(self.known), null=np.nan)
 
 
 class OneHot(_Categories, frozen=True):
@@ -144,10 +154,8 @@ class OneHot(_Categories, frozen=True):
         return flags
 
     def many(self, cells: Series) -> Columns:
-        codes = self._codes(cells)
-        yield from (codes == place for place in range(len(self.known)))
-        if self.nullable:
-            yield np.isnan(codes)
+        width = len(self.known) + self.nullable
+        yield Flags(self._codes(cells, other=width, null=len(self.known)), width)
 
 
 class Tags(_Categories, frozen=True):
@@ -174,7 +182,7 @@ class Vector(_Encoding, frozen=True):
         return items + [None] * (self.length - len(items))
 
     def many(self, cells: Series) -> Columns:
-        if not cells.has_nulls() and (cells.list.len() == self.length).all():
+        if not cells.has_nulls() and (cells.list.len().to_numpy() == self.length).all():
             return iter(_floats(cells.explode(empty_as_null=False)).reshape(len(cells), self.length).T)
         return (_floats(cells.list.get(place, null_on_oob=True)) for place in range(self.length))
 

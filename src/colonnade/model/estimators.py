@@ -16,7 +16,9 @@ from colonnade.model.boosting import blank_empty_columns, forest_of, is_boosting
 from colonnade.model.encoder import Matrix
 from colonnade.model.encodings import MAX_CATEGORIES
 from colonnade.model.errors import EstimatorError
-from colonnade.model.outputs import Link, Outputs, Predictor, agree, through_link
+from colonnade.model.folding import folded
+from colonnade.model.linear import Linear
+from colonnade.model.outputs import Outputs, Predictor, agree
 from colonnade.model.target import Label, Task
 
 
@@ -43,21 +45,18 @@ class Asked:
 
 
 @dataclass(frozen=True)
-class Linear:
-    """A linear model summed row by row, since BLAS rounds a row differently alone and among others."""
+class Transformed:
+    """A linear model after those steps of its pipeline that could not be folded into it."""
 
     estimator: Any
     transformers: list[Any]
-    weights: Matrix
-    intercepts: Matrix
-    link: Link
+    linear: Linear
 
     def predict(self, matrix: Matrix) -> Outputs:
         with _blaming(self.estimator, "predict"):
             for transformer in self.transformers:
                 matrix = transformer.transform(matrix)
-            sums = np.einsum("rc,oc->ro", np.ascontiguousarray(matrix, dtype=float), self.weights)
-        return through_link(self.link, sums + self.intercepts)
+            return self.linear.predict(np.array(matrix, dtype=float, order="F"))
 
 
 def default_estimator(task: Task, targets: NDArray[Any]) -> Any:
@@ -108,6 +107,8 @@ def fit_estimator(estimator: Any, matrix: Matrix, targets: NDArray[Any], *, code
 
 def likeliest_wins(estimator: Any, classes: tuple[Label, ...], sample: Matrix) -> bool:
     """Whether the predicted class is simply the likeliest, which saves asking the estimator twice."""
+    if not classes or is_boosting(estimator):
+        return bool(classes)
     outputs = Asked(estimator, classes, likeliest_wins=False).predict(sample.copy())
     if outputs.probabilities is None or "Threshold" in type(_steps(estimator)[-1]).__name__:
         return False
@@ -129,13 +130,13 @@ def quickest(asked: Asked, sample: Matrix) -> Predictor:
     return asked
 
 
-def _linear(estimator: Any, classes: int) -> Linear | None:
-    *transformers, last = _steps(estimator)
-    if not type(last).__module__.startswith("sklearn.linear_model"):
-        return None
-    link: Link = "identity" if not classes else "logit" if classes == 2 else "softmax"
-    weights = np.ascontiguousarray(np.atleast_2d(last.coef_), dtype=float)
-    return Linear(estimator, transformers, weights, np.atleast_1d(last.intercept_), link)
+def _linear(estimator: Any, classes: int) -> Predictor | None:
+    match folded(_steps(estimator), classes=classes):
+        case [], linear:
+            return linear
+        case transformers, linear:
+            return Transformed(estimator, transformers, linear)
+    return None
 
 
 def _steps(estimator: Any) -> list[Any]:

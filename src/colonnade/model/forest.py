@@ -8,12 +8,12 @@ each range of each column leaves open in every tree, and scoring a row is one lo
 from __future__ import annotations
 
 import os
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from math import inf
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -54,7 +54,19 @@ class Forest(msgspec.Struct, frozen=True, dict=True, tag="forest"):
         return through_link(self.link, self._table.sums(matrix))
 
     def table_cells(self) -> int:
-        return len(self.trees) * sum(len(edges) + 1 for edges in _edges(self.trees).values())
+        return len(self.trees) * sum(len(edges) + 1 for edges in self.edges.values())
+
+    @cached_property
+    def edges(self) -> dict[int, list[float]]:
+        """The upper end of each range of each column that the trees tell apart."""
+        edges: defaultdict[int, set[float]] = defaultdict(lambda: {inf})
+        for tree in self.trees:
+            for split in tree.splits:
+                if isinstance(split.goes_left, float):
+                    edges[split.column].add(split.goes_left)
+                elif len(edges[split.column]) <= MAX_CATEGORIES:
+                    edges[split.column].update(map(float, range(MAX_CATEGORIES + 1)))
+        return {column: sorted(ends) for column, ends in edges.items()}
 
     @cached_property
     def _table(self) -> _Table:
@@ -67,7 +79,7 @@ class _Table:
     def __init__(self, forest: Forest) -> None:
         if forest.table_cells() > MAX_TABLE_CELLS:
             raise ValueError("the trees are too many")
-        trees, edges = forest.trees, _edges(forest.trees)
+        trees, edges = forest.trees, forest.edges
         bits = 32 if all(len(tree.leaves) <= 32 for tree in trees) else MAX_LEAVES
         starts = np.cumsum([0, *(len(ends) + 1 for ends in edges.values())]).tolist()
         self._ranges = list(zip(edges, edges.values(), starts, strict=False))
@@ -76,13 +88,14 @@ class _Table:
         self._leaves = np.zeros((len(trees), bits))
         self._before_first_leaf = np.arange(len(trees)) * bits - 1
 
-        ranges = {column: (np.array(ends), start) for column, ends, start in self._ranges}
+        start_of = dict(zip(edges, starts, strict=False))
         for place, tree in enumerate(trees):
             self._leaves[place, : len(tree.leaves)] = tree.leaves
             for split in tree.splits:
-                ends, start = ranges[split.column]
+                ends, start = edges[split.column], start_of[split.column]
                 left = sum(1 << leaf for leaf in range(bits)[slice(*split.left_leaves)])
-                self._open[start + _ranges_going_right(split, ends), place] &= 2**bits - 1 - left
+                of_tree = self._open[start : start + len(ends) + 1, place]
+                of_tree[_ranges_going_right(split, ends)] &= 2**bits - 1 - left
 
     def sums(self, matrix: Matrix) -> Matrix:
         if len(matrix) <= _FEW_ROWS:
@@ -126,18 +139,9 @@ class _Table:
         return sums
 
 
-def _edges(trees: tuple[Tree, ...]) -> dict[int, list[float]]:
-    """The upper end of each range of each column that the trees tell apart."""
-    edges: defaultdict[int, set[float]] = defaultdict(lambda: {inf})
-    for tree in trees:
-        for split in tree.splits:
-            if isinstance(split.goes_left, float):
-                edges[split.column].add(split.goes_left)
-            elif len(edges[split.column]) <= MAX_CATEGORIES:
-                edges[split.column].update(map(float, range(MAX_CATEGORIES + 1)))
-    return {column: sorted(ends) for column, ends in edges.items()}
-
-
-def _ranges_going_right(split: Split, ends: Matrix) -> NDArray[Any]:
-    left = ends <= split.goes_left if isinstance(split.goes_left, float) else np.isin(ends, split.goes_left)
-    return np.flatnonzero(~np.append(left, split.missing_goes_left))
+def _ranges_going_right(split: Split, ends: list[float]) -> slice | NDArray[np.bool_]:
+    """Among a column's ranges, of which NaN's is the last."""
+    if isinstance(split.goes_left, float):
+        return slice(bisect_right(ends, split.goes_left), len(ends) + (not split.missing_goes_left))
+    left = set(split.goes_left)
+    return np.array([*(end not in left for end in ends), not split.missing_goes_left])

@@ -13,7 +13,7 @@ from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.errors import ContractDriftError, ContractNeededError
 from colonnade.model.evaluation import Evaluation
-from colonnade.model.scores import Score, frame_of, scores_of
+from colonnade.model.scores import Score, scores_of
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -64,7 +64,8 @@ class Model:
         frames, rows, size = [], [], 0
         for batch, scores in self.score_batches(data, rejects=rejects):
             frames.append(scores)
-            rows.append(batch.rows)
+            if rejects is not None:
+                rows.append(batch.rows)
             size += batch.size
         scores = pl.concat(frames)
         if scores.height < size:
@@ -80,7 +81,7 @@ class Model:
         from colonnade.contracts.frames import accepted_batches
 
         for batch in accepted_batches(self.contract, data, rejects=rejects, ignore_extra=True, others=others):
-            yield batch, frame_of(self._fitted.predict_frame(batch.valid), self.classes)
+            yield batch, self._fitted.score_frame(batch.valid)
 
     def evaluate(self, data: Any, *, rejects: str | PathLike[str] | None = None) -> Evaluation:
         """Judge the model on rows that hold the target."""

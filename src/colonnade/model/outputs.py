@@ -26,6 +26,13 @@ class Predictor(Protocol):
     def predict(self, matrix: Matrix) -> Outputs: ...
 
 
+def joined(parts: list[Outputs]) -> Outputs:
+    each = [part.probabilities for part in parts if part.probabilities is not None]
+    return Outputs(
+        np.concatenate([part.predictions for part in parts]), np.concatenate(each) if each else None
+    )
+
+
 def through_link(link: Link, raw: Matrix) -> Outputs:
     """Outputs from raw sums, which are a column a class for softmax and else one column."""
     if link == "identity":
@@ -33,11 +40,10 @@ def through_link(link: Link, raw: Matrix) -> Outputs:
     if link == "log":
         return Outputs(np.exp(raw[:, 0]))
     if link == "logit":
-        second = 1 / (1 + np.exp(np.minimum(-raw, _MAX_EXPONENT)))
-        probabilities = np.concatenate([1 - second, second], axis=1)
-    else:
-        odds = np.exp(raw - raw.max(axis=1, keepdims=True))
-        probabilities = odds / odds.sum(axis=1, keepdims=True)
+        second = 1 / (1 + np.exp(np.minimum(-raw[:, 0], _MAX_EXPONENT)))
+        return Outputs((second > 0.5).astype(np.uint32), np.array([1 - second, second]).T)
+    odds = np.exp(raw - raw.max(axis=1, keepdims=True))
+    probabilities = odds / odds.sum(axis=1, keepdims=True)
     return Outputs(probabilities.argmax(axis=1), probabilities)
 
 

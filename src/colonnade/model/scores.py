@@ -45,16 +45,20 @@ def scores_of(outputs: Outputs, classes: tuple[Label, ...]) -> list[Score]:
     ]
 
 
-def frame_of(outputs: Outputs, classes: tuple[Label, ...]) -> DataFrame:
+def frame_of(parts: list[Outputs], classes: tuple[Label, ...]) -> DataFrame:
     import polars as pl
 
-    predictions, probabilities = outputs
-    columns: dict[str, Any] = {
-        "prediction": pl.Series(classes).gather(predictions) if classes else predictions
-    }
-    if probabilities is not None:
-        columns |= {name: probabilities[:, classes.index(label)] for label, name in _columns(classes).items()}
-    return pl.DataFrame(columns)
+    places = {name: classes.index(label) for label, name in _columns(classes).items()}
+    scores = pl.concat(
+        pl.DataFrame(
+            {"prediction": predictions}
+            | ({} if probabilities is None else {name: probabilities[:, at] for name, at in places.items()})
+        )
+        for predictions, probabilities in parts
+    )
+    if not classes:
+        return scores
+    return scores.replace_column(0, pl.Series("prediction", classes).gather(scores["prediction"]))
 
 
 def _columns(classes: tuple[Label, ...]) -> dict[Label, str]:
