@@ -7,12 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.paths import FilePath
 
 _DATABASE_MAGIC = b"SQLite format 3\0"
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a draft's path beside `path`, which durably becomes `path` if the block succeeds."""
     target = Path(path).resolve()
     if not target.parent.is_dir():

@@ -1,6 +1,5 @@
 """The one reader: any path to batches of rows."""
 
-import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Protocol
@@ -17,6 +16,7 @@ from colonnade.contracts.files.sheets import SheetReader
 from colonnade.contracts.files.sources import Source, open_sources
 from colonnade.contracts.files.times import INSTANT, WALL_TIME
 from colonnade.contracts.files.wanted import Wanted
+from colonnade.paths import FilePath
 
 
 class _Reader(Protocol):
@@ -27,7 +27,7 @@ class _Reader(Protocol):
 
 
 def read_batches(
-    path: str | os.PathLike[str],
+    path: FilePath,
     contract: type[Contract] | None = None,
     *,
     times: Collection[str] = (),

@@ -17,6 +17,7 @@ from typing import Literal
 
 from colonnade.contracts.files.errors import ReadError, empty_file
 from colonnade.errors import did_you_mean, nearest
+from colonnade.paths import FilePath
 
 FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"]
 
@@ -103,7 +104,7 @@ def format_of(path: Path) -> FileFormat | None:
 
 
 @contextmanager
-def open_sources(location: str | os.PathLike[str]) -> Iterator[list[Source]]:
+def open_sources(location: FilePath) -> Iterator[list[Source]]:
     """The files that `location` names, in order of name."""
     name = os.fspath(location)
     path = Path(name).expanduser()

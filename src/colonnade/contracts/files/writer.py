@@ -15,18 +15,19 @@ from colonnade.atomic import replacing
 from colonnade.contracts.files.rendering import csv_text, json_lines
 from colonnade.contracts.files.sources import FORMATS, FileFormat, files_at, format_of
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.paths import FilePath
 
 Add = Callable[[pl.DataFrame], None]
 _TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
 
 
-def write(frame: pl.DataFrame, path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> None:
+def write(frame: pl.DataFrame, path: FilePath, *, inputs: Iterable[object] = ()) -> None:
     with writing(path, inputs=inputs) as add:
         add(frame)
 
 
 @contextmanager
-def writing(path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> Iterator[Add]:
+def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
     """Yield a function that adds rows to `path`, which appears whole when the block ends or not at all.
 
     `-` is CSV on standard output. `path` may not be one of the files that the paths among `inputs` name.

@@ -10,6 +10,7 @@ from typing import Self
 import polars as pl
 
 from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.paths import FilePath
 
 
 class Rejects:
@@ -19,7 +20,7 @@ class Rejects:
     The file appears when the block ends well, with only a header if no row was bad.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, inputs: Iterable[object] = ()) -> None:
+    def __init__(self, path: FilePath, *, inputs: Iterable[object] = ()) -> None:
         from colonnade.contracts.files import writing
 
         inputs = list(inputs)

@@ -1,18 +1,18 @@
 """A first draft of a contract, from a file that passes it."""
 
-import os
 from pathlib import Path
 
 from colonnade.contracts.files import read_batches
 from colonnade.contracts.infer.shapes import Shape
 from colonnade.contracts.infer.source import Draft
 from colonnade.errors import DataError
+from colonnade.paths import FilePath
 from colonnade.phrases import counted
 
 __all__ = ["infer_source"]
 
 
-def infer_source(path: str | os.PathLike[str], *, name: str | None = None) -> str:
+def infer_source(path: FilePath, *, name: str | None = None) -> str:
     """Python source that defines a contract for the rows at `path`, named `name` or after the file."""
     rows, skipped, first_skipped = Shape(), 0, None
     for batch in read_batches(path):

@@ -1,0 +1,5 @@
+"""What callers may name a file by."""
+
+import os
+
+FilePath = str | os.PathLike[str]
