@@ -5,7 +5,7 @@ Nothing here loads Polars. The frame edge is `colonnade.contracts.frames`.
 
 from colonnade.contracts.cells import trusted
 from colonnade.contracts.contract import Contract
-from colonnade.contracts.description import Description
+from colonnade.contracts.description import Description, Lookup
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec, Kind, ValueType
 from colonnade.contracts.markers import Format, Unique, Unit
@@ -18,6 +18,7 @@ __all__ = [
     "FieldSpec",
     "Format",
     "Kind",
+    "Lookup",
     "Unique",
     "Unit",
     "ValueType",

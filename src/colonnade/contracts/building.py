@@ -59,6 +59,7 @@ def build(description: Description, *, nested: bool = False) -> type[Contract]:
         },
         model_config={"validate_by_name": False, "from_attributes": nested},
         __feature_set__=description.feature_set,
+        __lookups__=description.lookups,
         __reduce__=_reduce,
     )
 

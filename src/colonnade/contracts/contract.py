@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
 
-from colonnade.contracts.description import Description
+from colonnade.contracts.description import Description, Lookup
 from colonnade.contracts.guards import gated, guard_model
 from colonnade.contracts.markers import zone_named
 from colonnade.contracts.messages import with_advice
@@ -32,6 +32,7 @@ class Contract(BaseModel):
 
     __timezone__: ClassVar[str | None] = None
     __feature_set__: ClassVar[str | None] = None
+    __lookups__: ClassVar[tuple[Lookup, ...]] = ()
     __description__: ClassVar[Description]
     #: A quicker validator that is tried first. A refused record is judged again, so never with user code.
     __accept__: ClassVar[Callable[..., Any] | None] = None
@@ -51,7 +52,9 @@ class Contract(BaseModel):
         if DESCRIPTION in schema.get("metadata", {}) or cls.__pydantic_generic_metadata__["parameters"]:
             return schema
         fields = read_fields(schema, handler.resolve_ref_schema, timezone=cls.__timezone__)
-        description = Description(cls.__name__, fields, model_validators(schema), cls.__feature_set__)
+        description = Description(
+            cls.__name__, fields, model_validators(schema), cls.__feature_set__, cls.__lookups__
+        )
         cls.__description__, cls.__prepared__ = description, {}
         guarded = guard_model(schema, fields, handler.resolve_ref_schema)
         if description.reshapes_records:

@@ -1,6 +1,6 @@
 """A contract as a plain value, which can be printed, stored, compared and built into a class again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,15 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class Lookup:
+    """Fields that come from one row of a table, and the fields that hold its key."""
+
+    table: str
+    key: tuple[str, ...]
+    fields: tuple[str, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class Description:
     """What `Contract.describe()` gives. Validators appear by name alone."""
@@ -25,6 +34,7 @@ class Description:
     #: Each as when it runs, then its name: "after check_dates".
     model_validators: tuple[str, ...] = ()
     feature_set: str | None = None
+    lookups: tuple[Lookup, ...] = ()
 
     def __getitem__(self, name: str) -> FieldSpec:
         for spec in self.fields:
@@ -67,8 +77,7 @@ class Description:
 
     def settled(self) -> "Description":
         """This contract for values that have passed it once, so that no validator runs on them again."""
-        fields = tuple(spec.settled() for spec in self.fields)
-        return Description(self.name, fields, feature_set=self.feature_set)
+        return replace(self, fields=tuple(spec.settled() for spec in self.fields), model_validators=())
 
     def changes_to(self, new: "Description") -> tuple[Change, ...]:
         """What differs in `new`, the class's name aside."""
@@ -81,13 +90,17 @@ class Description:
         return build(self)
 
     def to_json(self) -> dict[str, Any]:
+        lookups = [
+            {"table": lookup.table, "key": list(lookup.key), "fields": list(lookup.fields)}
+            for lookup in self.lookups
+        ]
         return {
             "version": FORMAT_VERSION,
             "name": self.name,
             "fields": [stored.field_to_json(spec) for spec in self.fields],
             "model_validators": list(self.model_validators),
             "feature_set": self.feature_set,
-        }
+        } | ({"lookups": lookups} if lookups else {})
 
     @classmethod
     def from_json(cls, value: Any) -> "Description":
@@ -98,6 +111,11 @@ class Description:
                     f"format {FORMAT_VERSION}; upgrade Colonnade"
                 )
             fields = tuple(map(stored.field_from_json, value["fields"]))
-            return cls(str(value["name"]), fields, tuple(value["model_validators"]), value["feature_set"])
+            lookups = tuple(
+                Lookup(str(found["table"]), tuple(map(str, found["key"])), tuple(map(str, found["fields"])))
+                for found in value.get("lookups", ())
+            )
+            validators = tuple(value["model_validators"])
+            return cls(str(value["name"]), fields, validators, value["feature_set"], lookups)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise PersistenceError(f"a contract's description is damaged ({error!r})") from error

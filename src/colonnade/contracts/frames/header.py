@@ -44,8 +44,15 @@ class Header:
         supply = "add it, or give the field a default"
         if feature_set := self.description.feature_set:
             supply = f'add it; if it is a feature, first join the rows to "{feature_set}"'
+        # Rows that lack all of a table's fields have not been joined, whatever their other columns resemble.
+        unjoined = {
+            name
+            for lookup in self.description.lookups
+            if matched.keys().isdisjoint(lookup.fields)
+            for name in lookup.fields
+        }
         for column in absent:
-            match = nearest(column, self.others(names))
+            match = None if column in unjoined else nearest(column, self.others(names))
             fix = f'is "{match}" meant to be it?' if match else supply
             yield Error(None, column, "missing", None, f"Missing column; {fix}")
         for column in self.keep:
