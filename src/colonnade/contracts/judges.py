@@ -1,15 +1,17 @@
 """Pydantic's verdict on less than a whole record."""
 
 from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.messages import with_advice
-from colonnade.contracts.schemas import Schema, layer, validator_of, with_fields
+from colonnade.contracts.schemas import Schema, around, layer, validator_of, with_fields
 
 C = TypeVar("C", bound=Contract)
+_KEPT: ContextVar[Mapping[str, Any]] = ContextVar("kept")
 
 
 def field_schema(contract: type[Contract], name: str) -> Schema:
@@ -63,19 +65,28 @@ def revise(instance: C, changes: Mapping[str, Any]) -> C:
         if not spec.computed and changes.keys().isdisjoint((spec.name, *spec.columns))
     }
 
-    def keep(name: str, schema: Schema) -> Schema:
-        stored = {"type": "no-info", "function": lambda _: kept[name]}
-        return {"type": "function-plain", "function": stored} if name in kept else schema
-
-    judge = judge_of(contract, with_fields(_schema_of(contract), keep))
+    if (judge := contract.__prepared__.get("revising")) is None:
+        schema = with_fields(_schema_of(contract), _unless_kept)
+        judge = contract.__prepared__["revising"] = judge_of(contract, schema)
+    outer = _KEPT.set(kept)
     try:
         revised: C = judge.validate_python({**kept, **changes}, by_name=True)
     except ValidationError as error:
         hide_input = contract.model_config.get("hide_input_in_errors", False)
         raise with_advice(error, fields, hide_input=hide_input) from None
+    finally:
+        _KEPT.reset(outer)
     # A model validator may judge the stored values, but they have had its changes once already.
     vars(revised).update(kept)
     return revised
+
+
+def _unless_kept(name: str, schema: Schema) -> Schema:
+    def read(value: Any, validate: Callable[[Any], Any]) -> Any:
+        kept = _KEPT.get()
+        return kept[name] if name in kept else validate(value)
+
+    return around("wrap", read, schema)
 
 
 def _schema_of(contract: type[Contract]) -> Schema:
