@@ -45,4 +45,5 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
         return f'; did you mean "{match}"?'
     if not choices:
         return "; there are none"
+    choices.sort(key=lambda choice: name.casefold() not in choice.casefold())
     return f"; choose from {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}"

@@ -29,7 +29,11 @@ def advised(problem: Mapping[str, Any], fields: Iterable[FieldSpec]) -> str:
     kind, value, message = problem["type"], problem["input"], str(problem["msg"])
     if kind == "extra_forbidden":
         return unknown_name("field", str(problem["loc"][-1]), _fields_at(problem["loc"][:-1], fields))
-    if plain(value) is None and (kind.endswith("_type") or kind in ("literal_error", "enum")):
+    if (
+        problem["loc"]
+        and plain(value) is None
+        and (kind.endswith("_type") or kind in ("literal_error", "enum"))
+    ):
         return 'A value is required; to allow missing values, add "| None" to the type'
     if not isinstance(value, str):
         return message
