@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import click
 import pytest
 from click.testing import CliRunner
@@ -22,6 +25,15 @@ def test_every_command_that_reports_takes_json():
         each.info_name for each in contexts() if "as_json" not in {p.name for p in each.command.params}
     }
     assert without <= {"cells", "completion", "demo", "infer", "serve"}
+
+
+def test_help_loads_no_library_but_click():
+    command = [sys.executable, "-X", "importtime", "-m", "colonnade", "--help"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    assert packages & {"click", "pydantic", "pydantic_core", "apsw", "msgspec", "polars", "numpy"} == {
+        "click"
+    }
 
 
 def test_the_version_is_the_package_s(cli):

@@ -2,7 +2,6 @@
 
 import click
 
-from colonnade.cli.definitions import load
 from colonnade.cli.options import (
     definitions_option,
     ignore_extra_option,
@@ -36,6 +35,8 @@ def ingest(
     One bad row stops it, unless --rejects sets bad rows aside. FILE is a data file, a folder, a glob in
     quotes, or - for standard input.
     """
+    from colonnade.cli.definitions import load
+
     table = load(definitions).table(table_name)
     with open_store(store) as features:
         report = features.ingest(table, file, ignore_extra=ignore_extra, rejects=rejects)

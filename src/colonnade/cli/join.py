@@ -4,10 +4,8 @@ from contextlib import nullcontext
 
 import click
 
-from colonnade.cli.definitions import load
 from colonnade.cli.options import definitions_option, json_option, rejects_option, show, store_option
 from colonnade.cli.stores import open_store
-from colonnade.features.cluster import dask_executor
 
 
 @click.command(short_help="Build a training set from labels and features.")
@@ -52,6 +50,9 @@ def join(
     NAME is a feature set, or tables with commas between them. It prints how many rows of each table were
     found, missing, expired or deleted, and how many were reconstructed from before the table's first write.
     """
+    from colonnade.cli.definitions import load
+    from colonnade.features.cluster import dask_executor
+
     if at is None and receipts is None:
         raise click.UsageError("name the labels' time column with --at, or their receipts with --receipts")
     tables = load(definitions).joinable(name)

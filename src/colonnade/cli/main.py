@@ -1,10 +1,10 @@
 """The `colonnade` command: finds a subcommand, and turns each error into a message and an exit code."""
 
+import gc
 from importlib import import_module
 from typing import Any
 
 import click
-from pydantic_core import ValidationError
 
 from colonnade.errors import ColonnadeError, DataError, did_you_mean
 
@@ -31,6 +31,7 @@ _MODULES = {
     "cells": "cells",
     "completion": "completion",
 }
+_OBJECTS_PER_COLLECTION = 20_000
 
 
 class _Failure(click.ClickException):
@@ -40,6 +41,14 @@ class _Failure(click.ClickException):
 
 
 class _Commands(click.Group):
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        """Run as the whole of a process. Most of its objects are imported code, which is never garbage."""
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        try:
+            return super().__call__(*arguments, **options)
+        finally:
+            gc.freeze()
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -56,9 +65,13 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except ColonnadeError as error:
             raise _Failure(str(error), 1 if isinstance(error, DataError) else 2) from error
-        except ValidationError as error:
+        except ValueError as error:
+            from pydantic_core import ValidationError
+
             from colonnade.contracts import explain
 
+            if not isinstance(error, ValidationError):
+                raise
             raise _Failure(explain(error), 1) from error
         except BrokenPipeError:
             raise

@@ -2,7 +2,6 @@
 
 import click
 
-from colonnade.cli.definitions import load
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
 
@@ -23,6 +22,8 @@ def delete(
     as_json: bool,
 ) -> None:
     """Stop serving KEY. Earlier labels still see its history."""
+    from colonnade.cli.definitions import load
+
     table = load(definitions).table(table_name)
     typed = typed_key(table, key)
     with open_store(store) as features:
@@ -47,6 +48,8 @@ def erase(
     Its row, its history and its entries in the serving log all go, so past training sets can no longer be
     rebuilt with it. Backups are not touched.
     """
+    from colonnade.cli.definitions import load
+
     table = load(definitions).table(table_name)
     with open_store(store) as features:
         report = features.erase(table, typed_key(table, key))

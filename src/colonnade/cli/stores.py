@@ -1,14 +1,16 @@
 """What the commands on feature tables share: the store of the settings, and a key as it is typed."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from colonnade.errors import UsageError
-from colonnade.features import FeatureStore, Table
 
 if TYPE_CHECKING:
+    from colonnade.features import FeatureStore, Table
     from colonnade.settings import Settings
 
 table_argument = click.argument("table_name", metavar="TABLE")
@@ -22,7 +24,9 @@ def open_store(flag: str | None) -> FeatureStore:
     return store_of(Settings(store=flag))
 
 
-def store_of(settings: "Settings") -> FeatureStore:
+def store_of(settings: Settings) -> FeatureStore:
+    from colonnade.features import FeatureStore
+
     return FeatureStore(settings.store, online=settings.online)
 
 

@@ -4,7 +4,6 @@ import click
 
 from colonnade.cli.options import json_option, show, store_option
 from colonnade.cli.stores import open_store
-from colonnade.features.reports import tabulate
 
 
 @click.command()
@@ -12,6 +11,8 @@ from colonnade.features.reports import tabulate
 @json_option
 def tables(store: str | None, as_json: bool) -> None:
     """List each table's rows, freshness, history size and TTL."""
+    from colonnade.features.reports import tabulate
+
     with open_store(store) as features:
         found = features.tables()
     text = tabulate(found) if found else "The store has no tables; `colonnade ingest` writes one."

@@ -2,7 +2,6 @@
 
 import click
 
-from colonnade.cli.definitions import load
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.cli.stores import open_store
 
@@ -16,6 +15,8 @@ def compact(store: str | None, definitions: str | None, as_json: bool) -> None:
 
     A table's retention is that of the definitions file, or else that of the table's last write.
     """
+    from colonnade.cli.definitions import load
+
     declared = load(definitions)
     tables = declared.tables if definitions or declared.path.exists() else []
     with open_store(store) as features:
