@@ -116,11 +116,6 @@ def test_delete_keeps_history_and_erase_does_not(run):
     assert answer(run(*earlier))["status"] == "missing"
 
 
-def test_a_file_of_contracts_alone_is_shown_how_to_declare_a_table(empty):
-    Path("features.py").write_text(empty("infer", "incomes.csv").stdout)
-    assert "colonnade.Table(" in empty("ingest", "Incomes", "incomes.csv").stderr
-
-
 @pytest.mark.parametrize(
     "arguments",
     ["train Request incomes.csv --target income -o", "validate Income incomes.csv --html", "cells save"],
@@ -152,3 +147,23 @@ def test_a_broken_definitions_file_is_named_with_its_line(empty, text, said):
     Path("features.py").unlink() if text is None else Path("features.py").write_text(text)
     result = empty("validate", "Income", "incomes.csv")
     assert (result.exit_code, said in result.stderr) == (2, True), result.output
+
+
+def test_an_empty_time_is_refused_rather_than_taken_as_now(run):
+    result = run("get", "incomes", 1, "NA", "--as-of", "")
+    assert (result.exit_code, "'' is not a time" in result.stderr) == (2, True)
+
+
+def test_a_variable_that_holds_a_renamed_table_can_be_joined(run):
+    Path("features.py").write_text(DEFINITIONS + 'earlier = INCOMES.prefixed("earlier_")\n')
+    for name, columns in (("earlier", "earlier_income"), ("incomes, earlier", "income,earlier_income")):
+        assert run("join", name, "labels.csv", "--at", "day", "-o", "out.csv").exit_code == 0
+        assert Path("out.csv").read_text().splitlines()[0] == f"user,region,day,{columns}"
+
+
+def test_the_table_that_is_suggested_for_an_inferred_contract_works_once_its_key_is_named(empty):
+    inferred = empty("infer", "incomes.csv").stdout
+    Path("features.py").write_text(inferred)
+    suggested = empty("ingest", "incomes", "incomes.csv").stderr.partition("\n")[2]
+    Path("features.py").write_text(inferred + suggested.replace("FIELD", "user"))
+    assert "2 rows written" in empty("ingest", "incomes", "incomes.csv").output

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -28,6 +29,10 @@ class Server:
 
     def client(self, **options):
         return httpx2.Client(base_url=self.url, timeout=PATIENCE_S, trust_env=False, **options)
+
+    def complaints(self):
+        """Standard error, less the notes on idle tables with which the command starts."""
+        return re.sub(r"\A(.*(is past its TTL|has no rows in).*\n)*", "", self.errors.read_text())
 
     def workers(self):
         children = psutil.Process(self.process.pid).children()

@@ -50,6 +50,20 @@ def test_the_skew_report_follows_the_log(serve, clock, risk_model, loans):
     )
 
 
+def test_a_model_shows_the_contract_that_its_requests_must_pass(serve, risk_model, plain_model):
+    page = serve(models={"default": risk_model, "loss": plain_model}).get("/").text
+    assert page.count("Contract Loan, 5 fields") == 3
+    assert "Contract risk" not in page
+
+
+def test_skew_does_not_hide_that_a_table_has_expired(serve, clock, risk_model, loans):
+    client = serve(tables=(), models={"default": risk_model})
+    clock.advance(hours=50)
+    client.post("/models/default/score", json=loans)
+    client.app.flush()
+    assert "No live rows in borrowers. The findings are below." in client.get("/").text
+
+
 @pytest.mark.service
 def test_in_chromium_the_page_needs_no_network_fits_a_phone_and_shows_text_as_text(
     browser, tmp_path, risk_model, loans

@@ -51,4 +51,4 @@ def test_schemathesis_finds_no_server_error_and_no_answer_that_the_document_lack
         )
     print(run.stdout)
     assert run.returncode == 0, run.stderr
-    assert server.errors.read_text() == ""
+    assert server.complaints() == ""

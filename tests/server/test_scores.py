@@ -114,3 +114,9 @@ def test_an_estimator_that_crashes_is_logged_and_tells_the_caller_nothing(
     assert response.status_code == 500
     assert "a secret" in caplog.text
     assert "a secret" not in response.text
+
+
+def test_a_misspelt_field_is_named_before_the_one_that_it_leaves_missing(client):
+    request = {name.replace("amount", "amuont"): value for name, value in loan().items()}
+    said = client.post("/feature-sets/risk/lookup", json=request).json()["error"]
+    assert said.startswith('row 0, amuont: Unknown field; did you mean "amount"?')

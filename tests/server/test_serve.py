@@ -42,7 +42,7 @@ def test_sigterm_finishes_a_request_that_is_under_way_and_flushes_the_log(tmp_pa
         slow.sendall(body)
         assert b"200 OK" in slow.recv(1000)
         assert server.process.wait(PATIENCE_S) == 0
-    assert server.errors.read_text() == ""
+    assert server.complaints() == ""
     assert not Path("colonnade.db-wal").exists()
     with FeatureStore(store.location) as after:
         assert after.get(borrowers, 70) is not None
@@ -89,7 +89,7 @@ def test_ctrl_c_which_reaches_every_process_stops_the_server_quietly(tmp_path, s
         for each in (*server.workers(), server.process):
             each.send_signal(signal.SIGINT)
         assert server.process.wait(PATIENCE_S) == 0
-    assert server.errors.read_text() == ""
+    assert server.complaints() == ""
 
 
 def test_a_port_in_use_is_refused_even_if_its_owner_would_share_it(cli):
@@ -108,6 +108,7 @@ def test_a_port_in_use_is_refused_even_if_its_owner_would_share_it(cli):
         (["--model", "default.cnm"], "there is no definitions file"),
         (["--model", "default.cnm", "--definitions", "empty.py"], 'feature set "risk"'),
         (["--model", "default.cnm", "--model", "./default.cnm"], 'both be served as "default"'),
+        (["default.cnm"], "write --model default.cnm"),
         (["--workers", "0"], "workers"),
         (["--definitions", definitions.__file__, "--store", "absent/store.db"], "absent"),
     ],
@@ -126,3 +127,11 @@ def test_a_model_with_a_plain_contract_is_served_with_no_definitions_or_store(cl
     plain_model.save("loss.cnm")
     result = cli("serve", "--port", 0, "--model", "loss.cnm")
     assert (result.exit_code, result.stdout) == (0, "Serving on http://127.0.0.1 (Ctrl-C stops it)\n")
+    assert result.stderr == ""
+
+
+def test_starting_names_each_table_that_has_nothing_to_serve(cli, store, monkeypatch):
+    monkeypatch.setattr(runner, "run", lambda *_arguments, **_options: None)
+    expired, empty = cli("serve", "--port", 0, "--definitions", definitions.__file__).stderr.splitlines()
+    assert 'table "borrowers" is past its TTL' in expired
+    assert 'Table "oddments" has no rows' in empty

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from colonnade.contracts import Contract
-from colonnade.errors import UsageError, did_you_mean
-from colonnade.features import FeatureSet, Table
+from colonnade.errors import UsageError, did_you_mean, nearest
+from colonnade.features import FeatureSet, Table, View
 
 T = TypeVar("T")
 
@@ -44,14 +44,16 @@ class Definitions:
         source, name = self._split(name)
         return source._pick("table", name, source._named(Table))
 
-    def joinable(self, name: str) -> FeatureSet | list[Table[Any]]:
-        """A feature set, or tables with commas between them."""
+    def joinable(self, name: str) -> FeatureSet | list[Table[Any] | View]:
+        """A feature set, or tables with commas between them. A variable may hold a renamed table."""
         source, name = self._split(name)
+        views = {key: each for key, each in source._variables.items() if isinstance(each, View)}
+        known: dict[str, Table[Any] | View] = {**views, **source._named(Table)}
         if "," in name:
-            return [source.table(each.strip()) for each in name.split(",")]
-        tables = {key: [table] for key, table in source._named(Table).items()}
-        known: dict[str, FeatureSet | list[Table[Any]]] = {**tables, **source._named(FeatureSet)}
-        return source._pick("feature set or table", name, known)
+            return [source._pick("table", each.strip(), known) for each in name.split(",")]
+        choices: dict[str, FeatureSet | Table[Any] | View] = {**known, **source._named(FeatureSet)}
+        found = source._pick("feature set or table", name, choices)
+        return found if isinstance(found, FeatureSet) else [found]
 
     def _split(self, reference: str) -> tuple["Definitions", str]:
         path, _, name = reference.rpartition(":")
@@ -66,10 +68,24 @@ class Definitions:
             )
         if "table" in kind and not known:
             raise UsageError(
-                f"{self.path} defines no table; add one, such as: "
-                'users = colonnade.Table("users", User, key="user_id", event_time="updated_at")'
+                f"{self.path} defines no table; add one like this, with the field that names a row as its "
+                f"key:\n{self._example_table(name)}"
             )
         raise UsageError(f'{self.path} defines no {kind} "{name}"{did_you_mean(name, known)}')
+
+    def _example_table(self, asked: str) -> str:
+        """Lines to paste, for the file's own contract if one has a field to take as the event time."""
+        timed = {
+            name: [spec.name for spec in contract.describe().fields if spec.kind in ("datetime", "date")]
+            for name, contract in self._contracts().items()
+        }
+        timed = {name: times for name, times in timed.items() if times} or {"Users": ["updated_at"]}
+        contract = nearest(asked, timed) or next(iter(timed))
+        name, event_time = contract.lower(), timed[contract][0]
+        return (
+            "from colonnade import Table\n"
+            f'{name}_table = Table("{name}", {contract}, key="FIELD", event_time="{event_time}")'
+        )
 
     def _contracts(self) -> dict[str, type[Contract]]:
         classes = {name: value for name, value in self._variables.items() if isinstance(value, type)}

@@ -4,11 +4,8 @@ from typing import Any
 
 import click
 
-from colonnade.cli.definitions import load
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
-from colonnade.contracts import json_spelling
-from colonnade.contracts.printing import aligned
 
 
 @click.command()
@@ -33,6 +30,9 @@ def get(
     A composite key is one value per field, in declared order. Having no row is an answer, not an error: it
     prints whether the key is missing, expired or deleted.
     """
+    from colonnade.cli.definitions import load
+    from colonnade.contracts.printing import aligned
+
     table = load(definitions).table(table_name)
     typed = typed_key(table, key)
     with open_store(store) as features:
@@ -41,7 +41,9 @@ def get(
             show(str(explanation), explanation.to_json(), as_json=as_json)
             return
         answer = (
-            features.explain(table, typed, as_of=as_of) if as_of else features.read(table, [typed]).answers[0]
+            features.read(table, [typed]).answers[0]
+            if as_of is None
+            else features.explain(table, typed, as_of=as_of)
         )
     if answer.row is None:
         text = f'{table.name}, key "{" ".join(key)}": no row ({answer.status}); --explain says why'
@@ -53,5 +55,7 @@ def get(
 
 
 def _shown(value: Any) -> str:
+    from colonnade.contracts import json_spelling
+
     in_json = isinstance(value, str | bytes | list | dict | None)
     return json_spelling.as_json(value).decode() if in_json else str(value)

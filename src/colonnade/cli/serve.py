@@ -22,8 +22,13 @@ if TYPE_CHECKING:
     from colonnade.server import App
     from colonnade.settings import Settings
 
+_IDLE = {
+    "empty": 'Table "{name}" has no rows in {store}; add some with `colonnade ingest`.',
+    "expired": 'Every row of table "{name}" is past its TTL, so its features are null; ingest newer rows.',
+}
 
-@click.command(short_help="Serve features and scores over HTTP.")
+
+@click.command(short_help="Serve features and scores over HTTP.", context_settings={"allow_extra_args": True})
 @click.option(
     "--host",
     metavar="ADDRESS",
@@ -52,13 +57,14 @@ def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, *
     from colonnade.server.runner import claim_address, run
     from colonnade.settings import Settings
 
+    for extra in click.get_current_context().args:
+        raise click.UsageError(f"serve takes only options; if {extra} is a model, write --model {extra}")
     settings = claim_address(Settings(**flags))
     build = partial(_build_app, settings, model_files, trust)
     # Once here, so that a mistake is a message from this command and not a crash in each worker.
     with store_of(settings) as store:
-        build(store)
-        if not store.tables():
-            click.echo(f"{store!r} holds no tables yet; add rows with `colonnade ingest`.", err=True)
+        for name, state in build(store).idle_tables().items():
+            click.echo(_IDLE[state].format(name=name, store=repr(store)), err=True)
     run(partial(_in_worker, build, settings), settings, announce=partial(_announce, as_json=as_json))
 
 

@@ -20,6 +20,7 @@ from colonnade.server.access import Access
 from colonnade.server.bodies import read_body
 from colonnade.server.declared import all_tables
 from colonnade.server.feast import FeastReads, FeastWrites
+from colonnade.server.freshness import table_states
 from colonnade.server.home import Home
 from colonnade.server.lanes import Lane, Outcome, outcome_of
 from colonnade.server.lookups import Lookups
@@ -120,6 +121,11 @@ class App:
     def flush(self) -> None:
         """Write the buffered part of the serving log now, rather than in a moment."""
         self._backend.recorder.flush()
+
+    def idle_tables(self) -> dict[str, str]:
+        """Each table that has no live row, and why: "empty" or "expired"."""
+        states = table_states(self._backend.store, self._backend.tables)
+        return {each.table.name: each.state for each in states if each.state != "serving"}
 
     async def _outcome(
         self, operation: Operation | None, path: str, scope: Scope, receive: Receive

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from starlette.responses import HTMLResponse, Response
 
-from colonnade.features import FeatureSet, Table, TableInfo
+from colonnade.features import FeatureSet
 from colonnade.features.times import show_span
 from colonnade.phrases import counted
+from colonnade.server.freshness import table_states
 from colonnade.server.operations import Backend, Call, Operation
 from colonnade.server.traffic import NothingLoggedError, logged_rows
 from colonnade.theme import render
@@ -24,28 +23,6 @@ if TYPE_CHECKING:
 SKEW_ROWS = 20_000
 SKEW_KEPT_S = 10
 _HEADERS = {"cache-control": "no-store", "content-security-policy": "frame-ancestors 'none'"}
-
-
-@dataclass(frozen=True)
-class _TableState:
-    """`info` is `None` until the table is first written."""
-
-    table: Table[Any]
-    info: TableInfo | None
-    now: datetime
-
-    @property
-    def state(self) -> str:
-        if self.info is None or self.info.newest_event is None or not self.info.rows:
-            return "empty"
-        ttl = self.table.ttl
-        return "expired" if ttl is not None and self.now - self.info.newest_event >= ttl else "serving"
-
-    def ago(self, moment: datetime) -> str:
-        for unit in (timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)):
-            if whole := max(self.now - moment, timedelta(0)) // unit:
-                return f"{show_span(whole * unit)} ago"
-        return "just now"
 
 
 class Home:
@@ -66,11 +43,10 @@ class Home:
 
     def _page(self, _call: Call) -> Response:
         store = self._backend.store
-        infos, now = {info.name: info for info in store.tables()}, datetime.fromtimestamp(store.clock(), UTC)
         page = render(
             "colonnade.server",
             "home.html",
-            tables=[_TableState(table, infos.get(table.name), now) for table in self._backend.tables],
+            tables=table_states(store, self._backend.tables),
             feature_sets=self._feature_sets,
             models=self._models,
             reports={name: self._skew(name) for name in self._models},

@@ -63,7 +63,9 @@ class Refusal(ColonnadeError):
     @classmethod
     def of(cls, problems: Sequence[Problem]) -> "Refusal":
         more = f"; {len(problems) - 1:,} more under errors" if len(problems) > 1 else ""
-        return cls(f"{problems[0]}{more}", problems=problems)
+        # A misspelt field is also a missing one, and the misspelling is the cause.
+        unknown = (each for each in problems if (each.row, each.type) == (problems[0].row, "extra_forbidden"))
+        return cls(f"{next(unknown, problems[0])}{more}", problems=problems)
 
     def body(self) -> bytes:
         return as_json({"error": str(self), "errors": self.problems})

@@ -39,8 +39,8 @@ class Source:
         self._writers = [
             encode if description[field].kind in _PLAIN_KINDS else _respelled for field in view.columns
         ]
-        # With one name, `itemgetter` would not give a tuple. The columns past the writers are left out.
-        self._pick = itemgetter(*view.columns, *view.table.key, view.table.event_time)
+        # `itemgetter` gives a tuple only for two names or more. Those past the writers are left out.
+        self._pick = itemgetter(*[*view.columns, *view.table.key, view.table.event_time])
         self._no_row = dict.fromkeys(description.names)
 
     def keys_in(self, entities: Columns) -> list[Any]:
@@ -68,7 +68,8 @@ class Plan:
 
     def answer(self, entities: Columns, keys: Sequence[list[Any]], *found: Sequence[Found]) -> Response:
         """`keys` and `found` have an item for each source."""
-        count, receipts = len(next(iter(entities.values()), ())), {}
+        count = len(next(iter(entities.values()), ()))
+        receipts: dict[str, None] = {}
         results = _columns(map(encode, entities.values()), ["PRESENT"] * count, [_NO_TIME] * count)
         for place, source in enumerate(self.sources):
             source.reads.recorded(keys[place], found[place])
