@@ -68,6 +68,8 @@ def test_a_file_is_copied_to_a_file_a_few_blobs_at_a_time(cli, receipt, clock, m
         ("absent.db", "new.db", "no store at absent.db"),
         ("old.db", "absent/new.db", "does not exist"),
         ("valkey://127.0.0.1:0", "new.db", "cells save"),
+        ("old.db", "~nobody-at-all/new.db", "does not exist"),
+        ("old.db", " mysql://db", "no engine for mysql://"),
         ("old.db", "mysql://db", "no engine for mysql://"),
     ],
 )

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import traceback
+from contextlib import closing
 
 import pytest
 from hypothesis import given
@@ -51,6 +52,11 @@ def test_a_password_of_any_spelling_is_hidden(odd, user):
 )
 def test_only_what_may_be_a_password_is_hidden(location, shown):
     assert redacted(location) == shown
+
+
+def test_a_backup_to_a_server_is_refused_without_its_password():
+    with closing(open_engine(None)) as engine, pytest.raises(UsageError, match=r"ada:\*\*\*@db.*not a file"):
+        engine.backup(f"postgresql://ada:{SECRET}@db")
 
 
 def test_the_keyspace_is_taken_out_and_other_options_are_kept():

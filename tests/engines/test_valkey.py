@@ -14,6 +14,8 @@ from tests.servers import HOST, Valkey, free_ports
 
 pytestmark = pytest.mark.service
 
+KEYS = list(map(str, range(1000)))
+
 
 @pytest.fixture
 def single():
@@ -78,13 +80,24 @@ def test_a_newer_format_is_refused(single):
         Keyspace(single.url)
 
 
-def test_verify_finds_a_lost_bucket(single):
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda engine, family: engine.verify(),
+        lambda engine, family: list(engine.scan(family)),
+        lambda engine, family: engine.read_many(family, KEYS),
+        lambda engine, family: engine.write(family, [(key, b"new") for key in KEYS]),
+    ],
+)
+def test_a_lost_bucket_is_an_error_and_never_fewer_rows(single, use):
     with closing(open_engine(single.url)) as engine:
         family = engine.create_family("grades")
-        engine.verify()
-        single.call(single.ports[0], "DEL", f"{{colonnade:{family}:7}}")
+        engine.write(family, [(key, b"row") for key in KEYS])
+        use(engine, family)
+        bucket = f"{{colonnade:{family}:7}}"
+        single.call(single.ports[0], "DEL", bucket, f"{bucket}:keys")
         with pytest.raises(PersistenceError, match='"grades" is missing'):
-            engine.verify()
+            use(engine, family)
 
 
 def test_a_server_that_stays_away_is_an_error_and_is_found_again_when_it_returns(single):

@@ -7,10 +7,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade.errors import UsageError
-from colonnade.store import Column, InvalidTTLError
+from colonnade.store import Column, InvalidTTLError, frame_reads
 from tests.store.model import exactly
 
 NOON = datetime(2024, 1, 15, 12, tzinfo=UTC)
+LAST_INSTANT = datetime.max.replace(tzinfo=UTC)
 EVERY_TYPE = pl.DataFrame(
     {
         "key": ["alice", "bob"],
@@ -65,6 +66,32 @@ def test_a_mixed_column_is_never_cast_on_the_way_in_or_out(in_memory):
     mixed = [1, 2.5, True, "x", date(2024, 1, 1), None]
     in_memory.put_frame(pd.DataFrame({"key": pd.Series(list("abcdef"), dtype=object), "v": mixed}), key="key")
     assert list(map(exactly, in_memory.to_frame()["v"])) == list(map(exactly, mixed))
+
+
+def test_a_column_that_changes_type_between_batches_is_never_cast(in_memory, monkeypatch):
+    monkeypatch.setattr(frame_reads, "BATCH_ROWS", 2)
+    columns = {"mixed": [1, 2, 2.5, None, None, None, True], "late": [None] * 6 + [NOON]}
+    for place in range(7):
+        in_memory.put_row(str(place), {name: values[place] for name, values in columns.items()})
+    frame = in_memory.to_frame()
+    assert list(map(exactly, frame["mixed"])) == list(map(exactly, columns["mixed"]))
+    assert (frame["late"].dtype, frame["late"].to_list()) == (pl.Datetime("us", "UTC"), columns["late"])
+
+
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+def test_a_column_in_utc_is_stored_as_put_row_stores_its_values(in_memory, unit):
+    times = [NOON, datetime(1969, 12, 31, 23, 59, 59, 999000, tzinfo=UTC), None]
+    in_memory.put_frame(
+        pl.DataFrame({"key": list("abc"), "at": pl.Series(times).dt.cast_time_unit(unit)}), key="key"
+    )
+    assert [exactly(row["at"]) for row in in_memory.range_query()] == list(map(exactly, times))
+
+
+def test_pandas_times_with_an_offset_of_half_an_hour_are_stored(in_memory):
+    times = pd.to_datetime(["2024-01-15T17:30+05:30"])
+    in_memory.put_frame(pd.DataFrame({"key": ["a"], "seen": times, "at": times}), key="key", timestamp="at")
+    seen = in_memory.get_column("a", "seen")
+    assert (seen.value.isoformat(), seen.timestamp) == ("2024-01-15T17:30:00+05:30", NOON.timestamp())
 
 
 def test_rows_without_a_column_have_a_null_there(in_memory):
@@ -123,6 +150,13 @@ def test_a_key_repeated_across_batches_keeps_its_last_row(in_memory):
         ({"v": [datetime(2024, 1, 1)] * 2}, {}, "no time zone"),
         ({"v": pl.Series([0, 1]).cast(pl.Datetime("ns", "UTC"))}, {}, "nanoseconds"),
         ({"v": pl.Series([0, 10**7]).cast(pl.Date)}, {}, "outside the years"),
+        ({"v": pl.Series([0, 2**62]).cast(pl.Datetime("ms", "UTC"))}, {}, "outside the years"),
+        ({"v": pl.Series([NOON, LAST_INSTANT]).dt.convert_time_zone("Asia/Tokyo")}, {}, "outside the years"),
+        (
+            {"at": pl.Series([0, 2**62]).cast(pl.Datetime("ms", "UTC"))},
+            {"timestamp": "at"},
+            "outside the years",
+        ),
         ({"v": ["", "x" * (2**24 + 1)]}, {}, "shorten it"),
         ({"at": [1.0, float("nan")]}, {"timestamp": "at"}, "finite seconds"),
         ({"at": [datetime(2024, 1, 1)] * 2}, {"timestamp": "at"}, "with a time zone"),
@@ -142,7 +176,7 @@ def test_a_bad_frame_is_named_and_writes_nothing(in_memory, columns, options, me
         (pd.DataFrame([["a", 1, 2]], columns=["key", "n", "n"]), 'two columns named "n"'),
         (pa.table([["a"], [1], [2]], names=["key", "n", "n"]), "cannot read the frame"),
         (pd.DataFrame({"key": ["a"], 0: [1]}), "column name 0 is int"),
-        (pd.DataFrame({"key": ["a"], "n": [1j]}), "cannot store complex"),
+        (pd.DataFrame({"key": ["a"], "n": [1j]}), "cannot store the complex"),
         (pd.DataFrame({"key": ["\ud800"], "n": [1]}, dtype=object), "not valid Unicode"),
     ],
 )

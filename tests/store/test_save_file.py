@@ -1,4 +1,6 @@
+import errno
 import hashlib
+import io
 import json
 import math
 import shutil
@@ -13,7 +15,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from colonnade.errors import UsageError
-from colonnade.store import Column, Keyspace, PersistenceError, Tombstone
+from colonnade.store import Column, Keyspace, PersistenceError, Tombstone, save_file
+from colonnade.store.engines import batches
 from colonnade.testing import FakeClock
 from tests.store import strategies as some
 from tests.store.model import contents_of, exactly
@@ -182,6 +185,23 @@ def test_loading_never_mixes_into_a_keyspace_in_use(path):
         with pytest.raises(UsageError, match="is in use; load into a new location"):
             Keyspace.load(SAVED, path)
         assert school.column_family_names() == ["clubs"]
+
+
+def test_a_large_file_is_loaded_a_page_at_a_time(file, monkeypatch):
+    whole = loaded(file, SAVED.read_bytes())
+    monkeypatch.setattr(batches, "BATCH_BYTES", 1)
+    assert loaded(file, SAVED.read_bytes()) == whole
+
+
+def test_a_full_temporary_folder_is_named_and_creates_no_store(path, monkeypatch):
+    class Full(io.BytesIO):
+        def write(self, _data):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(save_file, "TemporaryFile", Full)
+    with pytest.raises(PersistenceError, match="temporary folder: No space left"):
+        Keyspace.load(SAVED, path)
+    assert not path.exists()
 
 
 def test_a_database_and_a_save_file_are_never_taken_for_each_other(path):

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import closing
+from itertools import product
 
 import apsw
 import pytest
@@ -31,6 +32,32 @@ def test_a_row_can_grow_shrink_and_go_at_any_size(engine, family):
         assert engine.read_across([(family, "a"), (family, "b")]) == [value, b"short"]
         engine.verify()
     assert engine.read_across([]) == engine.read_many(family, []) == []
+
+
+def test_one_write_keeps_the_last_of_a_keys_values_whatever_their_sizes(engine, family):
+    for number, values in enumerate(product([None, b"short", bytes(5000)], repeat=3)):
+        engine.write(family, [(str(number), value) for value in values])
+        assert engine.read(family, str(number)) == values[-1]
+    engine.verify()
+
+
+def test_a_write_holds_only_a_few_long_rows_at_a_time(engine, family):
+    def rows():
+        for number in range(3):
+            yield str(number), bytes(5000)
+            assert engine.read(family, str(number)) is not None
+
+    engine.write(family, rows())
+
+
+def test_a_write_that_fails_halfway_leaves_none_of_its_rows(engine, family):
+    def rows():
+        yield from ((str(number), b"new") for number in range(1000))
+        raise InterruptedError
+
+    with engine.transaction(), pytest.raises(InterruptedError):
+        engine.write(family, rows())
+    assert list(engine.scan(family)) == []
 
 
 def test_a_page_of_a_scan_is_bounded_in_bytes(engine, family):

@@ -38,6 +38,9 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
             return Cell(self.values.get(name), *self.own_times[name], deleted=name not in self.values)
         return Cell(self.values[name], self.timestamp_s, self.expires_s)
 
+    def timestamp_of(self, name: str) -> float:
+        return self.timestamp_s if self.own_times is None else self.cell(name).timestamp_s
+
     def cells(self) -> Cells:
         return {name: self.cell(name) for name in self._names()}
 

@@ -43,7 +43,7 @@ def compact(engine: Engine, families: Iterable[int], grace: Duration, now_s: flo
         if packed is None or not (names := (row := unpack(packed)).names_where(is_due)):
             return packed, 0
         kept = row.without(names)
-        return kept and pack(kept), len(names)
+        return None if kept is None else pack(kept), len(names)
 
     forgotten = 0
     for family in families:

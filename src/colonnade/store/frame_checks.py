@@ -1,8 +1,9 @@
 """Checking a frame against the store's limits, a column at a time, before any of it is written."""
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,6 @@ from colonnade.errors import UsageError, did_you_mean
 from colonnade.store import limits
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
-_FIRST_DAY, _LAST_DAY = ((day - date(1970, 1, 1)).days for day in (date.min, date.max))
 
 
 @dataclass(frozen=True)
@@ -58,12 +58,10 @@ def _as_polars(frame: Any) -> pl.DataFrame:
 
 
 def _from_pandas(column: Any) -> pl.Series:
+    # Arrow would cast mixed objects to one type, and Polars lacks some dtypes, such as an offset of 5:30.
     if column.dtype != object:
-        try:
+        with suppress(pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError):
             return pl.Series(pl.from_pandas(column))
-        except (pl.exceptions.PolarsError, TypeError, ValueError, NotImplementedError):
-            raise _unstorable(column.name, column.dtype) from None
-    # Arrow would cast mixed values to one type.
     values = [
         None if missing else limits.checked_value(value, column.name)
         for value, missing in zip(column, column.isna(), strict=True)
@@ -93,7 +91,11 @@ def _keys(column: pl.Series) -> pl.Series:
 
 
 def _timestamps(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Object:
+        times = (time.timestamp() if isinstance(time, datetime) else time for time in _storable(column))
+        return pl.Series(map(limits.checked_timestamp, times), dtype=pl.Float64)
     if isinstance(column.dtype, pl.Datetime) and column.dtype.time_zone:
+        _check_years(column)
         # Polars' division can differ in the last bit from `datetime.timestamp`, which would break a tie.
         return pl.Series([us / 10**6 for us in column.dt.epoch("us")], dtype=pl.Float64)
     if column.is_empty() or (column.dtype.is_numeric() and column.cast(pl.Float64).is_finite().all()):
@@ -121,16 +123,21 @@ def _storable(column: pl.Series) -> pl.Series:
         check(column.min())
         check(column.max())
     else:
-        raise _unstorable(column.name, dtype)
+        raise UsageError(
+            f'column "{column.name}": cannot store {dtype}; cast it to numbers, text or bytes, or drop it'
+        )
     return column
 
 
 def _check_times(column: pl.Series) -> None:
-    if not column.cast(pl.Date).to_physical().is_between(_FIRST_DAY, _LAST_DAY).all():
+    _check_years(column)
+    if isinstance(column.dtype, pl.Datetime):
+        _check_years(column.dt.replace_time_zone(None))
+        if column.dtype.time_unit == "ns" and (column.to_physical() % 1000).max():
+            raise UsageError(f'column "{column.name}" has nanoseconds; round it to microseconds')
+
+
+def _check_years(column: pl.Series) -> None:
+    days = column.drop_nulls().cast(pl.Date, strict=False)
+    if days.has_nulls() or not days.is_between(date.min, date.max).all():
         raise UsageError(f'column "{column.name}" has a time outside the years 1 to 9999')
-    if getattr(column.dtype, "time_unit", None) == "ns" and (column.to_physical() % 1000).max():
-        raise UsageError(f'column "{column.name}" has nanoseconds; round it to microseconds')
-
-
-def _unstorable(name: str, dtype: object) -> UsageError:
-    return UsageError(f'column "{name}": cannot store {dtype}; cast it to numbers, text or bytes, or drop it')

@@ -2,14 +2,16 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, ExitStack
 from typing import Self
 
 from colonnade.errors import UsageError, did_you_mean
+from colonnade.paths import FilePath
+from colonnade.progress import progress
 from colonnade.store.codec import unpack
 from colonnade.store.edits import compact
-from colonnade.store.engines import Location, best_snapshot, best_transaction, open_engine
+from colonnade.store.engines import Location, Page, best_snapshot, best_transaction, open_engine
 from colonnade.store.engines.url import redacted
 from colonnade.store.errors import ColumnFamilyAlreadyExistsError, ColumnFamilyNotFoundError
 from colonnade.store.family import DEFAULT_GRACE, ColumnFamily
@@ -88,7 +90,7 @@ class Keyspace:
                     for _, packed in page:
                         unpack(packed)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write everything, tombstones and expiries too, to a JSON file, atomically."""
         from colonnade.store.save_file import write_save_file
 
@@ -104,7 +106,7 @@ class Keyspace:
     @classmethod
     def load(
         cls,
-        path: str | os.PathLike[str],
+        path: FilePath,
         location: Location = None,
         *,
         clock: Callable[[], float] = time.time,
@@ -112,21 +114,23 @@ class Keyspace:
         """A keyspace from a save file: in memory, or at a `location` that is new or has no families."""
         from colonnade.store.save_file import read_save_file
 
-        families = read_save_file(path)
-        keyspace = cls(location, clock=clock)
-        with ExitStack() as unless_loaded:
+        with read_save_file(path) as families, ExitStack() as unless_loaded:
+            keyspace = cls(location, clock=clock)
             unless_loaded.callback(keyspace.close)
             keyspace._fill(families)
             unless_loaded.pop_all()
         return keyspace
 
-    def _fill(self, families: dict[str, list[tuple[str, bytes]]]) -> None:
-        with best_transaction(self._engine):
+    def _fill(self, families: Mapping[str, Iterable[Page]]) -> None:
+        with best_transaction(self._engine), progress("loading") as advance:
             if self._engine.families():
                 raise UsageError(f"the keyspace {self._shown} is in use; load into a new location")
-            for name, rows in families.items():
+            for name, pages in families.items():
                 self.create_column_family(name)
-                self._engine.write(self._number_of(name), rows)
+                number = self._number_of(name)
+                for page in pages:
+                    self._engine.write(number, page)
+                    advance(len(page))
 
     def _families(self) -> dict[str, int]:
         return {

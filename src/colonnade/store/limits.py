@@ -137,6 +137,8 @@ def _too_long(what: str, size_bytes: int, limit_bytes: int) -> UsageError:
 
 
 def _checked_datetime(value: datetime, name: str) -> datetime:
+    if type(value) is datetime and value.tzinfo is UTC:
+        return value
     offset = None if value.tzinfo is None else value.utcoffset()
     if offset is None:
         raise UsageError(f'column "{name}": {value} has no time zone; give it one, such as tzinfo=UTC')

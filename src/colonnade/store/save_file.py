@@ -3,19 +3,24 @@
 import codecs
 import hashlib
 import math
-import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import date, datetime
+from itertools import starmap
 from pathlib import Path
-from typing import Any, Literal
+from tempfile import TemporaryFile
+from typing import IO, Any, Literal
 
 import msgspec
 
 from colonnade.atomic import is_database, replacing
 from colonnade.errors import PersistenceError
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store import limits
-from colonnade.store.codec import StoredRow, pack, unpack
+from colonnade.store.codec import StoredRow, encode, packable, unpack
+from colonnade.store.engines import Page
+from colonnade.store.engines.batches import batches
 from colonnade.store.engines.refusals import check_format
 from colonnade.store.reserved import refuse_reserved
 
@@ -67,9 +72,7 @@ class _File(_Header, forbid_unknown_fields=True):
     sha256: str
 
 
-def write_save_file(
-    path: str | os.PathLike[str], families: Mapping[str, Iterable[list[tuple[str, bytes]]]]
-) -> None:
+def write_save_file(path: FilePath, families: Mapping[str, Iterable[Page]]) -> None:
     """Write each family's pages of packed rows."""
     digest = hashlib.sha256()
     with replacing(path) as draft, draft.open("wb") as file, progress("saving") as advance:
@@ -80,40 +83,48 @@ def write_save_file(
             separator = b"\n"
             for page in pages:
                 lines = [_line(key, unpack(packed)) for key, packed in page]
-                digest.update(b"".join(line + b"\n" for line in lines))
-                for line in lines:
-                    file.write(separator + line)
-                    separator = b",\n"
+                digest.update(b"\n".join(lines) + b"\n")
+                file.write(separator + b",\n".join(lines))
+                separator = b",\n"
                 advance(len(page))
             file.write(b"\n]}")
         file.write(f'\n], "sha256": "{digest.hexdigest()}"}}\n'.encode())
 
 
-def read_save_file(path: str | os.PathLike[str]) -> dict[str, list[tuple[str, bytes]]]:
-    """Each family's packed rows, all checked before any is stored."""
+@contextmanager
+def read_save_file(path: FilePath) -> Iterator[dict[str, Iterator[Page]]]:
+    """Each family's pages of packed rows. All are checked before any is given, and wait on disk meanwhile."""
     if is_database(Path(path)):
         raise PersistenceError(f"{path} is a database, not a save file; open it with Keyspace(path)")
     try:
-        file = _parsed(Path(path).read_bytes().removeprefix(codecs.BOM_UTF8), path)
-        if _checksum(file.families) != file.sha256:
-            raise PersistenceError(
-                f"{path} fails its checksum, so it was damaged or edited; use another copy"
-            )
-        return _families(file.families)
+        with ExitStack() as unless_checked:
+            families = _spooled(_checked_families(path), unless_checked.enter_context(TemporaryFile()))
+            spool = unless_checked.pop_all()
     except OSError as error:
-        raise PersistenceError(f"cannot read {path}: {error.strerror}") from error
+        raise PersistenceError(
+            f"cannot load {path} through the temporary folder: {error.strerror}; set TMPDIR to another"
+        ) from error
     except RecursionError:
         raise PersistenceError(f"{path} is not a save file: it is nested too deeply") from None
     except ValueError as error:
         raise PersistenceError(f"{path} is not a valid save file: {error}") from None
+    with spool:
+        yield families
 
 
-def _parsed(text: bytes, path: object) -> _File:
+def _checked_families(path: FilePath) -> list[_Family]:
+    try:
+        text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+    except OSError as error:
+        raise PersistenceError(f"cannot read {path}: {error.strerror}") from error
     header = msgspec.json.decode(text, type=_Header)
     if header.format != FORMAT or header.version < 1:
         raise ValueError(f'its format is not "{FORMAT}"')
     check_format(path, header.version, newest=VERSION)
-    return msgspec.json.decode(text, type=_File)
+    file = msgspec.json.decode(text, type=_File)
+    if _checksum(file.families) != file.sha256:
+        raise PersistenceError(f"{path} fails its checksum, so it was damaged or edited; use another copy")
+    return file.families
 
 
 def _checksum(families: list[_Family]) -> str:
@@ -126,18 +137,27 @@ def _checksum(families: list[_Family]) -> str:
     return digest.hexdigest()
 
 
-def _families(families: list[_Family]) -> dict[str, list[tuple[str, bytes]]]:
-    found: dict[str, list[tuple[str, bytes]]] = {}
-    with progress("loading", total=sum(len(family.rows) for family in families)) as advance:
+def _spooled(families: list[_Family], spool: IO[bytes]) -> dict[str, Iterator[Page]]:
+    def page_at(offset: int, size_bytes: int) -> Page:
+        spool.seek(offset)
+        return msgspec.msgpack.decode(spool.read(size_bytes), type=Page)
+
+    found: dict[str, Iterator[Page]] = {}
+    with progress("checking", total=sum(len(family.rows) for family in families)) as advance:
         for family in families:
             refuse_reserved(limits.checked_name(family.name, "family name"))
             if family.name in found:
                 raise ValueError(f'family "{family.name}" appears twice')
-            found[family.name] = list(_rows(family, advance))
+            places = []
+            for page in batches(_rows(family), lambda row: len(row[1])):
+                places.append((spool.tell(), spool.write(encode(page))))
+                advance(len(page))
+            found[family.name] = starmap(page_at, places)
+    spool.flush()
     return found
 
 
-def _rows(family: _Family, advance: Callable[[int], object]) -> Iterator[tuple[str, bytes]]:
+def _rows(family: _Family) -> Iterator[tuple[str, bytes]]:
     previous, good_names = None, set[str]()
     for index, line in enumerate(family.rows):
         try:
@@ -145,13 +165,13 @@ def _rows(family: _Family, advance: Callable[[int], object]) -> Iterator[tuple[s
             if previous is not None and row.key <= previous:
                 raise ValueError(f'key "{row.key}" is repeated or out of order')
             previous = limits.checked_key(row.key)
-            yield row.key, limits.checked_row(pack(_stored(row, good_names)), row.key)
+            yield row.key, limits.checked_row(encode(_stored(row, good_names)), row.key)
         except ValueError as error:
             raise ValueError(f'family "{family.name}", row {index + 1}: {error}') from None
-        advance(1)
 
 
 def _stored(row: _Row, good_names: set[str]) -> StoredRow:
+    """The row, checked, and with values that are `packable`."""
     names = row.values.keys() | row.own_times if row.own_times else row.values.keys()
     if not names:
         raise ValueError("it has no cells")
@@ -161,33 +181,36 @@ def _stored(row: _Row, good_names: set[str]) -> StoredRow:
         ends is None and name not in row.values for name, (_, ends) in row.own_times.items()
     ):
         raise ValueError("a tombstone does not say when it was made")
-    values = {
-        name: value if type(value) is float else limits.checked_value(_from_json(value), name)
-        for name, value in row.values.items()
-    }
+    values: dict[str, Any] = row.values
+    for name, value in values.items():
+        if type(value) in _PLAIN:
+            limits.checked_value(value, name)
+        elif type(value) is not float:
+            values[name] = packable(limits.checked_value(_from_json(value), name))
     return StoredRow(row.timestamp, row.expires, values, row.own_times or None)
 
 
 def _line(key: str, row: StoredRow) -> bytes:
-    values = {name: value if type(value) in _PLAIN else _to_json(value) for name, value in row.values.items()}
-    return _encode(_Row(key, row.timestamp_s, values, row.expires_s, row.own_times))
+    values = row.values
+    for name, value in values.items():
+        if not (math.isfinite(value) if type(value) is float else type(value) in _PLAIN):
+            values[name] = _to_json(value)
+    return _encode_row(_Row(key, row.timestamp_s, values, row.expires_s, row.own_times))
 
 
 def _to_json(value: Any) -> _Value:
     if type(value) is float:
-        return value if math.isfinite(value) else _Float(repr(value))  # type: ignore[arg-type]
+        return _Float(repr(value))  # type: ignore[arg-type]
     if type(value) is datetime:
         return _Datetime(value.isoformat())
     return _Date(value) if type(value) is date else _Bytes(value)
 
 
-def _from_json(value: Any) -> object:
-    if type(value) in _PLAIN:
-        return value
-    if type(value) is _Datetime:
+def _from_json(value: _Bytes | _Date | _Datetime | _Float) -> object:
+    if isinstance(value, _Datetime):
         return datetime.fromisoformat(value.value)
-    return float(value.value) if type(value) is _Float else value.value
+    return float(value.value) if isinstance(value, _Float) else value.value
 
 
-_encode = msgspec.json.Encoder().encode
+_encode_row = msgspec.json.Encoder().encode
 _decode_row = msgspec.json.Decoder(_Row).decode

@@ -1,6 +1,6 @@
 """What goes into a family and what comes out. All of it is immutable."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import ItemsView, Iterator, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -47,7 +47,7 @@ class Row(Mapping[str, Any]):
         return MappingProxyType({name: self.column(name) for name in self})
 
     def column(self, name: str) -> Column:
-        return Column(name, self[name], self._stored.cell(name).timestamp_s)
+        return Column(name, self[name], self._stored.timestamp_of(name))
 
     def only(self, names: frozenset[str]) -> "Row":
         """This row, cut down to those of `names` that it has."""
@@ -57,6 +57,9 @@ class Row(Mapping[str, Any]):
 
     def get(self, name: str, default: Any = None) -> Any:
         return self._values.get(name, default)
+
+    def items(self) -> ItemsView[str, Any]:
+        return dict(sorted(self._values.items())).items()
 
     def __getitem__(self, name: str) -> Any:
         try:

@@ -4,12 +4,22 @@ import os
 from contextlib import AbstractContextManager, nullcontext
 
 from colonnade.errors import UsageError
-from colonnade.store.engines.base import Commit, Engine, LogEntry
-from colonnade.store.engines.url import is_valkey
+from colonnade.paths import FilePath
+from colonnade.store.engines.base import Commit, Engine, LogEntry, Page
+from colonnade.store.engines.url import is_url, is_valkey, scheme_of
 
-__all__ = ["Commit", "Engine", "Location", "LogEntry", "best_snapshot", "best_transaction", "open_engine"]
+__all__ = [
+    "Commit",
+    "Engine",
+    "Location",
+    "LogEntry",
+    "Page",
+    "best_snapshot",
+    "best_transaction",
+    "open_engine",
+]
 
-Location = str | os.PathLike[str] | None
+Location = FilePath | None
 
 
 def open_engine(location: Location, *, create: bool = True) -> Engine:
@@ -19,11 +29,11 @@ def open_engine(location: Location, *, create: bool = True) -> Engine:
     """
     if not isinstance(location, str | os.PathLike | None):
         raise UsageError(f"a location is a path or a URL, not {type(location).__name__}")
-    if not isinstance(location, str) or "://" not in location:
+    if not isinstance(location, str) or not is_url(location):
         from colonnade.store.engines.sqlite import SQLiteEngine
 
         return SQLiteEngine(location, create=create)
-    scheme = location.partition("://")[0].lower()
+    scheme = scheme_of(location)
     if scheme in ("postgresql", "postgres"):
         from colonnade.store.engines.postgres import PostgresEngine
 

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+Page = list[tuple[str, bytes]]
+"""Some rows, each with its key, in order."""
+
 Rule = Callable[[str, bytes | None], bytes | None]
 """Makes a key's new row from its old one. `None` is no row."""
 
@@ -54,7 +57,7 @@ class Engine(Protocol):
 
     def scan(
         self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
-    ) -> Iterator[list[tuple[str, bytes]]]:
+    ) -> Iterator[Page]:
         """The rows with `start <= key < stop`, in order, a page at a time."""
 
     def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:

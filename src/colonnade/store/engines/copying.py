@@ -6,16 +6,16 @@ from contextlib import closing
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
-from pathlib import Path
 
 import msgspec
 
 from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import Engine, open_engine, refusals
 from colonnade.store.engines.batches import batches
-from colonnade.store.engines.url import is_url, is_valkey
+from colonnade.store.engines.url import is_url, is_valkey, real_path
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Copied:
         return counts if self.last_commit is None else f"{counts}, last commit: {self.last_commit}"
 
 
-def copy_store(source: str | os.PathLike[str], target: str | os.PathLike[str]) -> Copied:
+def copy_store(source: FilePath, target: FilePath) -> Copied:
     """Copy a whole store, with its history and commit times, to a new file or PostgreSQL keyspace."""
     if is_valkey(os.fspath(source)):
         raise UsageError(
@@ -70,8 +70,8 @@ def _copy(source: Engine, target: Engine) -> Copied:
 
 def copy_to_new_file(source: Engine, path: str) -> Copied:
     """Copy into a database file that appears whole or not at all."""
-    target = Path(path).expanduser()
-    if target.exists():
+    target = real_path(path)
+    if os.path.exists(target):  # noqa: PTH110
         raise refusals.overwriting(path)
     with replacing(target) as draft:
         draft.unlink()

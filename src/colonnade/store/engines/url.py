@@ -1,27 +1,42 @@
-"""Locations that name a server, and how to show one without its password."""
+"""Locations: a file's path or a server's URL, and how to show one without its password."""
 
+import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from colonnade.errors import UsageError
+from colonnade.paths import FilePath
 
 DEFAULT_KEYSPACE = "colonnade"
 
-_SCHEME = re.compile(r"[A-Za-z][\w+.-]+://")
-
 
 def is_url(location: str) -> bool:
-    return _SCHEME.match(location) is not None
+    return "://" in location
+
+
+def scheme_of(location: str) -> str | None:
+    return location.partition("://")[0].strip().lower() if is_url(location) else None
 
 
 def is_valkey(location: str) -> bool:
-    return location.lower().startswith(("valkey://", "valkeys://", "redis://", "rediss://"))
+    return scheme_of(location) in ("valkey", "valkeys", "redis", "rediss")
 
 
 def redacted(location: str) -> str:
     """The location as a message may show it. A password is hidden even if it is not percent-encoded."""
     location = re.sub(r"(?i)((?:password|secret)\s*=)[^&]*", r"\1***", location)
     return re.sub(r"(?s)(://(?:[^:@]*:)?).*@", r"\1***@", location, count=1)
+
+
+def real_path(location: FilePath) -> Path:
+    text = os.fspath(location)
+    if not text or "\0" in text or is_url(text):
+        raise UsageError(
+            f"{redacted(text)!r} is not a file's path; name a database file, such as colonnade.db"
+        )
+    # Unlike pathlib, `os.path` does not raise at an unknown user or a loop of links.
+    return Path(os.path.realpath(os.path.expanduser(text)))  # noqa: PTH111
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any
 
 from colonnade.errors import PersistenceError
 from colonnade.store.engines import refusals
-from colonnade.store.engines.base import Commit, LogEntry, Rule, changes
+from colonnade.store.engines.base import Commit, LogEntry, Page, Rule, changes
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.copying import copy_to_new_file
 from colonnade.store.engines.postgres.binary import ByteaArray, copy_data
@@ -79,7 +79,7 @@ class PostgresEngine:
 
     def scan(
         self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
-    ) -> Iterator[list[tuple[str, bytes]]]:
+    ) -> Iterator[Page]:
         low, high = (start or "").encode(), _END if stop is None else stop.encode()
         query, page_rows = self._sql.scan_back if reverse else self._sql.scan, FIRST_PAGE_ROWS
         while page := self._fetch_any(family, query, low, high, page_rows):
@@ -219,9 +219,11 @@ class PostgresEngine:
             return
         # COPY cannot replace a row, so the old ones go first. A load in key order seldom meets any.
         keys = ByteaArray(kept if len(kept) == len(rows) else map(str.encode, rows))
+        # Made before the next statement, which waits for the server to store the last batch.
+        data = copy_data(family, kept)
         if self._fetch_in(family, self._sql.any_between, min(keys), max(keys) + b"\0")[0][0]:
             self._fetch_in(family, self._sql.write, keys, ByteaArray(), ByteaArray())
-        self._sessions.copy(self._sql.copy_rows, copy_data(family, kept))
+        self._sessions.copy(self._sql.copy_rows, data)
 
     def _writing(self) -> AbstractContextManager[None]:
         """A transaction with no savepoint, for a step that only the database can fail halfway."""

@@ -10,11 +10,13 @@ import apsw
 import msgspec
 
 from colonnade.errors import PersistenceError
+from colonnade.paths import FilePath
 from colonnade.store.engines import refusals
-from colonnade.store.engines.base import Commit, LogEntry, Rule, changes
+from colonnade.store.engines.base import Commit, LogEntry, Page, Rule, changes
 from colonnade.store.engines.sqlite import file, tables
 from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool
 from colonnade.store.engines.sqlite.sessions import Sessions
+from colonnade.store.engines.url import real_path
 
 FIRST_PAGE_ROWS = 16
 PAGE_ROWS = 1024
@@ -26,7 +28,7 @@ class SQLiteEngine:
 
     transactional = True
 
-    def __init__(self, location: str | os.PathLike[str] | None, *, create: bool = True) -> None:
+    def __init__(self, location: FilePath | None, *, create: bool = True) -> None:
         self._sessions = Sessions(
             MemoryPool() if location is None else FilePool(file.locate(location, create=create))
         )
@@ -74,7 +76,7 @@ class SQLiteEngine:
 
     def scan(
         self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
-    ) -> Iterator[list[tuple[str, bytes]]]:
+    ) -> Iterator[Page]:
         # Each page is its own query, so a scan that is left half read holds nothing open.
         start, page_rows = start or "", FIRST_PAGE_ROWS
         while page := self._page(family, start, stop, reverse, page_rows):
@@ -82,9 +84,7 @@ class SQLiteEngine:
             page_rows = min(8 * page_rows, PAGE_ROWS)
             yield page
 
-    def _page(
-        self, family: int, start: str, stop: str | None, reverse: bool, rows: int
-    ) -> list[tuple[str, bytes]]:
+    def _page(self, family: int, start: str, stop: str | None, reverse: bool, rows: int) -> Page:
         sql = (
             f"SELECT key, {tables.value_sql(family)} FROM family_{family}_rows AS r WHERE key >= ?"
             f" {'' if stop is None else 'AND key < ?'} ORDER BY key {'DESC' if reverse else ''} LIMIT {rows}"
@@ -220,7 +220,7 @@ class SQLiteEngine:
             raise refusals.backup_in_transaction()
         with self.snapshot():
             self.verify()
-            if not file.create_new(file.real_path(path), copy):
+            if not file.create_new(real_path(path), copy):
                 raise refusals.overwriting(path)
 
     def close(self) -> None:

@@ -14,7 +14,9 @@ import apsw
 
 from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.paths import FilePath
 from colonnade.store.engines.refusals import check_format, no_store
+from colonnade.store.engines.url import real_path
 
 APPLICATION_ID = int.from_bytes(b"Clnd")
 FORMAT_VERSION = 1
@@ -63,14 +65,9 @@ def connect(path: Path) -> apsw.Connection:
     return connection
 
 
-def real_path(location: str | os.PathLike[str]) -> Path:
-    # Unlike pathlib, `os.path` does not raise at an unknown user, a loop of links or too long a name.
-    return Path(os.path.realpath(os.path.expanduser(location)))  # noqa: PTH111
-
-
-def locate(location: str | os.PathLike[str], *, create: bool) -> Path:
+def locate(location: FilePath, *, create: bool) -> Path:
     """The real path of a store's file, which is made if it is absent and `create` allows."""
-    if os.fspath(location) in ("", ":memory:") or "\0" in os.fspath(location):
+    if os.fspath(location) in ("", ":memory:"):
         raise UsageError(f"{location!r} is not a file's path; give one, or no location to work in memory")
     path = real_path(location)
     if not os.path.exists(path):  # noqa: PTH110

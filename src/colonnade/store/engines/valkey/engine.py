@@ -15,7 +15,7 @@ from zlib import crc32
 
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.store.engines import refusals
-from colonnade.store.engines.base import Rule, changes
+from colonnade.store.engines.base import Page, Rule, changes
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
@@ -114,7 +114,7 @@ class ValkeyEngine:
 
     def scan(
         self, family: int, start: str | None = None, stop: str | None = None, *, reverse: bool = False
-    ) -> Iterator[list[tuple[str, bytes]]]:
+    ) -> Iterator[Page]:
         low, high = b"[" + (start or "").encode(), b"+" if stop is None else b"(" + stop.encode()
         fields = self._ordered_keys(family, *((high, low) if reverse else (low, high)), reverse)
         page_rows = FIRST_PAGE_ROWS
