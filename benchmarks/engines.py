@@ -7,6 +7,7 @@ no file. `python -m benchmarks.engines` prints the bytes that a row takes in eac
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from io import BytesIO
 from itertools import count
 
 from benchmarks.harness import Timed, Work
@@ -16,6 +17,13 @@ from tests.servers import HOST, Postgres, Valkey
 SEEN_AT = datetime(2024, 1, 1, tzinfo=UTC)
 TYPES = [float] * 6 + [int] * 2 + [str] * 2
 SERVERS = {"postgres": ("PostgreSQL", partial(Postgres, durable=True)), "valkey": ("Valkey", Valkey)}
+
+
+def timed(rows):
+    import polars as pl
+
+    return rows.with_columns(seen_at=pl.lit(SEEN_AT))
+
 
 # Each class below is one way to do the same three things. `empty` gives the next load a fresh place.
 
@@ -45,7 +53,6 @@ class Tables:
     """A Colonnade table, checked and with history: in PostgreSQL, or in a file with a copy in Valkey."""
 
     def __init__(self, server, scratch, rows=ROWS):
-        import polars as pl
         from pydantic import create_model
 
         import colonnade as cn
@@ -56,7 +63,7 @@ class Tables:
         self.store = cn.FeatureStore(
             server.url if on_postgres else scratch / "record.db", online=None if on_postgres else server.url
         )
-        self.rows, self.serial = frame(rows).with_columns(seen_at=pl.lit(SEEN_AT)), count()
+        self.rows, self.serial = timed(frame(rows)), count()
 
     def empty(self):
         from colonnade import Table
@@ -80,9 +87,12 @@ class Bare:
         self.rows, self.encode, self.decode = frame(ROWS), msgpack.encode, msgpack.Decoder().decode
         self.connect(server)
 
-    def packed(self):
+    def packed(self, keys, cells):
+        return zip(keys, map(self.encode, cells.iter_rows(named=True)), strict=True)
+
+    def load(self):
         rows = self.rows.sort("key")
-        return zip(rows["key"], map(self.encode, rows.drop("key").iter_rows(named=True)), strict=True)
+        self.copy(rows["key"], rows.drop("key"))
 
 
 class Psycopg(Bare):
@@ -95,10 +105,10 @@ class Psycopg(Bare):
         self.cursor.execute("DROP TABLE IF EXISTS rows")
         self.cursor.execute('CREATE TABLE rows (key text COLLATE "C" PRIMARY KEY, value bytea)')
 
-    def load(self):
+    def copy(self, keys, cells):
         with self.cursor.copy("COPY rows FROM STDIN (FORMAT BINARY)") as copy:
             copy.set_types(["text", "bytea"])
-            for row in self.packed():
+            for row in self.packed(keys, cells):
                 copy.write_row(row)
 
     def one(self, key):
@@ -107,6 +117,27 @@ class Psycopg(Bare):
     def many(self, keys):
         found = self.cursor.execute("SELECT key, value FROM rows WHERE key = ANY(%b)", [keys]).fetchall()
         return [self.decode(value) for _, value in found]
+
+
+class PsycopgTables(Psycopg):
+    """A table's work, as in `tables.ByHand`: whole rows, and a Parquet log in the same commit. No checks."""
+
+    def __init__(self, server, scratch):
+        super().__init__(server, scratch)
+        self.rows = timed(self.rows)
+
+    def empty(self):
+        super().empty()
+        self.cursor.execute("DROP TABLE IF EXISTS log")
+        self.cursor.execute("CREATE TABLE log (blob bytea STORAGE EXTERNAL)")
+
+    def load(self):
+        rows, blob = self.rows.sort("key"), BytesIO()
+        rows.write_parquet(blob, compression="lz4")
+        with self.cursor.connection.transaction():
+            # Python's datetimes are slow to make, and an int holds the same instant.
+            self.copy(rows["key"], rows.with_columns(rows["seen_at"].to_physical()))
+            self.cursor.execute("INSERT INTO log VALUES (%b)", [blob.getvalue()])
 
 
 class ValkeyPy(Bare):
@@ -118,9 +149,9 @@ class ValkeyPy(Bare):
     def empty(self):
         self.client.flushall()
 
-    def load(self):
+    def copy(self, keys, cells):
         pipeline = self.client.pipeline()
-        for key, value in self.packed():
+        for key, value in self.packed(keys, cells):
             pipeline.set(key, value)
         pipeline.execute()
 
@@ -213,7 +244,7 @@ def side(engine, kind, job):
     return setup
 
 
-def works(engine, client_name, client):
+def works(engine, client_name, *, cells_floor, table_floor):
     name = SERVERS[engine][0]
     for job, label, doing in [
         (read_one, "1", "read a row"),
@@ -222,14 +253,17 @@ def works(engine, client_name, client):
     ]:
         cells = Work(f"{engine}-cells-{label}", f"Store on {name}: {doing}", within_floor=1.5)
         table = Work(f"{engine}-table-{label}", f"Table on {name}: {doing}", times_peer=3, within_floor=1.5)
-        for work, ours in (cells, Cells), (table, Tables):
+        for work, ours, floor in (cells, Cells, cells_floor), (table, Tables, table_floor):
             work.ours(side(engine, ours, job))
-            work.floor(client_name)(side(engine, client, job))
+            work.floor(client_name)(side(engine, floor, job))
         table.peer("Feast", environment="feast")(side(engine, Feast, job))
         yield from (cells, table)
 
 
-WORKS = [*works("postgres", "psycopg", Psycopg), *works("valkey", "valkey-py", ValkeyPy)]
+WORKS = [
+    *works("postgres", "psycopg", cells_floor=Psycopg, table_floor=PsycopgTables),
+    *works("valkey", "valkey-py", cells_floor=ValkeyPy, table_floor=ValkeyPy),
+]
 
 
 def used_bytes(server):
