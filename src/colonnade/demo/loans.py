@@ -1,6 +1,5 @@
 """Lending Club's loans, read as they are exported."""
 
-import os
 from datetime import date
 
 import polars as pl
@@ -9,6 +8,7 @@ from pydantic import Field
 import colonnade as cn
 from colonnade.demo.definitions import LoanRequest
 from colonnade.demo.sample import synthetic_loans
+from colonnade.paths import FilePath
 
 DEFAULTED = "Charged Off|Default"
 REPAID = "Fully Paid"
@@ -22,7 +22,7 @@ class IssuedLoan(LoanRequest):
     loan_status: str
 
 
-def load_loans(path: str | os.PathLike[str] | None = None) -> pl.DataFrame:
+def load_loans(path: FilePath | None = None) -> pl.DataFrame:
     """The loans of a Lending Club file, or with no path a seeded sample. It prints which.
 
     `default` is 1 or 0, and null while a loan is still running. A line that is no loan, such as a footer, is
