@@ -76,7 +76,8 @@ def test_a_request_must_hold_each_key_in_its_type():
 
 def test_clashing_names_are_refused_with_a_fix_that_works():
     lenders = Table("lenders", Borrower, key="name", event_time="updated_at")
-    with pytest.raises(UsageError, match=r'lenders\.renamed\(income="lenders_income"\) or lenders\.prefixed'):
+    fix = r'lenders\.renamed\(income="lenders_income", note="lenders_note"\) or lenders\.prefixed'
+    with pytest.raises(UsageError, match=f'"income", "note" come from both .*{fix}'):
         FeatureSet("risk", request=Request, tables=[borrowers, lenders])
     fixed = FeatureSet("risk", request=Request, tables=[borrowers, lenders.prefixed("lenders_")])
     assert fixed.contract.describe().names[-2:] == ("lenders_income", "lenders_note")
@@ -94,6 +95,12 @@ def test_clashing_names_are_refused_with_a_fix_that_works():
 def test_a_feature_set_refuses_tables_that_it_cannot_use(tables, problem):
     with pytest.raises(UsageError, match=problem):
         FeatureSet("risk", request=Request, tables=tables())
+
+
+def test_a_feature_sets_contract_says_which_fields_each_lookup_gives():
+    view = borrowers.renamed(name="state").prefixed("g_")
+    (lookup,) = FeatureSet("risk", request=Request, tables=[view]).contract.describe().lookups
+    assert (lookup.table, lookup.key, lookup.fields) == ("g_borrowers", ("state",), ("g_income", "g_note"))
 
 
 def test_declarations_that_have_been_used_still_pickle():

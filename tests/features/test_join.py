@@ -307,3 +307,16 @@ def test_working_files_that_cannot_be_written_or_found_are_explained(tmp_path):
         shelf.put("labels", labels(("ada", 0)))
     with pytest.raises(PersistenceError, match="every worker share"):
         shelf.take("labels")
+
+
+@pytest.mark.parametrize("name", ["train.parquet", "parts"])
+def test_an_output_may_be_in_the_home_folder(filled, tmp_path, monkeypatch, name):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    filled.join(labels(("007", 0)), borrowers, at="at", out=f"~/{name}")
+    assert pl.read_parquet(tmp_path / name)["income"].to_list() == [7]
+
+
+def test_an_output_that_is_no_path_is_refused(filled):
+    with pytest.raises(UsageError, match="out is True"):
+        filled.join(labels(("007", 0)), borrowers, at="at", out=True)

@@ -49,6 +49,7 @@ def play(table, seed):
             clock.advance(hours=1)
         asked = pl.DataFrame([{"sensor": key(), "when": hour(chance.randrange(-9, 10))} for _ in range(400)])
         joins = [store.join(asked, table, at="when", status=True, hindsight=flag) for flag in (False, True)]
+        joins.append(store.join(asked.head(12), table, at="when", status=True))
         return [*joins, store.history(table)], [
             reports,
             store.verify(),

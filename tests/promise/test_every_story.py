@@ -78,10 +78,11 @@ def test_every_shorter_story_replays_alone_in_its_store(store_locations, full):
             play(SHAPES["both"], store_locations.new_store(), [story if full else ("put recent", *story)])
 
 
-def test_a_long_story_replays_through_folds_at_their_real_size(store_arguments):
+def test_a_long_story_replays_through_folds_at_their_real_size(store_arguments, full):
+    """At the full count, folded runs merge, and then the merged ones do."""
     keys = range(40)
     with Player.playing(Shape(ttl=6), store_arguments) as player:
-        for serial in range(1100):
+        for serial in range(8300 if full else 1100):
             player.wait(timedelta(seconds=20))
             key, late = serial * 7 % len(keys), timedelta(minutes=serial * 13 % 90)
             if serial % 11:

@@ -20,6 +20,7 @@ COMMIT = "_commit"
 COMMITTED = "_committed_us"
 
 PAGE_BYTES = 4 * 2**20
+PAGE_ROWS = 4096
 
 INSTANT = pl.Datetime("us", "UTC")
 RANK: pl.Expr = rank(pl.col(EVENT), pl.col(DELETED).cast(pl.Int64))
@@ -100,7 +101,7 @@ def memory_bytes(frame: pl.DataFrame) -> int:
 
 def page_rows(frame: pl.DataFrame) -> int:
     """How many rows to turn into Python objects at once, since those take ten times the room."""
-    return max(PAGE_BYTES * frame.height // max(memory_bytes(frame), 1), 1)
+    return min(PAGE_BYTES * frame.height // max(memory_bytes(frame), 1) + 1, PAGE_ROWS)
 
 
 def _key_field(shape: Shape, place: int) -> pl.Expr:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import threading
 import time
@@ -99,6 +98,8 @@ class Connection:
         try:
             self.finish_erase()
         except ColonnadeError as error:
+            import logging
+
             logging.getLogger("colonnade").warning(
                 "an erase was interrupted, and the key's bytes are on disk until a compact succeeds: %s",
                 error,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from colonnade.contracts import Contract, Description
+from colonnade.contracts import Contract, Description, Lookup
 from colonnade.contracts.judges import field_schema
 from colonnade.contracts.schemas import layers
 from colonnade.errors import UsageError, did_you_mean
@@ -49,7 +49,8 @@ class FeatureSet:
             fields += [
                 replace(stored[old].nullable_required(), name=new) for old, new in view.columns.items()
             ]
-        return Description(name=self.name, fields=tuple(fields), feature_set=self.name).build()
+        lookups = tuple(Lookup(view.name, view.key, tuple(view.columns.values())) for view in self.views)
+        return Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
 
     def _keyed_by_request(self, view: View) -> View:
         self._check_key(view)

@@ -66,6 +66,9 @@ class KeyRange:
         )
 
 
+EVERY_KEY = KeyRange()
+
+
 class History:
     """The changes in a table's log, or in a part of it. Use it inside one snapshot or transaction."""
 
@@ -73,9 +76,13 @@ class History:
         self.stored = stored
         self.log = stored.log() if log is None else log
 
-    def ranges(self, *, at_least: int = 1) -> list[KeyRange]:
-        """Ranges that cover every key, each of about `RANGE_BYTES` in memory. One key is never split."""
-        blocks = sorted(self.log.blocks(), key=lambda block: block.first_key)
+    def ranges(self, *, at_least: int = 1, wanted: KeyRange = EVERY_KEY) -> list[KeyRange]:
+        """Ranges that cover every key, each of about `RANGE_BYTES` in memory. One key is never split.
+
+        Only the blocks of `wanted` keys count towards that size.
+        """
+        touched = (block for run in self.log.runs for block in wanted.blocks_of(run).values())
+        blocks = sorted(touched, key=lambda block: block.first_key)
         # A block of each run straddles each cut and is read twice, so many runs call for fewer cuts.
         most_bytes = RANGE_BYTES * min(1 + len(self.log.runs) // 16, 3)
         budget_bytes = min(most_bytes, sum(block.memory_bytes for block in blocks) / at_least)
@@ -92,7 +99,7 @@ class History:
         """About how much memory one change takes."""
         rows = sum(block.rows for block in self.log.blocks())
         if not rows:
-            changes = self.read(KeyRange())
+            changes = self.read(EVERY_KEY)
             return memory_bytes(changes) / max(changes.height, 1)
         return sum(block.memory_bytes for block in self.log.blocks()) / rows
 

@@ -3,7 +3,6 @@
 The rows are checked and sorted first, on disk if they are many. Only then is the store's write lock taken.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -45,8 +44,10 @@ from colonnade.features.shape import Shape
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
 from colonnade.features.times import from_seconds
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
+from colonnade.store.frame_writes import utc_datetimes
 from colonnade.store.limits import MAX_KEY_BYTES
 
 BATCH_ROWS = 1_000_000
@@ -111,7 +112,7 @@ class Staged:
 
 @contextmanager
 def staging(
-    table: Table[Any], data: Any, *, ignore_extra: bool, rejects: str | os.PathLike[str] | None, clock: Clock
+    table: Table[Any], data: Any, *, ignore_extra: bool, rejects: FilePath | None, clock: Clock
 ) -> Iterator[Staged]:
     rule = partial(_refuse_unstorable, shape=table.shape, clock=clock)
     with ExitStack() as cleanup:
@@ -193,12 +194,14 @@ def _packed(stored: StoredTable, changes: pl.DataFrame) -> Iterator[tuple[str, b
 
 def _cells(column: pl.Series) -> list[Any]:
     """A `datetime` costs as much as thirty numbers, so instants go straight to msgpack's 64-bit form."""
-    if column.dtype == INSTANT and not column.has_nulls():
-        whole_s, fraction_us = np.divmod(column.to_physical().to_numpy(), 1_000_000)
-        if not (whole_s >> 34).any():
-            packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")
-            return list(map(Ext, repeat(TIMESTAMP_EXT), packed.tolist()))
-    return column.to_list()
+    if column.dtype != INSTANT:
+        return column.to_list()
+    whole_s, fraction_us = np.divmod(column.to_physical().fill_null(-1).to_numpy(), 1_000_000)
+    # That form has no null, and 34 bits for the seconds since 1970.
+    if (whole_s >> 34).any():
+        return utc_datetimes(column)
+    packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")
+    return list(map(Ext, repeat(TIMESTAMP_EXT), packed.tolist()))
 
 
 def _count_repeats(changes: pl.DataFrame, earlier: History) -> Counter[str]:

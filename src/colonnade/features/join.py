@@ -29,13 +29,13 @@ from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.shelf import Shelf
 from colonnade.features.stored import Clock, StoredTable
 from colonnade.features.table import View, refuse_clashes
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 
 SHELF_BYTES = 384 * 2**20
 RANGES_FOR_WORKERS = 8
 
 T = TypeVar("T")
-FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,15 +54,22 @@ class JoinOptions:
             raise UsageError('a join needs the time of each label; name its column with at="..."')
         if not isinstance(self.at, str | date | None) or not isinstance(self.receipts, str | None):
             raise UsageError("at= and receipts= take the name of a column of the labels")
+        if not isinstance(self.out, str | os.PathLike | None):
+            raise UsageError(f"out is {self.out!r}; give the path of a file, such as train.parquet")
         if self.hindsight and self.receipts is not None:
             raise UsageError("receipts replay what was served, and hindsight what was not; choose one")
         if self.upto is not None and (isinstance(self.upto, bool) or not hasattr(self.upto, "__index__")):
             raise UsageError(f"upto is {self.upto!r}; give a commit number, as a write or a join reports it")
 
     @property
+    def path(self) -> Path | None:
+        """Where the output goes, unless that is a frame or standard output."""
+        return None if self.out in (None, "-") else Path(self.out).expanduser()
+
+    @property
     def folder(self) -> Path | None:
         """An output with no extension is a folder of Parquet parts."""
-        return Path(self.out) if self.out not in (None, "-") and not Path(self.out).suffix else None
+        return self.path if self.path and not self.path.suffix else None
 
 
 class Join:
@@ -115,7 +122,7 @@ class Join:
     def _shelf(self, cleanup: ExitStack) -> Shelf:
         """Working files go beside the output, where there is room for the like and workers can reach."""
         options = self._options
-        beside = None if options.out in (None, "-") else Path(options.out).resolve().parent
+        beside = options.path and options.path.resolve().parent
         if options.folder and options.folder.exists():
             raise UsageError(f"{options.folder} exists; name a new folder, or a file such as train.parquet")
         try:
@@ -129,20 +136,18 @@ class Join:
         return Shelf(Path(folder), room_bytes=0 if options.executor else SHELF_BYTES)
 
     def _prepare(self, shelf: Shelf) -> tuple[Plan, LabelReader, int]:
-        """Fixes the state of the store that the whole join sees, and where its keys are cut."""
+        """Fixes the state of the store that the whole join sees."""
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
             tables = [self._catalog.for_reading(view.table) for view in self._views]
             histories = [History(stored, stored.log_under(head)) for stored, head in tables]
-            row_bytes = sum(history.row_bytes() for history in histories)
+            plan = Plan(
+                self._views, histories, shelf, least_ranges=RANGES_FOR_WORKERS if options.executor else 1
+            )
             last = engine.last_commit()
         upto = self._upto(
             last.number if last else 0, {stored.name: head.first_commit for stored, head in tables}
         )
-        ranges = [
-            history.ranges(at_least=RANGES_FOR_WORKERS if options.executor else 1) for history in histories
-        ]
-        plan = Plan(self._views, ranges, shelf, row_bytes=row_bytes)
         self._stored = {view: stored for view, (stored, _head) in zip(self._views, tables, strict=True)}
         last_commits = {stored.name: head.commit for stored, head in tables}
         reader = LabelReader(
@@ -166,7 +171,7 @@ class Join:
                 if options.out is None:
                     self._rows.append(batch.rows)
                 advance(batch.size)
-        plan.end_chunk()
+        plan.end_chunk(is_last=True)
 
     def _upto(self, last_commit: int, first_commits: dict[str, int]) -> int:
         upto = last_commit if self._options.upto is None else int(self._options.upto)
@@ -200,7 +205,7 @@ class Join:
         draft.mkdir()
         self._run_all("writing", [partial(chunk.write_into, draft, shelf) for chunk in chunks])
         try:
-            draft.rename(self._options.out)  # type: ignore[arg-type]
+            draft.rename(self._options.folder)  # type: ignore[arg-type]
         except OSError as error:
             raise PersistenceError(f"cannot write {self._options.out}: {error.strerror}") from error
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from colonnade.features.columns import KEY, memory_bytes
-from colonnade.features.history import MAX_LISTED_KEYS, KeyRange
+from colonnade.features.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeyRange
 from colonnade.features.join_tasks import ROW, STATUS_COLUMN, Answering, Assembling
 from colonnade.features.shelf import Shelf
 from colonnade.features.table import View
@@ -43,13 +43,16 @@ class _Asked:
 
 class Plan:
     def __init__(
-        self, views: Sequence[View], ranges: Sequence[Sequence[KeyRange]], shelf: Shelf, *, row_bytes: float
+        self, views: Sequence[View], histories: Sequence[History], shelf: Shelf, *, least_ranges: int
     ) -> None:
-        """`row_bytes` is what the tables add to a label, and so limits the rows of a chunk."""
+        """Make it inside the snapshot that the histories are of."""
         self._views = views
-        self._asked = [[_Asked(keys) for keys in table_ranges] for table_ranges in ranges]
+        self._histories = histories
+        self._least_ranges = least_ranges
+        self._asked: list[list[_Asked]] = []
         self._shelf = shelf
-        self._row_bytes = row_bytes
+        # What the tables add to a label limits the rows of a chunk.
+        self._row_bytes = sum(history.row_bytes() for history in histories)
         self._pieces: list[tuple[tuple[str, ...], ...]] = []
         self._pending: list[Sequence[pl.DataFrame]] = []
         self._pending_bytes = 0.0
@@ -60,16 +63,19 @@ class Plan:
         for start in range(0, max(labels.height, 1), most_rows):
             frames = [frame.slice(start, most_rows) for frame in (labels, *questions)]
             if self._pending_bytes and self._pending_bytes + row_bytes * frames[0].height > CHUNK_BYTES:
-                self.end_chunk()
+                self.end_chunk(is_last=False)
             self._pending.append(frames)
             self._pending_bytes += row_bytes * frames[0].height
 
-    def end_chunk(self) -> None:
+    def end_chunk(self, *, is_last: bool) -> None:
         labels, *questions = (
             pl.concat(frames, how="diagonal_relaxed") for frames in zip(*self._pending, strict=True)
         )
         self._pending, self._pending_bytes = [], 0
-        chunk = len(self._pieces)
+        if (chunk := len(self._pieces)) == 0:
+            self._cut_ranges(
+                [EVERY_KEY.narrowed_to(asked[KEY]) if is_last else EVERY_KEY for asked in questions]
+            )
         self._shelf.put(f"labels-{chunk}", labels)
         self._pieces.append(
             tuple(tuple(self._shelve(table, chunk, asked)) for table, asked in enumerate(questions))
@@ -92,6 +98,12 @@ class Plan:
         return [
             Assembling(chunk=chunk, pieces=pieces, columns=columns)
             for chunk, pieces in enumerate(self._pieces)
+        ]
+
+    def _cut_ranges(self, wanted: Sequence[KeyRange]) -> None:
+        self._asked = [
+            list(map(_Asked, history.ranges(at_least=self._least_ranges, wanted=keys)))
+            for history, keys in zip(self._histories, wanted, strict=True)
         ]
 
     def _shelve(self, table: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:

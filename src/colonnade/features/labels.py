@@ -1,6 +1,5 @@
 """Reads a join's labels, and turns each into one question per table: a key, a time and perhaps a commit."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import date
@@ -23,6 +22,7 @@ from colonnade.features.stored import Clock
 from colonnade.features.table import View
 from colonnade.features.timeline import AT, SEEN
 from colonnade.features.times import from_seconds, given_us
+from colonnade.paths import FilePath
 
 
 class LabelReader:
@@ -46,7 +46,7 @@ class LabelReader:
         self._questions: list[pl.DataFrame] = []
 
     def read(
-        self, labels: Any, rejects: str | os.PathLike[str] | None
+        self, labels: Any, rejects: FilePath | None
     ) -> Iterator[tuple[CheckedBatch, list[pl.DataFrame]]]:
         """Each batch of labels, with its questions to each table."""
         if self._request and self.contract is not self._request and _are_instances(labels, self._request):

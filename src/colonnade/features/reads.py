@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -66,29 +67,27 @@ class TableReader(Generic[C]):
         self._catalog = catalog
         self._table = table
         self._make = from_cells(table.contract)
+        self._unpack = table.codec.unpack
         self._ttl_us = table.shape.ttl_us
         self._bind()
 
-    def rows(self, found: Iterable[bytes | None], now_us: int) -> list[C | None]:
-        make, ttl_us = self._make, self._ttl_us
-        return [
-            make(self._named(row.cells)) if row and row.status(ttl_us, now_us) == "found" else None
-            for row in self._opened(found)
-        ]
+    def row(self, packed: bytes | None, now_us: int) -> C | None:
+        if packed is None or (row := self._open(packed)).status(self._ttl_us, now_us) != "found":
+            return None
+        return self._make(self._named(row.cells))
 
     def answers(
         self, key_texts: Sequence[str | None], seen: Sequence[Seen], now_us: int
-    ) -> list[tuple[Answer, dict[str, Any]]]:
-        """Each key's answer, and the cells of its row if it has one."""
-        answers: list[tuple[Answer, dict[str, Any]]] = []
-        for key_text, row in zip(key_texts, self._opened([packed for packed, _commit in seen]), strict=True):
-            status = row.status(self._ttl_us, now_us) if row else "missing"
-            cells = self._named(row.cells) if row and status == "found" else {}
-            answer = Answer(
-                status, self._make(cells) if cells else None, row.event_us if row else None, key_text
-            )
-            answers.append((answer, cells))
-        return answers
+    ) -> Iterator[tuple[Answer, dict[str, Any], int]]:
+        """Each key's answer, the cells of its row if it has one, and the commit that was seen."""
+        for key_text, (packed, commit) in zip(key_texts, seen, strict=True):
+            if packed is None:
+                yield Answer("missing", None, None, key_text), {}, commit
+            elif (status := (row := self._open(packed)).status(self._ttl_us, now_us)) != "found":
+                yield Answer(status, None, row.event_us, key_text), {}, commit
+            else:
+                cells = self._named(row.cells)
+                yield Answer(status, self._make(cells), row.event_us, key_text), cells, commit
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
@@ -101,21 +100,18 @@ class TableReader(Generic[C]):
             self._named = named
         self.stored = stored
 
-    def _opened(self, found: Iterable[bytes | None]) -> list[Row | None]:
+    def _open(self, packed: bytes) -> Row:
         # Another writer may have changed the declaration since this one was found to fit.
-        unpack, version = self._table.codec.unpack, self.stored.version
         try:
-            rows = [None if packed is None else unpack(packed) for packed in found]
+            row = self._unpack(packed)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             self._bind()
             raise PersistenceError(
                 f'a row of table "{self._table.name}" is damaged ({error}); run verify'
             ) from error
-        for row in rows:
-            if row and row.version > version:
-                self._bind()
-                break
-        return rows
+        if row.version > self.stored.version:
+            self._bind()
+        return row
 
 
 class Serving:
@@ -140,7 +136,7 @@ class Serving:
             packed = self._engine.read(reader.stored.family, key_text)
         else:
             [(packed, _commit)] = self._online.read([(reader.stored, key_text)])
-        return reader.rows([packed], from_seconds(self._clock()))[0]
+        return reader.row(packed, from_seconds(self._clock()))
 
     def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
         reader, key_texts = self.reader(table), table.key_texts(keys)
@@ -148,7 +144,7 @@ class Serving:
             rows = self._engine.read_many(reader.stored.family, key_texts)
         else:
             rows = [packed for packed, _commit in self._fetch([reader], [key_texts])[0]]
-        return reader.rows(rows, from_seconds(self._clock()))
+        return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
 
     def read(self, table: Table[Any], keys: Iterable[object]) -> Reading:
         reader, key_texts = self.reader(table), table.key_texts(keys)
@@ -158,14 +154,14 @@ class Serving:
             commit: receipt_text(now_us, {table.name: commit}) for commit in {commit for _, commit in seen}
         }
         return Reading(
-            [answer for answer, _cells in reader.answers(key_texts, seen, now_us)],
+            [answer for answer, _cells, _commit in reader.answers(key_texts, seen, now_us)],
             [receipts[commit] for _, commit in seen],
         )
 
     def lookup_many(self, feature_set: FeatureSet, requests: Iterable[object]) -> list[Lookup]:
         if not isinstance(feature_set, FeatureSet):
             raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
-        if isinstance(requests, Mapping | Contract):
+        if type(requests) is not list and isinstance(requests, Mapping | Contract):
             raise UsageError("lookup_many takes a list of requests; pass one request to lookup")
         if feature_set not in self._converters:
             self._converters[feature_set] = cells_of(feature_set.request), from_cells(feature_set.contract)
@@ -177,14 +173,20 @@ class Serving:
         seen = self._fetch(readers, key_texts)
         now_us = from_seconds(self._clock())
 
-        answers: list[dict[str, Answer]] = [{} for _ in rows]
-        for view, reader, keys, found in zip(views, readers, key_texts, seen, strict=True):
-            for place, (answer, cells) in enumerate(reader.answers(keys, found, now_us)):
-                answers[place][view.name] = answer
-                rows[place].update({column: cells.get(field) for field, column in view.columns.items()})
-        commits = [tuple([found[place][1] for found in seen]) for place in range(len(rows))]
-        receipts = {each: receipt_text(now_us, _named_commits(views, each)) for each in set(commits)}
-        return list(map(Lookup, map(make_row, rows), map(receipts.__getitem__, commits), answers))
+        lookups, receipts = [], {}
+        by_view = map(TableReader.answers, readers, key_texts, seen, repeat(now_us))
+        for row, *answered in zip(rows, *by_view, strict=True):
+            answers = {}
+            commits: tuple[int, ...] = ()
+            for view, (answer, cells, commit) in zip(views, answered, strict=True):
+                answers[view.name] = answer
+                commits += (commit,)
+                for field, column in view.columns.items():
+                    row[column] = cells.get(field)
+            if commits not in receipts:
+                receipts[commits] = receipt_text(now_us, _named_commits(views, commits))
+            lookups.append(Lookup(make_row(row), receipts[commits], answers))
+        return lookups
 
     def _fetch(
         self, readers: Sequence[TableReader[Any]], key_texts: Sequence[Sequence[str | None]]
@@ -196,30 +198,23 @@ class Serving:
                 self._online.read([(t, key) for t, keys in tables for key in keys if key is not None])
             )
             return [[(None, 0) if key is None else next(copied) for key in keys] for keys in key_texts]
-        found = iter(self._heads_and_rows(tables))
-        seen: list[list[Seen]] = []
+        if len(tables) + sum(map(len, key_texts)) > FEW_PLACES:
+            with self._engine.snapshot():
+                return [self._fetch_many(stored, keys) for stored, keys in tables]
+        places = []
+        for stored, keys in tables:
+            places.append(stored.head_place)
+            places += [(stored.family, key) for key in keys if key is not None]
+        found, seen = iter(self._engine.read_across(places)), []
         for keys in key_texts:
             commit = head_of(next(found)).commit
-            seen.append(
-                [(None if key is None else row, commit) for key, row in zip(keys, found, strict=False)]
-            )
+            seen.append([(None if key is None else next(found), commit) for key in keys])
         return seen
 
-    def _heads_and_rows(
-        self, tables: Sequence[tuple[StoredTable, Sequence[str | None]]]
-    ) -> list[bytes | None]:
-        """Each table's head and then its rows, from one snapshot."""
-        if sum(1 + len(keys) for _stored, keys in tables) <= FEW_PLACES:
-            places = []
-            for stored, keys in tables:
-                places += [stored.head_place, *[(stored.family, key or "") for key in keys]]
-            return self._engine.read_across(places)
-        found = []
-        with self._engine.snapshot():
-            for stored, keys in tables:
-                found.append(self._engine.read(*stored.head_place))
-                found += self._engine.read_many(stored.family, [key or "" for key in keys])
-        return found
+    def _fetch_many(self, stored: StoredTable, keys: Sequence[str | None]) -> list[Seen]:
+        commit = stored.head().commit
+        rows = iter(self._engine.read_many(stored.family, [key for key in keys if key is not None]))
+        return [(None if key is None else next(rows), commit) for key in keys]
 
 
 def _named_commits(views: Sequence[View], commits: Sequence[int]) -> dict[str, int]:
@@ -227,8 +222,8 @@ def _named_commits(views: Sequence[View], commits: Sequence[int]) -> dict[str, i
 
     The tables' names are enough, unless an online copy has shown two views of one at different commits.
     """
-    by_view = {view.name: commit for view, commit in zip(views, commits, strict=True)}
-    by_table = {view.table.name: by_view[view.name] for view in views}
-    if all(by_table.get(view.name, by_table[view.table.name]) == by_view[view.name] for view in views):
-        return by_table
-    return by_table | by_view
+    by_table = {view.table.name: commit for view, commit in zip(views, commits, strict=True)}
+    for view, commit in zip(views, commits, strict=True):
+        if by_table.get(view.name, by_table[view.table.name]) != commit:
+            return by_table | dict(zip((view.name for view in views), commits, strict=True))
+    return by_table

@@ -25,6 +25,7 @@ from colonnade.features.reports import (
 from colonnade.features.stored import Clock
 from colonnade.features.table import Table, checked_table
 from colonnade.features.times import Moment, from_seconds, given_us
+from colonnade.paths import FilePath
 from colonnade.store.engines import Engine, Location
 from colonnade.store.engines.url import redacted
 
@@ -37,8 +38,6 @@ if TYPE_CHECKING:
     from colonnade.features.served import ServedLog
 
 C = TypeVar("C", bound=Contract)
-
-FilePath = str | os.PathLike[str]
 
 
 class FeatureStore:

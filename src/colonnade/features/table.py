@@ -231,13 +231,15 @@ def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, s
         prefix_fix = f'{view.table.name}.prefixed("{view.table.name}_")'
         if any(view.name == earlier.name for earlier in views[:place]):
             raise UsageError(f'table "{view.name}" is used twice; tell the two apart with {prefix_fix}')
-        for field, name in view.columns.items():
-            if name in sources:
-                raise UsageError(
-                    f'"{name}" comes from both {sources[name]} and table "{view.name}"; use '
-                    f'{view.table.name}.renamed({field}="{view.name}_{field}") or {prefix_fix}'
-                )
-            sources[name] = f'table "{view.name}"'
+        if clashes := {field: name for field, name in view.columns.items() if name in sources}:
+            names = ", ".join(f'"{name}"' for name in clashes.values())
+            others = " and ".join(dict.fromkeys(sources[name] for name in clashes.values()))
+            renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
+            raise UsageError(
+                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and table "
+                f'"{view.name}"; use {view.table.name}.renamed({renames}) or {prefix_fix}'
+            )
+        sources |= dict.fromkeys(view.columns.values(), f'table "{view.name}"')
     for view in views if status else ():
         if view.status_column in sources:
             raise UsageError(

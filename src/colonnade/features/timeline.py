@@ -62,13 +62,10 @@ class Timeline:
 
     def judge(self, questions: pl.DataFrame) -> Verdicts:
         """Each question has a key, a time and, if it comes from a receipt, the commit that was seen."""
-        spans = (
-            questions.select(KEY).join(self._spans, on=KEY, how="left", maintain_order="left").fill_null(0)
-        )
+        spans = questions.select(KEY).join(self._spans, on=KEY, how="left", maintain_order="left")
+        starts, stops = (spans[end].fill_null(0).to_numpy() for end in ("start", "stop"))
         seen = questions[SEEN].fill_null(NO_RECEIPT).to_numpy()
-        return self._judge(
-            spans["start"].to_numpy(), spans["stop"].to_numpy(), questions[AT].to_numpy(), seen
-        )
+        return self._judge(starts, stops, questions[AT].to_numpy(), seen)
 
     def judge_only_key(self, at_us: int, seen: int | None) -> Verdicts:
         """One question, where the changes are all to its key."""
@@ -122,9 +119,8 @@ class Timeline:
             falls = values[1:] < values[:-1]
             if falls.any() and falls.sum() > falls[self._stops[:-1] - 1].sum():
                 running = pl.col(axis).cum_min(reverse=True).over(pl.col(KEY).rle_id())
-                values = (
-                    self._changes.select(KEY, available.alias(axis)).select(running).to_series().to_numpy()
-                )
+                frame = self._changes.select(KEY, available.alias(axis))
+                values = frame.select(running).to_series().to_numpy()
             self._earliest[axis] = values
         return self._earliest[axis]
 
@@ -132,9 +128,8 @@ class Timeline:
         statuses = np.where(missing, MISSING, FOUND)
         if self._changes.height:
             if (ttl_us := self._shape.ttl_us) is not None:
-                statuses[~missing & has_expired(self._changes[EVENT].to_numpy()[places], ttl_us, at_us)] = (
-                    EXPIRED
-                )
+                events_us = self._changes[EVENT].to_numpy()[places]
+                statuses[~missing & has_expired(events_us, ttl_us, at_us)] = EXPIRED
             statuses[~missing & self._changes[DELETED].to_numpy()[places]] = WAS_DELETED
         return statuses
 
