@@ -138,9 +138,46 @@ def test_utf_8_is_never_taken_for_a_code_page(save, small_blocks, indent):
     assert rows(save(f"{'x' * indent}\n−é\n")) == [{"x" * indent: "−é"}]
 
 
-@pytest.mark.parametrize("town", ["Köln", "Genève", "Peña", "café", "£5"])
+@pytest.mark.parametrize("town", ["Köln", "Genève", "Peña", "café", "£5", "Núñez", "Ørsted", "naïve", "½"])
 def test_one_western_accent_is_never_taken_for_another_script(save, town):
     assert rows(save(f"n,town\n1,{town}\n".encode("cp1252"))) == [{"n": 1, "town": town}]
+
+
+TOWNS = {
+    "cp874": "กรุงเทพมหานคร เชียงใหม่ ขอนแก่น นครราชสีมา ภูเก็ต",
+    "cp932": "東京 大阪 名古屋 さいたま 札幌",
+    "cp949": "서울 부산 인천 대구 광주",
+    "cp1250": "Łódź Kraków Gdańsk Białystok Częstochowa",
+    "cp1251": "Москва Казань Новосибирск Самара Екатеринбург",
+    "cp1252": "Genève Málaga Køge Besançon Logroño",
+    "cp1253": "Αθήνα Θεσσαλονίκη Πάτρα Ηράκλειο Λάρισα",
+    "cp1254": "İstanbul Eskişehir Muğla Diyarbakır Şanlıurfa",  # noqa: RUF001
+    "cp1255": "ירושלים חיפה נתניה אשדוד רחובות",
+    "cp1256": "القاهرة الرياض بغداد دمشق الدوحة",
+    "cp1257": "Klaipėda Šiauliai Panevėžys Marijampolė Kėdainiai",
+    "gbk": "北京 上海 广州 深圳 成都",
+    "cp950": "臺北 高雄 臺中 新竹 花蓮",
+}
+
+
+@pytest.mark.parametrize("plain_rows", [0, 300])
+@pytest.mark.parametrize("encoding", TOWNS)
+def test_each_windows_code_page_is_read_however_far_apart_its_letters_are(save, encoding, plain_rows):
+    towns = [name for town in TOWNS[encoding].split() * 6 for name in (*["Leeds"] * plain_rows, town)]
+    content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
+    assert [row["town"] for row in rows(save(f"n,town\n{content}".encode(encoding)))] == towns
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_needs_no_byte_order_mark(save, encoding):
+    assert rows(save("n,town\n1,Køge\n2,Øster\n".encode(encoding)))[1] == {"n": 2, "town": "Øster"}
+
+
+@pytest.mark.parametrize("shift", range(3))
+def test_utf_8_that_is_cut_inside_a_character_while_unpacking_is_still_utf_8(save, shift):
+    notes = ["x" * shift, *["−" * 20] * 20_000]
+    content = "".join(f"{number},{note}\n" for number, note in enumerate(notes))
+    assert rows(save(gzip.compress(f"n,note\n{content}".encode()), "a.csv.gz"))[-1]["note"] == notes[-1]
 
 
 def test_text_that_changes_its_encoding_is_refused(save, small_blocks):

@@ -1,10 +1,12 @@
 """A CSV or TSV file: its separator, its header, and its rows a block at a time."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Literal, TypeVar
 
 import polars as pl
@@ -21,12 +23,14 @@ from colonnade.contracts.files.header import (
     usual_width,
 )
 from colonnade.contracts.files.sources import Source
-from colonnade.contracts.files.splitting import Dialect, Split
+from colonnade.contracts.files.splitting import Dialect, Rows
 from colonnade.contracts.files.text import not_text, utf8_chunks
 
 T = TypeVar("T")
 
 BLOCK_BYTES = 12 * 2**20
+# With one, Polars' threads idle at each end of a block.
+_BLOCKS_AHEAD = 2
 HEAD_BYTES = 2**18
 _RARER_SEPARATORS = ";\t|"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
@@ -68,28 +72,26 @@ class DelimitedFile:
         return "doubtful" if self.dialect.separator == ";" else "likely"
 
     def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
-        return _ahead(self._grids(types))
+        return _ahead(partial(self._grid, rows, types, last=last) for rows, last in self._rows())
 
-    def _grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
+    def _rows(self) -> Iterator[tuple[Rows, bool]]:
+        """Blocks of whole rows, each with whether it is the last."""
         line, rest = self.start_line, b""
-        for lines, last in _ahead(_blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES)):
+        for lines, last in _blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
             block = rest + lines
-            split = self._split(block, types, line, last)
-            yield replace(split.grid, reread=partial(self._reread, block, line, last))
-            line, rest = split.next_line, split.rest
+            if len(block) > MAX_ROW_BYTES:
+                self._check_sizes(block, line)
+            rows = self.dialect.whole_rows(block, first_line=line, last=last)
+            yield rows, last
+            line, rest = line + rows.line_count, block[len(rows.text) :]
             if len(rest) > MAX_ROW_BYTES:
                 raise row_too_long(self.source.name, line)
 
-    def _reread(self, block: bytes, line: int, last: bool) -> Grid:
-        return self._split(block, {}, line, last).grid
-
-    def _split(self, block: bytes, types: Mapping[str, pl.DataType], line: int, last: bool) -> Split:
+    def _grid(self, rows: Rows, types: Mapping[str, pl.DataType], *, last: bool) -> Grid:
         names = (self.header.names.get(position, "") for position in range(self.header.width))
-        dtypes = [types.get(name, pl.String()) for name in names]
-        if len(block) > MAX_ROW_BYTES:
-            self._check_sizes(block, line)
-        split = self.dialect.split(block, dtypes, first_line=line, last=last)
-        return replace(split, grid=under_header(self._as_meant(split.grid, block), self.header, last=last))
+        grid = self.dialect.split(rows, [types.get(name, pl.String()) for name in names])
+        grid = under_header(self._as_meant(grid, rows.text), self.header, last=last)
+        return replace(grid, reread=partial(self._grid, rows, {}, last=last))
 
     def _check_sizes(self, block: bytes, first_line: int) -> None:
         for line, text in enumerate(block.splitlines(), first_line):
@@ -156,14 +158,14 @@ def _blocks(source: Source, *, skip_bytes: int, size_bytes: int) -> Iterator[tup
     A line past the limit ends the stream, so that it is refused before it fills memory.
     """
     held = b""
-    for chunk in utf8_chunks(source, size_bytes):
-        if end := _last_line_end(held):
+    for chunk, last in utf8_chunks(source, size_bytes):
+        held += chunk[skip_bytes:]
+        skip_bytes = max(0, skip_bytes - len(chunk))
+        if not last and (end := _last_line_end(held)):
             yield held[:end], False
             held = held[end:]
         elif len(held) > MAX_ROW_BYTES:
             break
-        held += chunk[skip_bytes:]
-        skip_bytes = max(0, skip_bytes - len(chunk))
     yield held if held.endswith((b"\n", b"\r")) else held + b"\n", True
 
 
@@ -172,13 +174,14 @@ def _last_line_end(chunk: bytes) -> int:
     return (chunk.rfind(b"\n") + 1) or (chunk.rfind(b"\r", 0, -1) + 1)
 
 
-def _ahead(items: Iterator[T]) -> Iterator[T]:
-    """Make the next item in another thread while the caller works on this one."""
-    worker = ThreadPoolExecutor(1)
+def _ahead(tasks: Iterator[Callable[[], T]]) -> Iterator[T]:
+    """Each task's result, in order. The next few run in other threads while the caller works on one."""
+    workers = ThreadPoolExecutor(_BLOCKS_AHEAD)
     try:
-        coming = worker.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = worker.submit(next, items, None)
-            yield item
+        coming = deque(map(workers.submit, islice(tasks, _BLOCKS_AHEAD)))
+        while coming:
+            coming.extend(map(workers.submit, islice(tasks, 1)))
+            yield coming.popleft().result()
     finally:
-        worker.shutdown(wait=False)
+        # The garbage collector may end this from a worker's own thread, which cannot wait for itself.
+        workers.shutdown(wait=False, cancel_futures=True)

@@ -69,7 +69,7 @@ class _Text:
     """A window that moves over the file."""
 
     def __init__(self, source: Source) -> None:
-        self.name, self.chunks = source.name, utf8_chunks(source, WINDOW_BYTES)
+        self.name, self.chunks = source.name, (chunk for chunk, _ in utf8_chunks(source, WINDOW_BYTES))
         self.buffer, self.at, self.line = "", 0, 1
 
     def more(self) -> bool:

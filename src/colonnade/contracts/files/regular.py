@@ -4,7 +4,10 @@ Polars pads a short row and misreads a stray quote, so what it gives is kept onl
 quotes and row lengths are shown to be regular.
 """
 
+import operator
 from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,36 +18,46 @@ Bitmap = NDArray[np.uint64]
 # Polars would take these for a compressed stream or a byte order mark.
 _MISTAKEN_STARTS = (b"x^", b"x\x01", b"\xef\xbb\xbf")
 # Small enough for the processor's cache, which makes a scan several times faster.
-_SCAN_BYTES = 2**18
+_SCAN_BYTES = 2**19
 
 
-def regular_extent(block: bytes, separator: str, *, last: bool) -> tuple[int, pl.Series | None] | None:
-    """The size of the whole rows and, if a row may span lines, the line on which each ends.
+class Extent(NamedTuple):
+    """The whole rows at the start of a block."""
 
-    None if the block has a bare carriage return, or a quote that does not surround a cell.
-    """
+    size_bytes: int
+    line_count: int
+    starts: pl.Series
+    """How many lines come before each row."""
+
+
+def regular_extent(block: bytes, separator: str, *, last: bool) -> Extent | None:
+    """None if the block has a bare carriage return, or a quote that does not surround a cell."""
     if not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
         return None
-    if b"\r" not in block and b'"' not in block:
-        return len(block), None
-    returns, breaks = _bitmaps(block, "\r\n")
-    if (_moved_on(returns) & ~breaks).any():
+    marks = "\n" + ("\r" if b"\r" in block else "") + (f'"{separator}' if b'"' in block else "")
+    bitmaps = dict(zip(marks, _bitmaps(block, marks), strict=True))
+    breaks = bitmaps["\n"]
+    if "\r" in marks and _followed_by_other(bitmaps["\r"], breaks):
         return None
-    if b'"' not in block:
-        return len(block), None
-    quotes, separators = _bitmaps(block, f'"{separator}')
-    inside = _running_parity(quotes)
-    marks = quotes | returns | breaks | separators
-    after_mark = _moved_on(marks)
-    after_mark[0] |= 1
-    if (quotes & inside & ~after_mark).any() or (_moved_on(quotes & ~inside) & ~marks).any():
+    if '"' in marks:
+        quotes, any_mark = bitmaps['"'], reduce(operator.or_, bitmaps.values())
+        inside = _running_parity(quotes)
+        opening = quotes & inside
+        if _followed_by_other(quotes ^ opening, any_mark) or (_moved_on(~any_mark) & opening).any():
+            return None
+        if (breaks & inside).any():
+            return _extent_of_long_rows(breaks, inside, whole_bytes=len(block) if last else 0)
+    count = int(np.bitwise_count(breaks).sum())
+    return Extent(len(block), count, pl.int_range(count, eager=True))
+
+
+def _extent_of_long_rows(breaks: Bitmap, quoted: Bitmap, *, whole_bytes: int) -> Extent | None:
+    """Where a row may span lines. None unless the rows take at least `whole_bytes`."""
+    ends = _positions(breaks & ~quoted)
+    if not len(ends) or ends[-1] + 1 < whole_bytes:
         return None
-    if not (breaks & inside).any():
-        return len(block), None
-    ends = _positions(breaks & ~inside)
-    if not len(ends) or (last and ends[-1] + 1 < len(block)):
-        return None
-    return int(ends[-1]) + 1, pl.Series(np.searchsorted(_positions(breaks), ends) + 1, dtype=pl.Int64)
+    lines = pl.Series(np.searchsorted(_positions(breaks), ends) + 1, dtype=pl.Int64)
+    return Extent(int(ends[-1]) + 1, lines[-1], lines.shift(1, fill_value=0))
 
 
 def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> pl.DataFrame | None:
@@ -109,6 +122,10 @@ def _moved_on(bitmap: Bitmap) -> Bitmap:
     moved = bitmap << np.uint64(1)
     moved[1:] |= bitmap[:-1] >> 63
     return moved
+
+
+def _followed_by_other(bitmap: Bitmap, allowed: Bitmap) -> bool:
+    return bool((_moved_on(bitmap) & ~allowed).any())
 
 
 def _running_parity(bitmap: Bitmap) -> Bitmap:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from io import BufferedIOBase
+from io import BufferedReader
 from itertools import chain, repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -53,7 +53,7 @@ class Source:
     """Whether folders such as `year=2024` hold some of its columns."""
 
     @contextmanager
-    def open(self) -> Iterator[BufferedIOBase]:
+    def open(self) -> Iterator[BufferedReader | gzip.GzipFile]:
         """The file's bytes, unpacked if it is gzipped."""
         try:
             with self.path.open("rb") as file:
@@ -63,8 +63,8 @@ class Source:
         except OSError as error:
             raise ReadError(f"cannot read {self.name}: {error.strerror}") from error
 
-    def chunks(self, size_bytes: int) -> Iterator[bytes]:
-        """The bytes in pieces that grow to about this size, so that work on the first starts at once."""
+    def chunks(self, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
+        """The bytes in pieces, each with whether it is the last. They start small, so work starts at once."""
         with self.open() as file:
             for size in chain([size_bytes // 6 + 1, size_bytes // 3 + 1], repeat(size_bytes)):
                 # A piece that ends with a line need not be copied again. In a gzip file, seeking is slow.
@@ -72,9 +72,10 @@ class Source:
                     start = file.seek(size, os.SEEK_CUR) - size
                     size += len(file.readline(min(size, 2**16)))
                     file.seek(start)
-                if not (chunk := file.read(size)):
+                chunk, more = file.read(size), file.peek(1)
+                yield chunk, not more
+                if not more:
                     return
-                yield chunk
 
     def head(self) -> bytes:
         with self.open() as file:

@@ -14,12 +14,16 @@ _OPEN_QUOTE = r' *"(?:[^"]|"")*'
 
 
 @dataclass(frozen=True)
-class Split:
-    """The whole rows of a block, and the start of one that runs on into the next block."""
+class Rows:
+    """The text of whole rows, which can be split into cells with no regard to the rest of the file."""
 
-    grid: Grid
-    rest: bytes
-    next_line: int
+    text: bytes
+    first_line: int
+    line_count: int
+    starts: pl.Series | None = None
+    """If the text is regular, how many lines come before each row."""
+    records: pl.DataFrame | None = None
+    """If it is not, what `Dialect.records` found."""
 
 
 @dataclass(frozen=True)
@@ -57,20 +61,22 @@ class Dialect:
             open=~is_whole & text.str.contains(rf"\A{still_open}"),
         )
 
-    def split(self, block: bytes, types: Sequence[pl.DataType], *, first_line: int, last: bool) -> Split:
-        """Split whole lines into columns of `types` if every cell allows it, and else of text."""
-        texts = [pl.String()] * len(types)
+    def whole_rows(self, block: bytes, *, first_line: int, last: bool) -> Rows:
+        """The rows that end within these whole lines."""
         if not self.padded and (extent := regular_extent(block, self.separator, last=last)):
-            size, ends = extent
-            for attempt in dict.fromkeys([tuple(types), tuple(texts)]):
-                cells = read_regular(block[:size], self.separator, attempt)
-                if cells is not None and (ends is None or len(ends) == cells.height):
-                    ends = pl.int_range(1, cells.height + 1, eager=True) if ends is None else ends
-                    lines = (first_line + ends.shift(1, fill_value=0)).alias("line")
-                    return Split(
-                        Grid(cells, lines, UNREADABLE.to_frame()), block[size:], first_line + ends[-1]
-                    )
-        return self._split_any(block, len(types), first_line, last)
+            return Rows(block[: extent.size_bytes], first_line, extent.line_count, starts=extent.starts)
+        records, rest = self.records(block, last=last)
+        return Rows(block[: len(block) - len(rest)], first_line, int(_spans(records).sum()), records=records)
+
+    def split(self, rows: Rows, types: Sequence[pl.DataType]) -> Grid:
+        """Split rows into columns of `types` if every cell allows it, and else of text."""
+        if rows.starts is not None:
+            for attempt in dict.fromkeys([tuple(types), (pl.String(),) * len(types)]):
+                cells = read_regular(rows.text, self.separator, attempt)
+                if cells is not None and cells.height == len(rows.starts):
+                    return Grid(cells, (rows.starts + rows.first_line).alias("line"), UNREADABLE.to_frame())
+        records = self.records(rows.text, last=True)[0] if rows.records is None else rows.records
+        return self._split_any(records, len(types), rows.first_line)
 
     def _unquoted(self, cell: pl.Expr) -> pl.Expr:
         bare = cell.str.strip_chars(" ")
@@ -78,16 +84,19 @@ class Dialect:
         plain = cell.str.strip_prefix(" ") if self.padded else cell
         return pl.when(bare.str.starts_with('"')).then(inside).when(plain != "").then(plain)
 
-    def _split_any(self, block: bytes, width: int, first_line: int, last: bool) -> Split:
-        records, rest = self.records(block, last=last)
-        spans = records["text"].str.count_matches(_LINE_END).cast(pl.Int64)
+    def _split_any(self, records: pl.DataFrame, width: int, first_line: int) -> Grid:
+        spans = _spans(records)
         blank = pl.col("text").str.strip_chars(f" \t\r\n\xa0\x1a{self.separator}") == ""
         records = records.with_columns(line=first_line + spans.cum_sum() - spans).filter(~blank)
         fits = (records["cells"].list.len() == width).fill_null(False)
         rows = records.filter(fits)
         cells = rows.select(pl.col("cells").list.get(i).alias(str(i)) for i in range(width))
-        grid = Grid(cells, rows["line"], _misfits(records.filter(~fits), width))
-        return Split(grid, rest, first_line + int(spans.sum()))
+        return Grid(cells, rows["line"], _misfits(records.filter(~fits), width))
+
+
+def _spans(records: pl.DataFrame) -> pl.Series:
+    """How many lines each record takes."""
+    return records["text"].str.count_matches(_LINE_END).cast(pl.Int64)
 
 
 def _misfits(records: pl.DataFrame, width: int) -> pl.DataFrame:

@@ -1,43 +1,68 @@
 """A text file as a stream of UTF-8."""
 
 import codecs
-from collections.abc import Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from itertools import chain, filterfalse
 
 from colonnade.contracts.files.errors import ReadError
 from colonnade.contracts.files.sources import Source
 
-# One code page only: given a choice of several, detectors read a lone "José" as Cyrillic.
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+ENCODINGS = [
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *(f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))),
+    *("gb18030", "big5"),
+]
 SAMPLE_BYTES = 2**16
 _PLAIN_AS_ONE = bytes(0 < byte < 128 for byte in range(256))
+# A word or two cannot show a code page, and chardet would read a lone "Genève" as the Czech "Genčve".
+# With this in its sample, it takes Windows-1252 unless the file's own letters outweigh it.
+# Its length is even, to keep UTF-16 in step.
+_ENGLISH = (
+    b"This is a table of data with a name for each of its columns and one record on every line, "
+    b"which was saved by a spreadsheet or by another program, so that people could read it later.\n"
+)
 
 
-def utf8_chunks(source: Source, size_bytes: int) -> Iterator[bytes]:
-    """The text in pieces that end between two characters, without its byte order mark."""
+def utf8_chunks(source: Source, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
+    """The source's chunks, ending between two characters and without a byte order mark."""
     chunks = source.chunks(size_bytes)
-    for chunk in chunks:
-        if chunk.isascii() and b"\0" not in chunk[:SAMPLE_BYTES]:
-            yield chunk  # It says nothing of the encoding, and is the same in all that are left.
+    for chunk, last in chunks:
+        if _is_plain(chunk):
+            yield chunk, last
         else:
-            yield from _transcoded(source, chunk + next(chunks, b""), chunks)
+            more, last = next(chunks, (b"", True))
+            chunk += more
+            yield from _transcoded(source, chain([(chunk, last)], chunks), _sample(chunk))
 
 
-def _transcoded(source: Source, first: bytes, rest: Iterator[bytes]) -> Iterator[bytes]:
+def _is_plain(text: bytes) -> bool:
+    """Whether it is ASCII and not UTF-16, and so is the same in every encoding that is left."""
+    return text.isascii() and b"\0" not in text[:1024]
+
+
+def _transcoded(
+    source: Source, chunks: Iterable[tuple[bytes, bool]], sample: bytes
+) -> Iterator[tuple[bytes, bool]]:
     import chardet
 
-    start = first.translate(_PLAIN_AS_ONE).index(0) // 64 * 64
-    sample = first[start : start + SAMPLE_BYTES]
-    encoding = chardet.detect(sample, include_encodings=ENCODINGS, prefer_superset=True)["encoding"]
-    if encoding is None:
+    found = chardet.detect(sample, max_bytes=SAMPLE_BYTES, include_encodings=ENCODINGS, prefer_superset=True)
+    if (encoding := found["encoding"]) is None:
         raise not_text(source)
+    decoder = codecs.getincrementaldecoder(encoding)()
     try:
-        yield from map(str.encode, codecs.iterdecode(chain([first], rest), encoding))
+        yield from ((decoder.decode(chunk, last).encode(), last) for chunk, last in chunks)
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 30) : error.end + 10]
         raise ReadError(
             f"{source.name} starts as {encoding} text and stops being so at {near!r}; save it as UTF-8"
         ) from error
+
+
+def _sample(text: bytes) -> bytes:
+    """The lines that are not plain. chardet weighs only the top of its input, where they may be few."""
+    start = max(0, text.translate(_PLAIN_AS_ONE).index(0) // 2 * 2 - 256)
+    top, *others = filterfalse(_is_plain, text[start : start + 16 * SAMPLE_BYTES].splitlines(keepends=True))
+    return b"".join([top, _ENGLISH, *others])
 
 
 def not_text(source: Source) -> ReadError:

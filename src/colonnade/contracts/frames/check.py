@@ -1,6 +1,5 @@
 """The ways to check data: as a stream of batches, or whole."""
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +19,7 @@ from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file,
 from colonnade.contracts.frames.summary import report
 from colonnade.contracts.frames.uniqueness import Uniqueness
 from colonnade.errors import UsageError
+from colonnade.paths import FilePath
 
 BATCH_ROWS = 1_000_000
 _ALL_ROWS = 2**62
@@ -43,30 +43,36 @@ class CheckedFrame:
 
 
 def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> CheckedFrame:
-    batches = list(check_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS))
-    errors = _joined([batch.errors for batch in batches])
+    batches = check_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS)
     if is_pandas(data):
-        rejected = data.take(batches[0].rejected_rows.to_numpy())
-    else:
-        with_bad_rows = [batch for batch in batches if batch.rejected_count] or batches[:1]
-        rejected = like(data, _joined([batch.rejected for batch in with_bad_rows]))
-    return CheckedFrame(contract.__name__, _valid(contract, data, batches), rejected, errors)
+        [batch] = batches
+        bad_rows = data.take(batch.rejected_rows.to_numpy())
+        return CheckedFrame(contract.__name__, _in_pandas(contract, data, batch), bad_rows, batch.errors)
+    # A batch holds the text that it was read from, so none is kept.
+    valid, rejected, errors = [], [], []
+    for batch in batches:
+        valid.append(batch.valid)
+        errors.append(batch.errors)
+        if batch.rejected_count:
+            rejected.append(batch.rejected)
+    bad_rows = like(data, _joined(rejected or [batch.rejected]))
+    return CheckedFrame(contract.__name__, like(data, _joined(valid)), bad_rows, _joined(errors))
 
 
 def validate_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> Any:
     batches = accepted_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS)
-    return _valid(contract, data, list(batches))
+    if is_pandas(data):
+        [batch] = batches
+        return _in_pandas(contract, data, batch)
+    return like(data, _joined([batch.valid for batch in batches]))
 
 
 def _collected(data: Any) -> Any:
     return data.collect() if isinstance(data, pl.LazyFrame) else data
 
 
-def _valid(contract: type[Contract], data: Any, batches: list[CheckedBatch]) -> Any:
-    valid = _joined([batch.valid for batch in batches])
-    if not is_pandas(data):
-        return like(data, valid)
-    return valid_like_pandas(data, valid, batches[0].rows, contract.describe())
+def _in_pandas(contract: type[Contract], data: Any, batch: CheckedBatch) -> Any:
+    return valid_like_pandas(data, batch.valid, batch.rows, contract.describe())
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
@@ -80,7 +86,7 @@ def accepted_batches(
     contract: type[Contract],
     data: Any,
     *,
-    rejects: str | os.PathLike[str] | None = None,
+    rejects: FilePath | None = None,
     rule: Callable[[CheckedBatch], CheckedBatch] | None = None,
     **options: Any,
 ) -> Iterator[CheckedBatch]:
