@@ -46,7 +46,7 @@ def record_reader(fields: Iterable[FieldSpec], *, all_text: bool = False) -> Rea
     readers = {
         name: reader
         for spec in fields
-        if (reader := _value_reader(spec.type, all_text=all_text))
+        if (reader := value_reader(spec.type, all_text=all_text))
         for name in (spec.name, *spec.aliases)
     }
 
@@ -58,9 +58,9 @@ def record_reader(fields: Iterable[FieldSpec], *, all_text: bool = False) -> Rea
     return read if readers else None
 
 
-def _value_reader(value_type: ValueType, *, all_text: bool = False) -> Reader | None:
+def value_reader(value_type: ValueType, *, all_text: bool = False) -> Reader | None:
     if value_type.item:
-        return _list_reader(_value_reader(value_type.item), value_type.cls if value_type.strict else None)
+        return _list_reader(value_reader(value_type.item), value_type.cls if value_type.strict else None)
     if value_type.kind == "struct":
         return record_reader(value_type.fields)
     if value_type.kind == "bytes":

@@ -11,7 +11,6 @@ from colonnade.contracts.files.spelling import (
     reads_all,
     respelled,
     trimmed,
-    without_nan,
 )
 from colonnade.contracts.files.times import INSTANT, WALL_TIME
 
@@ -29,7 +28,7 @@ _HAS_ZONE = r"T.*(?:Z|[-+][0-9:]+)\z"
 def other_values(cells: pl.Series, dtype: pl.DataType, style: Style) -> pl.Series:
     """A column outside the contract as `dtype`, with null for a cell that spells no such value."""
     if cells.dtype != pl.String:
-        return without_nan(cells)
+        return cells.fill_nan(None) if cells.dtype == pl.Float64 else cells
     if dtype not in KINDS:
         return cells
     kind = KINDS[dtype]

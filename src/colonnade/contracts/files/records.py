@@ -20,6 +20,7 @@ from colonnade.contracts.files.sources import Source
 from colonnade.contracts.files.spelling import Style
 from colonnade.contracts.files.survey import TimeSurvey
 from colonnade.contracts.files.wanted import Wanted
+from colonnade.contracts.frames.dtypes import as_text
 
 BATCH_BYTES = 4 * 2**20
 _RECORD_OVERHEAD_BYTES = 64
@@ -115,15 +116,15 @@ def _type_of(value: Any) -> type:
 def _column(records: Records, name: str, dtype: pl.DataType) -> pl.Series:
     values = [record.get(name) for record in records]
     if dtype == pl.String:
-        values = [None if value is None else _text(value) for value in values]
+        values = list(map(_text, values))
     column = pl.Series(_text(name), values, dtype=dtype)
     return column.fill_nan(None) if dtype == pl.Float64 else column
 
 
-def _text(value: Any) -> str:
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    # JSON can spell half of a surrogate pair, which no column can hold.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+def _text(value: Any) -> str | None:
+    return as_text(
+        value if value is None or isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    )
 
 
 def _as_text(records: Records) -> pl.DataFrame:

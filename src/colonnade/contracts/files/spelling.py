@@ -6,12 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts import FieldSpec, ValueType
+from colonnade.contracts import ValueType
 from colonnade.contracts.files.days import Order
 from colonnade.contracts.files.jsontext import parse_cell
 from colonnade.contracts.files.numbers import respell_numbers, whole_numbers
 from colonnade.contracts.files.times import iso_dates, iso_datetimes, respell_clocks, respell_times
-from colonnade.contracts.json_spelling import record_reader
+from colonnade.contracts.frames.dtypes import objects
+from colonnade.contracts.json_spelling import value_reader
 
 NUMBERS = ("int", "float", "decimal")
 TIMES = ("date", "datetime")
@@ -87,7 +88,7 @@ def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
     """A field's values if they need no decision of the column's, else None. Clean files stop here."""
     kind = value_type.kind
     if cells.dtype != pl.String:
-        return _members(without_nan(cells), value_type)
+        return _members(cells, value_type)
     if kind == "str":
         return _members(_choices(cells, value_type.choices), value_type) if value_type.choices else cells
     if kind == "bytes":
@@ -107,7 +108,7 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
     kind = value_type.kind
     cells = respelled(trimmed(cells), kind, style)
     if kind in ("list", "struct"):
-        return _as_in_json(_objects(cells.name, [cell and parse_cell(cell) for cell in cells]), value_type)
+        return _as_in_json(objects(cells.name, [cell and parse_cell(cell) for cell in cells]), value_type)
     if kind not in _PARSED:
         return _as_in_json(cells, value_type)
     values = plain_values(cells, kind, strict=value_type.strict)
@@ -118,12 +119,8 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
         return _members(values, value_type)
     if value_type.strict or value_type.choices:
         mixed = [cell if value is None else value for value, cell in zip(values, cells, strict=True)]
-        return _members(_objects(cells.name, mixed), value_type)
+        return _members(objects(cells.name, mixed), value_type)
     return values.cast(pl.String).fill_null(cells) if kind == "bool" else cells
-
-
-def without_nan(values: pl.Series) -> pl.Series:
-    return values.fill_nan(None) if values.dtype == pl.Float64 and values.is_nan().any() else values
 
 
 def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
@@ -152,10 +149,5 @@ def _members(values: pl.Series, value_type: ValueType) -> pl.Series:
 
 def _as_in_json(values: pl.Series, value_type: ValueType) -> pl.Series:
     """What JSON spells as text, such as bytes or a strict UUID, is spelled the same way in a cell."""
-    read = record_reader([FieldSpec("cell", value_type)])
-    return _objects(values.name, [read({"cell": value})["cell"] for value in values]) if read else values
-
-
-def _objects(name: str, values: list[Any]) -> pl.Series:
-    # Polars goes by the first value even here, and would turn an Enum's members into their values.
-    return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)
+    read = value_reader(value_type)
+    return objects(values.name, list(map(read, values))) if read else values

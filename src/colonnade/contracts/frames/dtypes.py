@@ -109,6 +109,10 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
             return pl.Series(name, values, dtype=dtype)
         except (OverflowError, TypeError, UnicodeError):
             pass  # An int beyond 64 bits, or half of a surrogate pair.
+    return objects(name, values)
+
+
+def objects(name: str, values: list[Any]) -> pl.Series:
     # Polars looks at the first value even when told the dtype, and would unwrap Enums.
     return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)
 
@@ -144,6 +148,7 @@ def as_text(value: Any) -> str | None:
     if isinstance(value, int) and value.bit_length() > 10_000:
         return f"(an int of {value.bit_length()} bits)"
     text = str(value)
+    # Python and JSON can hold half of a surrogate pair, and no column can.
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 

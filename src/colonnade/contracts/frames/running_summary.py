@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from colonnade.contracts.frames.summary import EXAMPLES, Problem, summarise
-
-_MOST_WORDINGS = 3
+from colonnade.contracts.frames.summary import EXAMPLES, MOST_WORDINGS, Problem, summarise
 
 
 class RunningSummary:
@@ -33,7 +31,7 @@ class RunningSummary:
             key = problem.field, problem.type, problem.message
             # Messages that quote their value would make a new problem in every batch.
             alike = [known for known in self._found if known[:2] == key[:2]]
-            if key not in alike and len(alike) >= _MOST_WORDINGS:
+            if key not in alike and len(alike) >= MOST_WORDINGS:
                 key = alike[0]
             before = self._found.get(key) or replace(problem, count=0, examples=[])
             examples = before.examples + [(prefix + place, value) for place, value in problem.examples]

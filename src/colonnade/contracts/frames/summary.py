@@ -17,7 +17,7 @@ EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12
 _PROBLEM_WIDTH = 40
 _PROBLEM_LINES = 5
-_MOST_WORDINGS = 3
+MOST_WORDINGS = 3
 _NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
 
 
@@ -41,7 +41,7 @@ def summarise(errors: pl.DataFrame) -> list[Problem]:
         pl.when(is_row).then(field.str.replace_all(r"\.\d+\b", "[]")).otherwise(field)
     )
     # Messages that quote their value would each make a problem of their own.
-    wording = pl.when(message.n_unique().over("field", "type") <= _MOST_WORDINGS).then(message)
+    wording = pl.when(message.n_unique().over("field", "type") <= MOST_WORDINGS).then(message)
     places = [name for name in ("row", "line", "file") if name in errors.columns]
     groups = errors.group_by("field", "type", wording.alias("wording"), maintain_order=True).agg(
         message.first(), pl.len(), pl.struct("value", *places).filter(is_row).head(EXAMPLES)
