@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 
 from colonnade.errors import ColonnadeError
-from colonnade.store import Column, ColumnNotFoundError, InvalidTTLError, RowNotFoundError, Tombstone
+from colonnade.store import Column, ColumnNotFoundError, InvalidTTLError, RowNotFoundError, Tombstone, edits
 
 
 def test_the_newest_timestamp_wins_and_a_tie_goes_to_the_later_call(grades):
@@ -175,3 +175,17 @@ def test_rows_and_errors_survive_pickling(in_memory):
     with pytest.raises(ColonnadeError) as caught:
         row["art"]
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_compaction_keeps_a_row_that_is_written_again_after_it_was_found_dead(in_memory, clock, monkeypatch):
+    in_memory.put_row("alice", {"math": 1}, ttl=1)
+    clock.advance(1)
+    edit = edits.edit
+
+    def after_another_writer(*arguments):
+        in_memory.put_row("alice", {"math": 2})
+        return edit(*arguments)
+
+    monkeypatch.setattr(edits, "edit", after_another_writer)
+    assert in_memory.compact(grace=0) == 0
+    assert in_memory.get_row("alice") == {"math": 2}
