@@ -112,6 +112,7 @@ def compare(seed, rows):
     # The paths for long columns are taken at any length, half of the time.
     with (
         patch.object(lengths, "FEW", rng.choice([0, lengths.FEW])),
+        patch.object(lengths, "SHORT", rng.choice([0, lengths.SHORT])),
         patch.object(lengths, "LONG", rng.choice([0, lengths.LONG])),
     ):
         valid, errors = by_frame(contract, data)

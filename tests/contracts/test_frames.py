@@ -251,6 +251,37 @@ def test_no_error_is_left_out_of_a_long_column_of_distinct_bad_values():
     assert checked.errors["message"].value_counts()["count"].to_list() == [size // 5] * 3
 
 
+@pytest.mark.parametrize("code", [Literal["CA", "NY"], Annotated[str, Field(pattern="^(CA|NY)$")]])
+def test_a_long_column_of_codes_refuses_text_of_another_length_though_it_may_be_missing(code):
+    texts = ["CA", "NY"] * lengths.LONG + [None, "", "C", "CAL", "AC", "é"]
+    checked = contract_of(code | None).check_frame(pl.DataFrame({"x": texts}))
+    assert checked.errors["value"].to_list() == ["", "C", "CAL", "AC", "é"]
+
+
+def test_what_one_long_frame_taught_a_contract_does_not_change_its_verdict_on_the_next():
+    class Row(Contract):
+        code: str = Field(pattern="^[A-Z]+$")
+        amount: float | None = Field(ge=0)
+
+    def frame(*last):
+        rows = pl.DataFrame({"code": ["CA"] * lengths.LONG, "amount": 1.0})
+        return pl.concat([rows, pl.DataFrame(last, schema=rows.schema, orient="row")])
+
+    for _ in range(2):
+        assert Row.check_frame(frame()).errors.is_empty()
+        later = frame(("NY", float("nan")), ("ny", 2.0), ("TX", -1.0))
+        checked = Row.check_frame(later)
+        assert checked.valid.tail(2).rows() == [("CA", 1.0), ("NY", None)]
+        assert checked.errors["value"].to_list() == ["ny", "-1.0"]
+        assert later["amount"].is_nan().sum() == 1
+
+
+def test_an_instance_that_skipped_validation_is_named_when_no_column_can_hold_it():
+    contract = contract_of(int)
+    with pytest.raises(UsageError, match="holds a value in x that is no int"):
+        contract.validate_frame([contract.model_construct(x="many")])
+
+
 def test_unique_keeps_the_first_valid_row_and_lets_missing_values_repeat():
     class Keyed(Contract):
         id: Annotated[int | None, Unique()]

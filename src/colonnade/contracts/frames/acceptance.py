@@ -18,7 +18,7 @@ from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 def accepted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> pl.Expr:
     """True where `raw`, converted to `value`, is certainly valid, and never null."""
     if value_type.kind == "float":
-        checks = [_finite_within(value_type, value)]
+        checks = [finite_within(value_type, value)]
     else:
         checks = [*_sound(value_type, dtype, raw, value), *rule_checks(value_type, value)]
     valid = reduce(operator.and_, checks).fill_null(False) if checks else value.is_not_null()
@@ -29,7 +29,7 @@ def is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
     return raw.is_nan().fill_null(True) if dtype.is_float() else raw.is_null()
 
 
-def _finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
+def finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
     """One pass for all of a float's rules. Polars orders NaN above infinity."""
     rules, most = value_type.rules, sys.float_info.max
     low = max(-most, rules.get("ge", -most), math.nextafter(rules.get("gt", -math.inf), math.inf))

@@ -9,6 +9,7 @@ import polars as pl
 from colonnade.contracts.frames.arrivals import Arrival, arrivals_in
 from colonnade.contracts.frames.dtypes import as_text, python_values, side_by_side
 from colonnade.contracts.frames.header import Header
+from colonnade.contracts.frames.lengths import kept_rows
 from colonnade.contracts.frames.problems import ERRORS
 from colonnade.contracts.frames.sources import Chunk
 
@@ -17,11 +18,12 @@ from colonnade.contracts.frames.sources import Chunk
 class CheckedBatch:
     """`valid`, `others` and `rows` are aligned. What a caller does not ask for is never worked out."""
 
-    valid: pl.DataFrame
+    #: The valid rows alone, or every row, with anything in the bad ones.
+    _typed: pl.DataFrame
     #: By position in the chunk, not yet by row of the whole input.
     _errors: pl.DataFrame
     #: Which of the chunk's rows are valid. None if all are.
-    _kept: pl.Series | None
+    kept: pl.Series | None
     _chunk: Chunk
     _header: Header
     _all_others: bool
@@ -33,11 +35,25 @@ class CheckedBatch:
 
     @property
     def rejected_count(self) -> int:
-        return self.size - self.valid.height
+        return self.size - self._valid_count
+
+    @cached_property
+    def _valid_count(self) -> int:
+        return self._typed.height if self.kept is None else int(self.kept.sum())
+
+    @cached_property
+    def valid(self) -> pl.DataFrame:
+        return self._without_bad(self._typed)
+
+    def valid_column(self, name: str) -> pl.Series:
+        return self._without_bad(self._typed.get_column(name).to_frame()).to_series()
+
+    def _without_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows if self.kept is None or rows.height == self._valid_count else kept_rows(rows, self.kept)
 
     @cached_property
     def rows(self) -> pl.Series:
-        return self._chunk.rows if self._kept is None else self._chunk.rows.filter(self._kept)
+        return self._chunk.rows if self.kept is None else self._chunk.rows.filter(self.kept)
 
     @cached_property
     def others(self) -> pl.DataFrame:
@@ -48,11 +64,11 @@ class CheckedBatch:
         if not chunk.file:
             names += [name for name in header.others(header.keep) if name not in names]
         if not names:
-            return pl.DataFrame(height=self.valid.height)
+            return pl.DataFrame(height=self._valid_count)
         others = (Chunk(chunk.file.others) if chunk.file else chunk).columns(names)
         if chunk.nan_is_missing:
             others = others.fill_nan(None)
-        return others if self._kept is None else others.filter(self._kept)
+        return self._without_bad(others)
 
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
@@ -85,9 +101,9 @@ class CheckedBatch:
     def rejected(self) -> pl.DataFrame:
         """The bad rows as they came. A line that could not be split into cells is in the first column."""
         chunk = self._chunk
-        bad = pl.Series([False]).new_from_index(0, len(chunk.data)) if self._kept is None else ~self._kept
+        bad = pl.Series([False]).new_from_index(0, len(chunk.data)) if self.kept is None else ~self.kept
         if chunk.file is None and isinstance(chunk.data, pl.DataFrame):
-            rows = chunk.data.filter(bad)
+            rows = kept_rows(chunk.data, bad)
             return Chunk(rows).columns(chunk.names) if pl.Object in rows.dtypes else rows
         if chunk.file is None:
             return Chunk(list(compress(chunk.data, bad))).columns(chunk.names or ["record"])
@@ -118,12 +134,12 @@ class CheckedBatch:
         if not bad.any():
             return self
         bad, size = bad.fill_null(False), len(self._chunk.data)
-        positions = bad.arg_true() if self._kept is None else self._kept.arg_true().filter(bad)
+        positions = bad.arg_true() if self.kept is None else self.kept.arg_true().filter(bad)
         texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
         said = {"row": positions, "field": field, "type": type, "value": texts, "message": message}
         errors = pl.concat([self._errors, pl.DataFrame(said, schema=ERRORS)]).sort("row", maintain_order=True)
         return replace(
-            self, valid=self.valid.filter(~bad), _errors=errors, _kept=all_but(errors["row"], size)
+            self, _typed=self.valid.filter(~bad), _errors=errors, kept=all_but(errors["row"], size)
         )
 
 

@@ -1,7 +1,7 @@
 """Checks a frame column by column: Polars accepts what it can, and pydantic judges the rest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from colonnade.contracts.frames.acceptance import accepted
 from colonnade.contracts.frames.conversions import converted
 from colonnade.contracts.frames.dtypes import dtype_of, series_of, side_by_side
 from colonnade.contracts.frames.judging import ColumnJudge
-from colonnade.contracts.frames.lengths import engine_for, is_long
+from colonnade.contracts.frames.lengths import collected, is_long, positions
 from colonnade.contracts.frames.problems import Error, errors_frame
 from colonnade.contracts.frames.shortcuts import shortcut_test, shortcut_value
 
@@ -41,6 +41,15 @@ class _Step:
         return replace(self, accepted=test.alias(f"accepted {self.name}"))
 
 
+@dataclass(frozen=True)
+class _Plan:
+    """The steps for frames of one schema."""
+
+    steps: list[_Step]
+    #: By position, the quicker steps that have so far accepted all that the general ones would.
+    shortcuts: dict[int, _Step] = field(default_factory=dict)
+
+
 class _Outcome(NamedTuple):
     values: pl.Series
     accepted: pl.Series | None
@@ -51,10 +60,10 @@ def check_columns(
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The typed frame, in which a bad row holds anything, and the errors by position."""
     raws = [frame.get_column(column).alias(str(n)) for n, column in enumerate(matched.values())]
-    steps = _steps_for(contract, matched, raws)
-    outcomes = _run_long(steps, raws) if is_long(frame.height) else _run(steps, raws)
+    plan = _plan_for(contract, matched, raws)
+    outcomes = _run_long(plan, raws) if is_long(frame.height) else _run(plan.steps, raws)
     columns, errors = {}, []
-    for step, raw, outcome in zip(steps, raws, outcomes, strict=True):
+    for step, raw, outcome in zip(plan.steps, raws, outcomes, strict=True):
         values = outcome.values
         if outcome.accepted is None or not outcome.accepted.all():
             values, field_errors = _judged(step.judge, raw, outcome)
@@ -88,7 +97,7 @@ def _judged(
         nothing = pl.Series(dtype=dtype_of(judge.spec.type)).clear(len(raw))
         return nothing if judgement.values is None else judgement.values, judgement.errors
     doubtful = ~outcome.accepted
-    rows = doubtful.arg_true()
+    rows = positions(doubtful)
     judgement = judge.judge(raw.filter(doubtful), rows, outcome.values.filter(doubtful))
     if judgement.values is None:
         return outcome.values, judgement.errors
@@ -97,6 +106,8 @@ def _judged(
 
 def _patched(values: pl.Series, rows: pl.Series, fixes: pl.Series) -> pl.Series:
     """`scatter` for any dtype."""
+    if values.dtype.is_float():
+        return values.clone().scatter(rows, fixes)
     size = len(values)
     picks = pl.int_range(size, eager=True).scatter(rows, pl.int_range(size, size + len(rows), eager=True))
     return pl.concat([values, fixes]).gather(picks)
@@ -111,7 +122,7 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
         if values := [step.value for step in steps if step.value is not None]:
             query = query.with_columns(values)
             tests.append(pl.col("^value .*$"))
-        result = query.select(tests).collect(engine=engine_for(len(raws[0])))
+        result = collected(query.select(tests), len(raws[0]))
         found = {column.name: column for column in result.get_columns()}
     return [
         _Outcome(found.get(f"value {step.name}", raw), found.get(f"accepted {step.name}"))
@@ -119,41 +130,46 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
     ]
 
 
-def _run_long(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
-    quick = [_shortcut(step, raw) for step, raw in zip(steps, raws, strict=True)]
+def _run_long(plan: _Plan, raws: Sequence[pl.Series]) -> list[_Outcome]:
+    steps = plan.steps
+    quick = [plan.shortcuts.get(n) or _shortcut(step, raws[n]) for n, step in enumerate(steps)]
     outcomes = _run(quick, raws)
     for n, (values, passed) in enumerate(outcomes):
-        if quick[n] is steps[n] or passed is None or passed.all():
+        if quick[n] is steps[n] or passed is None:
+            continue
+        plan.shortcuts[n] = quick[n]
+        if passed.all():
             continue
         missed = (~passed).arg_true()
         (again,) = _run([steps[n]], [raws[n].filter(~passed)])
         values = values if steps[n].value is None else _patched(values, missed, again.values)
         if again.accepted is not None and again.accepted.any():
             passed = passed.scatter(missed, again.accepted)
+            plan.shortcuts.pop(n, None)
         outcomes[n] = _Outcome(values, passed)
     return outcomes
 
 
 def _shortcut(step: _Step, raw: pl.Series) -> _Step:
-    if step.accepted is None or raw.dtype != pl.String:
+    if step.accepted is None or raw.is_empty():
         return step
-    value_type, text = step.judge.spec.type, pl.col(step.name)
-    if (value := shortcut_value(value_type, raw, text)) is not None:
+    value_type, cell = step.judge.spec.type, pl.col(step.name)
+    if (value := shortcut_value(value_type, raw, cell)) is not None:
         return step.converting(value, raw.dtype)
-    test = shortcut_test(value_type, raw, text)
-    return step if test is None else step.testing(test)
+    test = shortcut_test(value_type, raw, cell)
+    return step if test is None else replace(step.testing(test), value=None)
 
 
-def _steps_for(contract: type[Contract], matched: Mapping[str, str], raws: list[pl.Series]) -> list[_Step]:
+def _plan_for(contract: type[Contract], matched: Mapping[str, str], raws: list[pl.Series]) -> _Plan:
     key, prepared = (*matched.values(), *(repr(raw.dtype) for raw in raws)), contract.__prepared__
-    steps: list[_Step] | None = prepared.get(key)
-    if steps is None:
+    plan: _Plan | None = prepared.get(key)
+    if plan is None:
         if len(prepared) >= _PLANS_KEPT:
             prepared.clear()
         fields = [spec for spec in contract.describe().fields if spec.name in matched]
         judges = [ColumnJudge(contract, spec, matched[spec.name]) for spec in fields]
-        steps = prepared[key] = list(map(_planned, judges, raws))
-    return steps
+        plan = prepared[key] = _Plan(list(map(_planned, judges, raws)))
+    return plan
 
 
 def _planned(judge: ColumnJudge, column: pl.Series) -> _Step:

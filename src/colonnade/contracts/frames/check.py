@@ -72,7 +72,7 @@ def _collected(data: Any) -> Any:
 
 
 def _in_pandas(contract: type[Contract], data: Any, batch: CheckedBatch) -> Any:
-    return valid_like_pandas(data, batch.valid, batch.rows, contract.describe())
+    return valid_like_pandas(data, batch.valid_column, batch.kept, contract.describe())
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:
@@ -182,7 +182,7 @@ def _require_columns(header: Header, chunk: Chunk) -> None:
 def _verdicts(
     contract: type[Contract], header: Header, chunk: Chunk
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series | None]:
-    """The valid rows, the errors, and which rows are valid."""
+    """The typed rows, the errors, and which rows are valid."""
     data, description = chunk.data, header.description
     records: Iterable[Any] = data
     if isinstance(data, pl.DataFrame):
@@ -190,8 +190,7 @@ def _verdicts(
         needs_factory = any(spec.default_factory for spec in description.fields if spec.name not in matched)
         if not description.needs_whole_rows and not needs_factory:
             typed, errors = check_columns(contract, data, matched)
-            kept = all_but(errors["row"], len(data))
-            return typed if kept is None else typed.filter(kept), errors, kept
+            return typed, errors, all_but(errors["row"], len(data))
         names = chunk.names if description.reshapes_records else list(dict.fromkeys(matched.values()))
         records = records_of(data, names)
     valid, errors = check_records(contract, records, header)

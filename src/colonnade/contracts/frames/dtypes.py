@@ -12,6 +12,7 @@ from colonnade.contracts.cells import to_field_cell
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
 from colonnade.contracts.scalars import plain
+from colonnade.errors import UsageError
 
 _DTYPES: dict[str, pl.DataType] = {
     "int": pl.Int64(),
@@ -61,7 +62,13 @@ def side_by_side(columns: list[pl.Series], height: int) -> pl.DataFrame:
 def column_of(spec: FieldSpec, values: list[Any]) -> pl.Series:
     """A field's column from its valid Python values."""
     convert = to_field_cell(spec)
-    return series_of(spec.type, list(map(convert, values)) if convert else values).alias(spec.name)
+    try:
+        return series_of(spec.type, list(map(convert, values)) if convert else values).alias(spec.name)
+    except (AttributeError, OverflowError, TypeError) as error:
+        raise UsageError(
+            f"an instance holds a value in {spec.name} that is no {spec.type}, as a subclass, model_copy or "
+            "model_construct allows; pass its model_dump() to have it checked"
+        ) from error
 
 
 def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:

@@ -1,5 +1,6 @@
 """Pydantic's verdict on the values of one column that Polars could not accept."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,7 @@ from pydantic import ValidationError
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, python_values
-from colonnade.contracts.frames.lengths import engine_for, is_few
+from colonnade.contracts.frames.lengths import collected, is_few
 from colonnade.contracts.frames.likeness import likeness
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
 from colonnade.contracts.guards import without_reader
@@ -39,7 +40,7 @@ class ColumnJudge:
 
     @cached_property
     def _none_if_refused(self) -> Any:
-        """Judges a list of values that have a likeness, and so are neither missing nor true or false."""
+        """Judges a list of values. Only the verdicts on those that have a likeness can be trusted."""
         schema = field_schema(self.contract, self.spec.name)
         if self.spec.kind in ("int", "float", "bool", "str") and not self.spec.unit:
             schema = without_reader(schema)
@@ -80,12 +81,18 @@ class ColumnJudge:
         if raw.dtype == pl.Null or raw.to_physical().approx_n_unique() < len(raw) / 8:  # type: ignore[operator]
             # Polars holds 0.0 and -0.0 to be equal, but their text differs.
             return raw.cast(pl.String) if raw.dtype.is_float() else raw
-        alike = likeness(self.spec.type, raw, converted)
-        if alike is None or alike.null_count() == len(alike):
+        query = likeness(self.spec.type, raw, converted)
+        if query is None:
             return None
-        rows = alike.is_not_null().arg_true()
-        if passed := self._passing(raw.gather(rows) if alike.has_nulls() else raw):
-            alike = alike.scatter(rows.gather(passed), None)
+        with ThreadPoolExecutor(1) as beside:
+            # Polars needs none of Python's time, and pydantic takes all of it.
+            coming = beside.submit(collected, query, len(raw))
+            passed = self._passing(raw)
+            alike = coming.result().to_series()
+        if passed:
+            alike = alike.scatter(passed, None)
+        if not alike.count():
+            return None
         if not alike.has_nulls():
             return alike
         return pl.select(pl.coalesce(alike, "#" + pl.int_range(len(alike)).cast(pl.String))).to_series()
@@ -124,4 +131,4 @@ def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Ser
             else pl.col("raw")
         )
         spread = spread.with_columns(value=own.cast(pl.String).fill_null(pl.col("value")))
-    return spread.select(Error._fields).collect(engine=engine_for(len(raw)))
+    return collected(spread.select(Error._fields), len(raw))

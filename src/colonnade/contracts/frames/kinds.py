@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -48,7 +48,24 @@ def _from_arrow(name: str, column: Any) -> pl.Series:
 
 def from_pandas(data: Any) -> pl.DataFrame:
     _require_distinct(map(str, data.columns))
-    return side_by_side([_from_pandas(str(name), column) for name, column in data.items()], len(data))
+    arrow, columns = _pyarrow(), {str(name): column for name, column in data.items()}
+    # Text is the only thing that must be copied, and Polars copies the columns of a table side by side.
+    texts = {
+        name: arrow.array(column.array) for name, column in columns.items() if _is_arrow_text(column.dtype)
+    }
+    copies = pl.DataFrame(arrow.table(list(texts.values()), names=list(map(str, range(len(texts))))))
+    copied = dict(zip(texts, copies.get_columns(), strict=True))
+    return side_by_side(
+        [
+            copied[name].alias(name) if name in copied else _from_pandas(name, columns[name])
+            for name in columns
+        ],
+        len(data),
+    )
+
+
+def _is_arrow_text(dtype: Any) -> bool:
+    return isinstance(dtype, sys.modules["pandas"].StringDtype) and dtype.storage.startswith("pyarrow")
 
 
 def _require_distinct(names: Iterable[str]) -> None:
@@ -94,7 +111,9 @@ def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> An
     if isinstance(data, pl.LazyFrame):
         return frame.lazy()
     if is_pandas(data):
-        return _with_index(data, rows, {column.name: _to_pandas(column, nullable=False) for column in frame})
+        columns = {column.name: _to_pandas(column, nullable=False) for column in frame}
+        index = data.index if rows is None or len(rows) == len(data) else data.index.take(rows.to_numpy())
+        return sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
     if not is_arrow(data):
         return frame
     table, arrow = frame.to_arrow(), _pyarrow()
@@ -103,18 +122,24 @@ def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> An
     return table
 
 
-def valid_like_pandas(data: Any, valid: pl.DataFrame, rows: pl.Series, description: Description) -> Any:
-    """As `like`, but a field that may be missing gets a nullable dtype even where nothing is."""
+def valid_like_pandas(
+    data: Any, valid_column: Callable[[str], pl.Series], kept: pl.Series | None, description: Description
+) -> Any:
+    """The `kept` rows as `like` gives them, but a field that may be missing always has a nullable dtype."""
+    mask = None if kept is None else kept.to_numpy()
     # From pandas 3 on, a shared column is copied before either frame writes to it.
-    can_share = len(rows) == len(data) and int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
-    given = dict(data.items()) if can_share and not description.needs_whole_rows else {}
+    can_share = int(sys.modules["pandas"].__version__.partition(".")[0]) >= 3
+    given = {} if description.needs_whole_rows else dict(data.items())
     columns = {}
     for spec in description.fields:
         column = given.get(spec.column)
-        if column is None or not _is_unchanged(spec.type, column.dtype):
-            column = _to_pandas(valid.get_column(spec.name), nullable=spec.nullable)
-        columns[spec.name] = column
-    return _with_index(data, rows, columns)
+        if column is None or not _is_unchanged(spec.type, column.dtype) or (mask is None and not can_share):
+            columns[spec.name] = _to_pandas(valid_column(spec.name), nullable=spec.nullable)
+        else:
+            columns[spec.name] = column if mask is None else column.array[mask]
+    return sys.modules["pandas"].DataFrame(
+        columns, index=data.index if mask is None else data.index[mask], copy=False
+    )
 
 
 def _is_unchanged(value_type: ValueType, dtype: Any) -> bool:
@@ -122,11 +147,6 @@ def _is_unchanged(value_type: ValueType, dtype: Any) -> bool:
     results = _NULLABLE_IN_PANDAS if value_type.nullable else _IN_PANDAS
     transforms = not value_type.vectorised or "strip_whitespace" in value_type.rules
     return not transforms and results.get(value_type.kind) == str(dtype)
-
-
-def _with_index(data: Any, rows: pl.Series | None, columns: dict[str, Any]) -> Any:
-    index = data.index if rows is None or len(rows) == len(data) else data.index.take(rows.to_numpy())
-    return sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
 
 
 def _to_pandas(column: pl.Series, *, nullable: bool) -> Any:

@@ -11,7 +11,6 @@ import polars as pl
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.acceptance import accepted, is_missing, rule_checks
 from colonnade.contracts.frames.conversions import converted
-from colonnade.contracts.frames.lengths import engine_for
 from colonnade.contracts.messages import NUMBER_WITH_UNIT, STARTS_AS_ISO
 from colonnade.contracts.scalars import DIGITS_ALONE
 
@@ -20,8 +19,8 @@ _NUMBERS = ("int", "float", "decimal")
 _RAW, _VALUE, _SAME = pl.col("raw"), pl.col("value"), pl.lit("same")
 
 
-def likeness(value_type: ValueType, raw: pl.Series, value: pl.Series | None) -> pl.Series | None:
-    """A key that refused values share only if their errors read the same, and null where that is unknown.
+def likeness(value_type: ValueType, raw: pl.Series, value: pl.Series | None) -> pl.LazyFrame | None:
+    """A query for a key that refused values share only if their errors read the same; null if unknown.
 
     `value` is what Polars converted `raw` to, if it could.
     """
@@ -29,18 +28,15 @@ def likeness(value_type: ValueType, raw: pl.Series, value: pl.Series | None) -> 
     if not value_type.vectorised or not (dtype.is_numeric() or dtype in (pl.String, pl.Date, pl.Datetime)):
         return None
     found = (
-        None if value is None else _by_rules(value_type, dtype),
+        None if value is None or not value.count() else _by_rules(value_type, dtype),
         _zoneless(value_type, dtype),
         _unreadable(value_type, dtype),
     )
     if not (keys := [key for key in found if key is not None]):
         return None
     columns = pl.LazyFrame({"raw": raw} if value is None else {"raw": raw, "value": value})
-    return (
-        columns.select(pl.when(~is_missing(dtype, _RAW)).then(pl.coalesce(keys)))
-        .collect(engine=engine_for(len(raw)))
-        .to_series()
-    )
+    key = pl.when(~is_missing(dtype, _RAW)).then(pl.coalesce(keys))
+    return columns.select(key)
 
 
 def _by_rules(value_type: ValueType, dtype: pl.DataType) -> pl.Expr | None:

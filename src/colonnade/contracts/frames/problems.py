@@ -25,14 +25,7 @@ class Error(NamedTuple):
 
 
 def errors_frame(errors: Sequence[Error]) -> pl.DataFrame:
-    if not errors:
-        return _NO_ERRORS.clone()
-    return pl.DataFrame(
-        [
-            pl.Series(name, column, dtype)
-            for (name, dtype), column in zip(ERRORS.items(), zip(*errors, strict=True), strict=True)
-        ]
-    )
+    return pl.DataFrame(errors, schema=ERRORS, orient="row") if errors else _NO_ERRORS.clone()
 
 
 def errors_in(

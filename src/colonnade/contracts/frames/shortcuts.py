@@ -1,4 +1,4 @@
-"""Cheaper tests for a long column of text, chosen from a sample of it.
+"""Cheaper tests for a long column, chosen from a sample of it.
 
 Each accepts only what the field's general expressions would, and those get whatever it misses.
 """
@@ -8,7 +8,7 @@ import re
 import polars as pl
 
 from colonnade.contracts.fields import ValueType
-from colonnade.contracts.frames.acceptance import accepted
+from colonnade.contracts.frames.acceptance import accepted, finite_within
 from colonnade.contracts.frames.conversions import FALSE_TEXTS, TRUE_TEXTS
 from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.times import CLOCK, DAY, OFFSET, localised
@@ -17,12 +17,15 @@ _SAMPLE_ROWS = 1000
 _MOST_COMPARED = 8
 _MOST_LOOKED_UP = 200
 _ROWS_PER_DAY = 20
+_INTS_BY_BYTES = {1: pl.UInt8, 2: pl.UInt16, 4: pl.UInt32, 8: pl.UInt64}
 _YEAR_1000, _END_OF_9999 = -354_285, 2_932_896
 
 
 def shortcut_value(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
     """Converts the values that are spelt like the first, or the days that are near those of a sample."""
-    if value_type.kind not in ("bool", "date", "datetime") or value_type.strict or value_type.format:
+    if column.dtype != pl.String or value_type.strict or value_type.format:
+        return None
+    if value_type.kind not in ("bool", "date", "datetime"):
         return None
     if value_type.kind == "date":
         return _day_near(column, text)
@@ -49,8 +52,8 @@ def _day_near(column: pl.Series, text: pl.Expr) -> pl.Expr | None:
 
 
 def _sample(column: pl.Series) -> pl.Series:
-    sampled = pl.int_range(0, len(column), max(1, len(column) // _SAMPLE_ROWS), eager=True)
-    return column[sampled].drop_nulls().unique()
+    # Even steps would see the same few values of a column that repeats, such as the hours of a day.
+    return column.sample(_SAMPLE_ROWS, with_replacement=True, seed=0).drop_nulls().unique()
 
 
 def _instant_like(value_type: ValueType, first: str, text: pl.Expr) -> pl.Expr | None:
@@ -69,21 +72,27 @@ def _instant_like(value_type: ValueType, first: str, text: pl.Expr) -> pl.Expr |
     return (moment.to_physical() - ahead_minutes * 60 * 10**6).cast(dtype_of(value_type))
 
 
-def shortcut_test(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
-    """Accepts the text that is known to be valid as it stands."""
-    rules = value_type.rules
-    if value_type.kind != "str" or "strip_whitespace" in rules:
-        return None
-    if value_type.choices:
-        valid = _among(text, list(value_type.choices)) if len(value_type.choices) <= _MOST_COMPARED else None
-    elif "pattern" in rules:
-        valid = _seen_to_pass(value_type, column, text)
-    elif "max_length" in rules and rules.get("min_length", 0) <= 1:
-        # Text has no more characters than bytes, and its bytes need no counting.
-        valid = text.str.len_bytes().is_between(rules.get("min_length", 0), rules["max_length"])
-    else:
-        valid = None
+def shortcut_test(value_type: ValueType, column: pl.Series, cell: pl.Expr) -> pl.Expr | None:
+    """Accepts the cells that are known to be valid as they stand."""
+    valid = None
+    if value_type.kind == "str" and column.dtype == pl.String and "strip_whitespace" not in value_type.rules:
+        valid = _text_test(value_type, column, cell)
+    elif value_type.kind == "float" and column.dtype == pl.Float64 and value_type.nullable:
+        # With no NaN to turn into null, the column need not be copied.
+        valid = None if _sample(column).is_nan().any() else finite_within(value_type, cell)
     return None if valid is None else valid.fill_null(value_type.nullable)
+
+
+def _text_test(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
+    rules = value_type.rules
+    if value_type.choices:
+        return _among(text, list(value_type.choices))
+    if "pattern" in rules:
+        return _seen_to_pass(value_type, column, text)
+    if "max_length" in rules and rules.get("min_length", 0) <= 1:
+        # Text has no more characters than bytes, and its bytes need no counting.
+        return text.str.len_bytes().is_between(rules.get("min_length", 0), rules["max_length"])
+    return None
 
 
 def _seen_to_pass(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
@@ -95,6 +104,13 @@ def _seen_to_pass(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl
 
 
 def _among(text: pl.Expr, known: list[str]) -> pl.Expr:
+    """Null only where the text is."""
+    codes = [choice.encode() for choice in known]
+    if len(set(map(len, codes))) == 1 and (dtype := _INTS_BY_BYTES.get(len(codes[0]))):
+        # Codes such as "CA" are found twice as fast by the numbers that their bytes make.
+        numbers = pl.Series([int.from_bytes(code, "little") for code in codes], dtype=dtype)
+        found = text.cast(pl.Binary).bin.reinterpret(dtype=dtype).is_in(numbers.implode())
+        return pl.when(text.is_not_null()).then(found.fill_null(False))
     if len(known) > _MOST_COMPARED:
         return text.is_in(known)
     return pl.any_horizontal(text == choice for choice in known)
