@@ -117,7 +117,7 @@ def test_a_bad_time_rejects_its_row_alone(labels):
         labels(["soon", "2024-01-15T12:00:00Z", "2024-01-15 12:00", "20240115"]), times=["x"]
     )
     assert batch.others.rows() == [(1, NOON)]
-    assert (list(batch.rows), len(batch.data), len(batch.as_written())) == ([1], 1, 1)
+    assert (list(batch.rows), len(batch.data), len(batch.as_written(pl.Series([True])))) == ([1], 1, 1)
     assert batch.unreadable.select("row", "field", "value").rows()[:2] == [
         (0, "x", "soon"),
         (2, "x", "2024-01-15 12:00"),

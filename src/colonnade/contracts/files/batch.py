@@ -23,7 +23,8 @@ class Batch:
     unreadable: pl.DataFrame
     """Rows that are not in `data`, such as short rows and footers: `row`, then the columns of UNREADABLE."""
     from_text: bool
-    as_written: Callable[[], pl.DataFrame]
+    as_written: Callable[[pl.Series], pl.DataFrame]
+    """Gives the rows under a mask as the file has them."""
 
     @classmethod
     def of(
@@ -33,7 +34,7 @@ class Batch:
         others: pl.DataFrame,
         grid: Grid,
         *,
-        written: Callable[[], pl.DataFrame],
+        written: Callable[[pl.Series], pl.DataFrame],
         from_text: bool = False,
     ) -> "Batch":
         """A batch whose rows, read or not, are numbered from 0 in the order of their lines."""

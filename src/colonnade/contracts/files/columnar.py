@@ -56,7 +56,11 @@ class ColumnarReader:
             data = written.with_columns(**times)
             others = self._cast([data[name] for name in other_types if name in data.columns], other_types)
             batch = Batch.of(
-                self.source.name, data.with_columns(others), pl.DataFrame(others), grid, written=written.clone
+                self.source.name,
+                data.with_columns(others),
+                pl.DataFrame(others),
+                grid,
+                written=written.filter,
             )
             yield batch.without_lines()
 

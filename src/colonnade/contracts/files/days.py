@@ -1,9 +1,11 @@
 """The ways that one day can be written."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from typing import Literal
 
 Order = Literal["day first", "month first", "year first", "plain"]
@@ -14,6 +16,7 @@ _MONTH_NUMBERS = {
 } | {"sept": 9}
 _WEEKDAY = re.compile(r"\A(?:mon|tues?|wed(?:nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?\b[.,]? *", re.I)
 _ORDINAL = re.compile(r"(?<=\d)(?:st|nd|rd|th)\b", re.I)
+_LONGEST_DAY = 50
 _WORD = re.compile(r"[0-9]+|[A-Za-z]+")
 
 # A day's shape has Y for four digits, N for one or two, and M for a month's name.
@@ -46,8 +49,14 @@ class Reading:
     pattern: str
 
 
-def readings(text: str) -> dict[Order, Reading]:
+def readings(text: str) -> Mapping[Order, Reading]:
     """Each order of day, month and year in which `text` is a real day."""
+    return _readings(text) if len(text) <= _LONGEST_DAY else {}
+
+
+# Each batch of a file asks after the same days, once for its survey and again for its values.
+@lru_cache(maxsize=2**15)
+def _readings(text: str) -> Mapping[Order, Reading]:
     bare = _ORDINAL.sub("", _WEEKDAY.sub("", text))
     if not re.fullmatch(r"[0-9A-Za-z][0-9A-Za-z ,./-]{2,30}", bare) or re.fullmatch(r"\d+[.,]\d+", bare):
         return {}

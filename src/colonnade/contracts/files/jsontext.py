@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+import jiter
+
 from colonnade.contracts.files.errors import MAX_NESTING, MAX_ROW_BYTES, ReadError, empty_file, row_too_long
 from colonnade.contracts.files.sources import Source
 from colonnade.contracts.files.text import utf8_chunks
@@ -42,10 +44,18 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
+def _decoded(text: str) -> Any:
+    """jiter is several times faster, but only the standard decoder says what is wrong in our words."""
+    try:
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError:
+        return _DECODER.decode(text)
+
+
 def parse_cell(text: str) -> Any:
     """The list or object that a cell of text holds, or the text itself if it holds none."""
     try:
-        return _DECODER.decode(text) if text.startswith(("[", "{")) and not _too_deep(text) else text
+        return _decoded(text) if text.startswith(("[", "{")) and not _too_deep(text) else text
     except ValueError:
         return text
 
@@ -158,7 +168,7 @@ def _lines(text: _Text) -> Iterator[tuple[int, int, dict[str, Any] | Broken]]:
 
 def _line(written: str) -> dict[str, Any] | Broken:
     try:
-        return _record(_DECODER.decode(written), written)
+        return _record(_decoded(written), written)
     except json.JSONDecodeError as error:
         return Broken(written, "json_invalid", f"not valid JSON: {error.msg}, at character {error.colno}")
     except ValueError as error:

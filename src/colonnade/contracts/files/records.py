@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any
 
 import polars as pl
@@ -127,5 +127,6 @@ def _text(value: Any) -> str | None:
     )
 
 
-def _as_text(records: Records) -> pl.DataFrame:
-    return pl.DataFrame([_column(records, name, pl.String()) for name in _keys(records)])
+def _as_text(records: Records, mask: pl.Series) -> pl.DataFrame:
+    chosen = list(compress(records, mask))
+    return pl.DataFrame([_column(chosen, name, pl.String()) for name in _keys(records)])

@@ -157,5 +157,5 @@ class SheetReader:
         ]
 
 
-def _as_written(grid: Grid) -> pl.DataFrame:
-    return grid.as_text().cells
+def _as_written(grid: Grid, mask: pl.Series) -> pl.DataFrame:
+    return grid.as_text().cells.filter(mask) if mask.any() else grid.cells.clear().cast(pl.String)

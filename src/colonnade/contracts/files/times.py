@@ -15,7 +15,8 @@ _CLOCK = (
     r"(?::(?<second>[0-9]{2})(?:[.,](?<fraction>[0-9]+))?)?"
     r"\s*(?<half>[ap]\.?m\.?)?\s*(?:(?<utc>Z|UTC|GMT)?(?:(?<hours>[-+][0-9]{2}):?(?<minutes>[0-9]{2})?)?)\z"
 )
-_ISO_CLOCK = r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9](?:\.[0-9]{1,9})?"
+_ISO_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_ISO_CLOCK = rf"\A{_ISO_DAY}[T ][0-9]{{2}}:[0-9]{{2}}:[0-5][0-9](?:\.[0-9]{{1,9}})?"
 _ISO_ZONE = r"(?:Z|[-+](?:[01][0-9]|2[0-3]):?[0-5][0-9])"
 INSTANT = pl.Datetime("us", "UTC")
 WALL_TIME = pl.Datetime("us")
@@ -107,8 +108,10 @@ def needs_order(cells: pl.Series) -> bool:
 def respell_times(cells: pl.Series, order: Order) -> pl.Series:
     """Each date or instant in ISO 8601. Other cells are left as they are."""
     days = _day_parts(cells)
-    iso = {}
-    for text in days.unique().drop_nulls():
+    distinct = days.unique().drop_nulls()
+    is_iso = iso_dates(distinct).is_not_null() & distinct.str.contains(rf"\A{_ISO_DAY}\z")
+    iso = {text: text for text in distinct.filter(is_iso)}
+    for text in distinct.filter(~is_iso):
         found = readings(text)
         if (reading := found.get(order) or found.get("plain")) and reading.day:
             iso[text] = reading.day.isoformat()

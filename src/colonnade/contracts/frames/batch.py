@@ -107,7 +107,7 @@ class CheckedBatch:
             return Chunk(rows).columns(chunk.names) if pl.Object in rows.dtypes else rows
         if chunk.file is None:
             return Chunk(list(compress(chunk.data, bad))).columns(chunk.names or ["record"])
-        rows, unreadable = chunk.file.as_written().filter(bad), chunk.file.unreadable
+        rows, unreadable = chunk.file.as_written(bad), chunk.file.unreadable
         if not unreadable.height:
             return rows
         lines = pl.DataFrame({(rows.columns or ["line"])[0]: unreadable["value"]})
