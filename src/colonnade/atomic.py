@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and never in the place of a database."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,15 +16,10 @@ _DATABASE_MAGIC = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: FilePath) -> Iterator[Path]:
     """Yield a draft's path beside `path`, which durably becomes `path` if the block succeeds."""
-    target = Path(path).resolve()
-    if not target.parent.is_dir():
-        raise PersistenceError(
-            f"cannot write {path}: the folder {Path(path).parent} does not exist; create it"
-        )
-    if target.exists() and not target.is_file():
-        raise PersistenceError(f"cannot write {path}: it is not a regular file; name a file")
-    if is_database(target):
-        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
+    try:
+        target = _target(path)
+    except OSError as error:
+        raise _unwritable(path, error) from error
     draft = target.with_name(f".draft-{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}")
     try:
         draft.touch(exist_ok=False)
@@ -35,10 +31,30 @@ def replacing(path: FilePath) -> Iterator[Path]:
         if os.name == "posix":
             _sync(target.parent, os.O_RDONLY)
     except OSError as error:
-        raise PersistenceError(f"cannot write {path}: {error.strerror or error}") from error
+        raise _unwritable(path, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _target(path: FilePath) -> Path:
+    if re.match(r"[A-Za-z][\w+]+:/", os.fspath(path)):
+        # A URL can hold a password, so it is not repeated.
+        raise UsageError("only local files are written, and this is a URL; name a file")
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise PersistenceError(
+            f"cannot write {path}: the folder {Path(path).parent} does not exist; create it"
+        )
+    if target.exists() and not target.is_file():
+        raise PersistenceError(f"cannot write {path}: it is not a regular file; name a file")
+    if is_database(target):
+        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
+    return target
+
+
+def _unwritable(path: FilePath, error: OSError) -> PersistenceError:
+    return PersistenceError(f"cannot write {path}: {error.strerror or error}")
 
 
 def is_database(path: Path) -> bool:

@@ -12,11 +12,14 @@ import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
+from hypothesis import given
+from hypothesis import strategies as st
 from pydantic import Field, ValidationError
 
 from colonnade import Unit
 from colonnade.contracts.files import ReadError, read_batches, write
 from colonnade.contracts.files.errors import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
+from colonnade.contracts.files.jsontext import parse_cell
 from colonnade.errors import ColonnadeError
 from tests.files.reading import contract, rows, unreadable
 
@@ -183,6 +186,28 @@ def test_utf_8_that_is_cut_inside_a_character_while_unpacking_is_still_utf_8(sav
 def test_text_that_changes_its_encoding_is_refused(save, small_blocks):
     with pytest.raises(ReadError, match=r"stops being so at .*xe1laga.*save it as UTF-8"):
         rows(save(("n,town\n" + "1,Málaga\n" * 30).encode() + "2,Málaga\n".encode("cp1252")))
+
+
+def test_a_files_text_given_in_place_of_its_path_is_refused_briefly():
+    with pytest.raises(ReadError, match=r'^cannot read "a,b.{0,40}": .{0,30}; give the path of a file$'):
+        rows("a,b\n" + "1,2\n" * 1000)
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"), [("n" * 300 + ".csv", "cannot write"), ("s3://me:secret@host/a.csv", "a URL")]
+)
+def test_a_name_that_no_file_can_have_is_not_written(name, problem):
+    with pytest.raises(ColonnadeError, match=problem) as raised:
+        write(pl.DataFrame({"a": [1]}), name, inputs=["a.csv"])
+    assert "secret" not in str(raised.value)
+
+
+@given(
+    st.recursive(st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()), st.lists)
+)
+def test_json_in_a_cell_reads_as_the_standard_library_reads_it(value):
+    text = json.dumps([value])
+    assert repr(parse_cell(text)) == repr(json.loads(text))
 
 
 def test_a_named_pipe_is_read(tmp_path):

@@ -195,3 +195,9 @@ SPELLINGS += [
 def test_any_file_passes_the_contract_inferred_from_it(tmp_path, name, cells, extension):
     write(pl.DataFrame({"first": 1, name: cells * 15}), tmp_path / f"data.{extension}")
     passed(tmp_path / f"data.{extension}")
+
+
+def test_a_text_column_that_says_na_gets_a_note_that_it_stays_text(save):
+    source = passed(save("tail,seats\nN14228,149\nNA,NA\n"))
+    assert "a str field keeps as text" in source
+    assert "tail: str\n" in source or "tail: str  #" in source

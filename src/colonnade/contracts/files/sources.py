@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 from typing import Literal
 
 from colonnade.contracts.files.errors import ReadError, empty_file
+from colonnade.contracts.messages import shown
 from colonnade.errors import did_you_mean, nearest
 from colonnade.paths import FilePath
 
@@ -109,7 +110,7 @@ def open_sources(location: FilePath) -> Iterator[list[Source]]:
     """The files that `location` names, in order of name."""
     name = os.fspath(location)
     path = Path(name).expanduser()
-    if name == "-" or path.is_fifo() or path.is_char_device():
+    if name == "-" or _is_pipe(path):
         # A column is decided by all of its cells, and a pipe cannot be read twice.
         with TemporaryDirectory(prefix="colonnade-") as folder:
             copy = Path(folder, "piped")
@@ -138,6 +139,15 @@ def files_at(path: Path) -> list[Path]:
         # Drafts, Spark's bookkeeping and Excel's lock files.
         and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
     )
+
+
+def _is_pipe(path: Path) -> bool:
+    try:
+        return path.is_fifo() or path.is_char_device()
+    except OSError as error:
+        raise ReadError(
+            f"cannot read {shown(str(path))}: {error.strerror}; give the path of a file"
+        ) from error
 
 
 def _drain(name: str, copy: Path) -> None:

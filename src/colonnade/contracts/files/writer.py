@@ -58,8 +58,9 @@ def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
 
 def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
     """Refuse to write `target` if it is one of the files that the paths among `inputs` name."""
+    exists = os.path.exists(target)  # noqa: PTH110 - Path.exists raises at a name that is too long
     for path in (Path(path).expanduser() for path in inputs if isinstance(path, str | os.PathLike)):
-        same = target.exists() and any(map(target.samefile, files_at(path)))
+        same = exists and any(map(target.samefile, files_at(path)))
         if same or target.resolve() == path.resolve():
             raise UsageError(
                 f"{target} is in use by this command, and would be overwritten; name another file"

@@ -110,7 +110,10 @@ class Draft:
             first, second = (literal(reading)[1:-1] for reading in doubt.readings)
             fix = doubt.fix if doubt.fix.isprintable() else ""
             return _Type("str", note=f"{literal(doubt.cell)} could be {first} or {second}: {fix}.")
-        return self._choices(texts, shape.count)
+        found = self._choices(texts, shape.count)
+        if found.text == "str" and texts.missing:
+            found.note = "Some cells are blank or say NA or the like, which a str field keeps as text."
+        return found
 
     def _choices(self, texts: Texts, count: int) -> _Type:
         slips = texts.slips()
