@@ -33,8 +33,11 @@ def ours(case: Case, trial: Trial) -> tuple[bool, list[str]]:
     """Whether the planted fault was found with its field, kind and factor, and what else was reported."""
     findings = compare(trial.source.contract, trial.reference, trial.current).findings
     scored = [each for each in findings if each.kind == "unit" or not case.units_only]
-    planted = (trial.field, trial.kind, trial.factor)
-    others = [each.message for each in scored if (each.field, each.kind, each.factor) != planted]
+    scored = [each for each in scored if each.field != case.unscored]
+    planted = (trial.field, trial.kind, trial.factor) if trial.kind else (trial.field,)
+    others = [
+        each.message for each in scored if (each.field, each.kind, each.factor)[: len(planted)] != planted
+    ]
     return len(others) < len(scored), others
 
 
@@ -84,7 +87,9 @@ def measure_peer(name: str, options: argparse.Namespace, drifted: Callable[[Tria
     count = 0 if case.units_only else -(-options.peer_trials * case.trials // Case.trials)
     for trial in trials_of(name, options.seed, count):
         columns = set(drifted(trial))
-        outcomes.append((trial.field in columns if trial.field else None, bool(columns - {trial.field})))
+        outcomes.append(
+            (trial.field in columns if trial.field else None, bool(columns - {trial.field, case.unscored}))
+        )
     return cells(outcomes)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.random import Generator
 
-from benchmarks.detector.sources import Source, flights, loans
+from benchmarks.detector.sources import WEATHER_COLUMNS, Source, flights, loans, weather
 
 ROWS = 5_000
 
@@ -30,7 +30,7 @@ def split(random: Generator, rows: int = ROWS, current_rows: int = ROWS) -> Tria
     return Trial(source, drawn.head(rows), drawn.tail(current_rows))
 
 
-def planted(trial: Trial, column: pl.Series, kind: str, factor: float | None = None) -> Trial:
+def planted(trial: Trial, column: pl.Series, kind: str | None, factor: float | None = None) -> Trial:
     return Trial(trial.source, trial.reference, trial.current.with_columns(column), column.name, kind, factor)
 
 
@@ -126,6 +126,26 @@ def cents_in_a_real_shift(random: Generator) -> Trial:
     return scaled(random, periods(loans(), 2008, 2011), 100, 0.01)
 
 
+def window(random: Generator) -> Trial:
+    """5,000 requests from between an hour and a week, against 20,000 from the rest of the year."""
+    source = weather()
+    start = source.period[int(random.integers(len(source.period)))]
+    inside = source.period.is_between(start, start + int(between(random, 1, 168)), closed="left")
+    rest, served = source.rows.filter(~inside), source.rows.filter(inside)
+    return Trial(
+        source,
+        rest[random.choice(rest.height, 20_000, replace=False)],
+        served[random.integers(served.height, size=ROWS)],
+    )
+
+
+def window_times_100(random: Generator) -> Trial:
+    """Three values seldom show which factor it is, so any finding in the field counts."""
+    trial = window(random)
+    column = any_of(random, trial, [name for name in WEATHER_COLUMNS if trial.current[name].sum()])
+    return planted(trial, column * 100, None)
+
+
 @dataclass(frozen=True)
 class Case:
     title: str
@@ -133,6 +153,8 @@ class Case:
     trials: int = 200
     # In a real shift there is much to find besides what was planted, so only `unit` findings are scored.
     units_only: bool = False
+    # A field that really differs in this case, and so is not scored.
+    unscored: str | None = None
 
 
 CASES = {
@@ -148,6 +170,10 @@ CASES = {
     "cents-shifted": Case(
         "1% times 100 in the loans of 2011, against 2008", cents_in_a_real_shift, 100, True
     ),
+    "window-times-100": Case(
+        "A looked-up column times 100, in a short window", window_times_100, unscored="origin"
+    ),
+    "window": Case("A short window of looked-up weather, unchanged", window, unscored="origin"),
     "unchanged": Case("Unchanged, 200 to 20,000 rows a side", unchanged),
     "slight": Case("A slight shift, a million rows a side", slight_shift, 10),
     "2008-2011": Case("The loans of 2008 against 2011", lambda _: periods(loans(), 2008, 2011), 1, True),

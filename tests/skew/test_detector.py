@@ -13,14 +13,17 @@ def outcomes(name, full):
     return [ours(CASES[name], trial) for trial in trials_of(name, 1, count)]
 
 
-@pytest.mark.parametrize("fault", ["times-100", "cents", "nulls", "new-category", "recased", "as-text"])
+@pytest.mark.parametrize(
+    "fault", ["times-100", "cents", "nulls", "new-category", "recased", "as-text", "window-times-100"]
+)
 def test_a_planted_fault_is_found_and_nothing_else(fault, full):
     exact = [found and not others for found, others in outcomes(fault, full)]
     assert sum(exact) >= 0.95 * len(exact)
 
 
-def test_unchanged_data_hardly_ever_gives_a_finding(full):
-    alarms = [bool(others) for _, others in outcomes("unchanged", full)]
+@pytest.mark.parametrize("case", ["unchanged", "window"])
+def test_unchanged_data_hardly_ever_gives_a_finding(case, full):
+    alarms = [bool(others) for _, others in outcomes(case, full)]
     assert sum(alarms) <= 0.01 * len(alarms)
 
 

@@ -81,6 +81,18 @@ def test_a_histogram_counts_each_value_in_the_bin_that_holds_it(values, max_bins
     assert histogram.total == len(values)
 
 
+@given(st.lists(finite, min_size=1), st.integers(1, 40))
+def test_a_histogram_keeps_the_finest_bins_that_fit(values, max_bins):
+    finest = Histogram.of(values, [1] * len(values))
+    fitting = [each for each in map(finest.at, range(finest.precision + 1)) if len(each.keys) <= max_bins]
+    assert finest.within(max_bins) == (fitting[-1] if fitting else finest.at(0))
+
+
+def test_a_long_column_is_binned_as_a_short_one_would_be():
+    values = np.sort(np.random.default_rng(0).normal(size=100_000).round(3))
+    assert Histogram.of_sorted(values, max_bins=512) == Histogram.of(values, np.ones(len(values))).within(512)
+
+
 @given(*[st.lists(st.none() | finite, max_size=12)] * 2, st.sampled_from([1, 200]))
 def test_any_numbers_give_a_report_and_the_same_numbers_no_finding(before, now, repeats):
     before, now = (pl.Series(values * repeats, dtype=pl.Float64) for values in (before, now))

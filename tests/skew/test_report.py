@@ -1,13 +1,14 @@
 import json
 import pickle
 
+import numpy as np
 import polars as pl
 import pytest
 
 from colonnade import ContractError, compare
 from colonnade.errors import UsageError
 from colonnade.theme import percent
-from tests.skew.loans import TODAY, TRAINING, Loan, spoiled
+from tests.skew.loans import TODAY, TRAINING, Loan, one_field, spoiled
 
 FOUR_FAULTS = spoiled(
     "purpose",
@@ -90,9 +91,36 @@ def test_a_report_survives_pickle_and_json():
 @pytest.mark.parametrize(
     ("share", "text"),
     [
-        *[(0, "0%"), (1e-7, "<0.01%"), (0.0004, "0.04%"), (0.01, "1.0%"), (0.0999, "10%")],
+        *[(0, "0%"), (1e-7, "<0.01%"), (0.0004, "0.04%"), (0.00099, "0.1%"), (0.01, "1.0%"), (0.0999, "10%")],
         *[(0.3, "30%"), (0.996, "99.6%"), (0.99999, ">99.9%"), (1, "100%")],
     ],
 )
 def test_a_share_reads_none_or_all_only_when_it_is(share, text):
     assert percent(share) == text
+
+
+def test_an_example_that_repeats_its_message_is_not_shown():
+    current = spoiled("annual_inc", -1.0, every=50, frame=spoiled("purpose", "crypto", every=50))
+    report = compare(Loan, TRAINING, current)
+    assert [len(finding.examples) for finding in report.findings] == [1, 1]
+    assert "cn-examples" not in report.view()
+
+
+def test_a_plot_marks_what_the_finding_names_and_nothing_else():
+    before, now = (np.linspace(0, top, 5_000) for top in (25, 27))
+    now[::40] = -1
+    (plot,) = one_field(float, before, now).fields[0].plots
+    assert [pair.label for pair in plot.pairs if pair.odd] == ["from -1"]
+
+
+def test_a_rare_value_that_a_finding_names_has_a_bar_of_its_own():
+    common = [f"c{n % 12}" for n in range(12_000)]
+    (plot,) = one_field(str, common + ["rare"] * 150, common).fields[0].plots
+    assert [pair.label for pair in plot.pairs if pair.odd] == ["rare"]
+    assert plot.rest.label == "7 others"
+
+
+def test_an_axis_writes_all_its_ticks_in_one_way():
+    pressures = np.linspace(995, 1_035, 1_000)
+    (plot,) = one_field(float, pressures, pressures).fields[0].plots
+    assert [label for _, label in plot.ticks] == ["1,000", "1,010", "1,020", "1,030"]

@@ -38,6 +38,14 @@ def test_a_wider_spread_about_the_same_median_is_found():
     assert "nine in ten had a value between 48.4 and 51.6" in finding.message
 
 
+def test_a_shift_that_moves_neither_the_middle_nor_the_ends_names_its_range():
+    before = np.tile(np.arange(1, 101), 50)
+    (finding,) = one_field(
+        int, before, np.where((before > 10) & (before <= 30), before + 20, before)
+    ).findings
+    assert finding.message.endswith("40% have a value from 31 to 50, against 20% in training")
+
+
 def test_a_shift_too_small_to_matter_is_no_finding_at_a_million_rows():
     before, now = normal(1_000_000)
     assert one_field(float, before, now + 0.05).verdict == "clean"

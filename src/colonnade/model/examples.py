@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from os import PathLike
 from typing import Any
 
 import polars as pl
@@ -11,6 +10,7 @@ from colonnade.contracts import Contract
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
 from colonnade.errors import UsageError
 from colonnade.model.errors import TargetError
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 
 
@@ -33,7 +33,7 @@ def read_examples(
     contract: type[Contract],
     target: str,
     at: str | None = None,
-    rejects: str | PathLike[str] | None = None,
+    rejects: FilePath | None = None,
     watch: Callable[[CheckedBatch], object] = lambda _batch: None,
 ) -> Examples:
     """Check `data`. A row with no target, or with no time in the column `at`, is a bad row."""

@@ -4,7 +4,6 @@ import hashlib
 import re
 from dataclasses import dataclass, replace
 from importlib.metadata import packages_distributions, version
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,7 @@ from colonnade.model.fitted import Fitted
 from colonnade.model.forest import Forest
 from colonnade.model.outputs import agree
 from colonnade.model.target import Target
+from colonnade.paths import FilePath
 
 VERSION = 1
 
@@ -54,7 +54,7 @@ class _Body(msgspec.Struct, frozen=True):
     answers: list[list[float]]
 
 
-def write(contents: Contents, path: str | PathLike[str]) -> None:
+def write(contents: Contents, path: FilePath) -> None:
     fitted = contents.fitted
     body = _Body(
         contract=msgspec.json.encode(contents.description.to_json()),
@@ -74,7 +74,7 @@ def write(contents: Contents, path: str | PathLike[str]) -> None:
         )
 
 
-def read(path: str | PathLike[str], *, trust: list[str]) -> Contents:
+def read(path: FilePath, *, trust: list[str]) -> Contents:
     try:
         body = msgspec.msgpack.decode(_checked_bytes(path), type=_Body)
         description = Description.from_json(msgspec.json.decode(body.contract))
@@ -85,7 +85,7 @@ def read(path: str | PathLike[str], *, trust: list[str]) -> Contents:
     return Contents(description, _restored(body, path, trust), profile, body.rows, body.rows_rejected)
 
 
-def _checked_bytes(path: str | PathLike[str]) -> bytes:
+def _checked_bytes(path: FilePath) -> bytes:
     try:
         with Path(path).open("rb") as file:
             header = _HEADER.fullmatch(file.readline(_MAX_HEADER_BYTES))
@@ -134,7 +134,7 @@ def _archived(fitted: Fitted) -> _Skops:
     return _Skops(archive, fitted.likeliest_wins, {name: version(name) for name in sorted(names)})
 
 
-def _restored(body: _Body, path: str | PathLike[str], trust: list[str]) -> Fitted:
+def _restored(body: _Body, path: FilePath, trust: list[str]) -> Fitted:
     saved, probes = body.predictor, np.array(body.probes)
     try:
         if isinstance(saved, Forest):

@@ -1,6 +1,5 @@
 """Fits a model to checked rows, with or without a trial on rows held out."""
 
-from os import PathLike
 from typing import Any, get_args
 
 import numpy as np
@@ -18,6 +17,7 @@ from colonnade.model.file import Contents
 from colonnade.model.fitted import Fitted
 from colonnade.model.model import Model, require_contract
 from colonnade.model.target import Target, Task
+from colonnade.paths import FilePath
 from colonnade.skew import Profiler
 
 SAMPLE_ROWS = 5000
@@ -32,7 +32,7 @@ def fit(
     contract: type[Contract],
     target: str,
     estimator: Any = None,
-    rejects: str | PathLike[str] | None = None,
+    rejects: FilePath | None = None,
     task: Task | None = None,
 ) -> Model:
     """Check `data` against `contract`, and fit a copy of `estimator` to predict the column `target`.
@@ -52,7 +52,7 @@ def train(
     contract: type[Contract],
     target: str,
     estimator: Any = None,
-    rejects: str | PathLike[str] | None = None,
+    rejects: FilePath | None = None,
     task: Task | None = None,
     holdout: float = 0.2,
     at: str | None = None,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
-from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from colonnade.contracts import Contract, Description
@@ -14,6 +13,7 @@ from colonnade.model import file
 from colonnade.model.errors import ContractDriftError, ContractNeededError
 from colonnade.model.evaluation import Evaluation
 from colonnade.model.scores import Score, scores_of
+from colonnade.paths import FilePath
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -55,7 +55,7 @@ class Model:
         matrix = self._fitted.encoder.encode_records(rows)
         return scores_of(self._fitted.predictor.predict(matrix), self.classes)
 
-    def score_frame(self, data: Any, *, rejects: str | PathLike[str] | None = None) -> Any:
+    def score_frame(self, data: Any, *, rejects: FilePath | None = None) -> Any:
         """A row of scores for each row of `data`. A bad row set aside in `rejects` scores null."""
         import polars as pl
 
@@ -75,7 +75,7 @@ class Model:
         return like(data, scores)
 
     def score_batches(
-        self, data: Any, *, rejects: str | PathLike[str] | None = None, others: bool = False
+        self, data: Any, *, rejects: FilePath | None = None, others: bool = False
     ) -> Iterator[tuple[CheckedBatch, DataFrame]]:
         """Each checked batch of `data` with its valid rows' scores, for more rows than memory holds."""
         from colonnade.contracts.frames import accepted_batches
@@ -83,7 +83,7 @@ class Model:
         for batch in accepted_batches(self.contract, data, rejects=rejects, ignore_extra=True, others=others):
             yield batch, self._fitted.score_frame(batch.valid)
 
-    def evaluate(self, data: Any, *, rejects: str | PathLike[str] | None = None) -> Evaluation:
+    def evaluate(self, data: Any, *, rejects: FilePath | None = None) -> Evaluation:
         """Judge the model on rows that hold the target."""
         from colonnade.model.examples import read_examples
 
@@ -102,14 +102,14 @@ class Model:
 
         return Profile.from_json(self._contents.profile)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the model to one file, whole or not at all."""
         file.write(self._contents, path)
 
     @classmethod
     def load(
         cls,
-        path: str | PathLike[str],
+        path: FilePath,
         *,
         contract: type[Contract] | None = None,
         trust: Iterable[str | type] = (),

@@ -1,10 +1,10 @@
 """Whole pages for `skew --html` and `validate --html`: one file each, which needs no network."""
 
-import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from colonnade.atomic import replacing
+from colonnade.paths import FilePath
 from colonnade.theme import render
 
 if TYPE_CHECKING:
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from colonnade.skew import SkewReport
 
 
-def write_skew_page(report: "SkewReport", path: str | os.PathLike[str], *, subject: str = "") -> None:
+def write_skew_page(report: "SkewReport", path: FilePath, *, subject: str = "") -> None:
     """`subject` says what was compared, such as "model.cnm against today.csv"."""
     _write(path, "skew.html", report=report, subject=subject or report.contract)
 
 
 def write_validation_page(
-    path: str | os.PathLike[str],
+    path: FilePath,
     *,
     contract: str,
     source: str,
@@ -30,7 +30,7 @@ def write_validation_page(
     _write(path, "validation.html", problems=problems, **facts)
 
 
-def _write(path: str | os.PathLike[str], template: str, **context: Any) -> None:
+def _write(path: FilePath, template: str, **context: Any) -> None:
     page = render(__name__, template, **context)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")

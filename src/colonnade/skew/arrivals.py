@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from colonnade.contracts.frames.examples import Way
 from colonnade.skew.evidence import Bar, Rate
 from colonnade.skew.finding import Finding
 from colonnade.skew.profile import FieldProfile
 from colonnade.skew.shifts import commonest_in
+from colonnade.skew.tally import Tally
 from colonnade.skew.wording import quoted
 from colonnade.theme import percent
 
@@ -31,41 +33,48 @@ class _Mover:
     now: FieldProfile
 
 
-def text_rate(field: FieldProfile) -> Rate:
-    return Rate(field.as_text, field.as_text + field.as_numbers)
-
-
-def null_rate(field: FieldProfile) -> Rate:
-    return Rate(field.nulls, field.rows)
-
-
-def default_rate(field: FieldProfile) -> Rate:
+def rate_of(way: Way, field: FieldProfile | Tally) -> Rate:
+    typed = field.as_text + field.as_numbers
+    match way:
+        case "text":
+            return Rate(field.as_text, typed)
+        case "number":
+            return Rate(field.as_numbers, typed)
+        case "null":
+            return Rate(field.nulls, field.present + field.nulls)
     return Rate(field.defaults, field.arrived)
 
 
 def coercion(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Finding | None:
-    old, new = text_rate(before), text_rate(now)
+    way: Way = "text" if rate_of("text", now).share > rate_of("text", before).share else "number"
+    old, new = rate_of(way, before), rate_of(way, now)
     if not bar.moved(old, new):
         return None
-    form, way, then, share = "text", "text", old.share, new.share
-    if new.share < old.share:
-        form, way, then, share = "numbers", "number", 1 - then, 1 - share
     message = (
-        f"{name}: {percent(share)} of values arrive as {form}, against {percent(then)} in training: "
-        "has the sender changed?"
+        f"{name}: {percent(new.share)} of values arrive as {'text' if way == 'text' else 'numbers'}, "
+        f"against {percent(old.share)} in training: has the sender changed?"
     )
     examples = now.first_rows.get(way, ())
-    return Finding(field=name, kind="coercion", message=message, share=share - then, examples=examples)
+    return Finding(
+        field=name, kind="coercion", message=message, share=new.share - old.share, examples=examples
+    )
 
 
-def moved_nulls(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Absence | None:
-    old, new = null_rate(before), null_rate(now)
-    if not bar.moved(old, new):
+def moved_nulls(
+    name: str, before: FieldProfile, now: FieldProfile, bar: Bar, *, failing_table: str | None
+) -> Absence | None:
+    """`failing_table` is the field's table, if more lookups in it find nothing than did in training."""
+    old, new = rate_of("null", before), rate_of("null", now)
+    # Neither failed lookups nor a field's first nulls are the luck of which table rows were served.
+    failed = failing_table is not None and new.share > old.share
+    if not (bar.by_rows if failed or not old.count else bar).moved(old, new):
         return None
     change = new.share - old.share
     message = f"{name}: {percent(new.share)} of values are null, against {percent(old.share)} in training"
     mover = _mover(before, now, bar, direction=-change)
-    if mover and 0.7 < mover.gain / abs(change) < 1.3:
+    if failed:
+        message += f': rows missing or expired in "{failing_table}"?'
+    elif mover and 0.7 < mover.gain / abs(change) < 1.3:
         message += f": {mover.shown} for null?" if change < 0 else f": null for {mover.shown}?"
         before, now = mover.before, mover.now
     rows = now.first_rows.get("null") or now.first_rows.get("default", ())
@@ -73,7 +82,7 @@ def moved_nulls(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) ->
 
 
 def moved_defaults(name: str, before: FieldProfile, now: FieldProfile, bar: Bar) -> Absence | None:
-    old, new = default_rate(before), default_rate(now)
+    old, new = rate_of("default", before), rate_of("default", now)
     if not bar.moved(old, new):
         return None
     change = new.share - old.share

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from math import pi
 
 import numpy as np
@@ -28,13 +29,18 @@ class Labels:
     def rate(self, label: str) -> Rate:
         return Rate(self.counts.get(label, 0), self.total)
 
+    @cached_property
+    def by_folded(self) -> dict[str, str]:
+        """The commonest spelling of each value, case and spacing aside."""
+        return {_folded(label): label for label in reversed(self.counts)}
+
 
 def category_findings(name: str, before: Labels, now: Labels, bar: Bar) -> Iterator[Finding]:
     compared = list(before.counts)
-    if finding := new_values(name, before, now, bar):
+    if finding := new_values(name, before, now, bar.by_rows):
         yield finding
         # A known value loses rows to its new spelling. That is the same cause, and no second finding.
-        respelled = set(_resemblances(before, now, bar).values())
+        respelled = set(_resemblances(before, now, bar.by_rows).values())
         compared = [label for label in compared if label not in respelled]
     if finding := _changed_mix(name, compared, before, now, bar):
         yield finding
@@ -60,7 +66,12 @@ def new_values(name: str, before: Labels, now: Labels, bar: Bar, *, quote: bool 
         cause = f"were never seen in training: {', '.join(examples[:_NAMED_IN_MESSAGE])}{more}"
     message = f"{name}: {percent(unseen.share)} of values {cause}"
     return Finding(
-        field=name, kind="new_category", message=message, share=unseen.share, examples=tuple(examples)
+        field=name,
+        kind="new_category",
+        message=message,
+        share=unseen.share,
+        examples=tuple(examples),
+        marked=tuple(new[:_NAMED_IN_MESSAGE]),
     )
 
 
@@ -71,14 +82,13 @@ def _is_news(before: Labels, now: Labels, unseen: Rate, bar: Bar) -> bool:
     if bar.rose(expected, unseen, by=MIN_STRAY_SHARE):
         return True
     each = bar.among(len(before.counts))
-    known = {_folded(label): label for label in reversed(before.counts)}
     for label, count in now.counts.items():
         if label in before.counts:
             continue
         if each.rose(before.rate(label), now.rate(label), by=MIN_STRAY_SHARE):
             return True
         # A rare value's new spelling is rare too, so it is weighed against that value's rows alone.
-        if (twin := known.get(_folded(label))) is not None:
+        if (twin := before.by_folded.get(_folded(label))) is not None:
             respelled = Rate(count, count + now.counts.get(twin, 0))
             if bar.rose(Rate(0, before.counts[twin]), respelled, by=MIN_MOVED_SHARE):
                 return True
@@ -91,9 +101,8 @@ def _folded(label: str) -> str:
 
 def _resemblances(before: Labels, now: Labels, bar: Bar) -> dict[str, str]:
     """For each new value, the known one that it is spelled like, or whose place it has taken."""
-    known = {_folded(label): label for label in reversed(before.counts)}
     new = [label for label in now.counts if label not in before.counts]
-    found = {label: known[_folded(label)] for label in new if _folded(label) in known}
+    found = {label: twin for label in new if (twin := before.by_folded.get(_folded(label))) is not None}
     gone = [
         label
         for label in before.counts
@@ -116,15 +125,23 @@ def _changed_mix(name: str, labels: list[str], before: Labels, now: Labels, bar:
     moved = float(gaps.sum()) / 2
     # Two samples of one source differ by this much on average, and the more so the more values there are.
     pooled = (old + new) / (old_total + new_total)
-    usual = float(np.sqrt(2 / pi * pooled * (1 - pooled) * (1 / old_total + 1 / new_total)).sum()) / 2
+    usual = float(np.sqrt(2 / pi * pooled * (1 - pooled) * bar.variance(old_total, new_total)).sum()) / 2
     each = bar.among(len(labels))
     largest = np.argsort(-gaps, kind="stable")
     changed = [at for at in largest if each.moved(Rate(old[at], old_total), Rate(new[at], new_total))]
     if not changed and moved - usual < max(MIN_MOVED_SHARE, bar.noise(old_total, new_total)):
         return None
+    named = [labels[at] for at in (changed or list(largest))[:MAX_EXAMPLES]]
     changes = [
         f"{quoted(label)} went from {percent(before.rate(label).share)} to {percent(now.rate(label).share)}"
-        for label in (labels[at] for at in (changed or list(largest))[:MAX_EXAMPLES])
+        for label in named
     ]
     message = f"{name}: {percent(moved)} of the mix has moved: {changes[0]}"
-    return Finding(field=name, kind="distribution", message=message, share=moved, examples=tuple(changes))
+    return Finding(
+        field=name,
+        kind="distribution",
+        message=message,
+        share=moved,
+        examples=tuple(changes),
+        marked=tuple(named[:_NAMED_IN_MESSAGE]),
+    )

@@ -1,5 +1,6 @@
 """Compares current data with training, field by field."""
 
+from dataclasses import replace
 from typing import Any
 
 from colonnade.contracts import Contract, FieldSpec
@@ -12,6 +13,7 @@ from colonnade.skew import arrivals
 from colonnade.skew.categories import Labels, category_findings
 from colonnade.skew.evidence import Bar, Rate
 from colonnade.skew.finding import Finding
+from colonnade.skew.lookups import REQUEST, Source, sources_of
 from colonnade.skew.numbers import number_findings
 from colonnade.skew.profile import FieldProfile, Profile
 from colonnade.skew.profiler import Profiler, profiled_fields
@@ -40,6 +42,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         )
     now, problems = _profiled(contract, current, before)
     bar = Bar.for_fields(len(specs))
+    sources = sources_of(contract.describe().lookups, before, now, bar)
     rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
     return SkewReport(
         contract=contract.__name__,
@@ -49,7 +52,16 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         rejected_rows=now.rejected_rows,
         rejections_rose=rejected[1].share == 1 or bar.rose(*rejected, by=_MIN_REJECTED_RISE),
         problems=tuple(problems),
-        fields=tuple(_judged(spec, before.fields[spec.name], now.fields[spec.name], bar) for spec in specs),
+        fields=tuple(
+            _judged(
+                spec,
+                before.fields[spec.name],
+                now.fields[spec.name],
+                bar,
+                sources.get(spec.name.partition(".")[0], REQUEST),
+            )
+            for spec in specs
+        ),
     )
 
 
@@ -63,20 +75,27 @@ def _profiled(
     return profiler.finish(), summary.problems
 
 
-def _judged(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> FieldReport:
+def _judged(
+    spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar, source: Source
+) -> FieldReport:
     findings: list[Finding] = []
     if finding := arrivals.coercion(spec.name, before, now, bar):
         findings.append(finding)
-    old, new = before, now
+    old, new, bar = before, now, replace(bar, sharing=source.sharing)
+    failing_table = source.table if source.failing else None
+    if absence := arrivals.moved_nulls(spec.name, old, new, bar, failing_table=failing_table):
+        findings.append(absence.finding)
+        old, new = absence.before, absence.now
     # A field that defaults to None is null either way, so its null rate says it all.
     has_default = not spec.required and (spec.default is not None or spec.default_factory is not None)
-    for check in (arrivals.moved_nulls, *([arrivals.moved_defaults] if has_default else [])):
-        if absence := check(spec.name, old, new, bar):
-            findings.append(absence.finding)
-            old, new = absence.before, absence.now
+    if has_default and (absence := arrivals.moved_defaults(spec.name, old, new, bar)):
+        findings.append(absence.finding)
+        old, new = absence.before, absence.now
     if old.present and new.present:
         findings += _value_findings(spec, old, new, bar)
-    return FieldReport(name=spec.name, type=str(spec.type), before=before, now=now, findings=tuple(findings))
+    return FieldReport(
+        name=spec.name, type=str(spec.type), before=before, now=now, source=source, findings=tuple(findings)
+    )
 
 
 def _value_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> list[Finding]:

@@ -12,12 +12,15 @@ from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
 # A decade has 2**precision bins. The finest are two parts in a million wide, which is above float32's noise.
 FINEST = 20
 # Makes every exponent positive. Its fraction keeps round numbers, which are common, off the edges of bins.
 _OFFSET = 330 + 1 / 3
 _BLOCK = 32
+_WORTH_BLOCKS = 1_000 * _BLOCK
+_CENTILES = np.linspace(0.005, 0.995, 100)
 
 
 class Histogram:
@@ -33,6 +36,8 @@ class Histogram:
     @classmethod
     def of_sorted(cls, values: Floats, *, max_bins: int) -> Self:
         """Bins a large array by looking closely only at those of its blocks in which a new bin starts."""
+        if len(values) < _WORTH_BLOCKS:
+            return cls.of(values, np.ones(len(values))).within(max_bins)
         firsts = np.append(values[::_BLOCK], values[-1:])
         precision = cls.of(firsts, np.ones(len(firsts))).within(max_bins).precision
         keys = _keys(firsts, precision)
@@ -45,11 +50,13 @@ class Histogram:
     @classmethod
     def _summed(cls, precision: int, keys: Ints, counts: Ints) -> Self:
         if (keys[1:] < keys[:-1]).any():
-            order = np.argsort(keys, kind="stable")
+            order = keys.argsort(kind="stable")
             keys, counts = keys[order], counts[order]
-        starts = np.flatnonzero(np.diff(keys, prepend=keys[:1] - 1))
-        sums = np.add.reduceat(counts, starts)
-        return cls(precision, keys[starts][sums > 0], sums[sums > 0])
+        is_first = np.ones(len(keys), dtype=bool)
+        np.not_equal(keys[1:], keys[:-1], out=is_first[1:])
+        (starts,) = is_first.nonzero()
+        keys, sums = keys[starts], np.add.reduceat(counts, starts)
+        return cls(precision, keys, sums) if sums.all() else cls(precision, keys[sums > 0], sums[sums > 0])
 
     @cached_property
     def total(self) -> int:
@@ -60,7 +67,7 @@ class Histogram:
         """The middle of each bin."""
         return self._inside_bins(0.5)
 
-    @property
+    @cached_property
     def edges(self) -> tuple[Floats, Floats]:
         """The low and the high end of each bin."""
         near, far = self._inside_bins(0.0), self._inside_bins(1.0)
@@ -73,13 +80,22 @@ class Histogram:
         return values
 
     def quantiles(self, shares: ArrayLike) -> Floats:
-        places = np.searchsorted(np.cumsum(self.counts), np.asarray(shares) * self.total)
+        places = self.counts.cumsum().searchsorted(np.asarray(shares) * self.total)
         quantiles: Floats = self.values[places]
         return quantiles
 
     @property
     def median(self) -> float:
         return float(self.quantiles(0.5))
+
+    @cached_property
+    def centiles(self) -> Floats:
+        return self.quantiles(_CENTILES)
+
+    @cached_property
+    def spread(self) -> float:
+        """A standard deviation that outliers do not move, and that is above 0 for any constant but 0."""
+        return max(float(self.centiles.std()), 1e-4 * float(np.abs(self.centiles).max()))
 
     def at(self, precision: int) -> Self:
         """The same counts in bins no finer than `precision`."""
@@ -90,12 +106,17 @@ class Histogram:
 
     def within(self, max_bins: int) -> Self:
         """The same counts in the finest bins of which there are at most `max_bins`, or in whole decades."""
-        histogram = self
-        while len(histogram.keys) > max_bins and histogram.precision > 0:
-            histogram = histogram.at(histogram.precision - 1)
-        return histogram
+        if len(self.keys) <= max_bins:
+            return self
+        # Two neighbours stay apart until every bit in which their keys differ is dropped.
+        sizes, signs = np.abs(self.keys), np.sign(self.keys)
+        differences = np.where(signs[1:] == signs[:-1], sizes[1:] ^ sizes[:-1], 2**FINEST)
+        dropped_bits = int(np.partition(differences, -max_bins)[-max_bins]).bit_length()
+        return self.at(max(self.precision - dropped_bits, 0))
 
     def __add__(self, other: Self) -> Self:
+        if not len(self.keys):
+            return other.at(self.precision)
         left, right = self.at(other.precision), other.at(self.precision)
         keys, counts = np.concatenate([left.keys, right.keys]), np.concatenate([left.counts, right.counts])
         return self._summed(left.precision, keys, counts)
@@ -111,7 +132,7 @@ class Histogram:
 
         return spread(self.at(both.precision)), spread(other.at(both.precision))
 
-    def without(self, dropped: NDArray[np.bool_]) -> Self:
+    def without(self, dropped: Mask) -> Self:
         return type(self)(self.precision, self.keys[~dropped], self.counts[~dropped])
 
     def __eq__(self, other: object) -> bool:

@@ -1,12 +1,12 @@
 """Whether current values are training's with some share multiplied by a factor, and not a real shift."""
 
+from dataclasses import replace
 from math import log10
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.skew.evidence import Bar, Rate
-from colonnade.skew.histogram import Histogram
+from colonnade.skew.histogram import Histogram, Mask
 from colonnade.skew.log_axis import CELLS_PER_DECADE, LogAxis, alike, typical_exponent
 
 # From this share on, the whole column may have changed.
@@ -43,39 +43,42 @@ class Mixture:
         # A few strays may only fill the gaps in a small group that training had, such as times past midnight.
         before_nearby, now_nearby = self._rates(np.convolve(self._odd, _NEARBY, "same") > 0)
         clear = now.share > _FEW_STRAYS or now_nearby.share > _MIN_RISE_OF_FEW * before_nearby.share
-        return clear and now.share > _MIN_ODDS * before.share and bar.differs(before, now)
+        values = int(np.count_nonzero(self._now[self._odd]))
+        return clear and now.share > _MIN_ODDS * before.share and bar.differs(before, now, values=values)
 
-    def _rates(self, cells: NDArray[np.bool_]) -> tuple[Rate, Rate]:
+    def _rates(self, cells: Mask) -> tuple[Rate, Rate]:
         return Rate(self._before[cells].sum(), self._old.total), Rate(self._now[cells].sum(), self._new.total)
 
-    def has_no_remainder(self) -> bool:
+    def has_no_remainder(self, bar: Bar) -> bool:
         """Whether the values that seem to be in the old unit are only the tail of those in the new."""
         plain = self.stray < 0.5
         expected = Rate(self._scaled[plain].sum(), self._old.total)
-        return not Bar(3).rose(expected, Rate(self._now[plain].sum(), self._new.total), by=0.005)
+        seen = Rate(self._now[plain].sum(), self._new.total)
+        return not replace(bar, nats=3).rose(expected, seen, by=0.005)
 
-    def looks_like_a_unit(self) -> bool:
+    def looks_like_a_unit(self, bar: Bar) -> bool:
         """False for a placeholder such as 9999, a tail that has grown, or growth by another factor."""
         growth = typical_exponent(self._new) - typical_exponent(self._old)
         beyond = self._odd | (self.stray > 0.5)
         if self._share >= WHOLE or abs(growth - log10(self._factor)) < 0.1:
-            return alike(self._scaled, self._now, _MAX_MISFIT)
-        if self._stands_apart() and self._strays_mirror_the_rest(beyond):
+            return alike(self._scaled, self._now, _MAX_MISFIT, bar)
+        if self._stands_apart() and self._strays_mirror_the_rest(beyond, bar):
             return True
         # A real shift could make the same strays, so the mixture must explain everything, and best.
         grown = self._axis.density(self._old, 10**growth)
         mixed = (1 - self._share) * self._before + self._share * self._scaled
         return (
             float(np.log(self._density / grown) @ self._now) > 0
-            and alike(self._scaled * beyond, self._now * beyond, _MAX_STRAY_MISFIT)
-            and alike(mixed, self._now, _MAX_MIXTURE_MISFIT)
+            and alike(self._scaled * beyond, self._now * beyond, _MAX_STRAY_MISFIT, bar)
+            and alike(mixed, self._now, _MAX_MIXTURE_MISFIT, bar)
         )
 
     def _stands_apart(self) -> bool:
         far = abs(log10(self._factor)) >= log10(_MIN_FAR_RATIO)
         return far and bool(self._scaled[self._odd].sum() >= _MIN_APART * self._old.total)
 
-    def _strays_mirror_the_rest(self, beyond: NDArray[np.bool_]) -> bool:
+    def _strays_mirror_the_rest(self, beyond: Mask, bar: Bar) -> bool:
         """Whether the strays have the shape of the other current values, which may have shifted too."""
         rest = self._new.without(beyond[self._axis.cells(self._new.values)])
-        return alike(self._axis.counts(rest, self._factor) * beyond, self._now * beyond, _MAX_STRAY_MISFIT)
+        expected = self._axis.counts(rest, self._factor) * beyond
+        return alike(expected, self._now * beyond, _MAX_STRAY_MISFIT, bar)

@@ -51,7 +51,8 @@ def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile, undone
     message = f"{spec.name}: {which} look {change.ratio:,}× {size} than in training"
     if guess := _guess(spec, change, undone):
         message += f": {guess}?"
-    strays = sampled(now, histogram, (change.stray > 0.5) & (histogram.keys != 0))
+    stray_bins = (change.stray > 0.5) & (histogram.keys != 0)
+    strays = sampled(now, histogram, stray_bins)
     examples = [f"{number(value)} for {number(value / change.factor, digits=6)}" for value in strays]
     return Finding(
         field=spec.name,
@@ -60,6 +61,7 @@ def _unit_finding(spec: FieldSpec, change: UnitChange, now: FieldProfile, undone
         share=change.share,
         examples=tuple(examples),
         factor=change.factor,
+        marked=tuple(histogram.values[stray_bins].tolist()),
     )
 
 
@@ -81,10 +83,12 @@ def _new_codes(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Ba
         return None
     if old.counts.min() < _MIN_CODE_SHARE * old.total:
         return None
-    known = new.without(~np.isin(new.keys, old.keys))
+    is_new = ~np.isin(new.keys, old.keys)
+    known = new.without(is_new)
     if known.total and shift(spec.name, before, replace(now, histogram=known), bar):
         return None
-    return new_values(spec.name, _as_labels(old), _as_labels(new), bar, quote=False)
+    finding = new_values(spec.name, _as_labels(old), _as_labels(new), bar, quote=False)
+    return finding and replace(finding, marked=tuple(new.values[is_new].tolist()))
 
 
 def _as_labels(histogram: Histogram) -> Labels:

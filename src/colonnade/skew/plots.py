@@ -5,18 +5,24 @@ from dataclasses import dataclass
 from math import ceil, floor, log10
 
 import numpy as np
+from numpy.typing import NDArray
 
-from colonnade.skew.arrivals import default_rate, null_rate, text_rate
+from colonnade.contracts.frames.examples import Way
+from colonnade.skew.arrivals import rate_of
 from colonnade.skew.evidence import Rate
-from colonnade.skew.finding import Finding
+from colonnade.skew.finding import Finding, Kind
 from colonnade.skew.histogram import Floats, Histogram
 from colonnade.skew.profile import FieldProfile, Role
 from colonnade.skew.wording import measure, number, quoted
 
 _COLUMNS = 22
 _MAX_BARS = 6
-_MAX_NEW_BARS = 3
 _CAPTIONS: dict[Role, str] = {"text": "length", "list": "length", "vector": "magnitude"}
+_RATES: list[tuple[Way, str, Kind]] = [
+    ("null", "null", "missing"),
+    ("default", "left to default", "missing"),
+    ("text", "sent as text", "coercion"),
+]
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,8 @@ class Pair:
 class Bars:
     pairs: list[Pair]
     full_share: float
+    # The values left out, as one. It has no bar, which would dwarf the others.
+    rest: Pair | None = None
 
 
 @dataclass(frozen=True)
@@ -47,21 +55,21 @@ class Columns:
 def plots_of(before: FieldProfile, now: FieldProfile, findings: Sequence[Finding]) -> list[Columns | Bars]:
     kinds = {finding.kind for finding in findings}
     plots: list[Columns | Bars] = []
+    marked = [each for finding in findings for each in finding.marked]
     if before.labels or now.labels:
-        plots.append(_bars(_label_pairs(before, now), flag_new="new_category" in kinds, skewed=bool(kinds)))
+        plots.append(_bars(_label_pairs(before, now, marked), skewed=bool(kinds)))
     elif before.histogram.total or now.histogram.total:
-        plots.append(_histogram_plot(before, now, strays=bool(kinds - {"missing", "coercion"})))
+        plots.append(_histogram_plot(before, now, np.array(marked, dtype=np.float64)))
     rates = [
-        Pair(label, rate(before).share, rate(now).share, odd="missing" in kinds)
-        for label, rate in (("null", null_rate), ("left to default", default_rate))
-        if rate(before).count or rate(now).count
+        Pair(label, rate_of(way, before).share, rate_of(way, now).share, odd=kind in kinds)
+        for way, label, kind in _RATES
+        if kind in kinds or kind == "missing"
+        if rate_of(way, before).count or rate_of(way, now).count
     ]
-    if "coercion" in kinds:
-        rates.append(Pair("sent as text", text_rate(before).share, text_rate(now).share, odd=True))
     return [*plots, Bars(rates, 1.0)] if rates else plots
 
 
-def _label_pairs(before: FieldProfile, now: FieldProfile) -> list[Pair]:
+def _label_pairs(before: FieldProfile, now: FieldProfile, marked: list[str | float]) -> list[Pair]:
     def share(side: FieldProfile, label: str) -> float:
         return Rate(side.labels.get(label, 0), side.present).share
 
@@ -69,45 +77,48 @@ def _label_pairs(before: FieldProfile, now: FieldProfile) -> list[Pair]:
         return label if label and label == label.strip() and label.isprintable() else quoted(label)
 
     return [
-        Pair(shown(label), share(before, label), share(now, label)) for label in before.labels | now.labels
+        Pair(shown(label), share(before, label), share(now, label), label in marked)
+        for label in before.labels | now.labels
     ]
 
 
-def _bars(pairs: list[Pair], *, flag_new: bool, skewed: bool) -> Bars:
-    """New values if they are a finding, the commonest or most changed ones, and the rest as one."""
-    new = [pair for pair in pairs if flag_new and not pair.before][:_MAX_NEW_BARS]
-    others = [pair for pair in pairs if pair not in new]
-    room = _MAX_BARS - len(new)
+def _bars(pairs: list[Pair], *, skewed: bool) -> Bars:
+    """The values that a finding names, then the commonest or most changed ones."""
+    odd, others = [pair for pair in pairs if pair.odd], [pair for pair in pairs if not pair.odd]
+    room, rest = max(_MAX_BARS - len(odd), 0), None
     if len(others) > room + 1:
         others.sort(key=lambda pair: -pair.before - 10 * abs(pair.now - pair.before) * skewed)
-        rest = others[room:]
-        shares = sum(pair.before for pair in rest), sum(pair.now for pair in rest)
-        others = sorted(others[:room], key=lambda pair: -pair.before)
-        others.append(Pair(f"{len(rest):,} others", *shares))
-    shown = [Pair(pair.label, pair.before, pair.now, odd=True) for pair in new] + others
-    return Bars(shown, _largest(shown))
+        others, left_out = sorted(others[:room], key=lambda pair: -pair.before), others[room:]
+        shares = sum(pair.before for pair in left_out), sum(pair.now for pair in left_out)
+        rest = Pair(f"{len(left_out):,} others", *shares)
+    return Bars(odd + others, _largest(odd + others), rest)
 
 
 def _largest(pairs: list[Pair]) -> float:
     return max(max(pair.before, pair.now) for pair in pairs)
 
 
-def _histogram_plot(before: FieldProfile, now: FieldProfile, *, strays: bool) -> Columns | Bars:
+def _histogram_plot(before: FieldProfile, now: FieldProfile, marked: Floats) -> Columns | Bars:
     old, new = before.histogram.beside(now.histogram)
     if len(old.keys) <= _MAX_BARS + 1:
         prefix = f"{_CAPTIONS[now.role]} " if now.role in _CAPTIONS else ""
-        shares = (side.counts / max(side.total, 1) for side in (old, new))
         labels = [prefix + measure(value, now.role, digits=5) for value in old.values]
-        pairs = [Pair(label, a, b, strays and not a) for label, a, b in zip(labels, *shares, strict=True)]
+        shares = [(side.counts / max(side.total, 1)).tolist() for side in (old, new)]
+        pairs = _pairs(labels, shares, odd=old.edges[1][:-1].searchsorted(marked))
         return Bars(pairs, _largest(pairs))
-    axis = _Axis([side for side in (before.histogram, now.histogram) if side.total], now.role, whole=strays)
+    sides = before.histogram, now.histogram
+    axis = _Axis([side for side in sides if side.total], now.role, whole=bool(len(marked)))
     labels = [f"from {measure(edge, now.role, digits=3)}" for edge in axis.edges[:-1]]
-    pairs = [
-        Pair(label, a, b, strays and b > 10 * a)
-        for label, a, b in zip(labels, axis.shares(before.histogram), axis.shares(now.histogram), strict=True)
-    ]
+    pairs = _pairs(labels, list(map(axis.shares, sides)), odd=axis.edges[1:-1].searchsorted(marked))
     caption = [_CAPTIONS.get(now.role), "log scale" if axis.knee else None]
     return Columns(pairs, _largest(pairs), axis.ticks(), ", ".join(filter(None, caption)))
+
+
+def _pairs(labels: list[str], shares: list[list[float]], *, odd: NDArray[np.intp]) -> list[Pair]:
+    return [
+        Pair(label, before, now, at in odd)
+        for at, (label, before, now) in enumerate(zip(labels, *shares, strict=True))
+    ]
 
 
 class _Axis:
@@ -161,15 +172,17 @@ class _Axis:
             step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 5)
             values = np.arange(floor(low / step), ceil(high / step) + 1) * step
         start, end = self._scaled(np.array([low, high]))
-        ticks: list[tuple[float, str]] = []
+        kept: list[tuple[float, float]] = []
         for value, at in zip(values, (self._scaled(values) - start) / (end - start), strict=True):
-            if -0.01 <= at <= 0.98 and (not ticks or at - ticks[-1][0] > 0.16):
-                ticks.append((float(at), _short(float(value))))
-        return ticks
+            if -0.01 <= at <= 0.98 and (not kept or at - kept[-1][0] > 0.16):
+                kept.append((float(at), float(value)))
+        # Either every large tick is shortened or none is: "1k" beside "1,010" reads badly.
+        shorten = all(_short(value) for _, value in kept if abs(value) >= 1e3)
+        return [(at, (shorten and _short(value)) or number(value, digits=8)) for at, value in kept]
 
 
-def _short(value: float) -> str:
+def _short(value: float) -> str | None:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < 1e12 and len(text := number(value / size, digits=8)) <= 3:
-            return text + suffix
-    return number(value, digits=8)
+        if size <= abs(value) < 1e12 and len(text := number(abs(value) / size, digits=8)) <= 3:
+            return f"{'-' * (value < 0)}{text}{suffix}"
+    return None

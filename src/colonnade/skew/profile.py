@@ -40,10 +40,37 @@ class FieldProfile:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LookupProfile:
+    """How the valid rows share one table's keys and rows. A lookup has `failed` if it gave only nulls."""
+
+    rows: Count
+    failed: Count = 0
+    # Each is a number of rows, above 1, and how many keys, or rows of the table, are shared by just so many.
+    key_crowds: tuple[tuple[Count, Count], ...] = ()
+    row_crowds: tuple[tuple[Count, Count], ...] = ()
+
+    @property
+    def same_row(self) -> float:
+        """The chance that two rows hold the same row of the table."""
+        return _pairs(self.row_crowds) / max(self.rows * (self.rows - 1), 1)
+
+    @property
+    def steadiness(self) -> float:
+        """The chance that two rows with one key hold the same row of the table."""
+        return _pairs(self.row_crowds) / max(_pairs(self.key_crowds), _pairs(self.row_crowds), 1)
+
+
+def _pairs(crowds: tuple[tuple[int, int], ...]) -> int:
+    return sum(size * (size - 1) * count for size, count in crowds)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Profile:
     rows: Count
     rejected_rows: Count
     fields: dict[str, FieldProfile]
+    # By the first field that each gives.
+    lookups: dict[str, LookupProfile] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         plain = msgspec.json.encode(self, enc_hook=Histogram.to_json)

@@ -1,18 +1,27 @@
 """Builds a profile in one pass over checked batches."""
 
+import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from operator import call
+from typing import get_args
 
 import polars as pl
 
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.contracts.frames import CheckedBatch
 from colonnade.contracts.frames.examples import Way, first_arrivals
-from colonnade.skew.profile import Profile
+from colonnade.skew.arrivals import rate_of
+from colonnade.skew.lookups import LookupTally
+from colonnade.skew.profile import FieldProfile, Profile
 from colonnade.skew.tally import Tally
 
 _REFUSED_NUMBER = ["int_from_float", "greater_than", "greater_than_equal", "less_than", "less_than_equal"]
 _NOT_A_CHOICE = ["literal_error", "enum"]
+# From here on sorting and counting, which need no interpreter, are most of the work.
+_ROWS_WORTH_THREADS = 50_000
 
 
 class Profiler:
@@ -20,19 +29,20 @@ class Profiler:
 
     def __init__(self, contract: type[Contract], training: Profile | None = None) -> None:
         self._rows = self._rejected_rows = 0
-        self._keeps_examples = training is not None
-        fields = contract.describe().fields
+        self._training = training
+        description = contract.describe()
+        fields = description.fields
         self._tallies = {
             spec.name: Tally(spec, training.fields[spec.name] if training else None)
             for spec in profiled_fields(fields)
         }
         self._by_alias = {alias: self._tallies[spec.name] for spec in fields for alias in spec.aliases}
+        self._lookups = [LookupTally(lookup) for lookup in description.lookups if lookup.fields]
 
     def add(self, batch: CheckedBatch) -> None:
         self._rows += batch.size
         self._rejected_rows += batch.rejected_count
-        for name, column in _columns(batch.valid):
-            self._tallies[name].add(column)
+        self._add_valid(batch.valid)
         for (column,), errors in batch.errors.partition_by("field", as_dict=True).items():
             if tally := self._tallies.get(column) or self._by_alias.get(column):
                 _add_refused(tally, errors)
@@ -42,12 +52,23 @@ class Profiler:
             tally.defaults += arrival.defaults
             tally.as_numbers += arrival.numbers
             tally.as_text += arrival.texts
-            if self._keeps_examples:
-                _add_first_rows(tally, batch)
+            if self._training:
+                _add_first_rows(tally, batch, self._training.fields[name])
+
+    def _add_valid(self, valid: pl.DataFrame) -> None:
+        jobs = [partial(self._tallies[name].add, column) for name, column in _columns(valid)]
+        jobs += [partial(tally.add, valid) for tally in self._lookups]
+        with ThreadPoolExecutor(os.cpu_count()) as threads:
+            each = threads.map if valid.height >= _ROWS_WORTH_THREADS else map
+            list(each(call, jobs))
 
     def finish(self) -> Profile:
-        fields = {name: tally.finish() for name, tally in self._tallies.items()}
-        return Profile(rows=self._rows, rejected_rows=self._rejected_rows, fields=fields)
+        return Profile(
+            rows=self._rows,
+            rejected_rows=self._rejected_rows,
+            fields={name: tally.finish() for name, tally in self._tallies.items()},
+            lookups={tally.lookup.fields[0]: tally.finish() for tally in self._lookups},
+        )
 
 
 def profiled_fields(specs: Iterable[FieldSpec], prefix: str = "") -> Iterator[FieldSpec]:
@@ -65,15 +86,10 @@ def _columns(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Se
             yield from _columns(column.drop_nulls().struct.unnest(), f"{prefix}{column.name}.")
 
 
-def _add_first_rows(tally: Tally, batch: CheckedBatch) -> None:
-    counts: dict[Way, int] = {
-        "number": tally.as_numbers,
-        "text": tally.as_text,
-        "null": tally.nulls,
-        "default": tally.defaults,
-    }
-    for way, count in counts.items():
-        if count and way not in tally.first_rows:
+def _add_first_rows(tally: Tally, batch: CheckedBatch, training: FieldProfile) -> None:
+    """Examples of each way of arriving that is commoner than in training, since only those are shown."""
+    for way in get_args(Way):
+        if way not in tally.first_rows and rate_of(way, tally).share > rate_of(way, training).share:
             tally.first_rows[way] = tuple(first_arrivals(batch, tally.spec, way))
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from colonnade.contracts.frames.summary import Problem, table
 from colonnade.phrases import counted
 from colonnade.skew.finding import Finding
+from colonnade.skew.lookups import Source
 from colonnade.skew.plots import Bars, Columns, plots_of
 from colonnade.skew.profile import FieldProfile
 from colonnade.skew.shifts import time_has_passed
@@ -27,6 +28,7 @@ class FieldReport:
     type: str
     before: FieldProfile
     now: FieldProfile
+    source: Source
     findings: tuple[Finding, ...]
 
     @property
@@ -39,6 +41,8 @@ class FieldReport:
             return "An identifier or free text: only its length is compared."
         if min(before.present, now.present) < MIN_ROWS:
             return f"Too few values to judge well: {before.present:,} in training, {now.present:,} now."
+        if now.present < MIN_ROWS * self.source.sharing.rows_per_draw_now():
+            return f'Its values come from a few rows of "{self.source.table}", so only a gross change shows.'
         if before.role == "time" and time_has_passed(before.histogram, now.histogram):
             return "Later than in training, as is natural for a time."
         if before.role == "number" and now.as_text and not before.as_text + before.as_numbers:
@@ -117,8 +121,7 @@ class SkewReport:
         lines = [f"{self.headline}: {self.scope}."]
         for finding in self.findings:
             lines += ["", f"[{finding.kind}] {finding.message}"]
-            examples = [example for example in finding.examples if example not in finding.message]
-            if examples and finding.kind != "new_category":
+            if examples := finding.further_examples:
                 lines.append(f"    {'; '.join(examples[:3])}")
         if self.rejected_rows:
             lines += ["", f"{self.rejected_rows:,} of {counted(self.rows, 'row')} failed the contract:"]
@@ -135,7 +138,7 @@ class SkewReport:
             "reference_rejected_rows": self.reference_rejected_rows,
             "rows": self.rows,
             "rejected_rows": self.rejected_rows,
-            "findings": [asdict(finding) | {"examples": list(finding.examples)} for finding in self.findings],
+            "findings": [finding.to_json() for finding in self.findings],
             "problems": [asdict(problem) for problem in self.problems],
             "notes": {field.name: note for field in self.fields if (note := field.note)},
         }

@@ -5,18 +5,17 @@ from dataclasses import dataclass
 from math import log10
 
 import numpy as np
-from numpy.typing import NDArray
 
 from colonnade.skew.evidence import MIN_MOVED_SHARE, Bar, Rate
 from colonnade.skew.finding import MAX_EXAMPLES, Finding
-from colonnade.skew.histogram import Floats, Histogram
+from colonnade.skew.histogram import Floats, Histogram, Mask
 from colonnade.skew.profile import FieldProfile, Role
 from colonnade.skew.wording import measure
 from colonnade.theme import percent
 
-_CENTILES = np.linspace(0.005, 0.995, 100)
 # When prices rise by 1%, every row at a round price moves, but not far. So distance counts as well as rows.
 _MIN_DISTANCE_SPREADS = 0.1
+_TELLING_END_SPREADS = 0.25
 _MIN_OUTSIDE_SHARE = 0.005
 # Identifiers gain a digit now and then.
 _MIN_LENGTH_RATIO, _MIN_LENGTH_GAP_CHARS = 1.5, 6
@@ -31,6 +30,7 @@ class Shift:
     share: float
     cause: str
     examples: tuple[str, ...]
+    marked: tuple[float, ...] = ()
 
 
 # Looks at training's histogram beside the current one, and at the current field.
@@ -45,9 +45,13 @@ def shift(
         return None
     for check in [only] if only else [_pile, moved, below, _above]:
         if found := check(old, new, now, bar):
-            message = f"{name}: {found.cause}"
             return Finding(
-                field=name, kind="distribution", message=message, share=found.share, examples=found.examples
+                field=name,
+                kind="distribution",
+                message=f"{name}: {found.cause}",
+                share=found.share,
+                examples=found.examples,
+                marked=found.marked,
             )
     return None
 
@@ -68,7 +72,7 @@ def commonest_in(histogram: Histogram, at: int, field: FieldProfile) -> str:
     return measure(float(values[counts.argmax()]), field.role)
 
 
-def sampled(field: FieldProfile, histogram: Histogram, bins: NDArray[np.bool_]) -> list[float]:
+def sampled(field: FieldProfile, histogram: Histogram, bins: Mask) -> list[float]:
     """A few real values, from across these bins."""
     low, high = histogram.edges
     sample = np.unique(field.sample)
@@ -80,7 +84,7 @@ def sampled(field: FieldProfile, histogram: Histogram, bins: NDArray[np.bool_]) 
 
 def _show(value: float | Floats, role: Role, among: Histogram) -> str:
     """Three digits, or more where the values differ only in later ones, as years and latitudes do."""
-    size, spread = abs(among.median), _spread(among)
+    size, spread = abs(among.median), among.spread
     shared_digits = int(log10(size / spread)) if size > spread else 0
     return measure(float(value), role, digits=min(max(2 + shared_digits, 3), 6))
 
@@ -90,38 +94,50 @@ def _lengths_differ(old: Histogram, new: Histogram) -> bool:
     return long >= _MIN_LENGTH_RATIO * short + _MIN_LENGTH_GAP_CHARS
 
 
-def _spread(histogram: Histogram) -> float:
-    centiles = histogram.quantiles(_CENTILES)
-    return max(float(centiles.std()), 1e-4 * float(np.abs(centiles).max()))
-
-
 def _moved_share(old: Histogram, new: Histogram, bar: Bar) -> float:
     """Kuiper's statistic: the most that any range of values has gained or lost. 0 unless it counts."""
     if not old.total or not new.total:
         return 0.0
     share = float(np.ptp(np.cumsum(new.counts / new.total - old.counts / old.total)))
-    distance = float(np.abs(new.quantiles(_CENTILES) - old.quantiles(_CENTILES)).mean())
-    needed = max(MIN_MOVED_SHARE, bar.among(_INTERVAL_TRIES).noise(old.total, new.total))
-    return share if share >= needed and distance > _MIN_DISTANCE_SPREADS * _spread(old) else 0.0
+    if share < max(MIN_MOVED_SHARE, bar.among(_INTERVAL_TRIES).noise(old.total, new.total)):
+        return 0.0
+    return share if np.abs(new.centiles - old.centiles).mean() > _MIN_DISTANCE_SPREADS * old.spread else 0.0
 
 
 def moved(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
     if not (share := _moved_share(old, new, bar)):
         return None
-    role, what = field.role, _MEASURED.get(field.role, "")
-    then, now = (_show(side.median, role, old) for side in (old, new))
-    if then != now and abs(new.median - old.median) > _MIN_DISTANCE_SPREADS * _spread(old):
-        change = f"the median{what} went from {then} to {now}"
-    else:
-        then, now = (
-            " and ".join(_show(side.quantiles(at), role, old) for at in (0.05, 0.95)) for side in (old, new)
-        )
-        change = f"nine in ten had a{what or ' value'} between {then}, and now between {now}"
+    role = field.role
     examples = tuple(
         f"{label} was {_show(old.quantiles(at), role, old)}, is {_show(new.quantiles(at), role, old)}"
         for label, at in (("5th percentile", 0.05), ("median", 0.5), ("95th percentile", 0.95))
     )
-    return Shift(share, f"{percent(share)} of the distribution has moved: {change}", examples)
+    return Shift(
+        share, f"{percent(share)} of the distribution has moved: {_change(old, new, role)}", examples
+    )
+
+
+def _change(old: Histogram, new: Histogram, role: Role) -> str:
+    """What shows a shift best: the middle, else the ends, else the range of values that changed most."""
+
+    def said(shares: list[float], least_spreads: float) -> tuple[str, str] | None:
+        before, after = old.quantiles(shares), new.quantiles(shares)
+        then, now = (" and ".join(_show(value, role, old) for value in side) for side in (before, after))
+        return (
+            (then, now) if then != now and np.abs(after - before).max() > least_spreads * old.spread else None
+        )
+
+    what = _MEASURED.get(role, "")
+    if medians := said([0.5], _MIN_DISTANCE_SPREADS):
+        return f"the median{what} went from {medians[0]} to {medians[1]}"
+    if ends := said([0.05, 0.95], _TELLING_END_SPREADS):
+        return f"nine in ten had a{what or ' value'} between {ends[0]}, and now between {ends[1]}"
+    gaps = np.append(0, np.cumsum(new.counts / new.total - old.counts / old.total))
+    start, stop = sorted([gaps.argmin(), gaps.argmax()])
+    low, high = (_show(old.values[at], role, old) for at in (start, stop - 1))
+    then, now = (percent(side.counts[start:stop].sum() / side.total) for side in (old, new))
+    values = f"of {low}" if low == high else f"from {low} to {high}"
+    return f"{now} have a{what or ' value'} {values}, against {then} in training"
 
 
 def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
@@ -140,34 +156,58 @@ def _pile(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shif
     guess = ": a placeholder?" if now.share > 10 * before.share else ""
     value = commonest_in(new, at, field)
     cause = f"{percent(now.share)} of values are {value}, against {percent(before.share)} in training{guess}"
-    return Shift(abs(float(gains[at])), cause, (value,))
+    return Shift(abs(float(gains[at])), cause, (value,), (float(new.values[at]),))
 
 
 def below(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
-    least = float(old.values[old.counts > 0][0])
-    floor = least - _spread(old) / 2
-    beyond = new.edges[1] < (max(floor, 0) if least >= 0 else floor)
-    where = f"below training's least (about {_show(least, field.role, old)})"
-    return _outside(old, new, field, bar, beyond, where)
+    least, most = _range(old)
+    floor, far = least - old.spread / 2, least - (most - least)
+    if least >= 0:
+        floor, far = max(floor, 0), max(far, least / 10)
+    beyond = new.edges[1] < floor
+    if not _has_strays(old, new, bar, beyond=beyond, far=new.edges[1] < far):
+        return None
+    return _strays(new, field, beyond, f"below training's least ({_about(least, field.role, old)})")
 
 
 def _above(old: Histogram, new: Histogram, field: FieldProfile, bar: Bar) -> Shift | None:
-    most = float(old.values[old.counts > 0][-1])
-    beyond = new.edges[0] > most + _spread(old) / 2
-    where = f"above training's greatest (about {_show(most, field.role, old)})"
-    return _outside(old, new, field, bar, beyond, where)
-
-
-def _outside(
-    old: Histogram, new: Histogram, field: FieldProfile, bar: Bar, beyond: NDArray[np.bool_], where: str
-) -> Shift | None:
-    """Values well beyond training's range, at which a model can only guess, even if they are few."""
-    now = Rate(new.counts[beyond].sum(), new.total)
-    if not bar.rose(Rate(0, old.total), now, by=_MIN_OUTSIDE_SHARE):
+    least, most = _range(old)
+    beyond = new.edges[0] > most + old.spread / 2
+    if not _has_strays(old, new, bar, beyond=beyond, far=new.edges[0] > most + (most - least)):
         return None
+    return _strays(new, field, beyond, f"above training's greatest ({_about(most, field.role, old)})")
+
+
+def _about(value: float, role: Role, among: Histogram) -> str:
+    """A bin's value is only near the real one, except that 0 has a bin to itself."""
+    return f"{'about ' if value else ''}{_show(value, role, among)}"
+
+
+def _range(histogram: Histogram) -> tuple[float, float]:
+    held = histogram.values[histogram.counts > 0]
+    return float(held[0]), float(held[-1])
+
+
+def _has_strays(old: Histogram, new: Histogram, bar: Bar, *, beyond: Mask, far: Mask) -> bool:
+    """Whether values lie well beyond training's range, where a model can only guess, even if they are few.
+
+    One row of a table can set a record by chance, but not one that is `far` beyond.
+    """
+    never = Rate(0, old.total)
+    return any(
+        needed.rose(
+            never, Rate(counts.sum(), new.total), by=_MIN_OUTSIDE_SHARE, values=int(np.count_nonzero(counts))
+        )
+        for needed, counts in ((bar, new.counts[beyond]), (bar.by_rows, new.counts[beyond & far]))
+    )
+
+
+def _strays(new: Histogram, field: FieldProfile, beyond: Mask, where: str) -> Shift:
+    now = Rate(new.counts[beyond].sum(), new.total)
     at = int((new.counts * beyond).argmax())
     value = commonest_in(new, at, field)
     guess = f": is {value} a placeholder?" if new.counts[at] > 0.8 * now.count else f", such as {value}"
     verb = f"have a{_MEASURED[field.role]}" if field.role in _MEASURED else "are"
     examples = tuple(measure(value, field.role) for value in sampled(field, new, beyond))
-    return Shift(float(now.share), f"{percent(now.share)} of values {verb} {where}{guess}", examples)
+    cause = f"{percent(now.share)} of values {verb} {where}{guess}"
+    return Shift(float(now.share), cause, examples, tuple(new.values[beyond & (new.counts > 0)].tolist()))

@@ -41,7 +41,7 @@ class Tally:
         self._sample: Floats = np.empty(0)
 
     def add(self, column: pl.Series) -> None:
-        values = column.drop_nulls()
+        values = column.drop_nulls() if column.has_nulls() else column
         self.present += len(values)
         self.nulls += column.null_count()
         # Counting a million distinct identifiers is slow, and the first few thousand give them away.

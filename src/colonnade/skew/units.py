@@ -31,6 +31,8 @@ _UNITS: dict[int, tuple[str, str] | None] = {
 _FACTORS = np.array([*_UNITS, *(1 / ratio for ratio in _UNITS)])
 # A few dozen strays cannot tell 60 from 100, so a rarer factor must be clearly the likelier.
 _HANDICAP_NATS = np.array([0 if ratio in (12, 100, 1_000) else 4 for ratio in _UNITS] * 2)
+# Strays enough to be a finding gain several times this.
+_MIN_GAIN_NATS = 3
 _SHARES = np.concatenate([np.geomspace(0.0005, 0.5, 16), 1 - np.geomspace(0.3, 0.0005, 8)])
 
 
@@ -66,24 +68,30 @@ def find_unit_change(before: Histogram, now: Histogram, bar: Bar) -> UnitChange 
     if not old.total or not new.total:
         return None
     axis = LogAxis(old, new)
-    factor, share = _likeliest(axis, old, new)
+    if not (likeliest := _likeliest(axis, old, new, bar)):
+        return None
+    factor, share = likeliest
     mixture = Mixture(axis, old, new, factor, share)
-    if not (mixture.has_strays(bar.among(len(_FACTORS))) and mixture.looks_like_a_unit()):
+    if not (mixture.has_strays(bar.among(len(_FACTORS))) and mixture.looks_like_a_unit(bar)):
         return None
     stray = np.where(now.keys == 0, 0.0, mixture.stray[axis.cells(now.values)])
     stray[stray > 0.8] = 1
     share = float(stray @ now.counts) / new.total
-    if share >= WHOLE and mixture.has_no_remainder():
+    if share >= WHOLE and mixture.has_no_remainder(bar):
         return UnitChange(factor, 1.0, np.ones_like(stray))
     return UnitChange(factor, share, stray) if share >= MIN_STRAY_SHARE else None
 
 
-def _likeliest(axis: LogAxis, old: Histogram, new: Histogram) -> tuple[float, float]:
+def _likeliest(axis: LogAxis, old: Histogram, new: Histogram, bar: Bar) -> tuple[float, float] | None:
     """The factor, and the share of values that has it, under which the current values are likeliest."""
-    counts = axis.counts(new)
-    used = counts > 0
-    plain = axis.density(old)[used]
-    odds = np.array([axis.density(old, factor)[used] / plain for factor in _FACTORS])
-    gains = np.log1p(_SHARES[:, None, None] * (odds - 1)) @ counts[used] - _HANDICAP_NATS
+    counts, plain = axis.counts(new), axis.density(old)
+    (used,) = counts.nonzero()
+    rises = axis.slid(plain, _FACTORS, used) / plain[used] - 1
+    # The gain is concave in the share, so a factor that starts by losing never gains.
+    (hopeful,) = (rises @ counts[used] > 0).nonzero()
+    gains = np.log1p(_SHARES[:, None, None] * rises[hopeful]) @ counts[used]
+    if gains.max(initial=0) < _MIN_GAIN_NATS:
+        return None
+    gains -= _HANDICAP_NATS[hopeful] * bar.sharing.rows_per_draw_now()
     share, factor = np.unravel_index(gains.argmax(), gains.shape)
-    return float(_FACTORS[factor]), float(_SHARES[share])
+    return float(_FACTORS[hopeful[factor]]), float(_SHARES[share])

@@ -25,7 +25,7 @@ def percent(share: float) -> str:
         return "<0.01%"
     if 0.999 < share < 1:
         return ">99.9%"
-    decimals = 2 if 0 < share < 0.001 else 1 if 0 < share < 0.0995 or 0.99 < share < 1 else 0
+    decimals = 2 if 0 < share < 0.00095 else 1 if 0 < share < 0.0995 or 0.99 < share < 1 else 0
     return f"{share:.{decimals}%}"
 
 
