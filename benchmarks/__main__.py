@@ -24,7 +24,7 @@ AREAS = {
     "serving": "HTTP",
     "engines": "PostgreSQL and Valkey",
 }
-ROLES = ("ours", "floor", "peer")
+ROLES = ("ours", "floor", "peer", "step")
 
 
 def prepared(work: Work) -> Path:
@@ -53,7 +53,7 @@ def run(area: str, work: Work, roles: list[str]) -> Result:
             figures.append(figure := Figure(side.role, side.name, **json.loads(out.read_text())))
             out.unlink()
             memory = f"{figure.mb:8,.0f} MB" if figure.mb else ""
-            print(f"  {side.role:6}{side.name:32}{duration(figure.seconds):>10}{memory}", flush=True)
+            print(f"  {side.role:6}{side.name:40}{duration(figure.seconds):>10}{memory}", flush=True)
     return Result(work, figures)
 
 

@@ -247,7 +247,43 @@ def frames(name, title, variant, *, rows=MILLION, width=12, pandas=False, **targ
     # patito cannot split a frame.
     for peer in (pandera, dataframely) if variant == "bad" else (pandera, patito, dataframely):
         work.peer(peer.__name__, environment="checks")(side(peer, variant, **shape))
+    if pandas:
+        work.step("converting to Polars")(partial(converting, variant, shape))
+    if pandas or variant == "bad":
+        cells = "clean" if variant == "bad" else variant
+        work.step("checking clean rows in Polars")(side(colonnade, cells, rows=rows, width=width))
+    if variant == "bad":
+        work.step("copying the valid rows")(partial(copying, shape))
     return work
+
+
+def converting(variant, shape, data, scratch):
+    """By Colonnade's own way, which is faster than `polars.from_pandas`."""
+    from colonnade.contracts.frames.kinds import from_pandas
+
+    frame = read(data, variant, **shape)
+    yield Timed(lambda: from_pandas(frame))
+
+
+def copying(shape, data, scratch):
+    frame = read(data, "bad", **shape)
+    valid = (frame["amount"] > 0) & (frame["accounts"] <= 200) & (frame["purpose"] != "yacht")
+    yield Timed(lambda: frame[valid] if shape["pandas"] else frame.filter(valid))
+
+
+def judging(variant, data, scratch):
+    """The least that pydantic can do to judge each value: no errors are made."""
+    from pydantic_core import SchemaValidator, core_schema
+
+    amount = core_schema.with_default_schema(core_schema.float_schema(gt=0), on_error="omit")
+    judge = SchemaValidator(core_schema.list_schema(amount)).validate_python
+    amounts = read(data, variant, rows=MILLION, width=12, pandas=False)["amount"]
+    yield Timed(lambda: [judge(amounts.slice(at, 10_000).to_list()) for at in range(0, MILLION, 10_000)])
+
+
+def showing(data, scratch):
+    amounts = read(data, "negative", rows=MILLION, width=12, pandas=False).lazy().select("amount")
+    yield Timed(lambda: amounts.cast(str).collect(engine="streaming"))
 
 
 def all_bad(variant, title):
@@ -265,6 +301,10 @@ def all_bad(variant, title):
     work = Work(f"all-{variant}", title, data=loans, within_floor=10)
     work.ours(partial(setup, variant))
     work.floor("Colonnade, clean")(partial(setup, "clean"))
+    work.step("checking clean rows")(partial(setup, "clean"))
+    work.step("pydantic's verdict on each value")(partial(judging, variant))
+    if variant == "negative":
+        work.step("writing each value as text")(showing)
     return work
 
 

@@ -1,5 +1,7 @@
 """Reading and checking a file, against a plain typed read with Polars and the same check of its frame."""
 
+from functools import partial
+
 from benchmarks.harness import Timed, Work
 
 ROWS = 1_000_000
@@ -90,7 +92,18 @@ def reading(name, title, file):
 
         yield Timed(lambda: contract.validate_frame(read()), answer=totals)
 
+    if file.endswith(".csv"):
+        work.step("the floor's work")(work.sides[-1].setup)
+        work.step("showing that the lines are regular")(partial(scanning, file))
     return work
+
+
+def scanning(file, data, scratch):
+    from colonnade.contracts.files.delimited import DelimitedFile
+    from colonnade.contracts.files.sources import Source
+
+    delimited = DelimitedFile.open(Source(file, data / file), ())
+    yield Timed(lambda: sum(rows.line_count for rows, _ in delimited.blocks()))
 
 
 WORKS = [

@@ -27,7 +27,7 @@ class Timed:
     """A call for the harness to time. `answer` reduces its result to JSON that every side must agree on."""
 
     call: Callable[[], Any]
-    answer: Callable[[Any], Any]
+    answer: Callable[[Any], Any] = lambda _: None
     before: Callable[[], Any] | None = None
     in_child: bool = False
     """The call starts a process, so this one's memory says nothing of the work."""
@@ -73,6 +73,10 @@ class Work:
 
     def peer(self, name: str, *, environment: str | None = None) -> Callable[[Setup], Setup]:
         return self._adder("peer", name, environment)
+
+    def step(self, name: str) -> Callable[[Setup], Setup]:
+        """A part of the work, timed alone to show what stops a target. It has no answer to compare."""
+        return self._adder("step", name, None)
 
     def _adder(self, role: str, name: str, environment: str | None) -> Callable[[Setup], Setup]:
         def add(setup: Setup) -> Setup:

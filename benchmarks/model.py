@@ -250,3 +250,18 @@ def _(data, scratch):
 
     matrix, estimator = bare(data, LinearRegression())
     yield Timed(lambda: estimator.predict(matrix), lambda scores: rounded(scores.mean()))
+
+
+@unscaled.step("checking the frame")
+def _(data, scratch):
+    import colonnade as cn
+
+    rows, _ = read(data)
+    contract = request_class(cn.Contract, rows)
+    yield Timed(lambda: contract.validate_frame(rows))
+
+
+@unscaled.step("making the matrix that the floor is given")
+def _(data, scratch):
+    rows, _ = read(data)
+    yield Timed(lambda: flagged(rows))

@@ -13,6 +13,7 @@ from benchmarks.results import Figure, Result, duration, ratio
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 KEPT = SCRATCH / "results"
 HEADER = "| Work | Colonnade | Peak MB | Best peer | Faster by | Floor | Time ÷ floor | Target | Met |"
+MISSES = "| Work | The target allows | Colonnade | Floor | Steps, each timed alone | Their sum |"
 
 
 def keep(area: str, result: Result) -> None:
@@ -36,6 +37,8 @@ def publish(areas: dict[str, str]) -> None:
     verdicts = [result.met for result in everything if result.met is not None]
     table = "\n".join([f"{sum(verdicts)} of {len(verdicts)} targets are met.\n", *lines])
     replace_section("figures", table)
+    missed = [miss(result) for result in everything if result.met is False]
+    replace_section("misses", "\n".join([MISSES, "|---|--:|--:|--:|---|--:|", *missed]))
     (DOCS / "images" / "speed.svg").write_text(chart(everything))
 
 
@@ -58,6 +61,23 @@ def row(result: Result) -> str:
         target(result.work),
         {True: "yes", False: "**no**", None: ""}[result.met],
     ]
+    return table_row(cells)
+
+
+def miss(result: Result) -> str:
+    steps, floor = [each for each in result.figures if each.role == "step"], result.best("floor")
+    cells = [
+        result.work.title,
+        duration(result.allowed_s),
+        duration(result.best("ours").seconds),
+        floor and duration(floor.seconds),
+        "; ".join(f"{step.name}: {duration(step.seconds)}" for step in steps),
+        steps and duration(sum(step.seconds for step in steps)),
+    ]
+    return table_row(cells)
+
+
+def table_row(cells: list[str | None]) -> str:
     return "| " + " | ".join(cell or "" for cell in cells) + " |"
 
 

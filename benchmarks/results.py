@@ -50,8 +50,19 @@ class Result:
             return None
         return (any if work.either else all)(sign * (value - bound) >= 0 for bound, value, sign in stated)
 
+    @property
+    def allowed_s(self) -> float:
+        """The longest time that would meet the target."""
+        work, limits = self.work, []
+        if work.times_peer:
+            limits.append(self.best("peer").seconds / work.times_peer)
+        if work.within_floor:
+            limits.append(self.best("floor").seconds * work.within_floor)
+        return max(limits) if work.either else min(limits)
+
     def disagreements(self) -> list[Figure]:
-        return [each for each in self.figures[1:] if not same(each.answer, self.figures[0].answer)]
+        whole = [each for each in self.figures if each.role != "step"]
+        return [each for each in whole[1:] if not same(each.answer, whole[0].answer)]
 
 
 def same(one: Any, other: Any) -> bool:

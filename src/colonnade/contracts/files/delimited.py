@@ -72,12 +72,12 @@ class DelimitedFile:
         return "doubtful" if self.dialect.separator == ";" else "likely"
 
     def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
-        return _ahead(partial(self._grid, rows, types, last=last) for rows, last in self._rows())
+        return _ahead(partial(self._grid, rows, types, last=last) for rows, last in self.blocks())
 
-    def _rows(self) -> Iterator[tuple[Rows, bool]]:
+    def blocks(self) -> Iterator[tuple[Rows, bool]]:
         """Blocks of whole rows, each with whether it is the last."""
         line, rest = self.start_line, b""
-        for lines, last in _blocks(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
+        for lines, last in _lines(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
             block = rest + lines
             if len(block) > MAX_ROW_BYTES:
                 self._check_sizes(block, line)
@@ -143,7 +143,7 @@ def _without_empties(texts: pl.Series) -> pl.Series:
 def _head(source: Source) -> bytes:
     """The first lines, whole."""
     lines: list[bytes] = []
-    for block, _ in _blocks(source, skip_bytes=0, size_bytes=HEAD_BYTES):
+    for block, _ in _lines(source, skip_bytes=0, size_bytes=HEAD_BYTES):
         lines += block.splitlines(keepends=True)
         if len(lines[0]) > MAX_ROW_BYTES:
             raise row_too_long(source.name, 1)
@@ -152,7 +152,7 @@ def _head(source: Source) -> bytes:
     return b"".join(lines[:SAMPLE_ROWS])
 
 
-def _blocks(source: Source, *, skip_bytes: int, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
+def _lines(source: Source, *, skip_bytes: int, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
     """Blocks of whole lines after the first `skip_bytes`, each with whether it is the last.
 
     A line past the limit ends the stream, so that it is refused before it fills memory.
