@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field
 
 from colonnade import Format, Unit
 from colonnade.contracts.files import AmbiguousFileError
+from colonnade.contracts.frames import lengths
 from tests.files.reading import column, contract, rows
 from tests.files.test_layout import reusing_fixtures
 
@@ -192,3 +193,9 @@ def test_a_column_of_days_is_read_rightly_or_refused(read, days, pattern):
         assert read(date, [day.strftime(pattern) for day in days]) == days
     except AmbiguousFileError:
         assert "%y" in pattern or all(day.day <= 12 for day in days)
+
+
+def test_a_choice_in_another_case_is_found_at_the_end_of_a_long_file(save, monkeypatch):
+    monkeypatch.setattr(lengths, "LONG", 0)
+    path = save("state\n" + "CA\nNY\n" * 10 + "ny\n CA\n")
+    assert rows(path, contract(state=Literal["CA", "NY"]))[-2:] == [{"state": "NY"}, {"state": "CA"}]

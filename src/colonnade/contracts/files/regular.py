@@ -26,8 +26,14 @@ class Extent(NamedTuple):
 
     size_bytes: int
     line_count: int
-    starts: pl.Series
-    """How many lines come before each row."""
+    starts: pl.Series | None = None
+    """If a row may span lines, how many lines come before each."""
+
+    def lines(self, first: int) -> pl.Series:
+        """The line on which each row starts."""
+        if self.starts is None:
+            return pl.int_range(first, first + self.line_count, eager=True).alias("line")
+        return (self.starts + first).alias("line")
 
 
 def regular_extent(block: bytes, separator: str, *, last: bool) -> Extent | None:
@@ -35,6 +41,8 @@ def regular_extent(block: bytes, separator: str, *, last: bool) -> Extent | None
     if not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
         return None
     marks = "\n" + ("\r" if b"\r" in block else "") + (f'"{separator}' if b'"' in block else "")
+    if marks == "\n":
+        return Extent(len(block), _count(block, "\n"))
     bitmaps = dict(zip(marks, _bitmaps(block, marks), strict=True))
     breaks = bitmaps["\n"]
     if "\r" in marks and _followed_by_other(bitmaps["\r"], breaks):
@@ -47,8 +55,7 @@ def regular_extent(block: bytes, separator: str, *, last: bool) -> Extent | None
             return None
         if (breaks & inside).any():
             return _extent_of_long_rows(breaks, inside, whole_bytes=len(block) if last else 0)
-    count = int(np.bitwise_count(breaks).sum())
-    return Extent(len(block), count, pl.int_range(count, eager=True))
+    return Extent(len(block), int(np.bitwise_count(breaks).sum()))
 
 
 def _extent_of_long_rows(breaks: Bitmap, quoted: Bitmap, *, whole_bytes: int) -> Extent | None:
@@ -82,7 +89,7 @@ def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> 
 def _has_short_row(cells: pl.DataFrame, block: bytes, separator: str) -> bool:
     if not cells.to_series(-1).has_nulls():
         return False
-    count = sum(int(np.count_nonzero(part == ord(separator))) for _, part in _parts(block))
+    count = _count(block, separator)
     if b'"' in block:
         texts = (column for column in cells if column.dtype == pl.String)
         count -= sum(int(column.str.count_matches(separator, literal=True).sum()) for column in texts)
@@ -100,6 +107,10 @@ def _has_blank_row(cells: pl.DataFrame) -> bool:
             return False
         rows = blank.arg_true() if rows is None else rows.filter(blank)
     return True
+
+
+def _count(block: bytes, character: str) -> int:
+    return sum(int(np.count_nonzero(part == ord(character))) for _, part in _parts(block))
 
 
 def _bitmaps(block: bytes, characters: str) -> list[Bitmap]:

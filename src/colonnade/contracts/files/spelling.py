@@ -12,6 +12,8 @@ from colonnade.contracts.files.jsontext import parse_cell
 from colonnade.contracts.files.numbers import respell_numbers, whole_numbers
 from colonnade.contracts.files.times import iso_dates, iso_datetimes, respell_clocks, respell_times
 from colonnade.contracts.frames.dtypes import objects
+from colonnade.contracts.frames.lengths import collected, is_long
+from colonnade.contracts.frames.shortcuts import among
 from colonnade.contracts.json_spelling import value_reader
 
 NUMBERS = ("int", "float", "decimal")
@@ -125,6 +127,8 @@ def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Se
 
 def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
     texts = [choice for choice in choices if isinstance(choice, str)]
+    if is_long(len(cells)) and _all_among(cells, texts):
+        return cells
     meant: dict[str, str | None] = {}
     for cell in cells.unique().drop_nulls():
         if cell in texts:
@@ -136,6 +140,10 @@ def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
         elif not fits and bare.lower() in MISSING:
             meant[cell] = None
     return cells.replace(meant) if meant else cells
+
+
+def _all_among(cells: pl.Series, texts: list[str]) -> bool:
+    return bool(collected(cells.to_frame().lazy().select(among(pl.first(), texts).all()), len(cells)).item())
 
 
 def caseless(text: str) -> str:

@@ -20,8 +20,8 @@ class Rows:
     text: bytes
     first_line: int
     line_count: int
-    starts: pl.Series | None = None
-    """If the text is regular, how many lines come before each row."""
+    lines: pl.Series | None = None
+    """If the text is regular, the line on which each row starts."""
     records: pl.DataFrame | None = None
     """If it is not, what `Dialect.records` found."""
 
@@ -64,17 +64,19 @@ class Dialect:
     def whole_rows(self, block: bytes, *, first_line: int, last: bool) -> Rows:
         """The rows that end within these whole lines."""
         if not self.padded and (extent := regular_extent(block, self.separator, last=last)):
-            return Rows(block[: extent.size_bytes], first_line, extent.line_count, starts=extent.starts)
+            return Rows(
+                block[: extent.size_bytes], first_line, extent.line_count, lines=extent.lines(first_line)
+            )
         records, rest = self.records(block, last=last)
         return Rows(block[: len(block) - len(rest)], first_line, int(_spans(records).sum()), records=records)
 
     def split(self, rows: Rows, types: Sequence[pl.DataType]) -> Grid:
         """Split rows into columns of `types` if every cell allows it, and else of text."""
-        if rows.starts is not None:
+        if rows.lines is not None:
             for attempt in dict.fromkeys([tuple(types), (pl.String(),) * len(types)]):
                 cells = read_regular(rows.text, self.separator, attempt)
-                if cells is not None and cells.height == len(rows.starts):
-                    return Grid(cells, (rows.starts + rows.first_line).alias("line"), UNREADABLE.to_frame())
+                if cells is not None and cells.height == len(rows.lines):
+                    return Grid(cells, rows.lines, UNREADABLE.to_frame())
         records = self.records(rows.text, last=True)[0] if rows.records is None else rows.records
         return self._split_any(records, len(types), rows.first_line)
 

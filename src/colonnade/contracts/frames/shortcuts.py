@@ -86,7 +86,7 @@ def shortcut_test(value_type: ValueType, column: pl.Series, cell: pl.Expr) -> pl
 def _text_test(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl.Expr | None:
     rules = value_type.rules
     if value_type.choices:
-        return _among(text, list(value_type.choices))
+        return among(text, list(value_type.choices))
     if "pattern" in rules:
         return _seen_to_pass(value_type, column, text)
     if "max_length" in rules and rules.get("min_length", 0) <= 1:
@@ -100,11 +100,11 @@ def _seen_to_pass(value_type: ValueType, column: pl.Series, text: pl.Expr) -> pl
     if len(seen) > _MOST_LOOKED_UP:
         return None
     passed = seen.to_frame().filter(accepted(value_type, pl.String(), text, text)).to_series().to_list()
-    return _among(text, passed) if passed else None
+    return among(text, passed) if passed else None
 
 
-def _among(text: pl.Expr, known: list[str]) -> pl.Expr:
-    """Null only where the text is."""
+def among(text: pl.Expr, known: list[str]) -> pl.Expr:
+    """Whether the text is one of those that are `known`. Null only where the text is."""
     codes = [choice.encode() for choice in known]
     if len(set(map(len, codes))) == 1 and (dtype := _INTS_BY_BYTES.get(len(codes[0]))):
         # Codes such as "CA" are found twice as fast by the numbers that their bytes make.
