@@ -32,6 +32,9 @@ def loans(data):
     )
     frame.write_csv(data / "clean.csv")
     frame.write_csv(data / "quoted.csv", quote_style="non_numeric", line_terminator="\r\n")
+    european = frame.with_columns(pl.col("issue_d").dt.strftime("%d.%m.%Y"))
+    european.write_csv(data / "european.csv", separator=";", decimal_comma=True)
+    frame.write_ndjson(data / "clean.jsonl")
     frame.write_parquet(data / "clean.parquet")
 
 
@@ -69,13 +72,15 @@ def totals(frame):
     ]
 
 
+def checking(file, data, scratch):
+    contract = loan_contract()
+    yield Timed(lambda: contract.validate_frame(data / file), answer=totals)
+
+
 def reading(name, title, file):
     work = Work(name, title, data=loans, within_floor=1.5)
 
-    @work.ours
-    def _(data, scratch):
-        contract = loan_contract()
-        yield Timed(lambda: contract.validate_frame(data / file), answer=totals)
+    work.ours(partial(checking, file))
 
     @work.floor("Polars")
     def _(data, scratch):
@@ -106,8 +111,18 @@ def scanning(file, data, scratch):
     yield Timed(lambda: sum(rows.line_count for rows, _ in delimited.blocks()))
 
 
+def spelled(name, title, file):
+    """A form with no target, beside our own time on the clean CSV file."""
+    work = Work(name, title, data=loans)
+    work.ours(partial(checking, file))
+    work.floor("Colonnade, clean")(partial(checking, "clean.csv"))
+    return work
+
+
 WORKS = [
     reading("csv", "Read and check a clean CSV file, 1M × 12", "clean.csv"),
     reading("csv-quoted", "The same, with quoted text and Windows line ends", "quoted.csv"),
     reading("parquet", "The same, from Parquet", "clean.parquet"),
+    spelled("csv-european", "The same, with semicolons, decimal commas and day-first dates", "european.csv"),
+    spelled("jsonl", "The same, from JSON Lines", "clean.jsonl"),
 ]

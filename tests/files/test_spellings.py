@@ -199,3 +199,19 @@ def test_a_choice_in_another_case_is_found_at_the_end_of_a_long_file(save, monke
     monkeypatch.setattr(lengths, "LONG", 0)
     path = save("state\n" + "CA\nNY\n" * 10 + "ny\n CA\n")
     assert rows(path, contract(state=Literal["CA", "NY"]))[-2:] == [{"state": "NY"}, {"state": "CA"}]
+
+
+def test_long_columns_are_decided_and_read_as_short_ones_are(save, monkeypatch):
+    lines = ["01.02.2024;1,5;7", "15.02.2024;2.000,25;8", ";3;9", " 01.02.2024 ;n/a;1.000"] * 40
+    path = save("day;amount;count\n" + "\n".join([*lines, "soon;4;5"]))
+    loans = contract(day=date | None, amount=float | None, count=int)
+    short = loans.check_frame(path)
+    monkeypatch.setattr(lengths, "LONG", 0)
+    long = loans.check_frame(path)
+    assert long.valid.rows()[1:4] == [
+        (date(2024, 2, 15), 2000.25, 8),
+        (None, 3, 9),
+        (date(2024, 2, 1), None, 1000),
+    ]
+    assert (long.valid.rows(), long.errors.rows()) == (short.valid.rows(), short.errors.rows())
+    assert long.errors["value"].to_list() == ["soon"]

@@ -90,7 +90,8 @@ def has_doubtful_points(cells: pl.Series) -> bool:
 
 def respell_numbers(cells: pl.Series, *, decimal_comma: bool) -> pl.Series:
     """Each number with a decimal point and no separators. Other cells are left as they are."""
-    cells = cells.str.replace("−", "-", literal=True)
+    if cells.str.contains("−", literal=True).any():
+        cells = cells.str.replace("−", "-", literal=True)
     if not cells.str.contains(f"[0-9]{_GAP}[0-9]|[,{'.' if decimal_comma else ''}][0-9]").any():
         return cells
     if decimal_comma and cells.str.contains(r"\A-?[0-9]+(?:,[0-9]+)?\z").all():

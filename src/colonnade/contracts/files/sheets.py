@@ -1,8 +1,11 @@
 """Batches from a table of text: a CSV file or a workbook's sheet."""
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 import polars as pl
 
@@ -22,7 +25,9 @@ from colonnade.contracts.files.spelling import (
 from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey
 from colonnade.contracts.files.times import needs_order
 from colonnade.contracts.files.wanted import Wanted
+from colonnade.contracts.frames.lengths import is_long
 
+T = TypeVar("T")
 _PLAIN_TYPES: dict[str, pl.DataType] = {"int": pl.Int64(), "float": pl.Float64(), "bool": pl.Boolean()}
 
 
@@ -34,14 +39,14 @@ class SheetReader:
     sheet: Sheet
     wanted: Wanted
     styles: dict[str, Style] = field(default_factory=dict)
-    settled: bool = False
 
     def other_types(self) -> dict[str, pl.DataType]:
         others = [name for name in self.sheet.header.names.values() if name not in self.wanted.fields]
         surveys: dict[str, Survey] = {name: TimeSurvey() for name in others if name in self.wanted.times}
         surveys |= {name: OpenSurvey() for name in others if name not in surveys and self.wanted.infers(name)}
         # In a file that may have decimal commas, the fields are evidence for the other columns too.
-        self._decide(surveys, with_fields=bool(surveys) and self._wary())
+        evidence = self._field_surveys(NUMBERS + TIMES) if surveys and self._wary() else {}
+        self._decide(evidence | surveys)
         decided = {
             name: survey.dtype(self.styles[name]) for name, survey in surveys.items() if name in self.styles
         }
@@ -90,49 +95,54 @@ class SheetReader:
     def _read_fields(self, grid: Grid, *, first: bool) -> dict[str, pl.Series]:
         types = {name: self.wanted.fields[name] for name in grid.cells.columns if name in self.wanted.fields}
         clean = {name: clean_values(grid.cells[name], value_type) for name, value_type in types.items()}
-        if not self.settled and self._needs_survey(grid, clean):
-            self._decide({}, with_fields=True, unread_line=0 if first else grid.lines[0])
+        numbers = NUMBERS if self._numbers_in_doubt(grid, clean) else ()
+        if kinds := numbers + (TIMES if self._days_in_doubt(grid, clean) else ()):
+            self._decide(self._field_surveys(kinds), unread_line=0 if first else grid.lines[0])
         commas = [name for name in types if self.styles.get(name, Style()).decimal_comma]
-        cells = grid.as_text().cells if commas else grid.cells
-        return {
-            name: field_values(cells[name], types[name], self.styles.get(name, Style()))
-            if values is None or name in commas
-            else values
-            for name, values in clean.items()
+        cells = (
+            grid.as_text() if any(grid.cells[name].dtype != pl.String for name in commas) else grid
+        ).cells
+        fields = {name: values for name, values in clean.items() if values is not None and name not in commas}
+        respell = {
+            name: partial(field_values, cells[name], value_type, self.styles.get(name, Style()))
+            for name, value_type in types.items()
+            if name not in fields
         }
+        return fields | _side_by_side(respell, len(cells))
 
-    def _decidable(self) -> dict[str, str]:
-        """The kind of each field whose spelling is its column's to decide."""
+    def _undecided(self, kinds: Collection[str]) -> dict[str, str]:
+        """The kind of each such field whose spelling is its column's to decide, and is still open."""
         types = {name: self.wanted.fields.get(name) for name in self.sheet.header.names.values()}
         return {
             name: found.kind
             for name, found in types.items()
-            if found and found.kind in NUMBERS + TIMES and not reads_itself(found)
+            if found and found.kind in kinds and not reads_itself(found) and name not in self.styles
         }
 
-    def _needs_survey(self, grid: Grid, clean: Mapping[str, pl.Series | None]) -> bool:
-        kinds = self._decidable()
-        for name in (name for name in kinds if clean[name] is None):
-            if (has_marks if kinds[name] in NUMBERS else needs_order)(trimmed(grid.cells[name])):
-                return True
-        wary = self._wary()
+    def _field_surveys(self, kinds: Collection[str]) -> dict[str, Survey]:
+        return {name: Survey(kind, declarable=True) for name, kind in self._undecided(kinds).items()}
+
+    def _days_in_doubt(self, grid: Grid, clean: Mapping[str, pl.Series | None]) -> bool:
         return any(
-            has_doubtful_points(grid.cells[name])
-            for name, kind in kinds.items()
-            if (kind in NUMBERS and wary and grid.cells[name].dtype == pl.String)
-            or (kind == "int" and clean[name] is None)
+            clean[name] is None and needs_order(trimmed(grid.cells[name])) for name in self._undecided(TIMES)
         )
 
-    def _decide(self, surveys: Mapping[str, Survey], *, with_fields: bool, unread_line: int = 0) -> None:
+    def _numbers_in_doubt(self, grid: Grid, clean: Mapping[str, pl.Series | None]) -> bool:
+        wary = self._wary()
+        for name, kind in self._undecided(NUMBERS).items():
+            cells, unread = grid.cells[name], clean[name] is None
+            points_matter = (wary and cells.dtype == pl.String) or (kind == "int" and unread)
+            if (unread and has_marks(trimmed(cells))) or (points_matter and has_doubtful_points(cells)):
+                return True
+        return False
+
+    def _decide(self, surveys: Mapping[str, Survey], *, unread_line: int = 0) -> None:
         """Find the style of these columns, in one pass. Rows before `unread_line` have been handed on."""
-        if with_fields:
-            surveys = {
-                name: Survey(kind, declarable=True) for name, kind in self._decidable().items()
-            } | dict(surveys)
-            self.settled = True
         for grid in self.sheet.grids({}) if surveys else ():
-            for name, survey in surveys.items():
-                survey.add(grid.cells[name], grid.lines)
+            adds = {
+                name: partial(survey.add, grid.cells[name], grid.lines) for name, survey in surveys.items()
+            }
+            _side_by_side(adds, len(grid.lines))
         trust_points = self._trusts_points([survey.numbers for survey in surveys.values()])
         for name, survey in surveys.items():
             point = survey.numbers.doubtful_point
@@ -155,6 +165,14 @@ class SheetReader:
         return {"decimal": True, "likely": points or not commas, "doubtful": points and not commas}[
             self.sheet.points
         ]
+
+
+def _side_by_side(tasks: Mapping[str, Callable[[], T]], rows: int) -> dict[str, T]:
+    """Each column's result. Polars gives one thread to a step on a column, so long columns get their own."""
+    if len(tasks) < 2 or not is_long(rows):
+        return {name: task() for name, task in tasks.items()}
+    with ThreadPoolExecutor(pl.thread_pool_size()) as workers:
+        return dict(zip(tasks, workers.map(operator.call, tasks.values()), strict=True))
 
 
 def _as_written(grid: Grid, mask: pl.Series) -> pl.DataFrame:

@@ -25,6 +25,7 @@ _BOOLS = (
     | dict.fromkeys(["t", "yes", "y", "on", "1", "1.0"], True)
     | dict.fromkeys(["f", "no", "n", "off", "0", "0.0"], False)
 )
+_GLANCE = 100
 _PARSED = ("int", "float", "bool", *TIMES)
 
 
@@ -97,7 +98,9 @@ def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
         return _as_in_json(cells, value_type)
     if reads_itself(value_type):
         return trimmed(cells)
-    if kind not in _PARSED:
+    if kind not in _PARSED or (
+        len(cells) > _GLANCE and clean_values(cells.head(_GLANCE), value_type) is None
+    ):
         return None
     if not reads_all(values := plain_values(cells, kind, strict=value_type.strict), cells):
         cells = trimmed(cells)
@@ -107,6 +110,16 @@ def clean_values(cells: pl.Series, value_type: ValueType) -> pl.Series | None:
 
 def field_values(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Series:
     """A field's column: typed if every cell spells its type, else text, or a mix if text would be refused."""
+    if value_type.kind == "date" and is_long(len(cells)):
+        # A long column of days has few distinct ones.
+        days = cells.unique()
+        values = _each_value(days, value_type, style)
+        if values.dtype != pl.Object:
+            return cells.replace_strict(days, values, return_dtype=values.dtype)
+    return _each_value(cells, value_type, style)
+
+
+def _each_value(cells: pl.Series, value_type: ValueType, style: Style) -> pl.Series:
     kind = value_type.kind
     cells = respelled(trimmed(cells), kind, style)
     if kind in ("list", "struct"):

@@ -39,6 +39,9 @@ class Survey:
 
     def add(self, cells: pl.Series, lines: pl.Series) -> None:
         self.numbers.whole = self.kind == "int" and self.declarable
+        if self.kind == "date":
+            firsts = cells.arg_unique()
+            cells, lines = cells.gather(firsts), lines.gather(firsts)
         (self.numbers if self.kind in NUMBERS else self.days).add(trimmed(cells), lines)
 
     def style(self, *, trust_points: bool) -> Style | Doubt:
