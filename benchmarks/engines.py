@@ -244,7 +244,7 @@ def side(engine, kind, job):
     return setup
 
 
-def works(engine, client_name, *, cells_floor, table_floor):
+def works(engine, client_name, client, *, table_by_hand=None):
     name = SERVERS[engine][0]
     for job, label, doing in [
         (read_one, "1", "read a row"),
@@ -253,16 +253,18 @@ def works(engine, client_name, *, cells_floor, table_floor):
     ]:
         cells = Work(f"{engine}-cells-{label}", f"Store on {name}: {doing}", within_floor=1.5)
         table = Work(f"{engine}-table-{label}", f"Table on {name}: {doing}", times_peer=3, within_floor=1.5)
-        for work, ours, floor in (cells, Cells, cells_floor), (table, Tables, table_floor):
+        for work, ours in (cells, Cells), (table, Tables):
             work.ours(side(engine, ours, job))
-            work.floor(client_name)(side(engine, floor, job))
+            work.floor(client_name)(side(engine, client, job))
+        if table_by_hand:
+            table.step("a table's work by hand, with no checks")(side(engine, table_by_hand, job))
         table.peer("Feast", environment="feast")(side(engine, Feast, job))
         yield from (cells, table)
 
 
 WORKS = [
-    *works("postgres", "psycopg", cells_floor=Psycopg, table_floor=PsycopgTables),
-    *works("valkey", "valkey-py", cells_floor=ValkeyPy, table_floor=ValkeyPy),
+    *works("postgres", "psycopg", Psycopg, table_by_hand=PsycopgTables),
+    *works("valkey", "valkey-py", ValkeyPy),
 ]
 
 
