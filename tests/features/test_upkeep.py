@@ -13,7 +13,7 @@ from colonnade.errors import PersistenceError
 from colonnade.features import HistoryDroppedError
 from colonnade.features.catalog import Catalog
 from colonnade.features.history import History, KeyRange
-from colonnade.features.runs import write_block
+from colonnade.features.runs import as_block
 from tests.features.tables import borrower, borrowers, borrowers_with, hour, incomes, market
 
 kept_ten_hours = borrowers_with(retention=timedelta(hours=10))
@@ -165,7 +165,7 @@ def miscount(stored):
 def rewrite_block(stored, change):
     changes, (run,) = History(stored).read(KeyRange()), stored.log().runs
     stored.engine.remove_blobs(stored.family, list(run.blocks))
-    write_block(stored, change(changes), run=run.seal.run, part=0, version=1)
+    stored.engine.append(stored.family, *as_block(change(changes), run=run.seal.run, part=0, version=1))
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, l
 from colonnade.features.history import KeyRange
 from colonnade.features.log import Block, Key
 from colonnade.features.rows import has_expired, is_delete, rank_of
-from colonnade.features.runs import fold_notes, merge, write_block
+from colonnade.features.runs import as_block, fold_notes, merge
 from colonnade.features.stored import Head, StoredTable, bucket_of
 
 
@@ -90,5 +90,6 @@ def _erase_from_block(stored: StoredTable, position: int, block: Block, key: Key
     if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
         stored.engine.remove_blobs(stored.family, [position])
         if kept.height:
-            write_block(stored, kept, run=block.run, part=block.part, version=block.version)
+            label, blob = as_block(kept, run=block.run, part=block.part, version=block.version)
+            stored.engine.append(stored.family, label, blob)
     return changes.height - kept.height

@@ -141,12 +141,12 @@ def commit_staged(stored: StoredTable, head: Head, staged: Staged) -> IngestRepo
     with progress("writing", total=staged.rows) as advance:
         for changes in filter(len, staged.ranges()):
             counts.update(_count_repeats(changes, earlier))
-            late, gained = _set_current(stored, changes, was_empty=was_empty)
+            with writer.adding(changes):
+                late, gained = _set_current(stored, changes, was_empty=was_empty)
             counts["late"] += late
             head.count(
                 changes=changes.height, rows=gained, newest_event_us=changes.select(pl.max(EVENT)).item()
             )
-            writer.add(changes)
             advance(changes.height)
     stored.stamp(head)
     writer.seal(head.commit, head.time_us)
@@ -177,16 +177,16 @@ def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool)
     wins = ranks[ends] >= before
     # History has an int key in the order of its number, and an engine is fastest in that of its text.
     places = ends[wins][keys.filter(wins).arg_sort().to_numpy()]
+    fields = with_fields(changes, stored.shape)
     # One lazy write, so that a server stores each page while the next is packed.
-    pages = (_packed(stored, changes[places[start : start + step]]) for start in range(0, len(places), step))
+    pages = (_packed(stored, fields[places[start : start + step]]) for start in range(0, len(places), step))
     stored.engine.write(stored.family, chain.from_iterable(pages))
     late = ranks < np.repeat(before, np.diff(ends, prepend=-1))
     return int(late.sum()), int((is_delete(before) & wins).sum())
 
 
 def _packed(stored: StoredTable, changes: pl.DataFrame) -> Iterator[tuple[str, bytes]]:
-    fields = with_fields(changes, stored.shape)
-    columns = [_cells(fields[name]) for name in stored.shape.description.names]
+    columns = [_cells(changes[name]) for name in stored.shape.description.names]
     rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns, version=stored.version)
     stored.check_sizes(rows)
     return zip(changes[KEY].cast(pl.String).to_list(), rows, strict=True)
@@ -196,8 +196,10 @@ def _cells(column: pl.Series) -> list[Any]:
     """A `datetime` costs as much as thirty numbers, so instants go straight to msgpack's 64-bit form."""
     if column.dtype != INSTANT:
         return column.to_list()
-    whole_s, fraction_us = np.divmod(column.to_physical().fill_null(-1).to_numpy(), 1_000_000)
-    # That form has no null, and 34 bits for the seconds since 1970.
+    if column.has_nulls():
+        return utc_datetimes(column)
+    whole_s, fraction_us = np.divmod(column.to_physical().to_numpy(), 1_000_000)
+    # That form has 34 bits for the seconds since 1970.
     if (whole_s >> 34).any():
         return utc_datetimes(column)
     packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")

@@ -1,6 +1,9 @@
 """Writes history: cuts sorted changes into blocks, folds notes into runs, and merges runs."""
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from io import BytesIO
 from math import ceil, inf
 
@@ -23,19 +26,34 @@ class RunWriter:
         head.last_run += 1
         self._stored = stored
         self._run = head.last_run
-        self._parts = 0
+        self._parts = itertools.count()
 
     def add(self, changes: pl.DataFrame) -> None:
-        count = max(ceil(changes.height / BLOCK_ROWS), ceil(memory_bytes(changes) / BLOCK_BYTES), 1)
-        for block in changes.iter_slices(max(ceil(changes.height / count), 1)):
-            write_block(self._stored, block, run=self._run, part=self._parts, version=self._stored.version)
-            self._parts += 1
+        self._append(self._blocks(changes))
+
+    @contextmanager
+    def adding(self, changes: pl.DataFrame) -> Iterator[None]:
+        """As `add`, but another thread encodes the blocks while the caller does other work."""
+        with ThreadPoolExecutor(1) as encoder:
+            blocks = encoder.submit(lambda: list(self._blocks(changes)))
+            yield
+        self._append(blocks.result())
 
     def seal(self, commit: int, time_us: int) -> None:
         self._stored.engine.append(self._stored.family, encode(Seal(self._run, commit, time_us)), b"")
 
+    def _blocks(self, changes: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
+        count = max(ceil(changes.height / BLOCK_ROWS), ceil(memory_bytes(changes) / BLOCK_BYTES), 1)
+        for block in changes.iter_slices(max(ceil(changes.height / count), 1)):
+            yield as_block(block, run=self._run, part=next(self._parts), version=self._stored.version)
 
-def write_block(stored: StoredTable, changes: pl.DataFrame, *, run: int, part: int, version: int) -> None:
+    def _append(self, blocks: Iterable[tuple[bytes, bytes]]) -> None:
+        for label, blob in blocks:
+            self._stored.engine.append(self._stored.family, label, blob)
+
+
+def as_block(changes: pl.DataFrame, *, run: int, part: int, version: int) -> tuple[bytes, bytes]:
+    """A label and a blob for the log."""
     blob = BytesIO()
     changes.write_parquet(blob, compression="lz4", statistics=False)
     keys, events_us = changes[KEY], changes[EVENT].to_numpy()
@@ -50,7 +68,7 @@ def write_block(stored: StoredTable, changes: pl.DataFrame, *, run: int, part: i
         rows=changes.height,
         memory_bytes=memory_bytes(changes),
     )
-    stored.engine.append(stored.family, encode(label), blob.getvalue())
+    return encode(label), blob.getvalue()
 
 
 def fold_notes(stored: StoredTable, head: Head) -> None:
