@@ -235,9 +235,8 @@ class Player:
 
     def replay_reads(self):
         """Each noted read equals the join by its receipt and, if the clock advanced, the join at its time."""
-        self._check_join(
-            [(read.key, read.at, read.answer, read.receipt) for read in self.reads], receipts="receipt"
-        )
+        receipted = [(read.key, self._dated(read), read.answer, read.receipt) for read in self.reads]
+        self._check_join(receipted, receipts="receipt")
         self._check_join([(read.key, read.at, read.answer) for read in self.reads if self._in_order(read)])
 
     def check_joins(self, keys):
@@ -276,6 +275,10 @@ class Player:
             self._compare(
                 answer_of(why.status, vars(why.row) if why.row else {}), expected, f"explain {key} at {at}"
             )
+
+    def _dated(self, read):
+        """For retention: its time or, if the clock then stepped back, that of the next commit."""
+        return min([read.at, *(commit.at for commit in self.commits[read.commits_seen :][:1])])
 
     def _in_order(self, read):
         before, after = self.commits[: read.commits_seen], self.commits[read.commits_seen :]

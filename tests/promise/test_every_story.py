@@ -5,6 +5,7 @@ from itertools import product
 
 import pytest
 
+from colonnade.features import HistoryDroppedError
 from tests.promise.player import START, Player, Shape
 
 HOUR = timedelta(hours=1)
@@ -104,3 +105,20 @@ def test_a_long_story_replays_through_folds_at_their_real_size(store_arguments, 
 def test_the_stories_that_retention_can_get_wrong_replay(story, store_arguments):
     """The default run enumerates too few steps to reach these."""
     play(SHAPES["both"], store_arguments, [story])
+
+
+def test_a_receipt_for_a_dropped_change_is_refused_though_its_time_is_after_the_cutoff(store_arguments):
+    """The clock stepped back, so the change that replaced the one it saw is older than the receipt."""
+    with Player.playing(Shape(retention=2), store_arguments) as player:
+        player.put(player.record(0, player.clock.now()))
+        player.wait(timedelta(hours=4))
+        player.note_reads([0])
+        player.wait(timedelta(hours=-1))
+        player.put(player.record(0, player.clock.now()))
+        player.wait(timedelta(hours=3))
+        player.compact()
+        (early,) = player.reads
+        assert early.at >= player.dropped_before
+        with pytest.raises(HistoryDroppedError):
+            player.join([(early.key, early.at, early.answer, early.receipt)], receipts="receipt")
+        player.check_everything([0])
