@@ -253,7 +253,10 @@ def frames(name, title, variant, *, rows=MILLION, width=12, pandas=False, **targ
         cells = "clean" if variant == "bad" else variant
         work.step("checking clean rows in Polars")(side(colonnade, cells, rows=rows, width=width))
     if variant == "bad":
+        work.step("checking the bad rows alone")(partial(refusing, shape))
         work.step("copying the valid rows")(partial(copying, shape))
+    elif pandas:
+        work.step("making a pandas frame of the same columns")(partial(rebuilding, variant, shape))
     return work
 
 
@@ -265,9 +268,24 @@ def converting(variant, shape, data, scratch):
     yield Timed(lambda: from_pandas(frame))
 
 
+def rebuilding(variant, shape, data, scratch):
+    frame = read(data, variant, **shape)
+    yield Timed(lambda: type(frame)(dict(frame.items()), copy=False))
+
+
+def valid_rows(frame):
+    return (frame["amount"] > 0) & (frame["accounts"] <= 200) & (frame["purpose"] != "yacht")
+
+
+def refusing(shape, data, scratch):
+    frame, check = read(data, "bad", **shape | {"pandas": False}), colonnade(FIELDS, split=True)
+    bad = frame.filter(~valid_rows(frame))
+    yield Timed(lambda: check(bad))
+
+
 def copying(shape, data, scratch):
     frame = read(data, "bad", **shape)
-    valid = (frame["amount"] > 0) & (frame["accounts"] <= 200) & (frame["purpose"] != "yacht")
+    valid = valid_rows(frame)
     yield Timed(lambda: frame[valid] if shape["pandas"] else frame.filter(valid))
 
 
