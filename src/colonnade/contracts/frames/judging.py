@@ -39,13 +39,19 @@ class ColumnJudge:
         return judge_of(self.contract, field_schema(self.contract, self.spec.name)).validate_python
 
     @cached_property
+    def _without_refused(self) -> Any:
+        return self._list_judge({"on_error": "omit"})
+
+    @cached_property
     def _none_if_refused(self) -> Any:
+        return self._list_judge({"on_error": "default", "default": None, "validate_default": False})
+
+    def _list_judge(self, if_refused: dict[str, Any]) -> Any:
         """Judges a list of values. Only the verdicts on those that have a likeness can be trusted."""
         schema = field_schema(self.contract, self.spec.name)
         if self.spec.kind in ("int", "float", "bool", "str") and not self.spec.unit:
             schema = without_reader(schema)
-        item = {"type": "default", "schema": schema, "default": None, "on_error": "default"}
-        items = {"type": "list", "items_schema": item | {"validate_default": False}}
+        items = {"type": "list", "items_schema": {"type": "default", "schema": schema, **if_refused}}
         return judge_of(self.contract, items).validate_python
 
     def judge(self, raw: pl.Series, rows: pl.Series, converted: pl.Series | None) -> Judgement:
@@ -100,8 +106,9 @@ class ColumnJudge:
     def _passing(self, raw: pl.Series) -> list[int]:
         passed: list[int] = []
         for start in range(0, len(raw), _VALUES_AT_ONCE):
-            outcomes = self._none_if_refused(python_values(raw.slice(start, _VALUES_AT_ONCE)))
-            if outcomes.count(None) < len(outcomes):
+            values = python_values(raw.slice(start, _VALUES_AT_ONCE))
+            if self._without_refused(values):
+                outcomes = self._none_if_refused(values)
                 passed += (start + n for n, outcome in enumerate(outcomes) if outcome is not None)
         return passed
 
@@ -119,7 +126,9 @@ def _groups(key: pl.Series) -> tuple[pl.Series, pl.Series]:
 def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
     """Gives each row the errors of the first of its group, with its own value."""
     worded = errors_frame(errors).rename({"row": "group"})
-    spread = pl.DataFrame({"row": rows.cast(pl.Int64), "group": groups.cast(pl.Int64), "raw": raw}).lazy()
+    spread = pl.LazyFrame({"row": rows, "group": groups, "raw": raw}).cast(
+        {"row": pl.Int64, "group": pl.Int64}
+    )
     if worded.height == 1 and groups.max() == 0:
         spread = spread.with_columns(pl.lit(column[0], column.dtype).alias(column.name) for column in worded)
     else:
