@@ -171,6 +171,19 @@ def test_each_windows_code_page_is_read_however_far_apart_its_letters_are(save, 
     assert [row["town"] for row in rows(save(f"n,town\n{content}".encode(encoding)))] == towns
 
 
+def test_the_header_and_the_rows_are_read_in_one_encoding_though_the_evidence_comes_late(save):
+    towns = ["Leeds"] * 30_000 + TOWNS["gbk"].split() * 6
+    content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
+    found = rows(save(f"n,城市\n{content}".encode("gbk")))
+    assert (found[0], found[-1]["城市"]) == ({"n": 0, "城市": "Leeds"}, towns[-1])
+
+
+def test_a_stray_byte_in_a_long_utf_8_file_is_refused(save):
+    content = "n,town\n" + ("1,Leeds\n" * 20 + "2,Málaga\n") * 200
+    with pytest.raises(ReadError, match="starts as utf-8 text and stops being so"):
+        rows(save(content.encode() + "3,Málaga\n".encode("cp1252")))
+
+
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
 def test_utf_16_needs_no_byte_order_mark(save, encoding):
     assert rows(save("n,town\n1,Køge\n2,Øster\n".encode(encoding)))[1] == {"n": 2, "town": "Øster"}
@@ -191,6 +204,8 @@ def test_text_that_changes_its_encoding_is_refused(save, small_blocks):
 def test_a_files_text_given_in_place_of_its_path_is_refused_briefly():
     with pytest.raises(ReadError, match=r'^cannot read "a,b.{0,40}": .{0,30}; give the path of a file$'):
         rows("a,b\n" + "1,2\n" * 1000)
+    with pytest.raises(ReadError, match="looks like a file's text; save it"):
+        rows("a,b\n1,2\n")
 
 
 @pytest.mark.parametrize(

@@ -31,8 +31,9 @@ T = TypeVar("T")
 BLOCK_BYTES = 12 * 2**20
 # With one, Polars' threads idle at each end of a block.
 _BLOCKS_AHEAD = 2
-HEAD_BYTES = 2**18
+HEAD_BYTES = 2**21
 _RARER_SEPARATORS = ";\t|"
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
@@ -77,7 +78,7 @@ class DelimitedFile:
     def blocks(self) -> Iterator[tuple[Rows, bool]]:
         """Blocks of whole rows, each with whether it is the last."""
         line, rest = self.start_line, b""
-        for lines, last in _lines(self.source, skip_bytes=self.start_bytes, size_bytes=BLOCK_BYTES):
+        for lines, last in _lines(self.source, skip_bytes=self.start_bytes):
             block = rest + lines
             if len(block) > MAX_ROW_BYTES:
                 self._check_sizes(block, line)
@@ -141,24 +142,24 @@ def _without_empties(texts: pl.Series) -> pl.Series:
 
 
 def _head(source: Source) -> bytes:
-    """The first lines, whole."""
+    """The first lines, whole. They are read as the rows will be, so that both are in one encoding."""
     lines: list[bytes] = []
-    for block, _ in _lines(source, skip_bytes=0, size_bytes=HEAD_BYTES):
-        lines += block.splitlines(keepends=True)
+    for block, _ in _lines(source, skip_bytes=0):
+        lines += (line[0] for line in islice(_LINE.finditer(block), SAMPLE_ROWS))
         if len(lines[0]) > MAX_ROW_BYTES:
             raise row_too_long(source.name, 1)
-        if len(lines) >= SAMPLE_ROWS or sum(map(len, lines[1:])) > 8 * HEAD_BYTES:
+        if len(lines) >= SAMPLE_ROWS or sum(map(len, lines[1:])) > HEAD_BYTES:
             break
     return b"".join(lines[:SAMPLE_ROWS])
 
 
-def _lines(source: Source, *, skip_bytes: int, size_bytes: int) -> Iterator[tuple[bytes, bool]]:
+def _lines(source: Source, *, skip_bytes: int) -> Iterator[tuple[bytes, bool]]:
     """Blocks of whole lines after the first `skip_bytes`, each with whether it is the last.
 
     A line past the limit ends the stream, so that it is refused before it fills memory.
     """
     held = b""
-    for chunk, last in utf8_chunks(source, size_bytes):
+    for chunk, last in utf8_chunks(source, BLOCK_BYTES):
         held += chunk[skip_bytes:]
         skip_bytes = max(0, skip_bytes - len(chunk))
         if not last and (end := _last_line_end(held)):

@@ -4,6 +4,7 @@ import glob
 import gzip
 import os
 import shutil
+import stat
 import sys
 import zlib
 from collections.abc import Iterator
@@ -143,7 +144,9 @@ def files_at(path: Path) -> list[Path]:
 
 def _is_pipe(path: Path) -> bool:
     try:
-        return path.is_fifo() or path.is_char_device()
+        return stat.S_IFMT(path.stat().st_mode) in (stat.S_IFIFO, stat.S_IFCHR)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return False
     except OSError as error:
         raise ReadError(
             f"cannot read {shown(str(path))}: {error.strerror}; give the path of a file"
@@ -160,6 +163,8 @@ def _drain(name: str, copy: Path) -> None:
 
 
 def _nothing_at(name: str, path: Path) -> str:
+    if "\n" in name:
+        return f"{shown(name)} looks like a file's text; save it, and give its path"
     if "://" in name:
         return f"{name} is a URL, and only local files are read; download it first"
     if path.is_dir():

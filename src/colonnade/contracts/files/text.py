@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Iterable, Iterator
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, islice
 
 from colonnade.contracts.files.errors import ReadError
 from colonnade.contracts.files.sources import Source
@@ -13,6 +13,7 @@ ENCODINGS = [
     *("gb18030", "big5"),
 ]
 SAMPLE_BYTES = 2**16
+SAMPLE_LINES = 100
 _PLAIN_AS_ONE = bytes(0 < byte < 128 for byte in range(256))
 # A word or two cannot show a code page, and chardet would read a lone "Genève" as the Czech "Genčve".
 # With this in its sample, it takes Windows-1252 unless the file's own letters outweigh it.
@@ -61,7 +62,8 @@ def _transcoded(
 def _sample(text: bytes) -> bytes:
     """The lines that are not plain. chardet weighs only the top of its input, where they may be few."""
     start = max(0, text.translate(_PLAIN_AS_ONE).index(0) // 2 * 2 - 256)
-    top, *others = filterfalse(_is_plain, text[start : start + 16 * SAMPLE_BYTES].splitlines(keepends=True))
+    lines = text[start : start + 16 * SAMPLE_BYTES].splitlines(keepends=True)
+    top, *others = islice(filterfalse(_is_plain, lines), SAMPLE_LINES)
     return b"".join([top, _ENGLISH, *others])
 
 

@@ -54,14 +54,9 @@ def from_pandas(data: Any) -> pl.DataFrame:
         name: arrow.array(column.array) for name, column in columns.items() if _is_arrow_text(column.dtype)
     }
     copies = pl.DataFrame(arrow.table(list(texts.values()), names=list(map(str, range(len(texts))))))
-    copied = dict(zip(texts, copies.get_columns(), strict=True))
-    return side_by_side(
-        [
-            copied[name].alias(name) if name in copied else _from_pandas(name, columns[name])
-            for name in columns
-        ],
-        len(data),
-    )
+    copied = {name: copy.alias(name) for name, copy in zip(texts, copies, strict=True)}
+    series = [copied[name] if name in copied else _from_pandas(name, columns[name]) for name in columns]
+    return side_by_side(series, len(data))
 
 
 def _is_arrow_text(dtype: Any) -> bool:

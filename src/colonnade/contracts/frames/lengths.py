@@ -35,8 +35,6 @@ def kept_rows(frame: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:
 
 def positions(mask: pl.Series) -> pl.Series:
     """`mask.arg_true()`, which takes a query."""
-    return (
-        mask.arg_true()
-        if is_long(len(mask))
-        else pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)
-    )
+    if is_long(len(mask)):
+        return mask.arg_true()
+    return pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)
