@@ -32,6 +32,7 @@ def loans(data):
     )
     frame.write_csv(data / "clean.csv")
     frame.write_csv(data / "quoted.csv", quote_style="non_numeric", line_terminator="\r\n")
+    frame.with_columns(pl.col("purpose").replace("house", "rénovation")).write_csv(data / "accents.csv")
     european = frame.with_columns(pl.col("issue_d").dt.strftime("%d.%m.%Y"))
     european.write_csv(data / "european.csv", separator=";", decimal_comma=True)
     frame.write_ndjson(data / "clean.jsonl")
@@ -121,6 +122,7 @@ def spelled(name, title, file):
 
 WORKS = [
     reading("csv", "Read and check a clean CSV file, 1M × 12", "clean.csv"),
+    reading("csv-accents", "The same, with accented text", "accents.csv"),
     reading("csv-quoted", "The same, with quoted text and Windows line ends", "quoted.csv"),
     reading("parquet", "The same, from Parquet", "clean.parquet"),
     spelled("csv-european", "The same, with semicolons, decimal commas and day-first dates", "european.csv"),

@@ -178,6 +178,19 @@ def test_the_header_and_the_rows_are_read_in_one_encoding_though_the_evidence_co
     assert (found[0], found[-1]["城市"]) == ({"n": 0, "城市": "Leeds"}, towns[-1])
 
 
+@pytest.mark.parametrize("end", ["\n", "\r"])
+@pytest.mark.parametrize("shift", range(3))
+def test_sparse_utf_8_is_still_utf_8_where_its_sample_ends_inside_a_character(save, shift, end):
+    notes = ["é", *["x" * 997] * 1048, "x" * shift + "−" * 400]
+    content = f"n,note{end}" + "".join(f"1,{note}{end}" for note in notes)
+    assert [row["note"] for row in rows(save(content.encode()))] == notes
+
+
+def test_a_page_of_html_in_a_cell_does_not_name_the_files_encoding(save):
+    note = "café <meta charset=windows-1251>"
+    assert rows(save(f"n,note\n1,{note}\n".encode())) == [{"n": 1, "note": note}]
+
+
 def test_a_stray_byte_in_a_long_utf_8_file_is_refused(save):
     content = "n,town\n" + ("1,Leeds\n" * 20 + "2,Málaga\n") * 200
     with pytest.raises(ReadError, match="starts as utf-8 text and stops being so"):

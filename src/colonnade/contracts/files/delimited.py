@@ -29,7 +29,7 @@ from colonnade.contracts.files.text import not_text, utf8_chunks
 T = TypeVar("T")
 
 BLOCK_BYTES = 12 * 2**20
-# With one, Polars' threads idle at each end of a block.
+# With one, Polars would idle while the next is read.
 _BLOCKS_AHEAD = 2
 HEAD_BYTES = 2**21
 _RARER_SEPARATORS = ";\t|"
@@ -176,13 +176,13 @@ def _last_line_end(chunk: bytes) -> int:
 
 
 def _ahead(tasks: Iterator[Callable[[], T]]) -> Iterator[T]:
-    """Each task's result, in order. The next few run in other threads while the caller works on one."""
-    workers = ThreadPoolExecutor(_BLOCKS_AHEAD)
+    """Each task's result, in order. The next few run in another thread while the caller works on one."""
+    worker = ThreadPoolExecutor(1)
     try:
-        coming = deque(map(workers.submit, islice(tasks, _BLOCKS_AHEAD)))
+        coming = deque(map(worker.submit, islice(tasks, _BLOCKS_AHEAD)))
         while coming:
-            coming.extend(map(workers.submit, islice(tasks, 1)))
+            coming.extend(map(worker.submit, islice(tasks, 1)))
             yield coming.popleft().result()
     finally:
-        # The garbage collector may end this from a worker's own thread, which cannot wait for itself.
-        workers.shutdown(wait=False, cancel_futures=True)
+        # The garbage collector may end this from the worker's own thread, which cannot wait for itself.
+        worker.shutdown(wait=False, cancel_futures=True)

@@ -1,7 +1,9 @@
 """A text file as a stream of UTF-8."""
 
 import codecs
+import re
 from collections.abc import Iterable, Iterator
+from io import BytesIO
 from itertools import chain, filterfalse, islice
 
 from colonnade.contracts.files.errors import ReadError
@@ -14,7 +16,9 @@ ENCODINGS = [
 ]
 SAMPLE_BYTES = 2**16
 SAMPLE_LINES = 100
-_PLAIN_AS_ONE = bytes(0 < byte < 128 for byte in range(256))
+_SEARCHED_BYTES = 2**20
+_NOTHING_PENDING = (b"", 0)
+_NOT_PLAIN = re.compile(rb"[^\x01-\x7f]")
 # A word or two cannot show a code page, and chardet would read a lone "Genève" as the Czech "Genčve".
 # With this in its sample, it takes Windows-1252 unless the file's own letters outweigh it.
 # Its length is even, to keep UTF-16 in step.
@@ -30,10 +34,12 @@ def utf8_chunks(source: Source, size_bytes: int) -> Iterator[tuple[bytes, bool]]
     for chunk, last in chunks:
         if _is_plain(chunk):
             yield chunk, last
-        else:
+            continue
+        start = max(0, next(_NOT_PLAIN.finditer(chunk)).start() // 2 * 2 - 256)
+        if len(chunk) < (end := start + _SEARCHED_BYTES):
             more, last = next(chunks, (b"", True))
             chunk += more
-            yield from _transcoded(source, chain([(chunk, last)], chunks), _sample(chunk))
+        yield from _transcoded(source, chain([(chunk, last)], chunks), _sample(chunk[start:end]))
 
 
 def _is_plain(text: bytes) -> bool:
@@ -50,8 +56,16 @@ def _transcoded(
     if (encoding := found["encoding"]) is None:
         raise not_text(source)
     decoder = codecs.getincrementaldecoder(encoding)()
+    is_utf8 = encoding.lower().startswith("utf-8")
     try:
-        yield from ((decoder.decode(chunk, last).encode(), last) for chunk, last in chunks)
+        for chunk, last in chunks:
+            if is_utf8 and decoder.getstate() == _NOTHING_PENDING and chunk.endswith(b"\n"):
+                # Whole lines of UTF-8 need only be checked, which is quickest a little at a time.
+                for start in range(0, len(chunk), SAMPLE_BYTES):
+                    decoder.decode(chunk[start : start + SAMPLE_BYTES])
+                yield chunk, last
+            else:
+                yield decoder.decode(chunk, last).encode(), last
     except UnicodeDecodeError as error:
         near = error.object[max(0, error.start - 30) : error.end + 10]
         raise ReadError(
@@ -61,9 +75,7 @@ def _transcoded(
 
 def _sample(text: bytes) -> bytes:
     """The lines that are not plain. chardet weighs only the top of its input, where they may be few."""
-    start = max(0, text.translate(_PLAIN_AS_ONE).index(0) // 2 * 2 - 256)
-    lines = text[start : start + 16 * SAMPLE_BYTES].splitlines(keepends=True)
-    top, *others = islice(filterfalse(_is_plain, lines), SAMPLE_LINES)
+    top, *others = islice(filterfalse(_is_plain, BytesIO(text)), SAMPLE_LINES)
     return b"".join([top, _ENGLISH, *others])
 
 
