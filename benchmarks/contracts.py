@@ -299,9 +299,9 @@ def judging(variant, data, scratch):
     yield Timed(lambda: [judge(amounts.slice(at, 10_000).to_list()) for at in range(0, MILLION, 10_000)])
 
 
-def showing(data, scratch):
-    amounts = read(data, "negative", rows=MILLION, width=12, pandas=False).lazy().select("amount")
-    yield Timed(lambda: amounts.cast(str).collect(engine="streaming"))
+def casting(variant, dtype, data, scratch):
+    amounts = read(data, variant, rows=MILLION, width=12, pandas=False).lazy().select("amount")
+    yield Timed(lambda: amounts.cast(dtype, strict=False).collect(engine="streaming"))
 
 
 def all_bad(variant, title):
@@ -322,7 +322,9 @@ def all_bad(variant, title):
     work.step("checking clean rows")(partial(setup, "clean"))
     work.step("pydantic's verdict on each value")(partial(judging, variant))
     if variant == "negative":
-        work.step("writing each value as text")(showing)
+        work.step("writing each value as text")(partial(casting, variant, str))
+    else:
+        work.step("Polars trying each as a number")(partial(casting, variant, float))
     return work
 
 
