@@ -1,11 +1,13 @@
 """JSON, workbooks, Parquet and encodings, and the files that are refused."""
 
+import errno
 import gzip
 import json
 import os
 import random
 import zipfile
 from datetime import date, datetime, time
+from pathlib import Path
 from typing import Annotated
 
 import pandas as pd
@@ -236,6 +238,20 @@ def test_a_name_that_no_file_can_have_is_not_written(name, problem):
 def test_json_in_a_cell_reads_as_the_standard_library_reads_it(value):
     text = json.dumps([value])
     assert repr(parse_cell(text)) == repr(json.loads(text))
+
+
+def test_a_glob_is_read_where_the_system_calls_it_an_invalid_name(save, monkeypatch):
+    path, real_stat = save("a\n1\n"), Path.stat
+
+    def stat_as_windows(self, **options):
+        if "*" in self.name:
+            error = OSError(errno.EINVAL, "invalid name")
+            error.winerror = 123
+            raise error
+        return real_stat(self, **options)
+
+    monkeypatch.setattr(Path, "stat", stat_as_windows)
+    assert rows(path.with_name("*.csv")) == [{"a": 1}]
 
 
 def test_a_named_pipe_is_read(tmp_path):

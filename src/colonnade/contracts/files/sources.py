@@ -1,5 +1,6 @@
 """From a path, a folder, a glob or `-` to files, each of a known format."""
 
+import errno
 import glob
 import gzip
 import os
@@ -148,6 +149,8 @@ def _is_pipe(path: Path) -> bool:
     except (FileNotFoundError, NotADirectoryError, ValueError):
         return False
     except OSError as error:
+        if error.errno == errno.EINVAL:  # Windows says this of a glob.
+            return False
         raise ReadError(
             f"cannot read {shown(str(path))}: {error.strerror}; give the path of a file"
         ) from error
