@@ -1,11 +1,8 @@
 """Builds a profile in one pass over checked batches."""
 
-import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from operator import call
 from typing import get_args
 
 import polars as pl
@@ -13,6 +10,7 @@ import polars as pl
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.contracts.frames import CheckedBatch
 from colonnade.contracts.frames.examples import Way, first_arrivals
+from colonnade.contracts.frames.lengths import run_each
 from colonnade.skew.arrivals import rate_of
 from colonnade.skew.lookups import LookupTally
 from colonnade.skew.profile import FieldProfile, Profile
@@ -20,8 +18,6 @@ from colonnade.skew.tally import Tally
 
 _REFUSED_NUMBER = ["int_from_float", "greater_than", "greater_than_equal", "less_than", "less_than_equal"]
 _NOT_A_CHOICE = ["literal_error", "enum"]
-# From here on sorting and counting, which need no interpreter, are most of the work.
-_ROWS_WORTH_THREADS = 50_000
 
 
 class Profiler:
@@ -58,9 +54,7 @@ class Profiler:
     def _add_valid(self, valid: pl.DataFrame) -> None:
         jobs = [partial(self._tallies[name].add, column) for name, column in _columns(valid)]
         jobs += [partial(tally.add, valid) for tally in self._lookups]
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            each = threads.map if valid.height >= _ROWS_WORTH_THREADS else map
-            list(each(call, jobs))
+        run_each(jobs, valid.height)
 
     def finish(self) -> Profile:
         return Profile(

@@ -1,7 +1,7 @@
 """Cells of text under a header: what a CSV file and a sheet have in common."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
@@ -24,9 +24,9 @@ class Grid:
     unreadable: pl.DataFrame
     reread: "Callable[[], Grid] | None" = None
 
-    def as_text(self) -> "Grid":
-        """This grid with text in any column that came typed."""
-        if self.reread is None or set(self.cells.dtypes) == {pl.String}:
+    def as_text(self, needed: Iterable[str]) -> "Grid":
+        """This grid, read again as text if any of the `needed` columns came typed."""
+        if self.reread is None or all(self.cells[name].dtype == pl.String for name in needed):
             return self
         again = self.reread()
         return replace(self, cells=again.cells.filter(again.lines.is_in(self.lines.implode())))

@@ -1,11 +1,8 @@
 """Batches from a table of text: a CSV file or a workbook's sheet."""
 
-import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 import polars as pl
 
@@ -25,9 +22,8 @@ from colonnade.contracts.files.spelling import (
 from colonnade.contracts.files.survey import OpenSurvey, Survey, TimeSurvey
 from colonnade.contracts.files.times import needs_order
 from colonnade.contracts.files.wanted import Wanted
-from colonnade.contracts.frames.lengths import is_long
+from colonnade.contracts.frames.lengths import run_each
 
-T = TypeVar("T")
 _PLAIN_TYPES: dict[str, pl.DataType] = {"int": pl.Int64(), "float": pl.Float64(), "bool": pl.Boolean()}
 
 
@@ -99,16 +95,14 @@ class SheetReader:
         if kinds := numbers + (TIMES if self._days_in_doubt(grid, clean) else ()):
             self._decide(self._field_surveys(kinds), unread_line=0 if first else grid.lines[0])
         commas = [name for name in types if self.styles.get(name, Style()).decimal_comma]
-        cells = (
-            grid.as_text() if any(grid.cells[name].dtype != pl.String for name in commas) else grid
-        ).cells
+        cells = grid.as_text(commas).cells
         fields = {name: values for name, values in clean.items() if values is not None and name not in commas}
         respell = {
             name: partial(field_values, cells[name], value_type, self.styles.get(name, Style()))
             for name, value_type in types.items()
             if name not in fields
         }
-        return fields | _side_by_side(respell, len(cells))
+        return fields | dict(zip(respell, run_each(respell.values(), len(cells)), strict=True))
 
     def _undecided(self, kinds: Collection[str]) -> dict[str, str]:
         """The kind of each such field whose spelling is its column's to decide, and is still open."""
@@ -139,10 +133,8 @@ class SheetReader:
     def _decide(self, surveys: Mapping[str, Survey], *, unread_line: int = 0) -> None:
         """Find the style of these columns, in one pass. Rows before `unread_line` have been handed on."""
         for grid in self.sheet.grids({}) if surveys else ():
-            adds = {
-                name: partial(survey.add, grid.cells[name], grid.lines) for name, survey in surveys.items()
-            }
-            _side_by_side(adds, len(grid.lines))
+            adds = [partial(survey.add, grid.cells[name], grid.lines) for name, survey in surveys.items()]
+            run_each(adds, len(grid.lines))
         trust_points = self._trusts_points([survey.numbers for survey in surveys.values()])
         for name, survey in surveys.items():
             point = survey.numbers.doubtful_point
@@ -167,13 +159,7 @@ class SheetReader:
         ]
 
 
-def _side_by_side(tasks: Mapping[str, Callable[[], T]], rows: int) -> dict[str, T]:
-    """Each column's result. Polars gives one thread to a step on a column, so long columns get their own."""
-    if len(tasks) < 2 or not is_long(rows):
-        return {name: task() for name, task in tasks.items()}
-    with ThreadPoolExecutor(pl.thread_pool_size()) as workers:
-        return dict(zip(tasks, workers.map(operator.call, tasks.values()), strict=True))
-
-
 def _as_written(grid: Grid, mask: pl.Series) -> pl.DataFrame:
-    return grid.as_text().cells.filter(mask) if mask.any() else grid.cells.clear().cast(pl.String)
+    if not mask.any():
+        return grid.cells.clear().cast(pl.String)
+    return grid.as_text(grid.cells.columns).cells.filter(mask)

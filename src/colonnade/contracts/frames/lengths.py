@@ -1,6 +1,13 @@
 """At which lengths a column is worth more preparation. The verdicts are the same either way."""
 
+import operator
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
 import polars as pl
+
+T = TypeVar("T")
 
 #: Up to this many values, it is quicker to judge each than to find those that repeat.
 FEW = 200
@@ -38,3 +45,11 @@ def positions(mask: pl.Series) -> pl.Series:
     if is_long(len(mask)):
         return mask.arg_true()
     return pl.int_range(len(mask), dtype=pl.UInt32, eager=True).filter(mask)
+
+
+def run_each(tasks: Collection[Callable[[], T]], count: int) -> list[T]:
+    """The results of tasks that each work on a column of `count` rows. Long columns get threads."""
+    if len(tasks) < 2 or not is_long(count):
+        return [task() for task in tasks]
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        return list(threads.map(operator.call, tasks))
