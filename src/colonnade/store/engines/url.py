@@ -4,11 +4,14 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 
 DEFAULT_KEYSPACE = "colonnade"
+
+_SECRET_OPTION = "(?i:password|secret|scram_(?:client|server)_key)"
 
 
 def is_url(location: str) -> bool:
@@ -25,8 +28,18 @@ def is_valkey(location: str) -> bool:
 
 def redacted(location: str) -> str:
     """The location as a message may show it. A password is hidden even if it is not percent-encoded."""
-    location = re.sub(r"(?i)((?:password|secret)\s*=)[^&]*", r"\1***", location)
+    location = re.sub(rf"({_SECRET_OPTION}\s*=)[^&]*", r"\1***", location)
     return re.sub(r"(?s)(://(?:[^:@]*:)?).*@", r"\1***@", location, count=1)
+
+
+def without_password(location: str) -> str:
+    """The location for another machine, which has to find the password by itself."""
+    if not is_url(location):
+        return location
+    address, _, query = re.sub(r"(?s)(://[^:@/?]*):[^/?]*@", r"\1@", location, count=1).partition("?")
+    names = {option: unquote(option.partition("=")[0]) for option in query.split("&") if option}
+    kept = "&".join(option for option, name in names.items() if not re.search(_SECRET_OPTION, name))
+    return f"{address}?{kept}" if kept else address
 
 
 def real_path(location: FilePath) -> Path:
@@ -46,6 +59,12 @@ class ServerUrl:
     for_driver: str = field(repr=False)
     keyspace: str
     shown: str
+
+    @property
+    def address(self) -> str:
+        """The server and keyspace alone, with no login and no option: safe to store."""
+        scheme, _, rest = self.for_driver.partition("://")
+        return f"{scheme}://{rest.rpartition('@')[2].partition('?')[0]}?keyspace={self.keyspace}"
 
     @classmethod
     def parse(cls, location: str) -> "ServerUrl":

@@ -50,6 +50,9 @@ class PostgresEngine:
     def now_s(self) -> float:
         return self._clock()
 
+    def is_standby(self) -> bool:
+        return bool(self._fetch(self._sql.is_standby)[0][0])
+
     def families(self) -> dict[str, int]:
         return {name.decode(): family for name, family in self._fetch(self._sql.families)}
 

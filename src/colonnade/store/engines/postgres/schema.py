@@ -88,6 +88,7 @@ class Statements:
         )
         self.copy_rows = f"COPY {rows} FROM STDIN (FORMAT BINARY)"
 
+        self.is_standby = "SELECT pg_is_in_recovery()"
         self.clock = "SELECT extract(epoch FROM clock_timestamp())::float8"
         self.stamp = (
             f"UPDATE {state} SET commit_number = commit_number + 1,"

@@ -75,6 +75,9 @@ class ValkeyEngine:
     def now_s(self) -> float:
         return time.time()
 
+    def is_standby(self) -> bool:
+        return False
+
     def families(self) -> dict[str, int]:
         flat = self._on_names("HGETALL")
         named = sorted(zip(flat[::2], flat[1::2], strict=True))
