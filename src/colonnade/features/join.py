@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from datetime import date
@@ -31,6 +31,7 @@ from colonnade.features.stored import Clock, StoredTable
 from colonnade.features.table import View, refuse_clashes
 from colonnade.paths import FilePath
 from colonnade.progress import progress
+from colonnade.store.engines.url import without_password
 
 SHELF_BYTES = 384 * 2**20
 RANGES_FOR_WORKERS = 8
@@ -189,9 +190,11 @@ class Join:
     def _answer(self, plan: Plan, shelf: Shelf, upto: int) -> dict[str, JoinCounts]:
         tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight))
         if self._options.executor and self._location:
+            # A scheduler sees every task, so workers elsewhere use their own password.
+            is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
+            location = self._location if is_local else without_password(self._location)
             calls = [
-                partial(task.run_at, self._location, view.table.shape.to_json(), shelf)
-                for view, task in tasks
+                partial(task.run_at, location, view.table.shape.to_json(), shelf) for view, task in tasks
             ]
         else:
             calls = [partial(task.run, self._stored[view], shelf) for view, task in tasks]

@@ -98,9 +98,12 @@ class Erased(Report):
     table: str
     commit: int
     changes: int
+    remains: tuple[str, ...] = ()
+    """Where a server may still have the key's bytes, out of reach of any query, and what clears them."""
 
     def __str__(self) -> str:
-        return f"{self.table}: {counted(self.changes, 'change')} erased in commit {self.commit}"
+        erased = f"{self.table}: {counted(self.changes, 'change')} erased in commit {self.commit}"
+        return "\n".join([erased, *self.remains])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -285,8 +285,9 @@ class FeatureStore:
 
     def backup(self, path: FilePath) -> None:
         """Write one snapshot of the store to a new file, beside any writers. That file is a store."""
-        # A backup copies free pages too.
-        self._connection.finish_erase()
+        # The backup of a file copies its free pages too.
+        if not self._connection.is_server:
+            self._connection.finish_erase()
         self.engine.backup(os.fspath(path))
 
     @cached_property

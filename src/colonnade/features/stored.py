@@ -1,5 +1,6 @@
 """A table as a store holds it: a family of current rows, its log, and a head that counts both."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,8 @@ Clock = Callable[[], float]
 
 BUCKETS = 1024
 MAX_REMOVALS = 16
+MARK_BYTES = 8
+MAX_MARKS = 64
 
 
 def bucket_of(key_text: str) -> int:
@@ -46,6 +49,13 @@ class Head(msgspec.Struct, array_like=True):
     cutoff_us: int | None = None
     """Retention has dropped changes that were committed before this time."""
     cutoff_commit: int = 0
+    copies: list[str] = msgspec.field(default_factory=list)
+    """The online copies that may hold the table's rows, each by its address with no login."""
+    marks: bytes = b""
+    """While there is a copy, a random mark for each recent commit, newest first.
+
+    A commit's number can be given twice, after a restore.
+    """
 
     def note_removal(self, bucket: int | None) -> None:
         """`None` stands for any bucket, and so the two oldest removals can be told as one."""
@@ -113,6 +123,8 @@ class StoredTable:
         head.commit, head.time_us = commit.number, from_seconds(commit.time_s)
         if not head.first_commit:
             head.first_commit, head.first_us = head.commit, head.time_us
+        if head.copies:
+            head.marks = os.urandom(MARK_BYTES) + head.marks[: (MAX_MARKS - 1) * MARK_BYTES]
         self.save(head)
 
     def log(self) -> Log:
