@@ -3,6 +3,7 @@
 from contextlib import closing
 
 import pytest
+from valkey import Connection, ConnectionError
 
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store import Keyspace
@@ -98,6 +99,43 @@ def test_a_lost_bucket_is_an_error_and_never_fewer_rows(single, use):
         single.call(single.ports[0], "DEL", bucket, f"{bucket}:keys")
         with pytest.raises(PersistenceError, match='"grades" is missing'):
             use(engine, family)
+
+
+@pytest.mark.parametrize("later", [b"later", b"old"])
+@pytest.mark.parametrize("blind", [False, True])
+def test_a_write_whose_answer_was_lost_lands_once(single, monkeypatch, blind, later):
+    read_response = Connection.read_response
+
+    def lose_the_answer(connection):
+        answer = read_response(connection)
+        if answer != []:
+            return answer
+        monkeypatch.undo()
+        other.write(family, [("a", later)])
+        connection.disconnect()
+        raise ConnectionError("reset")
+
+    with closing(open_engine(single.url)) as engine, closing(open_engine(single.url)) as other:
+        family = engine.create_family("rows")
+        engine.write(family, [("a", b"old")])
+        monkeypatch.setattr(Connection, "read_response", lose_the_answer)
+        if blind:
+            engine.write(family, [("a", b"first")])
+        else:
+            engine.change(family, ["a"], lambda _key, _row: b"first")
+        assert engine.read(family, "a") == later
+
+
+def test_two_changes_with_one_result_both_count(single):
+    def add_one(_key, row):
+        if rivals:
+            rivals.pop().change(family, ["a"], add_one)
+        return (row or b"") + b"1"
+
+    with closing(open_engine(single.url)) as engine, closing(open_engine(single.url)) as other:
+        family, rivals = engine.create_family("rows"), [other]
+        engine.change(family, ["a"], add_one)
+        assert engine.read(family, "a") == b"11"
 
 
 def test_a_server_that_stays_away_is_an_error_and_is_found_again_when_it_returns(single):

@@ -6,6 +6,7 @@ sorted set of their keys, and a scan merges those sets.
 
 import heapq
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -30,13 +31,22 @@ PAGE_BYTES = 4 * 2**20
 # families, and is in every bucket until its family is dropped.
 _MARK = b"\xff"
 
-# Arguments come in threes: a key, the row that it must hold ("*" for any), and its new row. A row starts
-# with "=", and "" is none. Returns the keys that held something else, or nil if the family is dropped.
-# A row that already holds its new value counts as set: the reply to a first attempt may have been lost.
-_COMPARE_AND_SET = """
+# Far longer than a command is sent again for.
+REMEMBER_S = 300
+
+# After the request's number, arguments come in threes: a key, the row that it must hold ("*" for any), and
+# its new row. A row starts with "=", and "" is none. Returns the places, from 0, of the threes whose key held
+# something else, or nil if the family is dropped. KEYS[3] remembers this writer's last request and its
+# answer, so a request that is sent again, or arrives late, changes nothing.
+_COMPARE_AND_SET = f"""
 if redis.call('HEXISTS', KEYS[1], '\\255') == 0 then return false end
-local lost = {}
-for i = 1, #ARGV, 3 do
+local request, last = tonumber(ARGV[1]), redis.call('GET', KEYS[3])
+if last then
+    local number, answer = cmsgpack.unpack(last)
+    if number >= request then return answer end
+end
+local lost = {{}}
+for i = 2, #ARGV, 3 do
     local key, old, new = ARGV[i], ARGV[i + 1], ARGV[i + 2]
     local held = old
     if old ~= '*' then
@@ -44,7 +54,7 @@ for i = 1, #ARGV, 3 do
         held = held and '=' .. held or ''
     end
     if held ~= old then
-        if held ~= new then lost[#lost + 1] = key end
+        lost[#lost + 1] = (i - 2) / 3
     elseif new == '' then
         redis.call('HDEL', KEYS[1], key)
         redis.call('ZREM', KEYS[2], key)
@@ -52,8 +62,21 @@ for i = 1, #ARGV, 3 do
         redis.call('ZADD', KEYS[2], 0, key)
     end
 end
+redis.call('SET', KEYS[3], cmsgpack.pack(request, lost), 'EX', {REMEMBER_S})
 return lost
 """
+
+
+class _Writer(threading.local):
+    """Gives each thread of each process a name of its own, and numbers its requests."""
+
+    _pid = 0
+
+    def next_request(self) -> tuple[str, int]:
+        if self._pid != os.getpid():
+            self._pid, self._name, self._requests = os.getpid(), os.urandom(8).hex(), 0
+        self._requests += 1
+        return self._name, self._requests
 
 
 class ValkeyEngine:
@@ -65,6 +88,7 @@ class ValkeyEngine:
         self._url = ServerUrl.parse(location)
         self._nodes = Nodes(self._url)
         self._names = Place.tagged(f"{self._url.keyspace}:families")
+        self._writer = _Writer()
         self._places: dict[int, list[Place]] = {}
         try:
             self._check_server(create)
@@ -227,15 +251,33 @@ class ValkeyEngine:
             for key, old, new in batch:
                 field = key.encode()
                 arguments[buckets[crc32(field) % BUCKETS]] += (field, old, _framed(new))
+            (writer, request), sent_s = self._writer.next_request(), time.monotonic()
             replies = self._nodes.run(
                 [
-                    (slot, ("EVAL", _COMPARE_AND_SET, 2, key, f"{key}:keys", *threes))
+                    (
+                        slot,
+                        (
+                            "EVAL",
+                            _COMPARE_AND_SET,
+                            3,
+                            key,
+                            f"{key}:keys",
+                            f"{key}:{writer}",
+                            request,
+                            *threes,
+                        ),
+                    )
                     for (key, slot), threes in arguments.items()
                 ]
             )
             if None in replies:
                 raise self._no_bucket(family)
-            lost.update(field.decode() for field in chain.from_iterable(replies))
+            for threes, places in zip(arguments.values(), replies, strict=True):
+                lost.update(threes[3 * place].decode() for place in places)
+            if lost and time.monotonic() - sent_s > REMEMBER_S:
+                raise PersistenceError(
+                    f"{self._url.shown}: a write took too long to tell if it landed; read it"
+                )
         return lost
 
     def _ordered_keys(self, family: int, first: bytes, last: bytes, reverse: bool) -> Iterator[bytes]:
