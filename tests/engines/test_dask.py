@@ -1,10 +1,11 @@
 """Joins on a real Dask cluster: a scheduler and two workers, each a process of its own."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
-from concurrent.futures import Executor
+from concurrent.futures import Executor, Future
 from contextlib import suppress
 from datetime import timedelta
 
@@ -13,6 +14,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade import FeatureStore
+from colonnade.errors import PersistenceError
 from colonnade.features import cluster as dask_cluster
 from colonnade.features.cluster import ClusterError, dask_executor
 from colonnade.testing import FakeClock
@@ -25,7 +27,8 @@ pytestmark = pytest.mark.service
 
 
 class Dask:
-    def __init__(self, folder):
+    def __init__(self, folder, **variables):
+        self._environment = os.environ | variables
         (port,) = free_ports(1)
         self.address, self._folder, self._processes = f"tcp://{HOST}:{port}", folder, []
         self.scheduler = self._launch(f"scheduler --port {port} --scheduler-file scheduler.json")
@@ -46,13 +49,15 @@ class Dask:
         arguments += f" --host {HOST} --no-dashboard --dashboard-address {HOST}:0"
         with (self._folder / "log").open("a") as log:
             command = [sys.executable, "-m", "dask", *arguments.split()]
-            self._processes.append(subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log))
+            self._processes.append(
+                subprocess.Popen(command, cwd=self._folder, env=self._environment, stdout=log, stderr=log)
+            )
         return self._processes[-1]
 
 
 @pytest.fixture(scope="module")
-def dask(tmp_path_factory):
-    with Dask(tmp_path_factory.mktemp("dask")) as cluster:
+def dask(tmp_path_factory, postgres):
+    with Dask(tmp_path_factory.mktemp("dask"), PGPASSWORD=postgres.password) as cluster:
         cluster.add_worker()
         cluster.add_worker()
         yield cluster
@@ -107,6 +112,22 @@ def test_the_command_joins_on_a_scheduler(dask, store, labels, cli):
     )
     assert result.exit_code == 0, result.output
     assert_frame_equal(pl.read_parquet("out.parquet"), store.join(labels, accounts, at="at"))
+
+
+def test_no_task_carries_the_password(postgres, clock, monkeypatch):
+    class Watched(Executor):
+        def submit(self, call):
+            assert postgres.password.encode() not in pickle.dumps(call)
+            (future := Future()).set_result(call())
+            return future
+
+    with FeatureStore(new_keyspace_on(postgres), clock=clock) as store:
+        store.put(accounts, definitions.account(1, 5, clock))
+        label = pl.DataFrame({"user": [1], "at": [clock.now()]})
+        with pytest.raises(PersistenceError, match="PGPASSWORD"):
+            store.join(label, accounts, at="at", executor=Watched())
+        monkeypatch.setenv("PGPASSWORD", postgres.password)
+        assert store.join(label, accounts, at="at", executor=Watched()).height == 1
 
 
 def test_a_worker_killed_in_the_middle_changes_no_row(dask, store, labels, tmp_path):

@@ -9,10 +9,12 @@ from itertools import count
 import psycopg
 import pytest
 
+from colonnade import FeatureStore
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines import Commit, open_engine
 from colonnade.store.engines.postgres import clock as server_clock
 from colonnade.store.errors import ColumnFamilyNotFoundError
+from tests.engines.accounts import account, accounts
 from tests.locations import needs, new_keyspace_on
 from tests.servers import Postgres, wait_until
 
@@ -183,6 +185,21 @@ def test_a_role_needs_only_its_schema_to_write_and_select_to_read(postgres, sql)
         for rows in 1, 1000:
             with pytest.raises(PersistenceError, match="permission denied"):
                 reader.write(family, [(str(n), b"") for n in range(rows)])
+
+
+def test_an_erase_by_a_role_that_may_not_vacuum_says_what_remains(postgres, location, sql, clock, tmp_path):
+    sql("CREATE ROLE clerk LOGIN PASSWORD 'c' IN ROLE pg_read_all_data, pg_write_all_data")
+    with (
+        FeatureStore(location, clock=clock) as owner,
+        FeatureStore(f"postgresql://clerk:c@{location.partition('@')[2]}", clock=clock) as clerk,
+    ):
+        owner.put_many(accounts, [account(user, 1, clock) for user in (1, 2)])
+        with pytest.raises(PersistenceError, match=r"bytes remain.*may not VACUUM"):
+            clerk.erase(accounts, 1)
+        assert owner.get(accounts, 1) is None
+        clerk.backup(tmp_path / "backup.db")
+        sql("GRANT pg_maintain TO clerk")
+        assert "VACUUM FULL" in str(clerk.erase(accounts, 2))
 
 
 def test_a_crash_under_load_loses_nothing_acknowledged_and_tears_nothing(full):

@@ -161,6 +161,11 @@ class PostgresEngine:
     def reclaim(self) -> None:
         if self._sessions.block:
             raise refusals.inside_block("give space back")
+        if not self._fetch(self._sql.may_reclaim)[0][0]:
+            raise PersistenceError(
+                f"{self._url.shown}: no query finds what was removed, but its bytes remain in the tables"
+                " because this role may not VACUUM them; run compact as their owner, or grant this role MAINTAIN"
+            )
         self._fetch(self._sql.reclaim, None)
 
     def verify(self) -> None:

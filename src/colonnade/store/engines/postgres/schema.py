@@ -111,6 +111,14 @@ class Statements:
         self.read_blobs = f"SELECT position, blob FROM {at_positions}"
         self.remove_blobs = f"DELETE FROM {at_positions} RETURNING NULL"
 
+        # For any other role, VACUUM only warns. From version 17, MAINTAIN is one more way to be allowed.
+        self.may_reclaim = (
+            "SELECT bool_and(pg_has_role(relowner, 'USAGE') OR pg_has_role(datdba, 'USAGE') OR CASE WHEN"
+            " current_setting('server_version_num')::int >= 170000"
+            " THEN has_table_privilege(c.oid, 'MAINTAIN') ELSE false END)"
+            " FROM pg_catalog.pg_class c, pg_catalog.pg_database"
+            f" WHERE c.oid IN ('{rows}'::regclass, '{log}'::regclass) AND datname = current_database()"
+        )
         self.reclaim = f"VACUUM {rows}, {log}"
         self.verify = (
             f"SELECT (SELECT count(sha256(value)) FROM {rows} WHERE family > 0),"

@@ -216,6 +216,8 @@ class Sessions:
             )
         # Only the first line: the details can quote stored values.
         cause = " ".join(str(error).partition("\n")[0].split())
+        if "no password supplied" in cause:
+            cause += "; set PGPASSWORD or ~/.pgpass on this machine (a join sends its workers no password)"
         return PersistenceError(f"{self._shown}: {cause}")
 
 
