@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,15 +63,28 @@ class Connection:
             self.catalog(create=True)
         return self.clock()
 
+    @contextmanager
     def writing(
         self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
-    ) -> AbstractContextManager[Opened]:
+    ) -> Iterator[Opened]:
         """A transaction on a table under its declaration. `keys` spares the online copy a search."""
-        return self._committing(partial(self.catalog(create=create).for_writing, table, create=create), keys)
+        with self.writing_all({table: keys}, create=create) as (opened,):
+            yield opened
 
-    def upkeep(self, table: Table[Any] | str) -> AbstractContextManager[Opened]:
+    def writing_all(
+        self, keys: Mapping[Table[Any], Sequence[str]], *, create: bool = True
+    ) -> AbstractContextManager[list[Opened]]:
+        """One transaction on several tables, in the order of `keys`."""
+        catalog = self.catalog(create=create)
+        return self._committing(
+            lambda: [catalog.for_writing(table, create=create) for table in keys], keys.values()
+        )
+
+    @contextmanager
+    def upkeep(self, table: Table[Any] | str) -> Iterator[Opened]:
         """A transaction on a table as it is stored."""
-        return self._committing(partial(self.catalog().for_upkeep, table), ())
+        with self._committing(lambda: [self.catalog().for_upkeep(table)], [()]) as (opened,):
+            yield opened
 
     @contextmanager
     def erasing(self, table: Table[Any]) -> Iterator[Opened]:
@@ -114,16 +126,19 @@ class Connection:
             catalog.engine.close()
 
     @contextmanager
-    def _committing(self, find: Callable[[], Opened], keys: Sequence[str]) -> Iterator[Opened]:
+    def _committing(
+        self, find: Callable[[], list[Opened]], keys: Iterable[Sequence[str]]
+    ) -> Iterator[list[Opened]]:
         if self._may_owe_erase:
             self.try_to_finish_erase()
         # One transaction: a crash between a row and its history would serve what training never sees.
         with self.catalog().engine.transaction():
-            stored, head = find()
-            previous_commit = head.commit
-            yield stored, head
+            opened = find()
+            previous_commits = [head.commit for _, head in opened]
+            yield opened
         if self.online is not None:
-            self.online.catch_up(stored, wrote=(previous_commit, head.commit, keys))
+            for (stored, head), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
+                self.online.catch_up(stored, wrote=(previous_commit, head.commit, its_keys))
 
 
 def _address(location: Location) -> str | None:
