@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from colonnade.cli.signals import Signals
 from colonnade.errors import ColonnadeError, DataError, did_you_mean
 
 # Each command's module, imported only when that command runs. The order is that of `--help`.
@@ -32,6 +33,7 @@ _MODULES = {
     "completion": "completion",
 }
 _OBJECTS_PER_COLLECTION = 20_000
+_SIGNALS = Signals()
 
 
 class _Failure(click.ClickException):
@@ -44,6 +46,7 @@ class _Commands(click.Group):
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         """Run as the whole of a process. Most of its objects are imported code, which is never garbage."""
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        _SIGNALS.listen()
         try:
             return super().__call__(*arguments, **options)
         finally:
@@ -77,6 +80,8 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             raise _Failure(str(error), 2) from error
+        finally:
+            _SIGNALS.exit_if_stopped()
 
 
 @click.group(
@@ -86,5 +91,6 @@ class _Commands(click.Group):
 def main() -> None:
     """A feature store in one file: a training row is what serving returned.
 
-    Exit codes: 0 is fine, 1 is data that failed a check, 2 is anything else.
+    Exit codes: 0 is fine, 1 is data that failed a check, 2 is anything else. A shell shows 130
+    after Ctrl-C, and 143 after SIGTERM.
     """
