@@ -145,7 +145,7 @@ def colonnade_server(data, scratch):
 
     with cn.FeatureStore(data / "colonnade.db") as store:
         store.backup(scratch / "colonnade.db")
-    files = ["--definitions", data / "features.py", "--model", data / "late.cnm"]
+    files = ["--definitions", data / "features.py", "--model", data / "late.cnm", "--store", "colonnade.db"]
     with listening([sys.executable, "-m", "colonnade", "serve", *files], scratch) as url:
         yield url
     with cn.FeatureStore(scratch / "colonnade.db") as store:

@@ -52,7 +52,7 @@ def serving(folder, *options, definitions_file=definitions.__file__, **variables
         subprocess.Popen(
             [*command, "--definitions", definitions_file, *options],
             cwd=folder,
-            env=os.environ | variables,
+            env=os.environ | {"COLONNADE_STORE": "colonnade.db"} | variables,
             stdout=subprocess.PIPE,
             stderr=stderr,
         ) as process,

@@ -7,10 +7,9 @@ from colonnade.cli.options import (
     ignore_extra_option,
     json_option,
     rejects_option,
-    show,
     store_option,
 )
-from colonnade.cli.stores import open_store, table_argument
+from colonnade.cli.stores import open_store, show_written, table_argument
 
 
 @click.command()
@@ -41,4 +40,4 @@ def ingest(
     with open_store(store) as features:
         report = features.ingest(table, file, ignore_extra=ignore_extra, rejects=rejects)
     where = f"\nThe rejected rows are in {rejects}." if report.rejected else ""
-    show(f"{report}{where}", report.to_json(), as_json=as_json, aside=rejects == "-")
+    show_written(f"{report}{where}", report.to_json(), features, as_json=as_json, aside=rejects == "-")

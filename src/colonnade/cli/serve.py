@@ -13,7 +13,7 @@ import click
 
 from colonnade.cli.models import open_model, trust_option
 from colonnade.cli.options import definitions_option, json_option, store_option
-from colonnade.cli.stores import store_of
+from colonnade.cli.stores import place_of, store_of
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, *
     # Once here, so that a mistake is a message from this command and not a crash in each worker.
     with store_of(settings) as store:
         for name, state in build(store).idle_tables().items():
-            click.echo(_IDLE[state].format(name=name, store=repr(store)), err=True)
+            click.echo(_IDLE[state].format(name=name, store=place_of(store)), err=True)
     run(partial(_in_worker, build, settings), settings, announce=partial(_announce, as_json=as_json))
 
 

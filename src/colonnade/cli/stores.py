@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from colonnade.cli.options import show
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,19 +17,52 @@ if TYPE_CHECKING:
 
 table_argument = click.argument("table_name", metavar="TABLE")
 key_argument = click.argument("key", metavar="KEY...", nargs=-1, required=True)
+project_option = click.option(
+    "--definitions",
+    metavar="FILE",
+    expose_value=False,
+    callback=lambda context, _option, file: context.meta.update(definitions=file),
+    help="Use the settings and the store of this file's project. [default: COLONNADE_DEFINITIONS]",
+)
+
+
+def command_settings(*, store: str | None) -> Settings:
+    """The settings of the project that the running command names, by `--definitions` or as `file.py:Name`."""
+    from colonnade.settings import Settings
+
+    context = click.get_current_context()
+    given = {**context.meta, **context.params}
+    file = (given.get("table_name") or given.get("name") or "").rpartition(":")[0]
+    return Settings(
+        store=store, definitions=given.get("definitions") or (file if file.endswith(".py") else None)
+    )
 
 
 def open_store(flag: str | None) -> FeatureStore:
     """The store that `--store` names, else that of the settings."""
-    from colonnade.settings import Settings
-
-    return store_of(Settings(store=flag))
+    return store_of(command_settings(store=flag))
 
 
 def store_of(settings: Settings) -> FeatureStore:
     from colonnade.features import FeatureStore
 
     return FeatureStore(settings.store, online=settings.online)
+
+
+def place_of(store: FeatureStore) -> str:
+    """Where a store is, in full and with no password."""
+    from colonnade.store.engines.url import is_url, redacted
+
+    location = str(store.location)
+    return redacted(location) if is_url(location) else str(Path(location).expanduser().absolute())
+
+
+def show_written(
+    text: str, data: dict[str, Any], store: FeatureStore, *, as_json: bool, aside: bool = False
+) -> None:
+    """Print the result of a write, and which store took it."""
+    place = place_of(store)
+    show(f"{text}\nStore: {place}", data | {"store": place}, as_json=as_json, aside=aside)
 
 
 def typed_key(table: Table[Any], words: Sequence[str]) -> Any:

@@ -3,11 +3,12 @@
 import click
 
 from colonnade.cli.options import json_option, show, store_option
-from colonnade.cli.stores import open_store
+from colonnade.cli.stores import open_store, project_option
 
 
 @click.command()
 @store_option
+@project_option
 @json_option
 def tables(store: str | None, as_json: bool) -> None:
     """List each table's rows, freshness, history size and TTL."""
