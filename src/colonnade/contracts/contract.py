@@ -33,6 +33,8 @@ class Contract(BaseModel):
     __timezone__: ClassVar[str | None] = None
     __feature_set__: ClassVar[str | None] = None
     __lookups__: ClassVar[tuple[Lookup, ...]] = ()
+    #: For a feature set's contract, those whose validators made its values, each with its fields' prefix.
+    __sources__: ClassVar[tuple[tuple[str, type["Contract"]], ...]] = ()
     __description__: ClassVar[Description]
     #: A quicker validator that is tried first. A refused record is judged again, so never with user code.
     __accept__: ClassVar[Callable[..., Any] | None] = None

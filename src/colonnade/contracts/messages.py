@@ -20,6 +20,8 @@ STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 # Finding the nearest name is slow, so it is done once a name, and for only so many names of a record.
 _nearest = lru_cache(maxsize=256)(nearest)
 _MOST_ADVISED = 100
+#: Of a record's unknown fields, or a frame's unknown columns, only so many are reported.
+MOST_UNKNOWN = 100
 _NUMBER_TYPES = {"int_parsing": "int", "float_parsing": "float", "decimal_parsing": "Decimal"}
 _TIME_TYPES = {"date_from_datetime_parsing": "date", "datetime_from_date_parsing": "datetime"}
 

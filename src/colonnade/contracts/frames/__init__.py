@@ -12,11 +12,13 @@ from colonnade.contracts.frames.check import (
     accepted_batches,
     check_batches,
     check_frame,
+    marking,
     validate_frame,
 )
 from colonnade.contracts.frames.dtypes import dtype_of, frame_of, series_of
 from colonnade.contracts.frames.kinds import like
 from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.second_pass import remember
 
 __all__ = [
     "Arrival",
@@ -29,6 +31,8 @@ __all__ = [
     "dtype_of",
     "frame_of",
     "like",
+    "marking",
+    "remember",
     "series_of",
     "validate_frame",
 ]

@@ -1,17 +1,33 @@
 """One chunk of data with its verdicts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
+from typing import NamedTuple
 
 import polars as pl
 
+from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.arrivals import Arrival, arrivals_in
 from colonnade.contracts.frames.dtypes import as_text, python_values, side_by_side
 from colonnade.contracts.frames.header import Header
 from colonnade.contracts.frames.lengths import kept_rows
 from colonnade.contracts.frames.problems import ERRORS
 from colonnade.contracts.frames.sources import Chunk
+
+#: The most keys of refused records that become columns, beside the contract's own.
+_MOST_KEYS_KEPT = 1000
+
+
+class Refusal(NamedTuple):
+    """A reason to reject some of a batch's valid rows, with which `bad` and `values` are aligned."""
+
+    bad: pl.Series
+    field: str
+    type: str
+    message: str
+    values: pl.Series
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,17 @@ class CheckedBatch:
             others = others.fill_nan(None)
         return self._without_bad(others)
 
+    @property
+    def absent(self) -> list[FieldSpec]:
+        """The fields that the input has no column for, and that so took their defaults."""
+        matched, fields = self._header.matched(self._chunk.names), self._header.description.fields
+        return [spec for spec in fields if not (spec.required or spec.computed or spec.name in matched)]
+
+    @property
+    def unused(self) -> list[str]:
+        """The input's columns that neither the contract nor the caller reads."""
+        return [name for name in self._header.others(self._chunk.names) if name not in self._header.keep]
+
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
         names = self._chunk.names
@@ -106,7 +133,9 @@ class CheckedBatch:
             rows = kept_rows(chunk.data, bad)
             return Chunk(rows).columns(chunk.names) if pl.Object in rows.dtypes else rows
         if chunk.file is None:
-            return Chunk(list(compress(chunk.data, bad))).columns(chunk.names or ["record"])
+            beyond = set(self._header.others(chunk.names)[_MOST_KEYS_KEPT:])
+            names = [name for name in chunk.names if name not in beyond]
+            return Chunk(list(compress(chunk.data, bad))).columns(names or ["record"])
         rows, unreadable = chunk.file.as_written(bad), chunk.file.unreadable
         if not unreadable.height:
             return rows
@@ -127,20 +156,33 @@ class CheckedBatch:
     def arrivals(self) -> dict[str, Arrival]:
         return arrivals_in(self._chunk, self._header)
 
+    def refused_for(self, name: str) -> pl.Series:
+        """The positions in the chunk of the rows that this field, or a model validator, refused."""
+        field = pl.col("field").str.split(".").list.first()
+        return self._errors.filter((field == name).fill_null(True))["row"]
+
     def refuse(
         self, bad: pl.Series, *, field: str, type: str, message: str, values: pl.Series
     ) -> "CheckedBatch":
         """This batch with more rows rejected. `bad` and `values` are aligned with `valid`."""
-        if not bad.any():
+        return self.refuse_all([Refusal(bad, field, type, message, values)])
+
+    def refuse_all(self, refusals: Iterable[Refusal]) -> "CheckedBatch":
+        """As `refuse`, for several reasons at once, of which a row may have more than one."""
+        if not (found := [refusal for refusal in refusals if refusal.bad.any()]):
             return self
-        bad, size = bad.fill_null(False), len(self._chunk.data)
+        errors = pl.concat([self._errors, *map(self._errors_of, found)]).sort("row", maintain_order=True)
+        bad = pl.select(pl.any_horizontal(refusal.bad.fill_null(False) for refusal in found)).to_series()
+        kept = all_but(errors["row"], len(self._chunk.data))
+        return replace(self, _typed=self.valid.filter(~bad), _errors=errors, kept=kept)
+
+    def _errors_of(self, refusal: Refusal) -> pl.DataFrame:
+        bad, field, kind, message, values = refusal
+        bad = bad.fill_null(False)
         positions = bad.arg_true() if self.kept is None else self.kept.arg_true().filter(bad)
         texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
-        said = {"row": positions, "field": field, "type": type, "value": texts, "message": message}
-        errors = pl.concat([self._errors, pl.DataFrame(said, schema=ERRORS)]).sort("row", maintain_order=True)
-        return replace(
-            self, _typed=self.valid.filter(~bad), _errors=errors, kept=all_but(errors["row"], size)
-        )
+        said = {"row": positions, "field": field, "type": kind, "value": texts, "message": message}
+        return pl.DataFrame(said, schema=ERRORS)
 
 
 def all_but(rows: pl.Series, size: int) -> pl.Series | None:

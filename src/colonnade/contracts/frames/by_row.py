@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.frames.dtypes import as_text, frame_of, python_values
-from colonnade.contracts.frames.header import Header
+from colonnade.contracts.frames.header import CHECKED_BY, Header
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
 from colonnade.contracts.judges import record_judge
 
@@ -42,14 +42,13 @@ def _valid_instances(
 ) -> Iterator[Contract]:
     validate = record_judge(contract, ignore_extra=header.ignore_extra)
     misspelt = cache(lambda keys: list(header.unknown([key for key in keys if isinstance(key, str)])))
-    kept_aside = set(header.others(header.keep))
+    aside = {CHECKED_BY, *(header.computed if header.ignore_extra else header.others(header.keep))}
     for row, record in enumerate(records):
         refused: list[Error] = []
-        if type(record) is dict and header.ignore_extra:
-            if refused := misspelt(tuple(record)):
-                errors += (error._replace(row=row, value=as_text(record[error.field])) for error in refused)
-        elif type(record) is dict and kept_aside:
-            record = {key: value for key, value in record.items() if key not in kept_aside}
+        if type(record) is dict and header.ignore_extra and (refused := misspelt(tuple(record))):
+            errors += (error._replace(row=row, value=as_text(record[error.field])) for error in refused)
+        if type(record) is dict and not record.keys().isdisjoint(aside):
+            record = {key: value for key, value in record.items() if key not in aside}
         try:
             instance = validate(record)
         except ValidationError as error:

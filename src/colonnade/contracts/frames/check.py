@@ -1,7 +1,7 @@
 """The ways to check data: as a stream of batches, or whole."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -11,10 +11,17 @@ from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, all_but
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.by_row import check_records, records_of
-from colonnade.contracts.frames.header import Header
+from colonnade.contracts.frames.header import CHECKED_BY, Header
 from colonnade.contracts.frames.kinds import is_pandas, like, valid_like_pandas
 from colonnade.contracts.frames.problems import Error, errors_frame
 from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.second_pass import (
+    is_marked_checked,
+    refuse_second_pass,
+    remember_changed,
+    validated_fields,
+    without_validators,
+)
 from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file, is_path
 from colonnade.contracts.frames.summary import report
 from colonnade.contracts.frames.uniqueness import Uniqueness
@@ -36,14 +43,24 @@ class CheckedFrame:
     #: `row` (from 0), `field`, `type`, `value` and `message`; for a file, also `line` and `file`.
     errors: pl.DataFrame
 
+    @property
+    def passed(self) -> bool:
+        """Whether every row is valid."""
+        return self.errors.is_empty()
+
+    def __bool__(self) -> bool:
+        return self.passed
+
     def __repr__(self) -> str:
-        if self.errors.is_empty():
+        if self.passed:
             return f"every row passed {self.contract}"
         return report(self.contract, self.errors)
 
 
 def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> CheckedFrame:
-    batches = check_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS)
+    batches = check_batches(
+        contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS, hands_out=True
+    )
     if is_pandas(data):
         [batch] = batches
         bad_rows = data.take(batch.rejected_rows.to_numpy())
@@ -60,7 +77,9 @@ def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> C
 
 
 def validate_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> Any:
-    batches = accepted_batches(contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS)
+    batches = accepted_batches(
+        contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS, hands_out=True
+    )
     if is_pandas(data):
         [batch] = batches
         return _in_pandas(contract, data, batch)
@@ -87,16 +106,10 @@ def accepted_batches(
     data: Any,
     *,
     rejects: FilePath | None = None,
-    rule: Callable[[CheckedBatch], CheckedBatch] | None = None,
     **options: Any,
 ) -> Iterator[CheckedBatch]:
-    """`check_batches`, with bad rows set aside in the file `rejects`, or else raised once all are known.
-
-    `rule` may refuse further rows of each batch.
-    """
+    """`check_batches`, with bad rows set aside in the file `rejects`, or else raised once all are known."""
     batches = check_batches(contract, data, **options)
-    if rule:
-        batches = map(rule, batches)
     if rejects is not None:
         with Rejects(rejects, inputs=[data]) as aside:
             for batch in batches:
@@ -119,12 +132,19 @@ def check_batches(
     keep: Collection[str] = (),
     times: Collection[str] = (),
     others: bool = False,
+    rule: Callable[[CheckedBatch], CheckedBatch] | None = None,
+    unique: bool = True,
+    hands_out: bool = False,
     batch_rows: int = BATCH_ROWS,
 ) -> Iterator[CheckedBatch]:
     """Check any data as a stream of at least one batch. A missing or unknown column raises `ContractError`.
 
     `keep` names further columns that must be there, and `times` those of them that hold times. They are in
     each batch's `others`, as is every column outside the contract if `others` is set.
+
+    The checks go in order, each on the rows that are left: fields, model validators, the caller's `rule`,
+    and last `Unique`, unless `unique` is off. `hands_out` says that the user gets the valid rows, and so
+    may pass them in again; `others` implies it.
     """
     if not (isinstance(contract, type) and issubclass(contract, Contract)):
         raise UsageError(f"{contract!r} is not a contract; declare it as class Name(colonnade.Contract)")
@@ -135,7 +155,8 @@ def check_batches(
         if name.startswith("^") and name.endswith("$"):
             raise UsageError(f'Polars would read the column name "{name}" as a pattern; rename the column')
     hides_values = contract.model_config.get("hide_input_in_errors", False)
-    uniques = [Uniqueness(spec) for spec in description.fields if spec.unique]
+    unique_fields = [spec for spec in description.fields if spec.unique and unique]
+    uniqueness = Uniqueness(unique_fields)
     if is_path(data):
         chunks = chunks_of_file(data, contract, keep=keep, times=times, others=others)
     else:
@@ -143,12 +164,42 @@ def check_batches(
     if is_pandas(data):
         _require_no_field_in_index(header, data)
     for number, chunk in enumerate(chunks):
+        judge = without_validators(contract) if is_marked_checked(contract, chunk) else contract
+        wanted = header if judge is contract else replace(header, description=judge.describe())
         if number == 0 or isinstance(chunk.data, pl.DataFrame):
-            _require_columns(header, chunk)
-        batch = CheckedBatch(*_verdicts(contract, header, chunk), chunk, header, others, hides_values)
-        for unique in uniques:
-            batch = unique.apply(batch)
+            _require_columns(wanted, chunk)
+        batch = CheckedBatch(*_verdicts(judge, wanted, chunk), chunk, wanted, others, hides_values)
+        if judge is contract:
+            refuse_second_pass(contract, chunk, batch)
+        if rule:
+            batch = rule(batch)
+        if unique_fields:
+            batch = uniqueness.apply(batch)
+        if hands_out or others:
+            remember_changed(contract, chunk, batch)
         yield batch
+
+
+def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """Prepares each batch's valid rows for one file. They get `_checked_by` if a second pass would differ."""
+    needed: bool | None = None
+
+    def mark(valid: pl.DataFrame) -> pl.DataFrame:
+        nonlocal needed
+        # The first rows fix the file's columns.
+        if needed is None:
+            needed = bool(validated_fields(contract)) and (valid.is_empty() or _would_change(contract, valid))
+        return valid.with_columns(pl.lit(contract.__name__).alias(CHECKED_BY)) if needed else valid
+
+    return mark
+
+
+def _would_change(contract: type[Contract], valid: pl.DataFrame) -> bool:
+    try:
+        again, _, kept = _verdicts(contract, Header(contract.describe(), True, ()), Chunk(valid))
+    except Exception:  # noqa: BLE001 - a validator of raw values may fail in any way on its own result
+        return True
+    return kept is not None or not all(again[name].equals(valid[name]) for name in validated_fields(contract))
 
 
 def _require_no_field_in_index(header: Header, data: Any) -> None:
@@ -166,13 +217,14 @@ def _require_no_field_in_index(header: Header, data: Any) -> None:
 
 def _require_columns(header: Header, chunk: Chunk) -> None:
     """Records lack a column if none has the key, and have one if all do. Short of that, rows are at fault."""
-    in_every_row = chunk.names
+    in_every_row: set[str] | None = None
     if isinstance(chunk.data, list):
         if not chunk.data or any(type(record) is not dict for record in chunk.data):
             return
-        in_every_row = [name for name in chunk.names if all(name in record for record in chunk.data)]
-    unknown = [error for error in header.unknown(chunk.names) if error.field in in_every_row]
-    if problems := [*header.missing(chunk.names), *unknown]:
+        in_every_row = set(min(chunk.data, key=len))
+        for record in chunk.data:
+            in_every_row &= record.keys()
+    if problems := [*header.missing(chunk.names), *header.unknown(chunk.names, among=in_every_row)]:
         errors = errors_frame(problems)
         if chunk.file:
             errors = errors.with_columns(line=pl.lit(None, pl.Int64), file=pl.lit(chunk.file.source))
@@ -192,6 +244,7 @@ def _verdicts(
             typed, errors = check_columns(contract, data, matched)
             return typed, errors, all_but(errors["row"], len(data))
         names = chunk.names if description.reshapes_records else list(dict.fromkeys(matched.values()))
+        names = names + [name for name in header.computed if name in chunk.names and name not in names]
         records = records_of(data, names)
     valid, errors = check_records(contract, records, header)
     return valid, errors, all_but(errors["row"], len(data))

@@ -3,11 +3,16 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 from colonnade.contracts.description import Description
 from colonnade.contracts.frames.problems import Error
-from colonnade.contracts.messages import unknown_name
+from colonnade.contracts.messages import MOST_UNKNOWN, unknown_name
 from colonnade.errors import did_you_mean, nearest
+
+#: The column that names the contract whose validators have already run on a row.
+CHECKED_BY = "_checked_by"
+_MOST_COMPARED = 1000
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,14 @@ class Header:
 
     @cached_property
     def _of_contract(self) -> set[str]:
-        return {name for spec in self.description.fields for name in (spec.name, *spec.columns)}
+        return {
+            CHECKED_BY,
+            *(name for spec in self.description.fields for name in (spec.name, *spec.columns)),
+        }
+
+    @cached_property
+    def computed(self) -> list[str]:
+        return [spec.name for spec in self.description.fields if spec.computed]
 
     def others(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name not in self._of_contract]
@@ -51,23 +63,28 @@ class Header:
             if matched.keys().isdisjoint(lookup.fields)
             for name in lookup.fields
         }
+        others = self.others(list(islice(names, _MOST_COMPARED))) if absent else []
         for column in absent:
-            match = None if column in unjoined else nearest(column, self.others(names))
+            match = None if column in unjoined else nearest(column, others)
             fix = f'is "{match}" meant to be it?' if match else supply
             yield Error(None, column, "missing", None, f"Missing column; {fix}")
         for column in self.keep:
             if column not in names:
                 yield Error(None, column, "missing", None, f"Missing column{did_you_mean(column, names)}")
 
-    def unknown(self, names: Collection[str]) -> Iterator[Error]:
+    def unknown(self, names: Collection[str], *, among: Collection[str] | None = None) -> Iterator[Error]:
+        """The first of the columns that are refused. If `among` is given, only those in it count."""
+        return islice(self._unknown(names, among), MOST_UNKNOWN)
+
+    def _unknown(self, names: Collection[str], among: Collection[str] | None) -> Iterator[Error]:
         if self.description.reshapes_records:
             return
         matched = self.matched(names)
-        allowed = {*matched.values(), *self.keep}
+        allowed = {*matched.values(), *self.keep, *self.computed, CHECKED_BY}
         absent = [spec for spec in self.description.fields if spec.name not in matched]
         absent_columns = [column for spec in absent for column in spec.columns]
         for name in names:
-            if name in allowed:
+            if name in allowed or (among is not None and name not in among):
                 continue
             if absent_columns and name not in self._of_contract and nearest(name, absent_columns):
                 yield Error(None, name, "extra_forbidden", None, unknown_name("column", name, absent))
@@ -77,6 +94,4 @@ class Header:
     def _unwanted(self, name: str) -> str:
         if name not in self._of_contract:
             return "Unknown column; declare it, drop it, or allow it with ignore_extra (--ignore-extra)"
-        if name in self.description and self.description[name].computed:
-            return "This column is computed; drop it, or allow it with ignore_extra (--ignore-extra)"
         return unknown_name("column", name, self.description.fields)
