@@ -39,6 +39,9 @@ class Engine(Protocol):
     def now_s(self) -> float:
         """The database's clock, without a round trip."""
 
+    def is_standby(self) -> bool:
+        """Whether this is a read-only replica, which may lag behind its primary."""
+
     def families(self) -> dict[str, int]: ...
 
     def create_family(self, name: str) -> int | None:

@@ -38,6 +38,9 @@ class SQLiteEngine:
     def now_s(self) -> float:
         return time.time()
 
+    def is_standby(self) -> bool:
+        return False
+
     def families(self) -> dict[str, int]:
         return dict(self._query("SELECT name, number FROM families ORDER BY name"))
 
