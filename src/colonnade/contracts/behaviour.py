@@ -1,0 +1,440 @@
+"""Catches changed code by what it does: made-up inputs, and the answers that the code gave to them.
+
+`record` asks each `Code` and keeps its answers. `changes` asks again, later, and names what differs. The
+inputs come from types, rules and the constants in the code, and never from anyone's data.
+"""
+
+import dis
+import hashlib
+import math
+import sysconfig
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property, partial
+from operator import attrgetter
+from random import Random
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from pydantic import BaseModel
+
+from colonnade.contracts.contract import Contract
+from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
+from colonnade.contracts.judges import judge_of
+from colonnade.contracts.schemas import layer
+
+Row = dict[str, Any]
+
+TOLERANCE = 1e-9
+ROWS = 200
+_MAX_CONSTANTS = 100
+_MAX_TEXT_CHARS = 200
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_CLOCKS = {"now", "utcnow", "today", "time_ns", "localtime", "gmtime"}
+
+_MOMENTS = [
+    datetime(2021, 3, 14, 15, 9, 26, 535897, UTC),
+    datetime(2024, 2, 29, 23, 45, tzinfo=UTC),
+    datetime(2010, 7, 4, 0, 30, tzinfo=UTC),
+    datetime(1999, 12, 31, 12, tzinfo=UTC),
+    datetime(1965, 10, 2, 6, 5, tzinfo=UTC),
+    datetime(2041, 1, 7, 18, tzinfo=UTC),
+]
+_NUMBERS = [37, 0, 1, -1, 2, 5, 12, 64, 99, 250, -480, 1987, 36_500, 720_000, 8_100_000, 1_600_000_000]
+_FRACTIONS = [0.00731, 0.25, 0.5, 0.86, 2.5, 13.579, -0.4, 4321.98]
+_TEXTS = [
+    *("Quartz", "jumpy vow", " Mixed Case-Text_7 ", "ZQ", "zqx", "", "Émile Zoë", "a,b;c|d/e", "n/a", "yes"),
+    *("No", "42", "00501", "-3.75", "12.5%", "$1,234.50", "1.234,5", " 36 months", "10+ years", "ZQ-1234"),
+    *("Someone@Example.com", "https://example.com/a?b=1", "+1 (555) 010-0199", "2021-03-14", "03/04/2021"),
+]
+_MADE_UP: dict[str, Sequence[Any]] = {
+    "bool": [True, False],
+    "str": _TEXTS,
+    "bytes": [b"Quartz", b"", b"\x00\xff 7"],
+    "date": [moment.date() for moment in _MOMENTS],
+    "datetime": _MOMENTS,
+    "time": [moment.time() for moment in _MOMENTS],
+    "timedelta": [timedelta(seconds=seconds) for seconds in (90, 0, 1.5, 7200, 200_000, 4e7, -600)],
+    "uuid": [UUID(int=n * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128, version=4) for n in (1, 2, 3)],
+}
+_TAGGED = {cls.__name__: cls for cls in (bytes, datetime, date, time, timedelta, Decimal, UUID)}
+
+
+@dataclass(frozen=True)
+class Code:
+    """Something to ask: a field's validators, or a plain function. `call` raises to refuse a row."""
+
+    call: Callable[[Row], Any]
+    #: The type of each value in a row.
+    takes: Mapping[str, ValueType]
+    #: The user's functions that `call` runs.
+    functions: Sequence[Any]
+    #: For some values, a check of their own. Rows are made of values that pass it.
+    checks: Mapping[str, Callable[[Row], Any]] = field(default_factory=dict)
+
+    @cached_property
+    def source(self) -> "_Source":
+        return _Source(self.functions)
+
+
+class Behaviour(msgspec.Struct, frozen=True):
+    """Rows, each with its answer in a list, or an empty list if it was refused.
+
+    Code that reads the clock, answers at random or refuses every row has a `fingerprint` in their place.
+    """
+
+    probes: list[tuple[Any, list[Any]]] = []
+    fingerprint: str | None = None
+
+
+def code_of(contract: type[Contract]) -> dict[str, Code]:
+    """A contract's Python, by the field that it gives. The model validators are `model_validators`.
+
+    A feature set's contract runs none itself, so this is its request's, and each table's as `table.field`.
+    """
+    if sources := getattr(contract, "__sources__", None):
+        return {prefix + name: code for prefix, each in sources for name, code in code_of(each).items()}
+    description = contract.describe()
+    if not description.has_validators:
+        return {}
+    whole: Any = contract.__pydantic_core_schema__
+    given = {spec.name: spec.type for spec in description.fields if not spec.computed}
+    schemas = {name: each["schema"] for name, each in layer(whole, "model-fields")["fields"].items()}
+    checks = {name: _field_judge(contract, name, schemas[name]) for name in given}
+    # A pattern that no made-up text fits would keep every row from the code behind it.
+    for name, value_type in given.items():
+        if value_type.kind != "str" or not any(_answer(checks[name], {name: text}) for text in _TEXTS):
+            schemas[name] = _without_patterns(schemas[name])
+            checks[name] = _field_judge(contract, name, schemas[name])
+    validate = judge_of(contract, _without_patterns(whole)).validate_python
+    shared = whole.get("definitions", [])
+
+    def of_rows(answer: Callable[[Any], Any]) -> Code:
+        alone = {name: check for name, check in checks.items() if not description[name].reads_row}
+        functions = list(_functions_in(whole, ("function", "missing")))
+        return Code(lambda row: answer(validate(row, by_name=True)), given, functions, alone)
+
+    codes = {}
+    for spec in description.fields:
+        if spec.computed or spec.reads_row:
+            codes[spec.name] = of_rows(attrgetter(spec.name))
+        elif spec.has_validators:
+            functions = _functions_in([schemas[spec.name], shared], ("function", "missing"))
+            takes = {spec.name: spec.type}
+            codes[spec.name] = Code(checks[spec.name], takes, list(functions))
+        if spec.default_factory and not spec.reads_row:
+            functions = _functions_in(schemas[spec.name], ("function", "default_factory"))
+            codes[f"{spec.name}.default"] = Code(checks[spec.name], {}, list(functions))
+    if description.model_validators:
+        codes["model_validators"] = of_rows(lambda row: {name: getattr(row, name) for name in given})
+    return codes
+
+
+def _field_judge(contract: type[Contract], name: str, schema: Any) -> Callable[[Row], Any]:
+    fields = {name: {"type": "typed-dict-field", "schema": schema}}
+    config = layer(dict(contract.__pydantic_core_schema__), "model")["config"]
+    validate = judge_of(contract, {"type": "typed-dict", "fields": fields, "config": config}).validate_python
+    return lambda row: validate(row)[name]
+
+
+def _without_patterns(schema: Any) -> Any:
+    if type(schema) is list:
+        return list(map(_without_patterns, schema))
+    if type(schema) is not dict:
+        return schema
+    dropped = "pattern" if schema.get("type") == "str" else None
+    return {key: _without_patterns(each) for key, each in schema.items() if key != dropped}
+
+
+def _functions_in(schema: Any, keys: Collection[str]) -> Iterator[Any]:
+    """The user's functions in a core schema: those under `keys`, and those that a model class brings."""
+    found: list[Any] = []
+    if isinstance(schema, dict):
+        found = [schema[key] for key in keys if callable(schema.get(key))]
+        if schema.get("type") == "model":
+            cls = schema["cls"]
+            properties = [each.wrapped_property for each in cls.model_computed_fields.values()]
+            found += [getattr(each, "fget", None) or each.func for each in properties]
+            found += [cls.__init__, cls.model_post_init]
+        schema = list(schema.values())
+    for function in found:
+        module = getattr(getattr(function, "func", function), "__module__", None) or ""
+        if module.partition(".")[0] not in ("colonnade", "pydantic"):
+            yield function
+    for part in schema if isinstance(schema, list) else ():
+        yield from _functions_in(part, keys)
+
+
+def record(codes: Mapping[str, Code]) -> dict[str, Behaviour]:
+    return {name: _recorded(code) for name, code in codes.items()}
+
+
+def changes(recorded: Mapping[str, Behaviour], codes: Mapping[str, Code]) -> dict[str, str]:
+    """For each name whose code answers otherwise than it did, how."""
+    found = {name: "its Python code is gone" for name in recorded if name not in codes}
+    for name, code in codes.items():
+        if change := _change(recorded[name], code) if name in recorded else "its Python code is new":
+            found[name] = change
+    return found
+
+
+def _recorded(code: Code) -> Behaviour:
+    source = code.source
+    if source.names.isdisjoint(_CLOCKS):
+        rows = [_plain(row) for row in _rows(code)]
+        answers = [_answer(code.call, _typed(row)) for row in rows]
+        again = [_answer(code.call, _typed(row)) for row in reversed(rows)]
+        if any(answers) and _same(answers, again[::-1]):
+            return Behaviour([source.hidden(*probe) for probe in zip(rows, answers, strict=True)])
+    return Behaviour(fingerprint=source.fingerprint())
+
+
+def _change(old: Behaviour, code: Code) -> str | None:
+    source = code.source
+    if old.fingerprint not in (None, source.fingerprint()):
+        return "its code was edited, and its answers cannot be compared"
+    for kept, answer in old.probes:
+        try:
+            row = _with_texts(kept, source.revealed)
+        except KeyError:
+            continue
+        new = _answer(code.call, _typed(row))
+        if not _same(answer, new if row == kept else _with_texts(new, _digest)):
+            given = _typed(row)
+            given = next(iter(given.values())) if len(given) == 1 else given
+            was = "something else" if row != kept and answer else _in_words(answer)
+            return f"{given!r} gave {was}, and now gives {_in_words(new)}"
+    return None
+
+
+def _answer(call: Callable[[Row], Any], row: Row) -> list[Any]:
+    with warnings.catch_warnings(action="ignore"), suppress(Exception):
+        return [_plain(call(row))]
+    return []
+
+
+def _in_words(answer: list[Any]) -> str:
+    return repr(_typed(answer[0])) if answer else "an error"
+
+
+def _same(old: Any, new: Any) -> bool:
+    if isinstance(old, dict) and isinstance(new, dict):
+        return old.keys() == new.keys() and all(_same(old[key], new[key]) for key in old)
+    if isinstance(old, list) and isinstance(new, list):
+        return len(old) == len(new) and all(map(_same, old, new))
+    if isinstance(old, float) and isinstance(new, float):
+        return math.isclose(old, new, rel_tol=TOLERANCE, abs_tol=TOLERANCE**2) or (old != old and new != new)
+    return bool(old == new)
+
+
+def _rows(code: Code) -> list[Row]:
+    values = {name: _values(value_type, code.source) for name, value_type in code.takes.items()}
+    for name, check in code.checks.items():
+        values[name] = [each for each in values[name] if _answer(check, {name: each})] or values[name]
+    if len(values) == 1:
+        return [{name: each} for name in values for each in values[name]]
+    return _mixed(values, ROWS if values else 1)
+
+
+def _mixed(values: Mapping[str, Sequence[Any]], rows: int) -> list[Row]:
+    random = Random(0)
+    return [{name: random.choice(each) for name, each in values.items()} for _ in range(rows)]
+
+
+def _values(value_type: ValueType, source: "_Source") -> list[Any]:
+    """Values of the type, in and around its rules, and text too if a validator sees the raw input."""
+    kind, rules = value_type.kind, value_type.rules
+    bounds = [rules[name] for name in BOUNDS if name in rules]
+    values: list[Any]
+    if value_type.choices:
+        values = list(map(value_type.cls, value_type.choices) if value_type.cls else value_type.choices)
+    elif value_type.item:
+        items, random = _values(value_type.item, source), Random(0)
+        lengths = [0, 1, 2, 3, 5] if "min_length" not in rules else [rules["min_length"]]
+        values = [random.choices(items, k=length) for length in lengths for _ in range(12 if length else 1)]
+    elif kind == "struct":
+        given: Iterable[FieldSpec] = (spec for spec in value_type.fields if not spec.computed)
+        values = _mixed({spec.column: _values(spec.type, source) for spec in given}, ROWS)
+    elif kind in ("int", "float", "decimal"):
+        values = _numbers(value_type, [float(bound) for bound in bounds], source)
+    elif kind == "str":
+        sized = [("Qz7" * rules["min_length"])[: rules["min_length"]]] if "min_length" in rules else []
+        values = [*_TEXTS, *sized, *source.words]
+    else:
+        values = [*_MADE_UP[kind], *bounds]
+    if value_type.reads_raw:
+        values += [*_TEXTS, *source.words, *_NUMBERS] if kind != "str" else _NUMBERS
+    return values + [None] * (value_type.nullable or value_type.reads_raw)
+
+
+def _numbers(value_type: ValueType, bounds: list[float], source: "_Source") -> list[Any]:
+    edges = [*bounds, *sorted(source.numbers)[:_MAX_CONSTANTS]]
+    numbers = [*_NUMBERS, *_FRACTIONS, *(edge + step for edge in edges for step in (0, -1, 1, -0.001, 0.001))]
+    numbers += [edge * times for edge in edges for times in (0.9, 1.1)]
+    if len(bounds) == 2:
+        numbers += [bounds[0] + (bounds[1] - bounds[0]) * share for share in (0.03, 0.31, 0.5, 0.77, 0.98)]
+    numbers = [number for number in numbers if abs(number) < 2**62]
+    if step := value_type.rules.get("multiple_of"):
+        numbers = [round(number / float(step)) * float(step) for number in numbers]
+    places = min(value_type.decimal_places, 3)
+    make: Any = {"int": round, "float": float, "decimal": lambda n: Decimal(f"{n:.{places}f}")}
+    return list(dict.fromkeys(map(make[value_type.kind], numbers)))
+
+
+class _Source:
+    """The constants and names in some functions, and in those of the user's that they call."""
+
+    def __init__(self, functions: Iterable[Any]) -> None:
+        self.numbers: set[float] = set()
+        self.names: set[str] = set()
+        self._texts: set[str] = set()
+        self._steps: set[str] = set()
+        self._seen: dict[int, Any] = {}
+        for function in functions:
+            self._read(function, own=True)
+
+    @cached_property
+    def words(self) -> dict[str, None]:
+        """Texts that the code may treat specially. One may be a secret, so only their digests are kept."""
+        return dict.fromkeys(
+            word for text in sorted(self._texts)[: 10 * _MAX_CONSTANTS] for word in _uses_of(text)
+        )
+
+    @cached_property
+    def _by_digest(self) -> dict[str, str]:
+        return {_digest(word): word for text in self._texts for word in _uses_of(text)}
+
+    def hidden(self, row: Any, answer: list[Any]) -> tuple[Any, list[Any]]:
+        kept = _with_texts(row, lambda text: _digest(text) if self._is_its_own(text) else text)
+        return (row, answer) if kept == row else (kept, _with_texts(answer, _digest))
+
+    def _is_its_own(self, text: str) -> bool:
+        return text in self.words and text not in _TEXTS
+
+    def revealed(self, text: str) -> str:
+        return self._by_digest[text] if text.startswith("\0") else text
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(repr(sorted(self._steps | self.names)).encode()).hexdigest()
+
+    def _read(self, value: Any, *, own: bool = False) -> None:
+        if id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if isinstance(value, str | int | float):
+            self._steps.add(repr(value))
+            if isinstance(value, str):
+                self._read_texts([value])
+            elif abs(value) < 2**62:
+                self.numbers.add(float(value))
+        elif isinstance(value, dict | set | list):
+            # These may fill up as the program runs, so they are no part of the fingerprint.
+            self._read_texts(value)
+        elif isinstance(value, tuple | frozenset):
+            self._read_all(value)
+        elif isinstance(value, partial):
+            self._read(value.func, own=own)
+            self._read_all([*value.args, *value.keywords.values()])
+        elif callable(value) and not isinstance(value, type):
+            self._read_function(value, own=own)
+
+    def _read_all(self, values: Iterable[Any]) -> None:
+        for value in values:
+            self._read(value)
+
+    def _read_texts(self, values: Collection[Any]) -> None:
+        self._texts.update(each for each in values if isinstance(each, str) and len(each) <= _MAX_TEXT_CHARS)
+
+    def _read_function(self, given: Any, *, own: bool) -> None:
+        function = getattr(given, "__func__", given)
+        function = getattr(function, "__wrapped__", function)
+        is_python = isinstance(function, FunctionType)
+        if not is_python or (not own and function.__code__.co_filename.startswith(_INSTALLED)):
+            name = getattr(function, "__name__", type(function).__name__)
+            self.names.add("time_ns" if name == "time" else name)
+            return
+        names = set(self._read_code(function.__code__))
+        self.names |= names
+        owners = getattr(getattr(given, "__self__", None), "__mro__", ())
+        scopes = [function.__globals__, *(vars(cls) for cls in owners if cls not in BaseModel.__mro__)]
+        modules = [scopes[0][name] for name in names if isinstance(scopes[0].get(name), ModuleType)]
+        scopes += [vars(module) for module in modules if module.__name__ == "time" or _is_users(module)]
+        self._read_all(scope[name] for scope in scopes for name in names & scope.keys())
+        self._read_all(function.__defaults__ or ())
+        with suppress(ValueError):  # A cell may be empty.
+            self._read_all(cell.cell_contents for cell in function.__closure__ or ())
+
+    def _read_code(self, code: CodeType) -> Iterator[str]:
+        yield from code.co_names
+        for step in dis.get_instructions(code):
+            if isinstance(step.argval, CodeType):
+                yield from self._read_code(step.argval)
+            elif step.opname in ("BINARY_OP", "COMPARE_OP"):
+                self._steps.add(step.argrepr)
+            elif step.opcode in dis.hasconst or step.opname == "LOAD_SMALL_INT":
+                self._read(step.argval)
+
+
+def _is_users(module: Any) -> bool:
+    return not (getattr(module, "__file__", None) or _INSTALLED[0]).startswith(_INSTALLED)
+
+
+def _uses_of(text: str) -> Iterator[str]:
+    """The text itself, as a number's suffix or prefix, and as the format of a date."""
+    yield from (text, f"12{text}", f"{text}12")
+    if "%y" in text.lower():
+        with suppress(ValueError):
+            yield from (moment.strftime(text) for moment in _MOMENTS)
+
+
+def _digest(text: str) -> str:
+    return "\0" + hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return value if "" in value else {key: _with_texts(each, change) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(each, change) for each in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _plain(value: Any) -> Any:
+    """As MessagePack holds it. A value of another type is `{"": [its type's name, its text]}`."""
+    if isinstance(value, Enum):
+        return _plain(value.value)
+    if isinstance(value, BaseModel):
+        names = [*type(value).model_fields, *type(value).model_computed_fields]
+        return {name: _plain(getattr(value, name)) for name in names}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(each) for each in value]
+    for name, cls in _TAGGED.items():
+        if isinstance(value, cls):
+            plain: Any = value.normalize() if isinstance(value, Decimal) else value
+            return {"": [name, msgspec.to_builtins(plain)]}
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) >= 2**63):
+        return float(value)
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    if value is None or isinstance(value, int):
+        return value
+    return _plain(value.item()) if hasattr(value, "item") else type(value).__name__
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_typed(each) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if "" in value:
+        return msgspec.convert(value[""][1], _TAGGED[value[""][0]])
+    return {key: _typed(each) for key, each in value.items()}
