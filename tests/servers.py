@@ -32,7 +32,7 @@ def wait_until(ready, what, *, tries=2400):
 class Postgres:
     """One server, in a locale that does not sort by code point."""
 
-    programs = ("initdb", "postgres", "pg_isready")
+    programs = ("initdb", "postgres", "pg_isready", "pg_basebackup")
 
     def __init__(self, *, durable=False):
         self.folder = Path(tempfile.mkdtemp(prefix="colonnade-postgres-"))
@@ -58,6 +58,21 @@ class Postgres:
     def __exit__(self, *_error):
         self.crash()
         shutil.rmtree(self.folder)
+
+    @contextmanager
+    def standby(self):
+        """A replica that streams from this server."""
+        replica = Postgres()
+        replica.password = self.password
+        replica.url = f"postgresql://colonnade:{self.password}@{HOST}:{replica.port}/postgres"
+        if self._user:
+            shutil.chown(replica.folder, self._user)
+        replica._launch(f"pg_basebackup -d {self.url} -D data -R --checkpoint=fast --no-sync").wait()
+        try:
+            replica.start()
+            yield replica
+        finally:
+            replica.__exit__()
 
     def start(self):
         self._process = self._launch(

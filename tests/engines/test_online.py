@@ -1,24 +1,29 @@
-"""The online copy serves what the record holds, and comes back to it from any state."""
+"""The online copy serves what the store holds, and comes back to it from any state."""
 
 import json
+import shutil
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from datetime import timedelta
 from functools import partial
 from itertools import count
+from types import SimpleNamespace
 
 import polars as pl
+import psycopg
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features import connection
 from colonnade.features.catalog import Catalog
 from colonnade.features.online import buckets, catching_up
 from colonnade.features.online import copy as online_copy
-from colonnade.features.stored import BUCKETS, bucket_of
+from colonnade.features.stored import MAX_MARKS, Head, bucket_of
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
@@ -36,7 +41,7 @@ class Copy:
         self.server, self.url = server, new_keyspace_on(server)
 
     def places(self):
-        pattern = f"{{{self.url.rpartition('=')[2]}:*"
+        pattern = f"{{{self.url.rpartition('=')[2]}:online:*"
         return [
             (port, key) for port in self.server.primaries() for key in self.server.call(port, "KEYS", pattern)
         ]
@@ -62,6 +67,13 @@ class Copy:
 def single():
     with needs(Valkey)(primaries=0) as server:
         yield server
+
+
+@pytest.fixture(autouse=True)
+def waits_s(monkeypatch):
+    """What writers would have slept for."""
+    monkeypatch.setattr(connection, "time", SimpleNamespace(time=time.time, sleep=(waits := []).append))
+    return waits
 
 
 @pytest.fixture
@@ -92,7 +104,14 @@ def settle():
 def only_the_copy():
     settle()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(online_copy, "_fill_from_record", lambda *_: pytest.fail("the record was read"))
+        patch.setattr(online_copy.OnlineCopy, "_read_store", lambda *_: pytest.fail("the store was read"))
+        yield
+
+
+@contextmanager
+def dying_before_the_copy():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(online_copy.OnlineCopy, "catch_up", lambda *_, **__: None)
         yield
 
 
@@ -128,7 +147,8 @@ def test_an_acknowledged_write_is_served_by_the_copy_to_everyone(store, opened, 
 @pytest.mark.parametrize("through_the_copy", [True, False])
 def test_an_erased_key_leaves_the_copy(store, opened, copy, clock, through_the_copy):
     store.ingest(accounts, [account(user, 1, clock) for user in range(3)])
-    (store if through_the_copy else opened(None)).erase(accounts, 1)
+    with nullcontext() if through_the_copy else dying_before_the_copy():
+        store.erase(accounts, 1)
     clock.advance(1)
     assert balances(store, [0, 1]) == [1, None]
     settle()
@@ -137,8 +157,9 @@ def test_an_erased_key_leaves_the_copy(store, opened, copy, clock, through_the_c
 
 def test_more_erasures_than_the_record_lists_all_reach_the_copy(store, opened, copy, clock):
     store.ingest(accounts, [account(user, 1, clock) for user in range(20)])
-    for user in range(1, 20):
-        opened(None).erase(accounts, user)
+    with dying_before_the_copy():
+        for user in range(1, 20):
+            store.erase(accounts, user)
     store.put(accounts, account(20, 1, clock))
     assert copy.users() == [0, 20]
 
@@ -242,9 +263,10 @@ def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, m
 def test_a_slow_delivery_cannot_bring_back_a_key_that_is_being_erased(store, opened, copy, clock):
     opened(None).put(accounts, account(1, 1, clock))
     stored = Catalog(store.engine).stored("accounts")
-    table, empty = buckets.Buckets(copy.url.rpartition("=")[2], stored), buckets.Index(0, [0] * BUCKETS)
+    table, empty = buckets.Buckets(copy.url.rpartition("=")[2], stored), buckets.Index()
     with closing(Nodes(ServerUrl.parse(copy.url))) as nodes:
-        slow, erasing = (buckets.Delivery(nodes, table, commit, empty, {}) for commit in (1, 2))
+        heads = Head(commit=1, marks=b"1" * 8), Head(commit=2, marks=b"2" * 8 + b"1" * 8)
+        slow, erasing = (buckets.Delivery(nodes, table, head, empty, {}) for head in heads)
         slow.add([("1", b"row")])
         erasing.begin([bucket_of("1")])
         with pytest.raises(buckets.OvertakenError):
@@ -305,7 +327,8 @@ def test_after_any_losses_receipts_are_exact_and_a_second_later_so_are_reads(sin
                 if action == "fail over":
                     copy.roll_back(dumps[which % len(dumps)], lambda key, how=how: how >> _shard(key) & 1)
                 else:
-                    _write(store if how else record, action, which, account(which, balance, clock))
+                    with nullcontext() if how else dying_before_the_copy():
+                        _write(store, action, which, account(which, balance, clock))
                 clock.advance(1 if wait else 0.001)
                 seen = read_and_replayed(store, [1, 2, 3])
                 settle()
@@ -342,27 +365,162 @@ def test_two_stores_that_share_a_copy_by_mistake_each_read_their_own_rows(store,
         assert (balances(store, [1]), balances(other, [1])) == ([1], [2])
 
 
-@pytest.mark.parametrize("other_commits", [0, 5])
+@pytest.mark.parametrize("index_is_lost_too", [False, True])
+@pytest.mark.parametrize("new_commits", [0, 1, 2, 3])
 def test_a_restored_store_never_reads_the_writes_that_it_lost(
-    store, opened, copy, clock, tmp_path, other_commits
+    single, opened, clock, tmp_path, new_commits, index_is_lost_too
 ):
+    copy = Copy(single)
+    store = opened(copy.url)
     store.put(accounts, account(1, 1, clock))
     store.backup(tmp_path / "restored.db")
-    for balance in 2, 3:
-        store.put(accounts, account(1, balance, clock))
-    restored = opened(copy.url, "restored.db")
-    assert balances(restored, [1]) == [1]
-    settle()
-    for _ in range(other_commits):
-        restored.put(Table("others", Account, key="user", event_time="seen_at"), account(1, 1, clock))
-    for _ in range(4):
-        with pytest.raises(PersistenceError, match=r"safe in the store.*rebuild the copy"):
-            restored.put(accounts, account(2, 1, clock))
-        assert balances(restored, [1, 2]) == [1, 1]
-    settle()
-    assert restored.rebuild_online()["accounts"] == 2
+    before = copy.dump()
+    store.put(accounts, account(1, 2, clock))
+    store.put(accounts, account(2, 2, clock))
+    if index_is_lost_too:
+        copy.roll_back(before, lambda key: b"index" in key)
+    for _ in range(new_commits):
+        opened(copy.url, "restored.db").put(accounts, account(3, 3, clock))
+    reader, expected = opened(copy.url, "restored.db"), [1, None, 3 if new_commits else None]
+    assert balances(reader, [1, 2, 3]) == expected
     with only_the_copy():
-        assert balances(restored, [1, 2]) == [1, 1]
+        assert balances(reader, [1, 2, 3]) == expected
+    assert 2 not in copy.users()
+
+
+def test_a_write_is_never_built_on_a_bucket_that_holds_a_lost_row(single, opened, clock, tmp_path):
+    copy = Copy(single)
+    store, neighbour = opened(copy.url), next(n for n in count(2) if bucket_of(str(n)) == bucket_of("1"))
+    store.put(accounts, account(1, 1, clock))
+    store.backup(tmp_path / "restored.db")
+    before = copy.dump()
+    store.put(accounts, account(1, 2, clock))
+    copy.roll_back(before, lambda key: b"index" in key)
+    restored = opened(copy.url, "restored.db")
+    for user in 0, neighbour:
+        restored.put(accounts, account(user, 3, clock))
+    with only_the_copy():
+        assert balances(restored, [1, neighbour]) == [1, 3]
+
+
+def test_two_forks_of_a_store_on_one_copy_each_read_their_own_rows(single, tmp_path, full):
+    @settings(max_examples=300 if full else 12)
+    @given(st.lists(st.tuples(st.integers(0, 1), users, st.booleans()), min_size=3, max_size=6))
+    def check(story):
+        url, clock, paths = Copy(single).url, FakeClock(), [tmp_path / f"{next(serial)}.db" for _ in "ab"]
+        with FeatureStore(paths[0], clock=clock, online=url) as first:
+            first.put_many(accounts, [account(user, 0, clock) for user in (1, 2, 3)])
+        shutil.copy(*paths)
+        with ExitStack() as stack:
+            forks = [stack.enter_context(FeatureStore(path, clock=clock, online=url)) for path in paths]
+            written = [dict.fromkeys([1, 2, 3], 0) for _ in forks]
+            for balance, (which, user, wait) in enumerate(story, 1):
+                forks[which].put(accounts, account(user, balance, clock))
+                written[which][user] = balance
+                clock.advance(1 if wait else 0.001)
+                for fork, expected in zip(forks, written, strict=True):
+                    assert balances(fork, [1, 2, 3]) == list(expected.values())
+                    settle()
+
+    serial = count()
+    check()
+
+
+def test_a_copy_that_is_further_behind_than_the_marks_go_is_filled_anew(store, opened, clock):
+    store.put(accounts, account(1, 1, clock))
+    other = opened(None)
+    for balance in range(MAX_MARKS + 1):
+        other.put(accounts, account(2, balance, clock))
+    store.put(accounts, account(3, 3, clock))
+    with only_the_copy():
+        assert balances(store, [1, 2, 3]) == [1, MAX_MARKS, 3]
+
+
+def test_a_reader_on_a_lagging_standby_never_goes_back(single, clock, caplog):
+    copy = Copy(single)
+    with needs(Postgres)() as primary, FeatureStore(primary.url, clock=clock, online=copy.url) as writer:
+        writer.put(accounts, account(1, 1, clock))
+        with (
+            primary.standby() as standby,
+            psycopg.connect(standby.url, autocommit=True) as sql,
+            FeatureStore(standby.url, clock=clock, online=copy.url) as reader,
+        ):
+            assert balances(reader, [1]) == [1]
+            sql.execute("SELECT pg_wal_replay_pause()")
+            state = "SELECT pg_get_wal_replay_pause_state()"
+            wait_until(lambda: sql.execute(state).fetchone() == ("paused",), "the standby stops")
+            writer.put(accounts, account(1, 2, clock))
+            for _ in range(3):
+                assert balances(reader, [1]) == [2]
+                clock.advance(1)
+            with pytest.raises(UsageError, match="from the primary"):
+                reader.rebuild_online()
+
+            copy.roll_back({})
+            with pytest.raises(PersistenceError, match="standby is at commit 1, behind commit 2"):
+                balances(reader, [1])
+            settle()
+            assert copy.users() == [] and "rebuild" not in caplog.text
+            sql.execute("SELECT pg_wal_replay_resume()")
+            with FeatureStore(standby.url, clock=clock) as direct:
+                wait_until(lambda: balances(direct, [1]) == [2], "the standby catches up")
+            assert balances(reader, [1]) == [2]
+
+
+def test_a_write_that_misses_the_copy_is_acknowledged_only_once_readers_see_it(
+    store, opened, copy, clock, waits_s, caplog
+):
+    store.put(accounts, account(1, 1, clock))
+    assert balances(store, [1]) == [1] and not waits_s
+    other = opened(None)
+    for balance in 2, 3:
+        other.put(accounts, account(1, balance, clock))
+        clock.advance(waits_s.pop())
+        assert balances(store, [1]) == [balance]
+        settle()
+    assert caplog.text.count("COLONNADE_ONLINE") == 1 and copy.server.password not in caplog.text
+
+
+@pytest.mark.parametrize("filled_by", ["a writer", "a reader"])
+@pytest.mark.parametrize("with_another_copy", [False, True])
+def test_an_erase_that_cannot_reach_the_copy_is_refused(single, opened, clock, filled_by, with_another_copy):
+    copy = Copy(single)
+    opened(copy.url if filled_by == "a writer" else None).put(accounts, account(1, 1, clock))
+    assert balances(opened(copy.url), [1]) == [1]
+    settle()
+    other = opened(Copy(single).url if with_another_copy else None)
+    with pytest.raises(UsageError, match=f"nothing was erased.*{single.ports[0]}") as refusal:
+        other.erase(accounts, 1)
+    assert balances(opened(None), [1]) == copy.users() == [1]
+    stored = [row for family in other.engine.families().values() for row in other.engine.scan(family)]
+    assert single.password not in f"{refusal.value} {stored}"
+
+
+def test_a_copy_is_known_under_another_spelling_of_its_address(single, opened, clock, waits_s):
+    copy = Copy(single)
+    opened(copy.url).put(accounts, account(1, 1, clock))
+    erased = opened(copy.url.replace("valkey://", "redis://")).erase(accounts, 1)
+    assert copy.users() == waits_s == []
+    assert "BGREWRITEAOF" in str(erased)
+
+
+@pytest.mark.parametrize(("option", "left"), [("--drop", []), ("--forget", [1])])
+def test_a_copy_that_is_given_up_holds_nothing_back(single, opened, clock, cli, waits_s, option, left):
+    copy = Copy(single)
+    opened(copy.url).put(accounts, account(1, 1, clock))
+    named = copy.url if option == "--drop" else ServerUrl.parse(copy.url).address
+    assert cli("copy", "store.db", named, option).exit_code == 0
+    assert opened(None).erase(accounts, 1).remains == ()
+    assert (copy.users(), waits_s) == (left, [])
+
+
+def test_rows_in_the_first_layout_do_not_outlive_an_erase(single, opened, clock):
+    copy, plain = Copy(single), opened(None)
+    plain.put(accounts, account(1, 1, clock))
+    table = f"{copy.url.rpartition('=')[2]}:online:accounts:1:{Catalog(plain.engine).stored('accounts').id}"
+    single.call(single.ports[0], "HSET", f"{{{table}:{bucket_of('1')}}}", "1", b"12345678 a row")
+    opened(copy.url).erase(accounts, 1)
+    assert copy.users() == []
 
 
 def test_verify_finds_a_changed_row_and_the_command_rebuilds_it(store, copy, clock, cli):

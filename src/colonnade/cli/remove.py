@@ -2,8 +2,8 @@
 
 import click
 
-from colonnade.cli.options import definitions_option, json_option, show, store_option
-from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
+from colonnade.cli.options import definitions_option, json_option, store_option
+from colonnade.cli.stores import key_argument, open_store, show_written, table_argument, typed_key
 
 
 @click.command()
@@ -31,7 +31,7 @@ def delete(
         known = features.read(table, [typed]).answers[0].status != "missing"
         report = features.delete(table, typed, event_time=event_time)
     note = "" if known else "\nThe key had no row. The delete is kept, to stop an older row that comes late."
-    show(f"{report}{note}", report.to_json(), as_json=as_json)
+    show_written(f"{report}{note}", report.to_json(), features, as_json=as_json)
 
 
 @click.command()
@@ -53,4 +53,4 @@ def erase(
     table = load(definitions).table(table_name)
     with open_store(store) as features:
         report = features.erase(table, typed_key(table, key))
-    show(str(report), report.to_json(), as_json=as_json)
+    show_written(str(report), report.to_json(), features, as_json=as_json)

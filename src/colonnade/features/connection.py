@@ -22,6 +22,9 @@ if TYPE_CHECKING:
 
 Opened = tuple[StoredTable, Head]
 
+CHECK_COPY_EVERY_S = 1.0
+"""How long a reader goes on trusting an online copy before it asks the store again."""
+
 
 class Connection:
     def __init__(self, location: Location, *, clock: Clock | None, online: str | None) -> None:
@@ -33,11 +36,12 @@ class Connection:
         self._catalog: Catalog | None = None
         self._closed = False
         self._may_owe_erase = True
+        self._warned_of: set[str] = set()
         self._opening = threading.Lock()
         if online is not None:
             from colonnade.features.online import OnlineCopy
 
-            self.online = OnlineCopy(online, clock=lambda: self.clock())
+            self.online = OnlineCopy(online, clock=lambda: self.clock(), check_every_s=CHECK_COPY_EVERY_S)
 
     def catalog(self, *, create: bool = False) -> Catalog:
         if (catalog := self._catalog) is not None:
@@ -92,12 +96,28 @@ class Connection:
         catalog = self.catalog()
         try:
             with self.upkeep(table) as (stored, head):
+                self._require_every_copy(stored, head)
                 yield stored, head
                 catalog.begin_erase(stored, head.commit)
         finally:
             # Also when the online copy fails, which is after the commit.
             self._may_owe_erase = True
             self.finish_erase()
+
+    def remains_of(self, head: Head) -> tuple[str, ...]:
+        """Where servers may keep the bytes of a key that was erased from this table."""
+        in_postgres = (
+            "PostgreSQL may keep its bytes in free space until VACUUM FULL, and in its WAL and archives"
+        )
+        in_valkey = "{} may keep its bytes in its own files until BGREWRITEAOF and BGSAVE"
+        return (*[in_postgres] * self.is_server, *map(in_valkey.format, head.copies))
+
+    def drop_online(self, *, unreachable: bool) -> None:
+        if self.online is None:
+            raise UsageError('name the copy to drop: open the store with online="valkey://..."')
+        catalog = self.catalog()
+        for name in catalog.names():
+            self.online.drop(catalog.stored(name), unreachable=unreachable)
 
     def finish_erase(self) -> None:
         """Clear the disk of any key whose erase was committed and then interrupted."""
@@ -110,11 +130,8 @@ class Connection:
         try:
             self.finish_erase()
         except ColonnadeError as error:
-            import logging
-
-            logging.getLogger("colonnade").warning(
-                "an erase was interrupted, and the key's bytes are on disk until a compact succeeds: %s",
-                error,
+            _warn(
+                f"an erase was interrupted, and the key's bytes are on disk until a compact succeeds: {error}"
             )
 
     def close(self) -> None:
@@ -136,9 +153,47 @@ class Connection:
             opened = find()
             previous_commits = [head.commit for _, head in opened]
             yield opened
-        if self.online is not None:
-            for (stored, head), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
-                self.online.catch_up(stored, wrote=(previous_commit, head.commit, its_keys))
+        missed: set[str] = set()
+        for (stored, head), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
+            if self.online is not None:
+                self.online.catch_up(stored, head, previous_commit=previous_commit, keys=its_keys)
+            if head.copies and head.commit != previous_commit:
+                missed.update(self._other_copies(head))
+        if missed:
+            self._outwait_readers(missed)
+
+    def _other_copies(self, head: Head) -> list[str]:
+        """The table's online copies that this connection does not write to."""
+        return [name for name in head.copies if self.online is None or name not in self.online.names]
+
+    def _outwait_readers(self, copies: set[str]) -> None:
+        """Hold back the acknowledgement until no reader of these copies could answer with an older row."""
+        for name in copies - self._warned_of:
+            self._warned_of.add(name)
+            _warn(f"each write waits a second for the readers of the online copy at {name}; {_advice(name)}")
+        time.sleep(CHECK_COPY_EVERY_S)
+
+    def _require_every_copy(self, stored: StoredTable, head: Head) -> None:
+        if self.online is not None and self._other_copies(head):
+            self.online.learn_name()
+        if others := self._other_copies(head):
+            raise UsageError(
+                f'nothing was erased: "{stored.name}" has an online copy at {others[0]}, which would keep the'
+                f" key; {_advice(others[0])}"
+            )
+
+
+def _advice(copy: str) -> str:
+    return (
+        "give that as online= or COLONNADE_ONLINE, with its password."
+        f" If it is no longer this store's: colonnade copy STORE '{copy}' --drop, or --forget if it is gone"
+    )
+
+
+def _warn(message: str) -> None:
+    import logging
+
+    logging.getLogger("colonnade").warning("%s", message)
 
 
 def _address(location: Location) -> str | None:

@@ -1,6 +1,6 @@
 """A copy of each table's current rows in Valkey, which serves reads when it can prove that it is right.
 
-The store is the record, and the copy can always be made again from it. Read `buckets` for what Valkey holds,
+The copy can always be made again from the store. Read `buckets` for what Valkey holds,
 `catching_up` for how it gets there, and `copy` for when a read trusts it.
 """
 

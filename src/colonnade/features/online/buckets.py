@@ -2,74 +2,147 @@
 
 A bucket is one hash, so a failover, a flush or an eviction can only take it back to an earlier state, with
 the commit that it had then. The index shows that this has happened.
+
+The store can go back too, and then gives a commit's number out again. So the index and each bucket hold a
+version: a commit's number with its random mark. Nothing is served from a version that the store does not
+know, or built on one.
 """
 
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from struct import Struct
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from colonnade.features.stored import BUCKETS, StoredTable, bucket_of
+from colonnade.features.stored import BUCKETS, MARK_BYTES, Head, StoredTable, bucket_of
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
 
-FORMAT = 1
+FORMAT = 2
 LEASE_MS = 10_000
 
-_INDEX = Struct(f">{1 + BUCKETS}Q")
+Version = bytes
+"""A commit's number, big-endian, and then its mark."""
+
 _STAMP = Struct(">Q")
+_VERSION_BYTES = _STAMP.size + MARK_BYTES
+NO_VERSION = bytes(_VERSION_BYTES)
 
 # No UTF-8 holds this byte, so a bucket's own fields cannot be taken for keys.
 _OWN = b"\xff"
-_COMMIT = _OWN + b"commit"
+# The version of the last delivery to write to a bucket and, until that ends, the commit that it had before.
+_STATE = _OWN + b"state"
 
-# Adds one step of a delivery to a bucket, or returns 0 if a newer delivery has begun, the bucket lacks what
-# this one builds on, or an earlier step has been lost. The last step gives the bucket the delivery's commit.
-_DELIVER = """
-local commit, base, delivery, step = tonumber(ARGV[1]), tonumber(ARGV[2]), ARGV[3], tonumber(ARGV[4])
-local held = redis.call('HMGET', KEYS[1], '\\255commit', '\\255begun', delivery)
-local has, begun, steps = tonumber(held[1] or 0), tonumber(held[2] or 0), tonumber(held[3] or 0)
-if has >= commit or begun > commit or has < base or steps < step then
-    redis.call('HDEL', KEYS[1], delivery)
-    return has >= commit and 1 or 0
+_PRELUDE = """
+local function commit_of(version) return #version > 0 and struct.unpack('>I8', version) or 0 end
+local function is_among(version, marks)
+    return commit_of(version) == 0 or string.find(marks, string.sub(version, 9), 1, true)
 end
-for i = 6, #ARGV, 2 do
+local version, marks, base = ARGV[1], ARGV[2], tonumber(ARGV[3])
+local commit = commit_of(version)
+"""
+
+# Adds one step of a delivery to a bucket. Returns 0 if a newer delivery has begun, the bucket lacks what this
+# one builds on or is of another history, or an earlier step has been lost. The last step seals the bucket.
+_DELIVER = f"""{_PRELUDE}
+local delivery, step = ARGV[4], tonumber(ARGV[5])
+local held = redis.call('HMGET', KEYS[1], '\\255state', delivery)
+local state, steps = held[1] or '', tonumber(held[2] or 0)
+local touched, has = string.sub(state, 1, 16), commit_of(#state > 16 and string.sub(state, 17) or state)
+local is_done = has > commit or has == commit and touched == version
+if is_done or commit_of(touched) > commit or not is_among(touched, marks) or has < base or steps < step then
+    redis.call('HDEL', KEYS[1], delivery)
+    return is_done and 1 or 0
+end
+for i = 7, #ARGV, 2 do
     if ARGV[i + 1] == '' then redis.call('HDEL', KEYS[1], ARGV[i])
     else redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
 end
-if ARGV[5] == 'last' then
-    redis.call('HSET', KEYS[1], '\\255commit', ARGV[1])
-    redis.call('HDEL', KEYS[1], '\\255begun', delivery)
+if ARGV[6] == 'last' then
+    redis.call('HSET', KEYS[1], '\\255state', version)
+    redis.call('HDEL', KEYS[1], delivery)
 else
-    redis.call('HSET', KEYS[1], '\\255begun', ARGV[1], delivery, step + 1)
+    redis.call('HSET', KEYS[1], '\\255state', version .. struct.pack('>I8', has), delivery, step + 1)
 end
 return 1
 """
 
-# Moves the index on to a commit, or returns 0 if it has fallen behind the commit that this builds on.
-_ADVANCE = """
-local held = redis.call('GETRANGE', KEYS[1], 0, 7)
-local has = #held == 8 and struct.unpack('>I8', held) or 0
-if has < tonumber(ARGV[1]) then return 0 end
-if has < struct.unpack('>I8', ARGV[2]) then
-    for i = 3, #ARGV do redis.call('SETRANGE', KEYS[1], 8 + 8 * ARGV[i], ARGV[2]) end
-    redis.call('SETRANGE', KEYS[1], 0, ARGV[2])
+# Moves the index, and its entries for some buckets, on to a version. Returns 0 if it has fallen behind the
+# commit that this builds on, is of another history, or has gone further without those buckets.
+_ADVANCE = f"""{_PRELUDE}
+local held = redis.call('GETRANGE', KEYS[1], 0, 15)
+if commit_of(held) > commit then
+    for i = 4, #ARGV do
+        local at = 16 + 16 * ARGV[i]
+        if commit_of(redis.call('GETRANGE', KEYS[1], at, at + 15)) < commit then return 0 end
+    end
+    return 1
 end
+if commit_of(held) < base or not is_among(held, marks) then return 0 end
+for i = 4, #ARGV do redis.call('SETRANGE', KEYS[1], 16 + 16 * ARGV[i], version) end
+redis.call('SETRANGE', KEYS[1], 0, version)
 return 1
 """
 
-Work = Literal["publishing", "repairing"]
-"""A writer is publishing if the copy lacks only that writer's own commit, which is not yet acknowledged."""
+# Each removes a key if it is still at the version that it was seen at.
+_DISCARD_INDEX = "if redis.call('GETRANGE', KEYS[1], 0, 15) == ARGV[1] then redis.call('UNLINK', KEYS[1]) end"
+_DISCARD_BUCKET = """
+local state = redis.call('HGET', KEYS[1], '\\255state') or ''
+if string.sub(state, 1, 16) == ARGV[1] then redis.call('UNLINK', KEYS[1]) end
+"""
 
 Held = tuple[bytes | None, int]
 """A key's row, if it has one, and a commit as of which that is so."""
 
 
-class Index(NamedTuple):
-    """A fact about the record: a bucket that has its `needs` is right as of `commit`."""
+def commit_of(version: Version) -> int:
+    return int.from_bytes(version[: _STAMP.size])
 
+
+def version_of(head: Head) -> Version:
+    return _STAMP.pack(head.commit) + head.marks[:MARK_BYTES]
+
+
+def is_recent(version: Version, head: Head) -> bool:
+    """Whether this is one of the table's last commits, or none at all."""
+    return version == NO_VERSION or version[_STAMP.size :] in head.marks
+
+
+@dataclass(frozen=True)
+class Index:
+    """The version that the copy is complete to, and then the one that each bucket must have reached."""
+
+    packed: bytes = NO_VERSION * (1 + BUCKETS)
+
+    @property
+    def version(self) -> Version:
+        return self.packed[:_VERSION_BYTES]
+
+    @property
+    def commit(self) -> int:
+        return commit_of(self.packed)
+
+    def needs(self, bucket: int) -> Version:
+        start = (1 + bucket) * _VERSION_BYTES
+        return self.packed[start : start + _VERSION_BYTES]
+
+    def advanced(self, version: Version, buckets: Iterable[int]) -> "Index":
+        packed = bytearray(self.packed)
+        for start in (0, *((1 + bucket) * _VERSION_BYTES for bucket in buckets)):
+            packed[start : start + _VERSION_BYTES] = version
+        return Index(bytes(packed))
+
+
+class BucketState(NamedTuple):
     commit: int
-    needs: Sequence[int]
+    """The bucket is complete to this commit."""
+    touched: Version
+    """That of the last delivery to write to it, finished or not."""
+
+    @classmethod
+    def of(cls, packed: bytes | None) -> "BucketState":
+        packed = packed or NO_VERSION
+        return cls(commit_of(packed[_VERSION_BYTES:] or packed), packed[:_VERSION_BYTES])
 
 
 class OvertakenError(Exception):
@@ -81,45 +154,61 @@ class Buckets:
 
     def __init__(self, keyspace: str, stored: StoredTable) -> None:
         self.stored = stored
-        self.pattern = f"{{{keyspace}:online:{stored.name}:*"
-        tag = f"{keyspace}:online:{stored.name}:{FORMAT}:{stored.id}"
-        self.places = [Place.tagged(f"{tag}:{bucket}") for bucket in range(BUCKETS)]
-        self.index_place = Place.tagged(f"{tag}:index")
+        self._prefix = f"{keyspace}:online:{stored.name}"
+        self.pattern = f"{{{self._prefix}:*"
+        *self.places, self.index_place = self._places_in(FORMAT)
 
     def index(self, nodes: Nodes) -> Index:
         key, slot = self.index_place
-        packed = nodes.call(slot, "GET", key) or b""
-        commits = _INDEX.unpack(packed.ljust(_INDEX.size, b"\0"))
-        return Index(commits[0], commits[1:])
+        return Index((nodes.call(slot, "GET", key) or b"").ljust(len(Index.packed), b"\0"))
 
-    def condemn(self, nodes: Nodes) -> None:
-        """Put the index ahead of every store, so that none trusts the copy until it is rebuilt."""
+    def is_leased(self, nodes: Nodes) -> bool:
         key, slot = self.index_place
-        nodes.call(slot, "SETRANGE", key, 0, _STAMP.pack(2**53))
+        return bool(nodes.call(slot, "EXISTS", f"{key}:lease"))
 
-    def is_leased(self, nodes: Nodes, *works: Work) -> bool:
+    def publishing(self, nodes: Nodes) -> Version | None:
+        """A version that is all that the copy lacks, and whose writer has yet to acknowledge it."""
         key, slot = self.index_place
-        return any(nodes.call(slot, "EXISTS", f"{key}:{work}") for work in works)
+        return nodes.call(slot, "GET", f"{key}:lease") or None
 
-    def renew_lease(self, nodes: Nodes, work: Work) -> None:
-        """Tell readers that this work is in hand. If its process dies, the lease lapses."""
+    def renew_lease(self, nodes: Nodes, *, publishing: Version | None) -> None:
+        """Tell readers that a delivery is under way. If its process dies, the lease lapses."""
         key, slot = self.index_place
-        nodes.call(slot, "SET", f"{key}:{work}", "", "PX", LEASE_MS)
+        nodes.call(slot, "SET", f"{key}:lease", publishing or b"", "PX", LEASE_MS)
 
-    def end_lease(self, nodes: Nodes, work: Work) -> None:
+    def end_lease(self, nodes: Nodes) -> None:
         key, slot = self.index_place
-        nodes.call(slot, "DEL", f"{key}:{work}")
+        nodes.call(slot, "DEL", f"{key}:lease")
 
     def reading(self, bucket: int, key: str) -> tuple[int, Command]:
         place = self.places[bucket]
-        return place.slot, ("HMGET", place.key, _COMMIT, key)
+        return place.slot, ("HMGET", place.key, _STATE, key)
 
-    def lagging(self, nodes: Nodes, index: Index) -> dict[int, int]:
-        """The buckets that have lost something, each with the commit that it has."""
-        used = {bucket: self.places[bucket] for bucket, needs in enumerate(index.needs) if needs}
-        replies = nodes.run([(slot, ("HGET", key, _COMMIT)) for key, slot in used.values()])
-        held = {bucket: int(reply or 0) for bucket, reply in zip(used, replies, strict=True)}
-        return {bucket: commit for bucket, commit in held.items() if commit < index.needs[bucket]}
+    def unlike(self, nodes: Nodes, index: Index) -> dict[int, BucketState]:
+        """The buckets that are not just as the index says."""
+        states = nodes.run([(slot, ("HGET", key, _STATE)) for key, slot in self.places])
+        return {
+            bucket: BucketState.of(state)
+            for bucket, state in enumerate(states)
+            if (state or NO_VERSION) != index.needs(bucket)
+        }
+
+    def discard_index(self, nodes: Nodes, index: Index) -> None:
+        key, slot = self.index_place
+        nodes.call(slot, "EVAL", _DISCARD_INDEX, 1, key, index.version)
+
+    def discard(self, nodes: Nodes, versions: Mapping[int, Version]) -> None:
+        places = ((self.places[bucket], version) for bucket, version in versions.items())
+        nodes.run([(slot, ("EVAL", _DISCARD_BUCKET, 1, key, version)) for (key, slot), version in places])
+
+    def discard_older_formats(self, nodes: Nodes) -> None:
+        """No erase would reach the rows that they hold."""
+        for older in range(1, FORMAT):
+            nodes.run([(slot, ("UNLINK", key)) for key, slot in self._places_in(older)])
+
+    def discard_all(self, nodes: Nodes) -> None:
+        nodes.run([(slot, ("UNLINK", key)) for key, slot in (self.index_place, *self.places)])
+        self.discard_older_formats(nodes)
 
     def pages(self, nodes: Nodes, buckets: Iterable[int]) -> Iterator[list[str]]:
         """The keys that these buckets hold, a page at a time."""
@@ -131,11 +220,15 @@ class Buckets:
             yield [field.decode() for _, flat in replies for field in flat[::2] if not field.startswith(_OWN)]
 
     def differing(self, nodes: Nodes, keys: Sequence[str]) -> list[str]:
-        """Those of these keys that have one row here and another in the record."""
+        """Those of these keys that have one row here and another in the store."""
         replies = nodes.run([self.reading(bucket_of(key), key) for key in keys])
         copied = [value and unstamped(value)[0] for _, value in replies]
-        recorded = self.stored.engine.read_many(self.stored.family, keys)
-        return [key for key, copy, record in zip(keys, copied, recorded, strict=True) if copy != record]
+        stored = self.stored.engine.read_many(self.stored.family, keys)
+        return [key for key, copy, row in zip(keys, copied, stored, strict=True) if copy != row]
+
+    def _places_in(self, layout: int) -> list[Place]:
+        tag = f"{self._prefix}:{layout}:{self.stored.id}"
+        return [Place.tagged(f"{tag}:{part}") for part in (*range(BUCKETS), "index")]
 
 
 def unstamped(value: bytes) -> Held:
@@ -144,16 +237,16 @@ def unstamped(value: bytes) -> Held:
 
 
 class Delivery:
-    """Brings buckets to one commit, in steps that are each too short to hold up a node."""
+    """Brings buckets to a head's commit, in steps that are each too short to hold up a node."""
 
     STEP_BYTES = 8 * 2**20
 
     def __init__(
-        self, nodes: Nodes, buckets: Buckets, commit: int, index: Index, lagging: Mapping[int, int]
+        self, nodes: Nodes, buckets: Buckets, head: Head, index: Index, lagging: Mapping[int, int]
     ) -> None:
-        self._nodes, self._buckets, self._commit = nodes, buckets, commit
+        self._nodes, self._buckets = nodes, buckets
         self._index, self._lagging = index, lagging
-        self._stamp = _STAMP.pack(commit)
+        self._version, self._marks = version_of(head), head.marks
         self._id = _OWN + os.urandom(8)
         self._waiting: dict[int, list[str | bytes]] = defaultdict(list)
         self._waiting_bytes = 0
@@ -164,7 +257,7 @@ class Delivery:
         self._send({bucket: [] for bucket in buckets}, "more")
 
     def add(self, rows: Iterable[tuple[str, bytes | None]]) -> None:
-        waiting, stamp = self._waiting, self._stamp
+        waiting, stamp = self._waiting, self._version[: _STAMP.size]
         for key, row in rows:
             value = b"" if row is None else stamp + row
             waiting[bucket_of(key)] += key, value
@@ -179,19 +272,18 @@ class Delivery:
         last = {bucket: self._waiting[bucket] for bucket in {*self._steps, *self._waiting}}
         self._send(last, "last")
         key, slot = self._buckets.index_place
-        if not self._nodes.call(slot, "EVAL", _ADVANCE, 1, key, self._index.commit, self._stamp, *last):
+        advance = self._version, self._marks, self._index.commit
+        if not self._nodes.call(slot, "EVAL", _ADVANCE, 1, key, *advance, *last):
             raise OvertakenError
-        needs = list(self._index.needs)
-        for bucket in last:
-            needs[bucket] = self._commit
-        return Index(self._commit, needs)
+        return self._index.advanced(self._version, last)
 
     def _send(self, pairs: Mapping[int, list[str | bytes]], which: str) -> None:
         commands = []
         for bucket, some in pairs.items():
-            key, slot = self._buckets.places[bucket]
-            base = self._lagging.get(bucket, self._index.needs[bucket])
-            step = self._commit, base, self._id, self._steps[bucket], which
+            (key, slot), needs = self._buckets.places[bucket], self._index.needs(bucket)
+            base = self._lagging.get(bucket, commit_of(needs))
+            marks = needs[_STAMP.size :] + self._marks
+            step = self._version, marks, base, self._id, self._steps[bucket], which
             commands.append((slot, ("EVAL", _DELIVER, 1, key, *step, *some)))
         self._steps.update(pairs.keys())
         if not all(self._nodes.run(commands)):

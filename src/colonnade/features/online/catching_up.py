@@ -1,4 +1,4 @@
-"""Bringing a table's copy up to its record, from whatever state the copy is in."""
+"""Bringing a table's copy up to the store, from whatever state the copy is in."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,17 @@ from itertools import chain
 from typing import NamedTuple
 
 from colonnade.errors import PersistenceError
-from colonnade.features.online.buckets import Buckets, Delivery, Index, OvertakenError, Work
+from colonnade.features.online.buckets import (
+    Buckets,
+    BucketState,
+    Delivery,
+    Index,
+    OvertakenError,
+    Version,
+    commit_of,
+    is_recent,
+    version_of,
+)
 from colonnade.features.stored import BUCKETS, Head, bucket_of
 from colonnade.store.engines.valkey.nodes import Nodes
 
@@ -34,65 +44,70 @@ class CatchUp:
         self._nodes, self._buckets, self._closing = nodes, buckets, closing
         self._stored, self._engine = buckets.stored, buckets.stored.engine
 
-    def run(self, *, mend: bool, wrote: Wrote | None = None) -> Index:
-        """Copy what is new and, with `mend`, look in every bucket for what it has lost."""
+    def run(self, *, mend: bool, wrote: Wrote | None = None) -> tuple[Index, Head]:
+        """Copy what is new and, with `mend`, check every bucket. Returns the index, and the head it has."""
         for attempt in range(ATTEMPTS):
             # The copy is read before the snapshot begins, so it can be ahead only of another history.
             index = self._buckets.index(self._nodes)
-            lagging = self._buckets.lagging(self._nodes, index) if mend or attempt else {}
+            unlike = self._buckets.unlike(self._nodes, index) if mend or attempt or not index.commit else {}
             with suppress(OvertakenError), self._engine.snapshot():
-                return self._deliver(index, lagging, wrote)
+                head = self._stored.head()
+                if not head.copies:
+                    raise PersistenceError(f"the copy at {self._nodes.shown} was dropped")
+                self._discard_unknown(head, index, unlike)
+                return self._deliver(head, index, unlike, wrote), head
         raise PersistenceError(f"{self._nodes.shown} changed under each of {ATTEMPTS} attempts to update it")
 
-    def _deliver(self, index: Index, lagging: dict[int, int], wrote: Wrote | None) -> Index:
-        head = self._stored.head()
-        self._require_one_history(index, head, wrote)
-        if index.commit == head.commit and not lagging:
+    def _discard_unknown(self, head: Head, index: Index, unlike: dict[int, BucketState]) -> None:
+        """Remove whatever may come from a commit that the store has lost, and then start again."""
+        if not is_recent(index.version, head):
+            self._buckets.discard_index(self._nodes, index)
+            raise OvertakenError
+        if unknown := {n: state.touched for n, state in unlike.items() if not is_recent(state.touched, head)}:
+            self._buckets.discard(self._nodes, unknown)
+            raise OvertakenError
+
+    def _deliver(
+        self, head: Head, index: Index, unlike: dict[int, BucketState], wrote: Wrote | None
+    ) -> Index:
+        if index.commit == head.commit and not unlike:
             return index
-        delivery = Delivery(self._nodes, self._buckets, head.commit, index, lagging)
-        publishing = wrote is not None and wrote.previous_commit == index.commit and not lagging
-        if publishing and wrote and wrote.keys and wrote.commit == head.commit:
+        if not index.commit:
+            self._buckets.discard_older_formats(self._nodes)
+        lagging = {n: state.commit for n, state in unlike.items() if state.commit < commit_of(index.needs(n))}
+        delivery = Delivery(self._nodes, self._buckets, head, index, lagging)
+        delivery.begin(unlike)
+        publishing = (
+            wrote and not lagging and (wrote.previous_commit, wrote.commit) == (index.commit, head.commit)
+        )
+        if publishing and wrote and wrote.keys:
             delivery.add(self._rows(wrote.keys))
             return delivery.finish()
         pages = self._pages(delivery, head, index.commit, lagging)
-        return self._under_lease("publishing" if publishing else "repairing", delivery, pages)
+        return self._under_lease(delivery, pages, publishing=version_of(head) if publishing else None)
 
-    def _under_lease(self, work: Work, delivery: Delivery, pages: Iterator[Page]) -> Index:
+    def _under_lease(self, delivery: Delivery, pages: Iterator[Page], *, publishing: Version | None) -> Index:
         # Writers that race each repair a few rows, and a lease for those would keep readers off the copy.
-        rows, lease_from_rows = 0, 0 if work == "publishing" else LONG_REPAIR_ROWS
+        rows, lease_from_rows = 0, 0 if publishing else LONG_REPAIR_ROWS
         try:
             for page in chain([[]], pages):
                 if self._closing.is_set():
                     raise PersistenceError("the store was closed")
                 if (rows := rows + len(page)) >= lease_from_rows:
-                    self._buckets.renew_lease(self._nodes, work)
+                    self._buckets.renew_lease(self._nodes, publishing=publishing)
                 delivery.add(page)
             return delivery.finish()
         finally:
             if rows >= lease_from_rows:
                 with suppress(PersistenceError):
-                    self._buckets.end_lease(self._nodes, work)
-
-    def _require_one_history(self, index: Index, head: Head, wrote: Wrote | None) -> None:
-        if index.commit <= head.commit and not (
-            wrote and wrote.previous_commit < index.commit < wrote.commit
-        ):
-            return
-        # More writes would take this store's commit past the copy's, and hide the difference.
-        if wrote:
-            self._buckets.condemn(self._nodes)
-        raise PersistenceError(
-            f'{self._nodes.shown} has had writes to "{self._stored.name}" that this store lacks.'
-            " If the store was restored from a backup, rebuild the copy: colonnade copy STORE ONLINE."
-            " If two copies of the store are in use, give each its own ?keyspace="
-        )
+                    self._buckets.end_lease(self._nodes)
 
     def _pages(self, delivery: Delivery, head: Head, since: int, lagging: dict[int, int]) -> Iterator[Page]:
         swept = _swept(head, since)
         if lagging:
             lost_since = min(lagging.values())
             swept |= _swept(head, lost_since) & lagging.keys()
-        delivery.begin(swept | lagging.keys())
+        delivery.begin(swept)
         for held in self._buckets.pages(self._nodes, swept):
             yield [(key, row) for key, row in self._rows(held) if row is None]
         if since < head.commit:
@@ -114,6 +129,6 @@ class CatchUp:
 
 
 def _swept(head: Head, since: int) -> set[int]:
-    """The buckets that may hold a key which has left the record, and its log too, after a commit."""
+    """The buckets that may hold a key which has left the table, and its log too, after a commit."""
     buckets = [bucket for commit, bucket in head.removals if commit > since]
     return set(range(BUCKETS)) if None in buckets else {bucket for bucket in buckets if bucket is not None}

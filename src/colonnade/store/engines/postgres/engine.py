@@ -164,7 +164,7 @@ class PostgresEngine:
         if not self._fetch(self._sql.may_reclaim)[0][0]:
             raise PersistenceError(
                 f"{self._url.shown}: no query finds what was removed, but its bytes remain in the tables"
-                " because this role may not VACUUM them; run compact as their owner, or grant this role MAINTAIN"
+                " because this role may not VACUUM them; run compact as their owner, or grant it MAINTAIN"
             )
         self._fetch(self._sql.reclaim, None)
 
