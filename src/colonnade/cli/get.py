@@ -6,6 +6,7 @@ import click
 
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
+from colonnade.errors import UsageError
 
 
 @click.command()
@@ -13,6 +14,11 @@ from colonnade.cli.stores import key_argument, open_store, table_argument, typed
 @key_argument
 @click.option("--as-of", metavar="TIME", help="A date or an instant, as in 2024-01-31 or 2024-01-31T09:30Z.")
 @click.option("--explain", is_flag=True, help="Say which write won, which lost and what expired.")
+@click.option(
+    "--hindsight/--no-hindsight",
+    default=None,
+    help="Answer as if nothing had come late, or as served even across a gap.",
+)
 @store_option
 @definitions_option
 @json_option
@@ -21,6 +27,7 @@ def get(
     key: tuple[str, ...],
     as_of: str | None,
     explain: bool,
+    hindsight: bool | None,
     store: str | None,
     definitions: str | None,
     as_json: bool,
@@ -32,19 +39,21 @@ def get(
     """
     from colonnade.cli.definitions import load
     from colonnade.contracts.printing import aligned
+    from colonnade.features import Answer, Explanation
 
     table = load(definitions).table(table_name)
     typed = typed_key(table, key)
     with open_store(store) as features:
         if explain:
-            explanation = features.explain(table, typed, as_of=as_of)
+            explanation = features.explain(table, typed, as_of=as_of, hindsight=hindsight)
             show(str(explanation), explanation.to_json(), as_json=as_json)
             return
-        answer = (
-            features.read(table, [typed]).answers[0]
-            if as_of is None
-            else features.explain(table, typed, as_of=as_of)
-        )
+        if as_of is None and not hindsight:
+            answer: Answer | Explanation = features.read(table, [typed]).answers[0]
+        else:
+            answer = features.explain(table, typed, as_of=as_of, hindsight=hindsight)
+            if answer.caution:
+                raise UsageError(answer.caution)
     if answer.row is None:
         text = f'{table.name}, key "{" ".join(key)}": no row ({answer.status}); --explain says why'
         show(text, {"status": answer.status, "row": None}, as_json=as_json)

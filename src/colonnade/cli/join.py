@@ -23,7 +23,11 @@ from colonnade.cli.stores import open_store
 @click.option(
     "--upto", metavar="COMMIT", type=int, help="Ignore later commits, to rebuild an old training set."
 )
-@click.option("--hindsight", is_flag=True, help="Answer as if nothing had come late.")
+@click.option(
+    "--hindsight/--no-hindsight",
+    default=None,
+    help="Answer as if nothing had come late, or as served even across a gap.",
+)
 @click.option("--status", is_flag=True, help="Add a column per table: found, missing, expired or deleted.")
 @rejects_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
@@ -37,7 +41,7 @@ def join(
     out: str,
     receipts: str | None,
     upto: int | None,
-    hindsight: bool,
+    hindsight: bool | None,
     status: bool,
     rejects: str | None,
     scheduler: str | None,

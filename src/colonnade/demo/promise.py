@@ -38,7 +38,8 @@ def show_that_training_equals_serving(request: Mapping[str, Any]) -> None:
     clock = FakeClock(datetime(2024, 2, 1, tzinfo=UTC))
     with cn.FeatureStore(clock=clock) as store:
         served = [(clock.now(), event, store.lookup(risk, request).row) for event in events(store, clock)]
-        training = store.join([{**request, "asked_at": at} for at, _, _ in served], risk, at="asked_at")
+        labels = [{**request, "asked_at": at} for at, _, _ in served]
+        training = store.join(labels, risk, at="asked_at", hindsight=False)
 
     table = [("when", "what happened", "served", "in training")]
     for (at, event, row), trained in zip(served, training.drop("asked_at").to_dicts(), strict=True):

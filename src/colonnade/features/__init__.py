@@ -1,6 +1,7 @@
 """Feature tables: current rows to serve, and a history from which a join rebuilds what was served."""
 
 from colonnade.features.errors import (
+    AmbiguousPastError,
     ContractChangeError,
     FutureTimeError,
     HistoryDroppedError,
@@ -24,6 +25,7 @@ from colonnade.features.store import FeatureStore
 from colonnade.features.table import Table, View
 
 __all__ = [
+    "AmbiguousPastError",
     "Answer",
     "Compaction",
     "ContractChangeError",

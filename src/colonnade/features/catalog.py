@@ -4,9 +4,8 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import msgspec
-
-from colonnade.errors import PersistenceError, did_you_mean
+from colonnade.errors import did_you_mean
+from colonnade.features.declarations import About
 from colonnade.features.errors import TableNotFoundError
 from colonnade.features.evolution import check_change, check_same_keys
 from colonnade.features.shape import Shape
@@ -15,7 +14,6 @@ from colonnade.features.table import Table
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
 
-FORMAT = 1
 CATALOG_FAMILY = f"{INTERNAL_PREFIX}tables"
 UNFINISHED_ERASE = "erasing"
 
@@ -62,12 +60,12 @@ class Catalog:
             return stored, head
         stored = self._find(table.name) if create else self.stored(table.name)
         if stored is None:
-            return self._declare(self._create(table.shape), Head())
+            return self._create(table.shape)
         if stored.shape.to_json() == table.shape.to_json():
             stored = self._writable[table] = replace(stored, shape=table.shape)
             return stored, stored.head()
         check_change(stored, table, writing=True)
-        return self._declare(replace(stored, shape=table.shape, version=stored.version + 1), stored.head())
+        return self._declare(stored.about().changed_to(table.shape), stored.head())
 
     def for_upkeep(self, table: Table[Any] | str) -> tuple[StoredTable, Head]:
         """The table with all its stored fields, whatever a declaration says of them, if their keys agree."""
@@ -96,40 +94,29 @@ class Catalog:
         families = self.engine.families()
         if TABLE_PREFIX + name not in families:
             return None
-        about = msgspec.json.decode(self.engine.read(families[CATALOG_FAMILY], f"about/{name}") or b"{}")
-        if about.get("format") != FORMAT:
-            raise PersistenceError(
-                f'table "{name}" is in format {about.get("format")}, and this version reads format {FORMAT}; '
-                "upgrade Colonnade"
-            )
-        return self._table(
-            families, Shape.from_json(about["shape"]), id=about["id"], version=about["version"]
-        )
+        packed = self.engine.read(families[CATALOG_FAMILY], f"about/{name}")
+        return self._table(families, About.unpack(name, packed))
 
-    def _create(self, shape: Shape) -> StoredTable:
+    def _create(self, shape: Shape) -> tuple[StoredTable, Head]:
         self.engine.create_family(CATALOG_FAMILY)
         self.engine.create_family(TABLE_PREFIX + shape.name)
-        return self._table(self.engine.families(), shape, id=os.urandom(8).hex(), version=1)
+        return self._declare(About.first(os.urandom(8).hex(), shape), Head())
 
-    def _table(self, families: dict[str, int], shape: Shape, *, id: str, version: int) -> StoredTable:
+    def _table(self, families: dict[str, int], about: About) -> StoredTable:
         return StoredTable(
             engine=self.engine,
             clock=self._clock,
-            family=families[TABLE_PREFIX + shape.name],
+            family=families[TABLE_PREFIX + about.shape.name],
             catalog_family=families[CATALOG_FAMILY],
-            id=id,
-            version=version,
-            shape=shape,
+            id=about.id,
+            version=about.version,
+            shape=about.shape,
+            declarations=about.declarations,
         )
 
-    def _declare(self, stored: StoredTable, head: Head) -> tuple[StoredTable, Head]:
-        about = {
-            "format": FORMAT,
-            "id": stored.id,
-            "version": stored.version,
-            "shape": stored.shape.to_json(),
-        }
-        self.engine.write(stored.catalog_family, [(f"about/{stored.name}", msgspec.json.encode(about))])
+    def _declare(self, about: About, head: Head) -> tuple[StoredTable, Head]:
+        stored = self._table(self.engine.families(), about)
+        stored.save_about(about)
         head.version = stored.version
         stored.save(head)
         return stored, head

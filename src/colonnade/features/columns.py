@@ -5,13 +5,16 @@ A contract's fields never start with an underscore, so these names cannot clash 
 
 from collections.abc import Sequence
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from colonnade.contracts.frames import dtype_of, series_of
 from colonnade.features.keys import ESCAPES, SEPARATOR
 from colonnade.features.rows import rank
 from colonnade.features.shape import Shape
 from colonnade.features.stored import StoredTable
+from colonnade.features.times import from_local
 
 KEY = "_key"
 EVENT = "_event_us"
@@ -21,6 +24,8 @@ COMMITTED = "_committed_us"
 
 PAGE_BYTES = 4 * 2**20
 PAGE_ROWS = 4096
+
+Ints = NDArray[np.int64]
 
 INSTANT = pl.Datetime("us", "UTC")
 RANK: pl.Expr = rank(pl.col(EVENT), pl.col(DELETED).cast(pl.Int64))
@@ -52,6 +57,15 @@ def key_of(shape: Shape, columns: Sequence[str]) -> pl.Expr:
 def time_us(column: str) -> pl.Expr:
     """A column of instants or dates, as microseconds."""
     return pl.col(column).dt.epoch("us")
+
+
+def from_locals(local_us: pl.Series, timezone: str | None) -> pl.Series:
+    """`from_local` for a column. Its times are days, and so few are distinct."""
+    if timezone is None:
+        return local_us
+    distinct = local_us.drop_nulls().unique().to_list()
+    instants = [from_local(each, timezone) for each in distinct]
+    return local_us.replace_strict(distinct, instants, default=None, return_dtype=pl.Int64)
 
 
 def changes_of(rows: pl.DataFrame, shape: Shape) -> pl.DataFrame:

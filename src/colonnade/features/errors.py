@@ -15,6 +15,10 @@ class HistoryDroppedError(UsageError):
     """The answer needs changes that the table's retention has dropped."""
 
 
+class AmbiguousPastError(UsageError):
+    """What a table served at a time can be read two ways: it had a gap, or a writer had a wrong clock."""
+
+
 class KeyNotFoundError(DataError, LookupError):
     """An update found no row being served for its key."""
 

@@ -44,6 +44,8 @@ class Explanation(Report):
     as_of: datetime
     status: Status
     row: Any
+    backfilled: Mapping[str, Any]
+    """The fields of `row` that were declared after `as_of`, and come from a later load of the winner."""
     reconstructed: bool
     hindsight: bool
     first_commit_at: datetime
@@ -51,6 +53,8 @@ class Explanation(Report):
     changes: tuple[ExplainedChange, ...]
     """The winner and the changes nearest to it in strength, strongest first."""
     changes_left_out: int
+    caution: str | None
+    """Why `get` and `join` refuse this question, if they do."""
 
     def __str__(self) -> str:
         lines = [f'{self.table}, key "{self.key}", at {_shown(self.as_of)}: {self._verdict()}']
@@ -66,11 +70,16 @@ class Explanation(Report):
                 )
         if self.changes_left_out:
             lines.append(f"  and {counted(self.changes_left_out, 'other change')}, which history() lists")
-        return "\n".join(lines)
+        if self.backfilled:
+            values = ", ".join(f"{name}={_value(value)}" for name, value in self.backfilled.items())
+            lines.append(f"Declared since, and so taken from the winner's newest load: {values}")
+        return "\n".join([*lines, self.caution] if self.caution else lines)
 
     def to_json(self) -> dict[str, Any]:
-        won = next((change.values for change in self.changes if change.outcome == "won"), None)
-        return self._json(vars(self) | {"row": won if self.status == "found" else None})
+        won = next((change.values for change in self.changes if change.outcome == "won"), {})
+        return self._json(
+            vars(self) | {"row": {**won, **self.backfilled} if self.status == "found" else None}
+        )
 
     def _verdict(self) -> str:
         if self.status == "missing":

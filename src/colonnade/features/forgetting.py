@@ -5,9 +5,10 @@ import polars as pl
 from colonnade.features.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
 from colonnade.features.history import KeyRange
 from colonnade.features.log import Block, Key
-from colonnade.features.rows import has_expired, is_delete, rank_of
+from colonnade.features.rows import is_delete, rank_of
 from colonnade.features.runs import as_block, fold_notes, merge
 from colonnade.features.stored import Head, StoredTable, bucket_of
+from colonnade.features.times import DAY_US
 
 
 class Retention:
@@ -29,7 +30,9 @@ class Retention:
         if (ttl_us := self._stored.shape.ttl_us) is not None:
             # Any row that such a winner would beat has expired too, so the key needs no mark.
             idle = ~pl.col(KEY).is_in(changes[KEY].filter(~is_old).implode())
-            dead = idle & has_expired(pl.col(EVENT), ttl_us, self._cutoff_us)
+            # A day starts less than a day from its start in UTC, in whichever zone it was served.
+            zoned = any(each.expiry and each.expiry.timezone for each in self._stored.declarations)
+            dead = idle & (pl.col(EVENT) + ttl_us + DAY_US * zoned <= self._cutoff_us)
             self._remove_current(winners.filter(dead))
             winners = winners.filter(~dead)
         self.dropped_changes += old.height - winners.height

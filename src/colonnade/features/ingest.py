@@ -27,6 +27,7 @@ from colonnade.features.columns import (
     KEY,
     RANK,
     changes_of,
+    from_locals,
     in_order,
     key_of,
     last_of,
@@ -156,7 +157,7 @@ def commit_staged(stored: StoredTable, head: Head, staged: Staged) -> IngestRepo
 
 
 def _refuse_unstorable(batch: CheckedBatch, *, shape: Shape, clock: Clock) -> CheckedBatch:
-    events_us = batch.valid.select(time_us(shape.event_time)).to_series()
+    events_us = from_locals(batch.valid.select(time_us(shape.event_time)).to_series(), shape.event_zone)
     batch = future_problem(events_us, batch.valid[shape.event_time], from_seconds(clock())).refused_in(batch)
     if shape.has_int_key:
         return batch

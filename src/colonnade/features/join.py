@@ -12,6 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from colonnade.contracts import Description
@@ -20,7 +21,10 @@ from colonnade.contracts.frames import like
 from colonnade.contracts.frames.kinds import is_pandas
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
+from colonnade.features.columns import Ints
+from colonnade.features.commits import CommitTimes
 from colonnade.features.feature_set import Joinable, views_of
+from colonnade.features.gaps import gap_error
 from colonnade.features.history import History
 from colonnade.features.join_plan import Plan
 from colonnade.features.join_tasks import Assembling
@@ -29,6 +33,7 @@ from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.shelf import Shelf
 from colonnade.features.stored import Clock, StoredTable
 from colonnade.features.table import View, refuse_clashes
+from colonnade.features.times import from_seconds
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines.url import without_password
@@ -44,7 +49,7 @@ class JoinOptions:
     at: str | date | None
     receipts: str | None
     upto: int | None
-    hindsight: bool
+    hindsight: bool | None
     status: bool
     out: FilePath | None
     rejects: FilePath | None
@@ -57,6 +62,8 @@ class JoinOptions:
             raise UsageError("at= and receipts= take the name of a column of the labels")
         if not isinstance(self.out, str | os.PathLike | None):
             raise UsageError(f"out is {self.out!r}; give the path of a file, such as train.parquet")
+        if self.hindsight not in (None, True, False):
+            raise UsageError(f"hindsight is {self.hindsight!r}; give True or False, or leave it out")
         if self.hindsight and self.receipts is not None:
             raise UsageError("receipts replay what was served, and hindsight what was not; choose one")
         if self.upto is not None and (isinstance(self.upto, bool) or not hasattr(self.upto, "__index__")):
@@ -92,6 +99,7 @@ class Join:
         self._location = location
         self._clock = clock
         self._stored: dict[View, StoredTable] = {}
+        self._times: dict[View, CommitTimes | None] = {}
         self._rows: list[pl.Series] = []
         self._labels = self._rejected = 0
         if options.executor:
@@ -145,17 +153,19 @@ class Join:
             plan = Plan(
                 self._views, histories, shelf, least_ranges=RANGES_FOR_WORKERS if options.executor else 1
             )
-            last = engine.last_commit()
+            last, now_us = engine.last_commit(), from_seconds(self._clock())
+            for view, (stored, head) in zip(self._views, tables, strict=True):
+                self._stored[view] = stored
+                is_timed = options.at is not None and not options.hindsight
+                self._times[view] = CommitTimes.in_doubt(stored, head, now_us=now_us) if is_timed else None
         upto = self._upto(
             last.number if last else 0, {stored.name: head.first_commit for stored, head in tables}
         )
-        self._stored = {view: stored for view, (stored, _head) in zip(self._views, tables, strict=True)}
-        last_commits = {stored.name: head.commit for stored, head in tables}
         reader = LabelReader(
             self._joinable,
             at=options.at,
             receipts=options.receipts,
-            last_commits=last_commits,
+            tables={stored.name: (stored, head) for stored, head in tables},
             clock=self._clock,
         )
         return plan, reader, upto
@@ -188,7 +198,7 @@ class Join:
         return upto
 
     def _answer(self, plan: Plan, shelf: Shelf, upto: int) -> dict[str, JoinCounts]:
-        tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight))
+        tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight, times=self._times))
         if self._options.executor and self._location:
             # A scheduler sees every task, so workers elsewhere use their own password.
             is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
@@ -198,10 +208,24 @@ class Join:
             ]
         else:
             calls = [partial(task.run, self._stored[view], shelf) for view, task in tasks]
-        counts = {view.name: Counter[str]() for view in self._views}
-        for (view, _task), found in zip(tasks, self._run_all("joining", calls), strict=True):
-            counts[view.name].update(found)
-        return {name: JoinCounts(**found) for name, found in counts.items()}
+        results = list(zip(tasks, self._run_all("joining", calls), strict=True))
+        counts = {}
+        for view in self._views:
+            answered = [each for (asked, _task), each in results if asked is view]
+            self._refuse_gaps(view, np.concatenate([each.disputed_us for each in answered]), upto)
+            counts[view.name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
+        return counts
+
+    def _refuse_gaps(self, view: View, disputed_us: Ints, upto: int) -> None:
+        if not len(disputed_us):
+            return
+        stored, now_us = self._stored[view], from_seconds(self._clock())
+        with stored.engine.snapshot():
+            error = gap_error(
+                stored, stored.head(), disputed_us, labels=self._labels, upto=upto, now_us=now_us
+            )
+        if error:
+            raise error
 
     def _write_folder(self, chunks: Sequence[Assembling], shelf: Shelf) -> None:
         draft = shelf.folder / "parts"

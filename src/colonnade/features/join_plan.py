@@ -4,12 +4,14 @@ The questions of one chunk about one range are a *piece*. Each range of history 
 many labels there are, and each chunk of the output is put together once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import polars as pl
 
 from colonnade.features.columns import KEY, memory_bytes
+from colonnade.features.commits import CommitTimes
 from colonnade.features.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeyRange
 from colonnade.features.join_tasks import ROW, STATUS_COLUMN, Answering, Assembling
 from colonnade.features.shelf import Shelf
@@ -81,14 +83,14 @@ class Plan:
             tuple(tuple(self._shelve(table, chunk, asked)) for table, asked in enumerate(questions))
         )
 
-    def answering(self, *, upto: int, hindsight: bool) -> Iterator[tuple[View, Answering]]:
+    def answering(
+        self, *, upto: int, hindsight: bool | None, times: Mapping[View, CommitTimes | None]
+    ) -> Iterator[tuple[View, Answering]]:
         for view, ranges in zip(self._views, self._asked, strict=True):
+            task = partial(Answering, upto=upto, hindsight=hindsight, times=times[view])
             for asked in ranges:
                 if pieces := tuple(asked.pieces):
-                    yield (
-                        view,
-                        Answering(keys=asked.narrowed(), upto=upto, hindsight=hindsight, pieces=pieces),
-                    )
+                    yield view, task(keys=asked.narrowed(), pieces=pieces)
 
     def assembling(self, *, status: bool) -> list[Assembling]:
         columns = tuple(

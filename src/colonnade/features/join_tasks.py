@@ -5,24 +5,31 @@ from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import write
 from colonnade.features.catalog import Catalog
-from colonnade.features.columns import COMMIT, KEY
+from colonnade.features.columns import COMMIT, KEY, Ints
+from colonnade.features.commits import CommitTimes
 from colonnade.features.errors import HistoryDroppedError
 from colonnade.features.history import History, KeyRange
 from colonnade.features.shape import Shape
 from colonnade.features.shelf import Shelf
 from colonnade.features.stored import StoredTable
-from colonnade.features.timeline import FOUND, STATUSES, Timeline
+from colonnade.features.timeline import AT, FOUND, STATUSES, Timeline, ttl_error
 from colonnade.store.engines import open_engine
 
 ROW = "_row"
 STATUS_COLUMN = "_status"
+
+
+class Answered(NamedTuple):
+    counts: Counter[str]
+    disputed_us: Ints
+    """The times of the labels that may lie in a gap."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,25 +38,35 @@ class Answering:
 
     keys: KeyRange
     upto: int
-    hindsight: bool
+    hindsight: bool | None
+    times: CommitTimes | None
     pieces: tuple[str, ...]
 
-    def run(self, stored: StoredTable, shelf: Shelf) -> Counter[str]:
+    def run(self, stored: StoredTable, shelf: Shelf) -> Answered:
         changes, timeline = self._history(stored)
-        features, counts = changes.select(KEY, *stored.shape.features), Counter[str]()
+        features, counts, disputed_us = changes.select(KEY, *stored.shape.features), Counter[str](), []
         for piece in self.pieces:
             questions = shelf.take(f"questions-{piece}")
             verdicts = timeline.judge(questions)
-            served = pl.when(pl.Series(verdicts.statuses == FOUND)).then(pl.Series(verdicts.places))
+            if verdicts.reconstructed.any() and (error := ttl_error(stored.shape)):
+                raise error
+            if_found = pl.when(pl.Series(verdicts.statuses == FOUND)).then
             answers = features.select(
-                pl.exclude(KEY).gather(served), questions[ROW], pl.Series(STATUS_COLUMN, verdicts.statuses)
+                pl.exclude(KEY, *verdicts.backfilled).gather(if_found(pl.Series(verdicts.places))),
+                *(
+                    pl.col(name).gather(if_found(pl.Series(places)))
+                    for name, places in verdicts.backfilled.items()
+                ),
+                questions[ROW],
+                pl.Series(STATUS_COLUMN, verdicts.statuses),
             )
+            disputed_us.append(questions[AT].to_numpy()[verdicts.disputed])
             shelf.put(f"answers-{piece}", answers)
             counts.update(dict(zip(STATUSES, np.bincount(verdicts.statuses).tolist(), strict=False)))
             counts["reconstructed"] += int(verdicts.reconstructed.sum())
-        return counts
+        return Answered(counts, np.concatenate(disputed_us))
 
-    def run_at(self, location: str, shape_json: dict[str, Any], shelf: Shelf) -> Counter[str]:
+    def run_at(self, location: str, shape_json: dict[str, Any], shelf: Shelf) -> Answered:
         shape = Shape.from_json(shape_json)
         with closing(open_engine(location, create=False)) as engine:
             return self.run(replace(Catalog(engine).stored(shape.name), shape=shape), shelf)
@@ -66,7 +83,9 @@ class Answering:
         # Every task hides the commits since the join began, so that together they see one state.
         if self.upto < head.commit:
             changes = changes.filter(pl.col(COMMIT) <= self.upto)
-        return changes, Timeline(changes, stored.shape, head, hindsight=self.hindsight)
+        return changes, Timeline(
+            changes, stored, head, upto=self.upto, hindsight=self.hindsight, times=self.times
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +102,7 @@ class Assembling:
         features: list[pl.Series] = []
         statuses: list[pl.Series] = []
         for pieces, columns in zip(self.pieces, self.columns, strict=True):
-            answers = pl.concat([shelf.take(f"answers-{piece}") for piece in pieces])
+            answers = pl.concat([shelf.take(f"answers-{piece}").select(ROW, *columns) for piece in pieces])
             answers = answers.sort(ROW) if len(pieces) > 1 else answers
             features += [answers[old].alias(new) for old, new in columns.items() if old != STATUS_COLUMN]
             if STATUS_COLUMN in columns:

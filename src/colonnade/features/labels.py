@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from datetime import date
+from datetime import date, datetime
 from typing import Any
 
 import polars as pl
@@ -12,17 +12,22 @@ from colonnade.contracts.building import subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, check_batches, dtype_of, frame_of
 from colonnade.contracts.frames.dtypes import in_python_range
 from colonnade.errors import UsageError
-from colonnade.features.columns import KEY, key_of
+from colonnade.features.columns import KEY, from_locals, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.keys import has_rules
 from colonnade.features.label_contracts import label_contract, shared_timezone
 from colonnade.features.problems import Problem, future_problem
-from colonnade.features.receipts import TIME_PATTERN, commit_pattern
-from colonnade.features.stored import Clock
+from colonnade.features.receipts import STORE_DIGITS, TIME_PATTERN, table_pattern
+from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import View
-from colonnade.features.timeline import AT, SEEN
+from colonnade.features.timeline import AT, READER, SEEN
 from colonnade.features.times import from_seconds, given_us
 from colonnade.paths import FilePath
+
+Zone = str | None
+
+_DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
+_MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
 
 
 class LabelReader:
@@ -32,7 +37,7 @@ class LabelReader:
         *,
         at: str | date | None,
         receipts: str | None,
-        last_commits: Mapping[str, int],
+        tables: Mapping[str, tuple[StoredTable, Head]],
         clock: Clock,
     ) -> None:
         self._views = views_of(joinable)
@@ -40,7 +45,7 @@ class LabelReader:
         self.contract = label_contract(self._views, request)
         self._request = request
         self._at, self._receipts = at, receipts
-        self._last_commits = last_commits
+        self._tables = tables
         self._clock = clock
         self._timezone = shared_timezone(self._views, request)
         self._questions: list[pl.DataFrame] = []
@@ -75,11 +80,12 @@ class LabelReader:
         labels = pl.DataFrame([*batch.valid, *batch.others])
         problems: list[Problem] = []
         receipts = self._receipt_texts(labels)
-        at_us = self._times(labels, receipts, problems)
+        zones = list(map(self._day_zone, self._views))
+        at_us = self._times(labels, receipts, set(zones), problems)
         questions = []
-        for view in self._views:
+        for view, zone in zip(self._views, zones, strict=True):
             keys, seen = self._keys(labels, view, problems), self._seen(receipts, view, problems)
-            questions.append(pl.DataFrame({KEY: keys, AT: at_us, SEEN: seen}))
+            questions.append(pl.DataFrame({KEY: keys, AT: at_us[zone], **seen}))
         usable = pl.repeat(True, labels.height, eager=True)
         for problem in problems:
             if problem.bad.any():
@@ -97,41 +103,58 @@ class LabelReader:
             )
         return labels[self._receipts].cast(pl.String)
 
-    def _times(self, labels: pl.DataFrame, receipts: pl.Series, problems: list[Problem]) -> pl.Series:
-        """A label's time is its receipt's, and with no receipt the one in `at`."""
+    def _day_zone(self, view: View) -> Zone:
+        """A label's date is a day in its request's zone, and failing that in the table's."""
+        return (self._request and self._request.__timezone__) or view.table.shape.timezone
+
+    def _times(
+        self, labels: pl.DataFrame, receipts: pl.Series, zones: set[Zone], problems: list[Problem]
+    ) -> dict[Zone, pl.Series]:
+        """A label's time is its receipt's, and with no receipt the one in `at`, with days in each zone."""
         now_us = from_seconds(self._clock())
         if self._at is None:
             problems.append(
                 Problem(receipts.is_null(), receipts, "missing", "A receipt is required without at=")
             )
-            at_us = receipts.cast(pl.Int64, strict=False)
+            at_us = dict.fromkeys(zones, receipts.cast(pl.Int64, strict=False))
         elif isinstance(self._at, str):
             values = labels[self._at]
-            at_us, unreadable = _instants_us(values, self._timezone)
-            found = [*unreadable, Problem(values.is_null(), values, "missing", "A label's time is required")]
-            found.append(future_problem(at_us, values, now_us))
+            instants_us, days_us, found = _instants_and_days(values, self._timezone)
+            at_us = {zone: instants_us.fill_null(from_locals(days_us, zone)) for zone in zones}
+            found.append(Problem(values.is_null(), values, "missing", "A label's time is required"))
+            found += [future_problem(each, values, now_us) for each in at_us.values()]
             problems += [replace(problem, bad=problem.bad & receipts.is_null()) for problem in found]
         else:
-            fixed_us = given_us(self._at, argument="at", timezone=self._timezone, now_us=now_us)
-            at_us = pl.repeat(fixed_us, labels.height, dtype=pl.Int64, eager=True)
+            at_us = {}
+            for zone in zones:
+                timezone = self._timezone if isinstance(self._at, datetime) else zone
+                fixed_us = given_us(self._at, argument="at", timezone=timezone, now_us=now_us)
+                at_us[zone] = pl.repeat(fixed_us, labels.height, dtype=pl.Int64, eager=True)
         if self._receipts is None:
             return at_us
         read_us = receipts.str.extract(TIME_PATTERN).cast(pl.Int64)
         message = "Input should be a receipt, as a lookup returned it"
         problems.append(Problem(receipts.is_not_null() & read_us.is_null(), receipts, "receipt", message))
-        return read_us.fill_null(at_us)
+        return {zone: read_us.fill_null(each) for zone, each in at_us.items()}
 
-    def _seen(self, receipts: pl.Series, view: View, problems: list[Problem]) -> pl.Series:
+    def _seen(self, receipts: pl.Series, view: View, problems: list[Problem]) -> dict[str, pl.Series]:
+        """The commit and the reader that each receipt names."""
         if self._receipts is None:
-            return pl.Series(dtype=pl.Int64).clear(len(receipts))
-        seen = receipts.str.extract(commit_pattern(view.table.name))
+            return {SEEN: pl.Series(dtype=pl.Int64).clear(len(receipts))}
+        stored, head = self._tables[view.table.name]
+        parts = receipts.str.extract_groups(table_pattern(view.table.name))
         if view.name != view.table.name:
-            seen = receipts.str.extract(commit_pattern(view.name)).fill_null(seen)
-        seen = seen.cast(pl.Int64, strict=False)
-        unknown = receipts.is_not_null() & (seen > self._last_commits[view.table.name]).fill_null(True)
+            own = receipts.str.extract_groups(table_pattern(view.name))
+            parts = own.zip_with(own.struct["commit"].is_not_null(), parts)
+        seen, store = parts.struct["commit"].cast(pl.Int64, strict=False), parts.struct["store"]
+        # A receipt of format 1 names no store, and can be only of a table that began in that format.
+        is_ours = (store == stored.id[:STORE_DIGITS]).fill_null(stored.declarations[0].commit == 0)
+        readers = parts.struct["reader"].fill_null("0").set(seen.is_null(), None)
+        is_declared = readers.str.extract(r"^([0-9]+)").cast(pl.Int64) < len(stored.declarations)
+        unknown = receipts.is_not_null() & ~(is_ours & is_declared & (seen <= head.commit)).fill_null(False)
         message = f'The receipt should come from a read of table "{view.table.name}" in this store'
         problems.append(Problem(unknown, receipts, "receipt_table", message))
-        return seen
+        return {SEEN: seen, READER: readers}
 
     def _keys(self, labels: pl.DataFrame, view: View, problems: list[Problem]) -> pl.Series:
         """The keys, once the table's own contract has passed them."""
@@ -151,21 +174,32 @@ def _are_instances(labels: Any, request: type[Contract]) -> bool:
     return isinstance(labels, list) and bool(labels) and all(isinstance(label, request) for label in labels)
 
 
-def _instants_us(values: pl.Series, timezone: str | None) -> tuple[pl.Series, list[Problem]]:
-    """Dates, instants, or either as ISO text. What cannot be read is null."""
-    if _needs_no_zone(values, timezone):
-        return values.dt.epoch("us"), _beyond_the_calendar(values)
+def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl.Series, list[Problem]]:
+    """Each time as an instant, or else as a date's midnight in UTC. What cannot be read is neither.
+
+    pandas has no type for dates, so where no zone is declared, a midnight with none counts as one.
+    """
+    nothing = pl.Series(dtype=pl.Int64).clear(len(values))
     if values.dtype in (pl.Categorical, pl.Enum):
         values = values.cast(pl.String)
-    days = pl.Series(dtype=pl.Date).clear(len(values))
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        return values.dt.epoch("us"), nothing, _beyond_the_calendar(values)
+    if values.dtype == pl.Date:
+        return nothing, values.dt.epoch("us"), _beyond_the_calendar(values)
+    days_us, problems = nothing, []
     if values.dtype == pl.String:
-        days = values.str.to_date("%Y-%m-%d", strict=False).set(
-            values.str.len_bytes() != len("2024-01-31"), None
-        )
-        values = values.set(days.is_not_null(), None)
+        days = values.str.extract(_DAY + _MIDNIGHT * (timezone is None) + "$")
+        days_us = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("us")
+    elif isinstance(values.dtype, pl.Datetime) and timezone is None:
+        days_us = values.dt.epoch("us").set((values.dt.truncate("1d") != values).fill_null(False), None)
+        problems = _beyond_the_calendar(values)
+    if days_us.count() == values.count():
+        return nothing, days_us, problems
+    if days_us.count():
+        values = values.zip_with(days_us.is_null(), values.clear(len(values)))
     contract = Description("labels", (FieldSpec("at", ValueType("datetime", timezone=timezone)),)).build()
-    instants, problems = _judged(values, contract)
-    return instants.dt.epoch("us").fill_null(days.dt.epoch("us")), problems
+    instants, unreadable = _judged(values, contract)
+    return instants.dt.epoch("us"), days_us, problems + unreadable
 
 
 def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
@@ -175,13 +209,6 @@ def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
     fits = pl.select(in_python_range(pl.lit(times), times.dtype)).to_series().fill_null(True)
     message = "The time should be in the years 1 to 9999; check its unit"
     return [Problem(~fits, times.to_physical(), "time_out_of_range", message)]
-
-
-def _needs_no_zone(values: pl.Series, timezone: str | None) -> bool:
-    if not isinstance(values.dtype, pl.Datetime):
-        return values.dtype == pl.Date
-    # pandas has no type for dates, and holds them as midnights with no zone.
-    return bool(values.dtype.time_zone or (timezone is None and (values.dt.truncate("1d") == values).all()))
 
 
 def _judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list[Problem]]:

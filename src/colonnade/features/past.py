@@ -3,24 +3,29 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from colonnade.contracts.cells import from_cells
+from colonnade.errors import UsageError
 from colonnade.features.columns import (
     COMMIT,
     COMMITTED,
     DELETED,
     EVENT,
     INSTANT,
+    Ints,
     with_fields,
 )
+from colonnade.features.commits import CommitTimes
 from colonnade.features.explanation import ExplainedChange, Explanation, Outcome
+from colonnade.features.gaps import gap_error
 from colonnade.features.history import History, KeyRange
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table
-from colonnade.features.timeline import STATUSES, Timeline, reconstructed_availability
-from colonnade.features.times import LATEST_US, to_datetime
+from colonnade.features.timeline import RECONSTRUCTED, STATUSES, Timeline, ttl_error
+from colonnade.features.times import EARLIEST_US, LATEST_US, from_local, to_datetime
 
 # Explaining a hot key must not turn a million changes into Python objects.
 CHANGES_EACH_SIDE = 5
@@ -44,55 +49,71 @@ class KeyPast:
     table: Table[Any]
     key_text: str
     changes: pl.DataFrame
+    stored: StoredTable
     head: Head
 
-    def explain(self, at_us: int | None, *, now_us: int, hindsight: bool) -> Explanation:
-        """With no time, what a read gives now: all that is committed, even if the clock has stepped back."""
-        shape = self.table.shape
-        seen = self.head.commit if at_us is None and not hindsight else None
+    def explain(
+        self, at_us: int | None, *, now_us: int, hindsight: bool | None
+    ) -> tuple[Explanation, UsageError | None]:
+        """The explanation, and what a join would refuse it with. Call it inside the snapshot.
+
+        With no time, what a read gives now: all that is committed, even if the clock has stepped back.
+        """
+        stored, head = self.stored, self.head
+        seen = head.commit if at_us is None and not hindsight else None
         at_us = now_us if at_us is None else at_us
-        verdicts = Timeline(self.changes, shape, self.head, hindsight=hindsight).judge_only_key(at_us, seen)
+        times = None if seen or hindsight else CommitTimes.in_doubt(stored, head, now_us=now_us)
+        timeline = Timeline(self.changes, stored, head, upto=head.commit, hindsight=hindsight, times=times)
+        verdicts = timeline.judge_only_key(at_us, seen)
         status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
         winner = None if status == "missing" else int(verdicts.places[0])
-        changes = self._around(
-            winner, at_us if seen is None else self.head.time_us, reconstructed=reconstructed
+        available_us = timeline.available(RECONSTRUCTED if reconstructed else COMMITTED)
+        changes = self._around(winner, available_us, LATEST_US if seen else at_us)
+        row, backfilled = None, {}
+        if status == "found":
+            won = next(change for change in changes if change.outcome == "won")
+            later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
+            backfilled = {name: self.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
+            row = from_cells(self.table.contract)({**won.values, **backfilled})
+        expires_us = verdicts.expires_us if status in ("found", "expired") else None
+        disputed_us = np.array([at_us])[verdicts.disputed]
+        refusal = (
+            ttl_error(stored.shape)
+            if reconstructed
+            else gap_error(stored, head, disputed_us, labels=1, upto=head.commit, now_us=now_us)
         )
-        won = next((change for change in changes if change.outcome == "won"), None)
-        return Explanation(
-            table=shape.name,
+        explanation = Explanation(
+            table=stored.name,
             key=self.key_text,
             as_of=to_datetime(at_us),
             status=status,
-            row=from_cells(self.table.contract)(dict(won.values)) if won and status == "found" else None,
+            row=row,
+            backfilled=backfilled,
             reconstructed=reconstructed,
-            hindsight=hindsight,
-            first_commit_at=to_datetime(self.head.first_us),
-            expires_at=won.event_time + self.table.ttl
-            if won and self.table.ttl and not won.deleted
-            else None,
+            hindsight=bool(hindsight),
+            first_commit_at=to_datetime(head.first_us),
+            expires_at=None if expires_us is None else to_datetime(min(int(expires_us[0]), LATEST_US)),
             changes=changes,
             changes_left_out=self.changes.height - len(changes),
+            caution=None if refusal is None else str(refusal),
         )
+        return explanation, refusal
 
-    def _around(
-        self, winner: int | None, limit_us: int, *, reconstructed: bool
-    ) -> tuple[ExplainedChange, ...]:
+    def _around(self, winner: int | None, available_us: Ints, limit_us: int) -> tuple[ExplainedChange, ...]:
         """The winner and its nearest rivals, strongest first."""
         shape, middle = self.table.shape, -1 if winner is None else winner
         first = max(middle - CHANGES_EACH_SIDE, 0)
         near = with_fields(self.changes[first : middle + CHANGES_EACH_SIDE + 1], shape)
-        available_us = near.select(
-            reconstructed_availability(shape) if reconstructed else COMMITTED
-        ).to_series()
         rows = near.rows(named=True)
         explained = []
-        for place, (row, since_us) in enumerate(zip(rows, available_us, strict=True), first):
+        for place, row in enumerate(rows, first):
+            since_us = int(available_us[place])
             outcome: Outcome = "won" if place == winner else "not_yet_available"
             if place != winner and since_us <= limit_us:
                 outcome = _why_it_lost(row, rows[middle - first])
             change = ExplainedChange(
                 commit=row[COMMIT],
-                event_time=to_datetime(row[EVENT]),
+                event_time=to_datetime(max(from_local(row[EVENT], shape.event_zone), EARLIEST_US)),
                 available_at=to_datetime(min(since_us, LATEST_US)),
                 deleted=row[DELETED],
                 values={} if row[DELETED] else {name: row[name] for name in shape.description.names},

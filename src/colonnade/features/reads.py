@@ -15,7 +15,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
 from colonnade.features.evolution import row_check
 from colonnade.features.feature_set import FeatureSet
-from colonnade.features.receipts import receipt_text
+from colonnade.features.receipts import receipt_text, signature
 from colonnade.features.rows import Row, Status
 from colonnade.features.stored import Clock, StoredTable, head_of
 from colonnade.features.table import Table, View, checked_once, checked_table
@@ -68,11 +68,15 @@ class TableReader(Generic[C]):
         self._table = table
         self._make = from_cells(table.contract)
         self._unpack = table.codec.unpack
-        self._ttl_us = table.shape.ttl_us
         self._bind()
+        self._expiry = self.stored.declarations[-1].expiry
+        self.version = self.stored.version
+        self.awaits_declaration = self._expiry != table.shape.expiry
+        """Rows expire by the stored declaration, as a join takes them to, until a write records this one."""
+        self.signature = signature(self.stored.id, self.stored.declarations, table.shape.description.names)
 
     def row(self, packed: bytes | None, now_us: int) -> C | None:
-        if packed is None or (row := self._open(packed)).status(self._ttl_us, now_us) != "found":
+        if packed is None or (row := self._open(packed)).status(self._expiry, now_us) != "found":
             return None
         return self._make(self._named(row.cells))
 
@@ -83,7 +87,7 @@ class TableReader(Generic[C]):
         for key_text, (packed, commit) in zip(key_texts, seen, strict=True):
             if packed is None:
                 yield Answer("missing", None, None, key_text), {}, commit
-            elif (status := (row := self._open(packed)).status(self._ttl_us, now_us)) != "found":
+            elif (status := (row := self._open(packed)).status(self._expiry, now_us)) != "found":
                 yield Answer(status, None, row.event_us, key_text), {}, commit
             else:
                 cells = self._named(row.cells)
@@ -126,7 +130,8 @@ class Serving:
         self._converters: dict[FeatureSet, tuple[Any, Any]] = {}
 
     def reader(self, table: Table[C]) -> TableReader[C]:
-        if (reader := self._readers.get(checked_table(table))) is None:
+        reader = self._readers.get(checked_table(table))
+        if reader is None or (reader.awaits_declaration and reader.stored.head().version > reader.version):
             reader = self._readers[table] = TableReader(self._catalog, table)
         return reader
 
@@ -151,7 +156,8 @@ class Serving:
         (seen,) = self._fetch([reader], [key_texts])
         now_us = from_seconds(self._clock())
         receipts = {
-            commit: receipt_text(now_us, {table.name: commit}) for commit in {commit for _, commit in seen}
+            commit: receipt_text(now_us, {table.name: (commit, reader.signature)})
+            for commit in {commit for _, commit in seen}
         }
         return Reading(
             [answer for answer, _cells, _commit in reader.answers(key_texts, seen, now_us)],
@@ -184,7 +190,7 @@ class Serving:
                 for field, column in view.columns.items():
                     row[column] = cells.get(field)
             if commits not in receipts:
-                receipts[commits] = receipt_text(now_us, _named_commits(views, commits))
+                receipts[commits] = receipt_text(now_us, _by_name(views, readers, commits))
             lookups.append(Lookup(make_row(row), receipts[commits], answers))
         return lookups
 
@@ -217,13 +223,16 @@ class Serving:
         return [(None if key is None else next(rows), commit) for key in keys]
 
 
-def _named_commits(views: Sequence[View], commits: Sequence[int]) -> dict[str, int]:
+def _by_name(
+    views: Sequence[View], readers: Sequence[TableReader[Any]], commits: Sequence[int]
+) -> dict[str, tuple[int, str]]:
     """A join takes the commit under a view's name, or else the one under its table's.
 
     The tables' names are enough, unless an online copy has shown two views of one at different commits.
     """
-    by_table = {view.table.name: commit for view, commit in zip(views, commits, strict=True)}
-    for view, commit in zip(views, commits, strict=True):
-        if by_table.get(view.name, by_table[view.table.name]) != commit:
-            return by_table | dict(zip((view.name for view in views), commits, strict=True))
+    seen = [(commit, reader.signature) for commit, reader in zip(commits, readers, strict=True)]
+    by_table = {view.table.name: each for view, each in zip(views, seen, strict=True)}
+    for view, each in zip(views, seen, strict=True):
+        if by_table.get(view.name, by_table[view.table.name]) != each:
+            return by_table | dict(zip((view.name for view in views), seen, strict=True))
     return by_table

@@ -1,6 +1,6 @@
 """A key's newest change as bytes: what serving reads, and what a small write adds to the log."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
@@ -13,7 +13,7 @@ from msgspec.structs import asdict, astuple
 
 from colonnade.contracts import ValueType
 from colonnade.errors import UsageError
-from colonnade.features.shape import Shape
+from colonnade.features.shape import Expiry, Shape
 
 Status = Literal["found", "missing", "expired", "deleted"]
 
@@ -47,10 +47,10 @@ class Row(msgspec.Struct, array_like=True, gc=False):
     deleted: bool
     version: int
 
-    def status(self, ttl_us: int | None, now_us: int) -> Status:
+    def status(self, expiry: Expiry | None, now_us: int) -> Status:
         if self.deleted:
             return "deleted"
-        return "expired" if ttl_us and has_expired(self.event_us, ttl_us, now_us) else "found"
+        return "expired" if expiry and now_us >= expiry.of(self.event_us) else "found"
 
 
 class _Unopened(Row, array_like=True, gc=False):
@@ -75,17 +75,13 @@ def is_delete(rank: Any) -> Any:
     return rank % 2 == 1
 
 
-def has_expired(event_us: Any, ttl_us: int, now_us: Any) -> Any:
-    return now_us >= event_us + ttl_us
-
-
 class RowCodec:
     """Packs and unpacks the rows of a table. A field that a row lacks reads as `None`."""
 
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
         self._names = shape.description.names
-        self._ttl_s = None if shape.ttl_us is None else shape.ttl_us / 1e6
+        self._expiry = shape.expiry
         self._cells_type = _cells_struct(shape, _CELL_TYPES)
         row_type: Any = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
         self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
@@ -112,7 +108,7 @@ class RowCodec:
     def pack(self, event_us: int, cells: Mapping[str, Any] | None, *, version: int) -> bytes:
         """A row, or with no cells the mark of a delete."""
         time_s = event_us / 1e6
-        expires_s = None if self._ttl_s is None else time_s + self._ttl_s
+        expires_s = None if self._expiry is None else self._expiry.of(event_us) / 1e6
         return _encode(Row(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
 
     def pack_columns(
@@ -120,7 +116,13 @@ class RowCodec:
     ) -> list[bytes]:
         """Many rows, from one list of cells per field. No Python code runs per cell."""
         times_s = [event_us / 1e6 for event_us in events_us]
-        expiries_s = repeat(None) if self._ttl_s is None else map(self._ttl_s.__add__, times_s)
+        expiries_s: Iterable[float | None] = repeat(None)
+        if expiry := self._expiry:
+            expiries_s = (
+                [expiry.of(event_us) / 1e6 for event_us in events_us]
+                if expiry.timezone
+                else map((expiry.ttl_us / 1e6).__add__, times_s)
+            )
         cells = map(self._cells_type, *columns)
         rest = repeat(None), events_us, repeat(False), repeat(version)
         return list(map(_encode, zip(times_s, expiries_s, cells, *rest, strict=False)))

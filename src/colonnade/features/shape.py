@@ -5,6 +5,21 @@ from functools import cached_property
 from typing import Any, Self
 
 from colonnade.contracts import Description
+from colonnade.features.times import from_local
+
+
+@dataclass(frozen=True)
+class Expiry:
+    """When a row stops being served."""
+
+    ttl_us: int
+    timezone: str | None
+    """The zone of a table of dates, whose TTL runs on local clocks so that two days end at a midnight."""
+
+    def of(self, event_us: int) -> int:
+        if self.timezone is None:
+            return event_us + self.ttl_us
+        return from_local(event_us + self.ttl_us, self.timezone)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,8 +30,10 @@ class Shape:
     event_time: str
     available_at: str | None
     ttl_us: int | None
-    delay_us: int
+    delay_us: int | None
     retention_us: int | None
+    timezone: str | None
+    """The zone of its days, and of times that have none."""
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -26,10 +43,14 @@ class Shape:
     def has_int_key(self) -> bool:
         return [self.description[field].kind for field in self.key] == ["int"]
 
-    @property
-    def timezone(self) -> str | None:
-        """The zone in which the contract reads a time that has none."""
-        return self.description[self.event_time].type.timezone
+    @cached_property
+    def event_zone(self) -> str | None:
+        """The zone for `from_local` of a stored event time: a date is stored as its midnight in UTC."""
+        return self.timezone if self.is_date(self.event_time) else None
+
+    @cached_property
+    def expiry(self) -> Expiry | None:
+        return None if self.ttl_us is None else Expiry(self.ttl_us, self.event_zone)
 
     def is_date(self, field: str) -> bool:
         return self.description[field].kind == "date"

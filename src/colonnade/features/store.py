@@ -24,7 +24,7 @@ from colonnade.features.reports import (
 )
 from colonnade.features.stored import Clock
 from colonnade.features.table import Table, checked_table
-from colonnade.features.times import Moment, from_seconds, given_us
+from colonnade.features.times import Moment, from_seconds
 from colonnade.paths import FilePath
 from colonnade.store.engines import Engine, Location
 from colonnade.store.engines.url import redacted
@@ -147,11 +147,16 @@ class FeatureStore:
             self.served.erase(table.name, key_text, head.commit)
         return Erased(table=table.name, commit=head.commit, changes=changes)
 
-    def get(self, table: Table[C], key: object, *, as_of: Moment | None = None) -> C | None:
+    def get(
+        self, table: Table[C], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
+    ) -> C | None:
         """The row served for a key, now or at an earlier time. A composite key is a tuple or a mapping."""
-        if as_of is None:
+        if as_of is None and not hindsight:
             return self._serving.get(table, key)
-        return self.explain(table, key, as_of=as_of).row  # type: ignore[no-any-return]
+        explanation, refusal = self._look_back(table, key, as_of, hindsight)
+        if refusal:
+            raise refusal
+        return explanation.row  # type: ignore[no-any-return]
 
     def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
         """The row served for each key, in order, from one snapshot."""
@@ -178,7 +183,7 @@ class FeatureStore:
         at: str | date | None = None,
         receipts: str | None = None,
         upto: int | None = None,
-        hindsight: bool = False,
+        hindsight: bool | None = None,
         status: bool = False,
         out: FilePath | None = None,
         rejects: FilePath | None = None,
@@ -187,8 +192,9 @@ class FeatureStore:
         """Each label beside the features that were served at its time, as a frame of the labels' kind.
 
         `at` names the column of times, and `receipts` one of receipts, for an exact replay. `upto` hides
-        later commits. `hindsight` answers as if nothing had come late. With `out`, the rows stream to that
-        file, or to a folder of Parquet parts, and the counts are returned.
+        later commits. `hindsight=True` answers as if nothing had come late, and `False` as served even
+        across a gap. With `out`, the rows stream to that file,
+        or to a folder of Parquet parts, and the counts are returned.
         """
         from colonnade.features.join import Join, JoinOptions
 
@@ -215,17 +221,10 @@ class FeatureStore:
             return as_history(changes_to(*catalog.for_reading(table), key_text), table.shape)
 
     def explain(
-        self, table: Table[Any], key: object, *, as_of: Moment | None = None, hindsight: bool = False
+        self, table: Table[Any], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
     ) -> Explanation:
         """Why a key has its value at a time: which change won, which lost, and what expired."""
-        from colonnade.features.past import KeyPast, changes_to
-
-        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
-        at_us = self._given_us(table, as_of, "as_of", self.clock)
-        with catalog.engine.snapshot():
-            stored, head = catalog.for_reading(table)
-            past = KeyPast(table, key_text, changes_to(stored, head, key_text), head)
-        return past.explain(at_us, now_us=from_seconds(self.clock()), hindsight=hindsight)
+        return self._look_back(table, key, as_of, hindsight)[0]
 
     def tables(self) -> list[TableInfo]:
         """The size and freshness of each stored table, without reading its rows."""
@@ -234,14 +233,15 @@ class FeatureStore:
             return [catalog.stored(name).info() for name in catalog.names()]
 
     def compact(self, *tables: Table[Any]) -> Compaction:
-        """Merge each table's history, apply its retention and give the space back.
+        """Merge the history of these tables, apply their retention and give the space back.
 
-        A table's retention is that of its declaration in `tables`, or else that of its last write.
+        With none named it does so for all, each with the retention of its last write.
         """
         from colonnade.features.forgetting import compact
 
-        catalog, before = self._connection.catalog(), self.tables()
+        catalog = self._connection.catalog()
         retentions_us = {checked_table(table).name: table.shape.retention_us for table in tables}
+        before = [catalog.stored(name).info() for name in retentions_us or catalog.names()]
         dropped = []
         for info in before:
             with self._connection.upkeep(info.name) as (stored, head):
@@ -254,7 +254,7 @@ class FeatureStore:
             dropped_changes=sum(changes for changes, _keys in dropped),
             dropped_keys=sum(keys for _changes, keys in dropped),
             history_bytes_before=sum(info.history_bytes for info in before),
-            history_bytes=sum(info.history_bytes for info in self.tables()),
+            history_bytes=sum(catalog.stored(info.name).info().history_bytes for info in before),
         )
 
     def verify(self) -> Verification:
@@ -294,10 +294,20 @@ class FeatureStore:
     def _serving(self) -> Serving:
         return Serving(self._connection.catalog(), self._connection.online, self.clock)
 
+    def _look_back(
+        self, table: Table[Any], key: object, as_of: Moment | None, hindsight: bool | None
+    ) -> tuple[Explanation, UsageError | None]:
+        from colonnade.features.past import KeyPast, changes_to
+
+        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
+        at_us = self._given_us(table, as_of, "as_of", self.clock)
+        with catalog.engine.snapshot():
+            stored, head = catalog.for_reading(table)
+            past = KeyPast(table, key_text, changes_to(stored, head, key_text), stored, head)
+            return past.explain(at_us, now_us=from_seconds(self.clock()), hindsight=hindsight)
+
     @staticmethod
     def _given_us(table: Table[Any], moment: Moment | None, argument: str, clock: Clock) -> int | None:
         if moment is None:
             return None
-        return given_us(
-            moment, argument=argument, timezone=table.shape.timezone, now_us=from_seconds(clock())
-        )
+        return table.given_us(moment, argument=argument, now_us=from_seconds(clock()))

@@ -9,11 +9,12 @@ from zlib import crc32
 import msgspec
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.declarations import About, Declaration
 from colonnade.features.log import Log, decode_note, encode
 from colonnade.features.reports import TableInfo
 from colonnade.features.rows import RowCodec
 from colonnade.features.shape import Shape
-from colonnade.features.times import MICROSECOND, from_seconds, to_datetime
+from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
 from colonnade.store.limits import MAX_ROW_BYTES
 
@@ -23,6 +24,8 @@ BUCKETS = 1024
 MAX_REMOVALS = 16
 MARK_BYTES = 8
 MAX_MARKS = 64
+# A database's clock is known only as well as a round trip to it.
+CLOCK_ERROR_S = 1.0
 
 
 def bucket_of(key_text: str) -> int:
@@ -56,6 +59,8 @@ class Head(msgspec.Struct, array_like=True):
 
     A commit's number can be given twice, after a restore.
     """
+    clock_went_back: bool = False
+    """Whether some commit is dated before an earlier one."""
 
     def note_removal(self, bucket: int | None) -> None:
         """`None` stands for any bucket, and so the two oldest removals can be told as one."""
@@ -89,6 +94,7 @@ class StoredTable:
     version: int
     """Counts the changes to the declaration."""
     shape: Shape
+    declarations: tuple[Declaration, ...] = ()
     clock: Clock | None = None
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
     is_stricter: bool = False
@@ -107,6 +113,16 @@ class StoredTable:
     def head_place(self) -> tuple[int, str]:
         return self.catalog_family, f"head/{self.name}"
 
+    def about(self) -> About:
+        return About.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
+
+    def save_about(self, about: About) -> None:
+        self.engine.write(self.catalog_family, [(f"about/{self.name}", about.pack())])
+
+    def save_declarations(self) -> None:
+        """Raise the table to the current format, which shuts out versions that would drop part of its head."""
+        self.save_about(self.about())
+
     def head(self) -> Head:
         return head_of(self.engine.read(*self.head_place))
 
@@ -120,9 +136,18 @@ class StoredTable:
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
         """
         commit = self.engine.stamp(None if self.clock is None else self.clock())
-        head.commit, head.time_us = commit.number, from_seconds(commit.time_s)
+        now_s = (self.clock or self.engine.now_s)()
+        # The store's time never goes back, and one fast clock must not date the commits of every table.
+        time_us = from_seconds(now_s if commit.time_s > now_s + CLOCK_ERROR_S else commit.time_s)
+        went_back = bool(head.first_commit) and head.time_us > time_us + MAX_AHEAD_US
+        if head.first_commit and not went_back:
+            time_us = max(time_us, head.time_us)
+        head.commit, head.time_us = commit.number, time_us
+        head.clock_went_back |= went_back
         if not head.first_commit:
             head.first_commit, head.first_us = head.commit, head.time_us
+        if went_back or self.declarations[-1].commit is None:
+            self.save_about(self.about().stamped(head.commit, head.time_us))
         if head.copies:
             head.marks = os.urandom(MARK_BYTES) + head.marks[: (MAX_MARKS - 1) * MARK_BYTES]
         self.save(head)
@@ -140,12 +165,13 @@ class StoredTable:
 
     def info(self) -> TableInfo:
         head, shape = self.head(), self.shape
+        newest_us = head.newest_event_us
         return TableInfo(
             name=self.name,
             rows=head.rows,
             changes=head.changes,
             history_bytes=sum(entry.size_bytes for entry in self.engine.entries(self.family)),
-            newest_event=None if head.newest_event_us is None else to_datetime(head.newest_event_us),
+            newest_event=None if newest_us is None else to_datetime(from_local(newest_us, shape.event_zone)),
             last_write=to_datetime(head.time_us),
             commit=head.commit,
             ttl=None if shape.ttl_us is None else shape.ttl_us * MICROSECOND,

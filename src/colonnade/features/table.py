@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from colonnade.contracts import Contract, Description
+from pydantic import ValidationError
+
+from colonnade.contracts import Contract, Description, FieldSpec
 from colonnade.contracts.cells import cells_of, to_cell
 from colonnade.contracts.judges import field_checker
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.keys import KEY_KINDS, has_rules, key_text
 from colonnade.features.rows import RowCodec
 from colonnade.features.shape import Shape
-from colonnade.features.times import MICROSECOND
+from colonnade.features.times import MICROSECOND, given_us
 
 C = TypeVar("C", bound=Contract)
 
@@ -28,7 +31,8 @@ class Table(Generic[C]):
 
     `event_time` names the field that says when a row became true. A row is served until `ttl` after it.
     Before the table's first write, a row counts as available from its `available_at` field, or else from
-    `delay` after its event. `retention` lets compaction drop changes that were committed longer ago.
+    `delay` after its event, or with neither from just after it. `retention` lets compaction drop changes that
+    were committed longer ago.
     """
 
     def __init__(
@@ -39,7 +43,7 @@ class Table(Generic[C]):
         key: str | Sequence[str],
         event_time: str,
         ttl: timedelta | None = None,
-        delay: timedelta = timedelta(0),
+        delay: timedelta | None = None,
         available_at: str | None = None,
         retention: timedelta | None = None,
     ) -> None:
@@ -48,7 +52,7 @@ class Table(Generic[C]):
         self.key = tuple(key) if isinstance(key, list | tuple) else (key,)
         self.event_time = event_time
         self.ttl = None if ttl is None else self._checked_span("ttl", ttl, least=MICROSECOND)
-        self.delay = self._checked_span("delay", delay, least=timedelta(0))
+        self.delay = None if delay is None else self._checked_span("delay", delay, least=timedelta(0))
         self.available_at = available_at
         self.retention = (
             None if retention is None else self._checked_span("retention", retention, least=MICROSECOND)
@@ -71,8 +75,9 @@ class Table(Generic[C]):
             event_time=self.event_time,
             available_at=self.available_at,
             ttl_us=None if self.ttl is None else self.ttl // MICROSECOND,
-            delay_us=self.delay // MICROSECOND,
+            delay_us=None if self.delay is None else self.delay // MICROSECOND,
             retention_us=None if self.retention is None else self.retention // MICROSECOND,
+            timezone=self.contract.describe()[self.event_time].type.timezone or self.contract.__timezone__,
         )
 
     @property
@@ -106,6 +111,15 @@ class Table(Generic[C]):
                 raise UsageError(f"{keys!r} is one key; give a list of keys")
             keys = list(keys)
         return list(map(str if self._need_no_check(keys) else self.key_text, keys))
+
+    def given_us(self, moment: object, *, argument: str, now_us: int) -> int:
+        """A time that a caller passed. Text may also be spelled as the event time's `Format` says."""
+        event = self.shape.description[self.event_time].type
+        if isinstance(moment, str) and event.format:
+            spelled = Description(argument, (FieldSpec("at", replace(event, rules={}, validators=())),))
+            with suppress(ValidationError):
+                moment = field_checker(spelled.build(), "at")(moment)
+        return given_us(moment, argument=argument, timezone=self.shape.timezone, now_us=now_us)
 
     def renamed(self, /, **names: str) -> View:
         """This table with fields under other names. A key field's name says which label column holds it."""

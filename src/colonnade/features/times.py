@@ -3,6 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 from colonnade.errors import UsageError
@@ -13,6 +14,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 DAY_US = 86_400_000_000
 LATEST_US = (datetime.max.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
+EARLIEST_US = (datetime.min.replace(tzinfo=UTC) - EPOCH) // MICROSECOND
 MAX_AHEAD_US = 5 * 60_000_000
 
 Moment = datetime | date | str
@@ -24,11 +26,25 @@ def from_seconds(time_s: float) -> int:
     return whole_s * 1_000_000 + round((time_s - whole_s) * 1e6)
 
 
-def to_us(moment: date) -> int:
-    """An aware datetime, or a date as its midnight in UTC."""
+def to_us(moment: date, timezone: str | None = None) -> int:
+    """An aware datetime, or the start of a day in a zone, which by default is UTC."""
     if isinstance(moment, datetime):
         return (moment - EPOCH) // MICROSECOND
-    return (moment - EPOCH.date()).days * DAY_US
+    return from_local((moment - EPOCH.date()).days * DAY_US, timezone)
+
+
+@lru_cache(maxsize=4096)
+def from_local(local_us: int, timezone: str | None) -> int:
+    """When a zone's clocks first show a time. One that they skip is read with the offset from before."""
+    if timezone is None:
+        return local_us
+    local = to_datetime(min(max(local_us, EARLIEST_US), LATEST_US)).replace(tzinfo=ZoneInfo(timezone))
+    return local_us - (local.utcoffset() or timedelta(0)) // MICROSECOND
+
+
+def day_of(time_us: int, timezone: str | None) -> date:
+    moment = to_datetime(max(time_us, EARLIEST_US + DAY_US))
+    return (moment.astimezone(ZoneInfo(timezone)) if timezone else moment).date()
 
 
 def to_datetime(time_us: int) -> datetime:
@@ -37,9 +53,8 @@ def to_datetime(time_us: int) -> datetime:
 
 def given_us(moment: object, *, argument: str, timezone: str | None, now_us: int) -> int:
     """A time that a caller passed: a date, a datetime, or either as ISO text."""
-    if isinstance(moment, str) and re.match(r"\d{4}-\d\d-\d\d", text := moment.strip()):
-        with suppress(ValueError):
-            moment = (date if len(text) == len("2024-01-31") else datetime).fromisoformat(text)
+    if isinstance(moment, str):
+        moment = parse_time(moment) or moment
     # pandas' NaT is a datetime that does not equal itself.
     if not isinstance(moment, date) or moment != moment:
         raise UsageError(
@@ -47,7 +62,15 @@ def given_us(moment: object, *, argument: str, timezone: str | None, now_us: int
         )
     if isinstance(moment, datetime) and moment.utcoffset() is None:
         moment = _in_zone(moment, timezone, argument)
-    return not_ahead(to_us(moment), now_us, place=argument)
+    return not_ahead(to_us(moment, timezone), now_us, place=argument)
+
+
+def parse_time(text: str) -> date | None:
+    """The date or the datetime that a text spells, if any."""
+    if re.match(r"\d{4}-\d\d-\d\d", text := text.strip()):
+        with suppress(ValueError):
+            return (date if len(text) == len("2024-01-31") else datetime).fromisoformat(text)
+    return None
 
 
 def not_ahead(time_us: int, now_us: int, *, place: str) -> int:

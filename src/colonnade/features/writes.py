@@ -1,6 +1,7 @@
 """Small writes. Each sets current rows and adds one note to the log, and needs no data frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from typing import Any, NamedTuple
 
 from colonnade.contracts import Contract
@@ -15,7 +16,7 @@ from colonnade.features.rows import is_delete, rank, rank_of
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table, checked_once
-from colonnade.features.times import DAY_US, not_ahead, to_datetime, to_us
+from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.store.limits import checked_key
 
 MAX_NOTES = 512
@@ -33,8 +34,10 @@ class Change(NamedTuple):
     @classmethod
     def of(cls, cells: Mapping[str, Any], shape: Shape, *, now_us: int) -> "Change":
         key = checked_key(key_text([cells[field] for field in shape.key]))
-        place = f"key {key!r}, {shape.event_time}"
-        return cls(key, not_ahead(to_us(cells[shape.event_time]), now_us, place=place), cells)
+        event_us = to_us(cells[shape.event_time])
+        began_us = from_local(event_us, shape.event_zone) if shape.event_zone else event_us
+        not_ahead(began_us, now_us, place=f"key {key!r}, {shape.event_time}")
+        return cls(key, event_us, cells)
 
 
 def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
@@ -55,15 +58,14 @@ def update(
         raise UsageError(f"changes is {type(changes).__name__}; give a mapping of fields to their new values")
     packed = stored.engine.read(stored.family, key)
     row = None if packed is None else stored.codec.unpack(packed)
-    if row is None or (status := row.status(shape.ttl_us, now_us)) != "found":
+    if row is None or (status := row.status(stored.declarations[-1].expiry, now_us)) != "found":
         state = "missing" if row is None else status
         raise KeyNotFoundError(f'key {key!r} of table "{shape.name}" is {state}; put a whole row instead')
     cells = stored.codec.named(row.cells)
     if changes.keys().isdisjoint((shape.event_time, *shape.description[shape.event_time].columns)):
-        moment = to_datetime(max(now_us, row.event_us))
-        cells[shape.event_time] = moment.date() if shape.is_date(shape.event_time) else moment
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
-        now_us = max(now_us, row.event_us)
+        now_us = max(now_us, from_local(row.event_us, shape.event_zone))
+        cells[shape.event_time] = _event_at(now_us, shape)
     revised = revise(from_cells(table.contract)(cells), changes)
     change = _put(table, revised, now_us=now_us)
     if change.key != key:
@@ -73,13 +75,15 @@ def update(
     return change
 
 
-def delete(stored: StoredTable, key: str, event_us: int | None, *, now_us: int) -> Change:
-    if event_us is None:
-        packed = stored.engine.read(stored.family, checked_key(key))
-        event_us = now_us if packed is None else max(now_us, stored.codec.unpack(packed).event_us)
-        if stored.shape.is_date(stored.shape.event_time):
-            event_us -= event_us % DAY_US
+def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> Change:
+    event_us = to_us(_event_at(now_us if at_us is None else at_us, stored.shape))
+    if at_us is None and (packed := stored.engine.read(stored.family, checked_key(key))) is not None:
+        event_us = max(event_us, stored.codec.unpack(packed).event_us)
     return Change(checked_key(key), event_us, None)
+
+
+def _event_at(time_us: int, shape: Shape) -> date:
+    return day_of(time_us, shape.timezone) if shape.is_date(shape.event_time) else to_datetime(time_us)
 
 
 def write(stored: StoredTable, head: Head, changes: Sequence[Change]) -> Written:
