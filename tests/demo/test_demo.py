@@ -25,7 +25,9 @@ def small_file(cli):
 
 def test_the_demo_tells_the_whole_story_twice_and_writes_only_in_its_folder(cli):
     first, second = cli("demo"), cli("demo")
-    assert (first.exit_code, first.output) == (0, second.output)
+    # A receipt names its store, and each run makes a new one.
+    told = [re.sub(r"@[0-9a-f]{8}", "", run.output) for run in (first, second)]
+    assert (first.exit_code, told[0]) == (0, told[1])
     for said in (
         "synthetic",
         "3 rows set aside",

@@ -34,7 +34,7 @@ def original(store):
 
 def test_a_new_field_that_defaults_to_none_is_null_in_old_rows(store, original):
     wider = declared(age=(int | None, None))
-    asked = labels(("ada", -3), ("ada", 0), ("bo", 0))
+    asked = labels(("ada", -2.5), ("ada", 0), ("bo", 0))
     assert store.get(wider, "ada").age is None
     assert store.join(asked, wider, at="at")["age"].to_list() == [None] * 3
     store.ingest(wider, [borrower("bo", 1, 0, age=30)])

@@ -51,7 +51,7 @@ def test_explain_tells_a_delete_from_a_key_that_is_unknown_or_not_yet_known(memo
 
 def test_a_long_history_is_explained_by_the_changes_nearest_the_winner(memory):
     memory.ingest(borrowers, [borrower("ada", n, -n) for n in range(100)])
-    explanation = memory.explain(borrowers, "ada", as_of=hour(-50))
+    explanation = memory.explain(borrowers, "ada", as_of=hour(-49.5))
     assert [change.values["income"] for change in explanation.changes] == list(range(45, 56))
     assert str(explanation).endswith("and 89 other changes, which history() lists")
 

@@ -131,8 +131,8 @@ def test_a_label_key_passes_the_tables_contract(memory, bad):
     [
         pl.Series([date(2023, 12, 30), date(2023, 12, 31)]),
         pl.Series([datetime(2023, 12, 30), datetime(2023, 12, 31)]),
-        pl.Series([hour(-31), hour(-30)]).dt.convert_time_zone("Asia/Tokyo").dt.cast_time_unit("ns"),
-        pl.Series(["2023-12-30", "2023-12-30T19:00:00+01:00"]),
+        pl.Series([hour(-30), hour(-29.99)]).dt.convert_time_zone("Asia/Tokyo").dt.cast_time_unit("ns"),
+        pl.Series(["2023-12-30", "2023-12-30T19:00:01+01:00"]),
         pl.Series(["2023-12-30", "2023-12-31"], dtype=pl.Categorical),
     ],
     ids=["dates", "zoneless midnights", "another zone", "text", "categories"],
@@ -167,7 +167,7 @@ def test_a_label_time_with_no_zone_is_read_in_the_contracts(memory):
 
     table = Table("local", Local, key="name", event_time="updated_at")
     memory.put(table, borrower("ada", 1, -5))
-    asked = pl.DataFrame({"name": "ada", "at": [datetime(2023, 12, 31, 13, 59), datetime(2023, 12, 31, 14)]})
+    asked = pl.DataFrame({"name": "ada", "at": [datetime(2023, 12, 31, 14), datetime(2023, 12, 31, 14, 1)]})
     assert memory.join(asked, table, at="at")["income"].to_list() == [None, 1]
 
 

@@ -203,7 +203,13 @@ def test_composite_keys_stay_apart_and_agree_on_every_path(store):
     store.put_many(visits, rows[3:])
     assert [row.count for row in store.get_many(visits, keys)] == [0, 1, 2, 3, 4]
     assert store.get(visits, dict(zip(key, keys[1], strict=True))).site == "A"
-    assert store.join(pl.DataFrame(rows).drop("count"), visits, at="at")["count"].to_list() == [0, 1, 2, 3, 4]
+    assert store.join(pl.DataFrame(rows).drop("count"), visits, at=hour(-0.5))["count"].to_list() == [
+        0,
+        1,
+        2,
+        3,
+        4,
+    ]
     assert store.history(visits).sort("count").select(key).rows() == [
         (site.upper(), *rest) for site, *rest in keys
     ]

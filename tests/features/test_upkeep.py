@@ -44,7 +44,9 @@ def test_a_question_about_dropped_history_is_refused_and_never_answered_with_nul
     (old_receipt,) = memory.read(kept_ten_hours, ["ada"]).receipts
     commits = write_hourly(memory, clock, kept_ten_hours, 15)
     memory.compact()
-    racing_receipt = f"{int(hour(6).timestamp() * 1e6)}/borrowers:{commits[2]}"
+    racing_receipt = (
+        f"{int(hour(6).timestamp() * 1e6)}/borrowers:{commits[2]}@{old_receipt.partition('@')[2]}"
+    )
     for ask in (
         lambda: incomes(memory, kept_ten_hours, ("ada", 14), ("ada", 4.9)),
         lambda: incomes(memory, kept_ten_hours, ("ada", -100)),
@@ -63,7 +65,7 @@ def test_retention_that_drops_nothing_refuses_nothing(memory, clock):
     memory.put(kept_ten_hours, borrower("ada", 1, -50))
     clock.advance(days=9)
     memory.compact()
-    assert incomes(memory, kept_ten_hours, ("ada", -50)) == [1]
+    assert incomes(memory, kept_ten_hours, ("ada", -49)) == [1]
 
 
 def test_compact_obeys_the_declaration_that_it_is_given(memory, clock):
@@ -181,7 +183,7 @@ def rewrite_block(stored, change):
         ),
         (
             lambda stored: stored.engine.write(
-                stored.catalog_family, [("about/borrowers", b'{"format": 2}')]
+                stored.catalog_family, [("about/borrowers", b'{"format": 3}')]
             ),
             "upgrade",
         ),

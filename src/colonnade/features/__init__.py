@@ -6,6 +6,7 @@ from colonnade.features.errors import (
     FutureTimeError,
     HistoryDroppedError,
     KeyNotFoundError,
+    ReadTooLargeError,
     TableNotFoundError,
 )
 from colonnade.features.explanation import Explanation
@@ -39,6 +40,7 @@ __all__ = [
     "JoinReport",
     "KeyNotFoundError",
     "Lookup",
+    "ReadTooLargeError",
     "Reading",
     "Receipt",
     "Table",

@@ -25,3 +25,7 @@ class KeyNotFoundError(DataError, LookupError):
 
 class FutureTimeError(DataError):
     """A time lies further ahead of the clock than clocks disagree."""
+
+
+class ReadTooLargeError(UsageError):
+    """The rows that one read names come to more than its `max_bytes`."""

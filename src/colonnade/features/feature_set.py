@@ -50,7 +50,12 @@ class FeatureSet:
                 replace(stored[old].nullable_required(), name=new) for old, new in view.columns.items()
             ]
         lookups = tuple(Lookup(view.name, view.key, tuple(view.columns.values())) for view in self.views)
-        return Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
+        contract = Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
+        contract.__sources__ = (
+            ("", self.request),
+            *((f"{each.name}.", each.contract) for each in self.tables),
+        )
+        return contract
 
     def _keyed_by_request(self, view: View) -> View:
         self._check_key(view)

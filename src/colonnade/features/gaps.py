@@ -39,7 +39,7 @@ def gap_error(
     return AmbiguousPastError(
         f'table "{stored.name}" had no commit from {start} to {end}, and the rows for that time came later. '
         f"The answer for {asked} can be read two ways:\n"
-        "  hindsight=False (--no-hindsight): the table was in use, so give the stale or missing rows it served\n"
+        "  hindsight=False (--no-hindsight): it was in use, so give the stale or missing rows it served\n"
         "  hindsight=True (--hindsight): nobody was serving, so give the rows as if they had come on time\n"
         "Choose one, or join by receipts. If its rows always come this late, declare the table's delay."
     )

@@ -204,7 +204,8 @@ class Join:
             is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
             location = self._location if is_local else without_password(self._location)
             calls = [
-                partial(task.run_at, location, view.table.shape.to_json(), shelf) for view, task in tasks
+                partial(task.run_at, location, view.table.shape.to_json(), self._stored[view].id, shelf)
+                for view, task in tasks
             ]
         else:
             calls = [partial(task.run, self._stored[view], shelf) for view, task in tasks]

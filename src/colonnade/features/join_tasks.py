@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import write
+from colonnade.errors import PersistenceError
 from colonnade.features.catalog import Catalog
 from colonnade.features.columns import COMMIT, KEY, Ints
 from colonnade.features.commits import CommitTimes
@@ -21,6 +22,7 @@ from colonnade.features.shelf import Shelf
 from colonnade.features.stored import StoredTable
 from colonnade.features.timeline import AT, FOUND, STATUSES, Timeline, ttl_error
 from colonnade.store.engines import open_engine
+from colonnade.store.engines.url import redacted
 
 ROW = "_row"
 STATUS_COLUMN = "_status"
@@ -66,10 +68,16 @@ class Answering:
             counts["reconstructed"] += int(verdicts.reconstructed.sum())
         return Answered(counts, np.concatenate(disputed_us))
 
-    def run_at(self, location: str, shape_json: dict[str, Any], shelf: Shelf) -> Answered:
+    def run_at(self, location: str, shape_json: dict[str, Any], table_id: str, shelf: Shelf) -> Answered:
         shape = Shape.from_json(shape_json)
         with closing(open_engine(location, create=False)) as engine:
-            return self.run(replace(Catalog(engine).stored(shape.name), shape=shape), shelf)
+            stored, last = Catalog(engine).stored(shape.name), engine.last_commit()
+            if stored.id != table_id or last is None or last.number < self.upto:
+                raise PersistenceError(
+                    f"a worker found another store, or an older copy, at {redacted(location)}; "
+                    "give every worker the caller's store"
+                )
+            return self.run(replace(stored, shape=shape), shelf)
 
     def _history(self, stored: StoredTable) -> tuple[pl.DataFrame, Timeline]:
         with stored.engine.snapshot():

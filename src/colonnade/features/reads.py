@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -13,6 +15,7 @@ from colonnade.contracts import Contract
 from colonnade.contracts.cells import cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.catalog import Catalog
+from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.evolution import row_check
 from colonnade.features.feature_set import FeatureSet
 from colonnade.features.receipts import receipt_text, signature
@@ -30,6 +33,8 @@ Seen = tuple[bytes | None, int]
 
 # Up to here, one statement for the rows and their heads is quicker than a snapshot.
 FEW_PLACES = 24
+# How many keys a read with `max_bytes` fetches before it weighs what it has.
+KEYS_PER_FETCH = 1000
 
 
 class Answer(NamedTuple):
@@ -151,9 +156,9 @@ class Serving:
             rows = [packed for packed, _commit in self._fetch([reader], [key_texts])[0]]
         return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
 
-    def read(self, table: Table[Any], keys: Iterable[object]) -> Reading:
+    def read(self, table: Table[Any], keys: Iterable[object], max_bytes: int | None = None) -> Reading:
         reader, key_texts = self.reader(table), table.key_texts(keys)
-        (seen,) = self._fetch([reader], [key_texts])
+        (seen,) = self._fetch_within([reader], [key_texts], max_bytes)
         now_us = from_seconds(self._clock())
         receipts = {
             commit: receipt_text(now_us, {table.name: (commit, reader.signature)})
@@ -164,7 +169,9 @@ class Serving:
             [receipts[commit] for _, commit in seen],
         )
 
-    def lookup_many(self, feature_set: FeatureSet, requests: Iterable[object]) -> list[Lookup]:
+    def lookup_many(
+        self, feature_set: FeatureSet, requests: Iterable[object], max_bytes: int | None = None
+    ) -> list[Lookup]:
         if not isinstance(feature_set, FeatureSet):
             raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
         if type(requests) is not list and isinstance(requests, Mapping | Contract):
@@ -176,7 +183,7 @@ class Serving:
         rows = [request_cells(checked_once(feature_set.request, request)) for request in requests]
         readers = [self.reader(view.table) for view in views]
         key_texts = [[view.key_text_in(row) for row in rows] for view in views]
-        seen = self._fetch(readers, key_texts)
+        seen = self._fetch_within(readers, key_texts, max_bytes)
         now_us = from_seconds(self._clock())
 
         lookups, receipts = [], {}
@@ -193,6 +200,30 @@ class Serving:
                 receipts[commits] = receipt_text(now_us, _by_name(views, readers, commits))
             lookups.append(Lookup(make_row(row), receipts[commits], answers))
         return lookups
+
+    def _fetch_within(
+        self,
+        readers: Sequence[TableReader[Any]],
+        key_texts: Sequence[Sequence[str | None]],
+        max_bytes: int | None,
+    ) -> list[list[Seen]]:
+        """As `_fetch`. A key is fetched once, and its row weighs as often as it is named."""
+        if max_bytes is None or sum(map(len, key_texts)) <= len(readers):
+            return self._fetch(readers, key_texts)
+        counts = [Counter(keys) for keys in key_texts]
+        distinct = list(map(list, counts))
+        starts = range(0, max(map(len, distinct)), KEYS_PER_FETCH)
+        found: list[dict[str | None, Seen]] = [{} for _ in readers]
+        with self._engine.snapshot() if len(starts) > 1 and self._online is None else nullcontext():
+            for start in starts:
+                parts = [keys[start : start + KEYS_PER_FETCH] for keys in distinct]
+                fetched = self._fetch(readers, parts)
+                for by_key, count, part, seen in zip(found, counts, parts, fetched, strict=True):
+                    by_key.update(pairs := list(zip(part, seen, strict=True)))
+                    max_bytes -= sum([len(packed) * count[key] for key, (packed, _) in pairs if packed])
+                if max_bytes < 0:
+                    raise ReadTooLargeError("these rows come to more than max_bytes; read fewer at a time")
+        return [list(map(by_key.__getitem__, keys)) for by_key, keys in zip(found, key_texts, strict=True)]
 
     def _fetch(
         self, readers: Sequence[TableReader[Any]], key_texts: Sequence[Sequence[str | None]]

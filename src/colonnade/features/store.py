@@ -122,6 +122,22 @@ class FeatureStore:
         with self._connection.writing(table, [change.key for change in changes]) as (stored, head):
             return writes.write(stored, head, changes)
 
+    def put_all(self, records: Mapping[Table[Any], Iterable[Contract | Mapping[str, Any]]]) -> list[Written]:
+        """As `put_many`, for several tables in one commit. A table with no records is left out."""
+        if len({checked_table(table).name for table in records}) < len(records):
+            raise UsageError("put_all was given two declarations of one table; give each table once")
+        now_us = from_seconds(self._connection.writers_clock())
+        changes = {
+            table: puts
+            for table, given in records.items()
+            if (puts := writes.puts(table, given, now_us=now_us))
+        }
+        if not changes:
+            return []
+        keys = {table: [change.key for change in puts] for table, puts in changes.items()}
+        with self._connection.writing_all(keys) as opened:
+            return [writes.write(*each, puts) for each, puts in zip(opened, changes.values(), strict=True)]
+
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
         """Merge `changes` into the row being served. Unless they give an event time, it happens now."""
         key_text = checked_table(table).key_text(key)
@@ -145,7 +161,9 @@ class FeatureStore:
         with self._connection.erasing(table) as (stored, head):
             changes = erase(stored, head, key_text)
             self.served.erase(table.name, key_text, head.commit)
-        return Erased(table=table.name, commit=head.commit, changes=changes)
+        return Erased(
+            table=table.name, commit=head.commit, changes=changes, remains=self._connection.remains_of(head)
+        )
 
     def get(
         self, table: Table[C], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
@@ -162,18 +180,25 @@ class FeatureStore:
         """The row served for each key, in order, from one snapshot."""
         return self._serving.get_many(table, keys)
 
-    def read(self, table: Table[Any], keys: Iterable[object]) -> Reading:
-        """As `get_many`, with each key's status, event time and receipt."""
-        return self._serving.read(table, keys)
+    def read(self, table: Table[Any], keys: Iterable[object], *, max_bytes: int | None = None) -> Reading:
+        """As `get_many`, with each key's status, event time and receipt.
+
+        Rows that come to over `max_bytes` as stored are a `ReadTooLargeError`, before any is unpacked.
+        """
+        return self._serving.read(table, keys, max_bytes)
 
     def lookup(self, feature_set: FeatureSet, request: Contract | Mapping[str, Any]) -> Lookup:
         """Check a request and add its features, from one snapshot. The receipt lets a join replay it."""
         return self._serving.lookup_many(feature_set, [request])[0]
 
     def lookup_many(
-        self, feature_set: FeatureSet, requests: Iterable[Contract | Mapping[str, Any]]
+        self,
+        feature_set: FeatureSet,
+        requests: Iterable[Contract | Mapping[str, Any]],
+        *,
+        max_bytes: int | None = None,
     ) -> list[Lookup]:
-        return self._serving.lookup_many(feature_set, requests)
+        return self._serving.lookup_many(feature_set, requests, max_bytes)
 
     def join(
         self,
@@ -241,7 +266,9 @@ class FeatureStore:
 
         catalog = self._connection.catalog()
         retentions_us = {checked_table(table).name: table.shape.retention_us for table in tables}
-        before = [catalog.stored(name).info() for name in retentions_us or catalog.names()]
+        before = [
+            catalog.stored(name).info() for name in catalog.names() if name in retentions_us or not tables
+        ]
         dropped = []
         for info in before:
             with self._connection.upkeep(info.name) as (stored, head):
@@ -282,6 +309,10 @@ class FeatureStore:
         if self._connection.online is None:
             raise UsageError('this store has no online copy; open it with online="valkey://..."')
         return {name: self._connection.online.rebuild(catalog.stored(name)) for name in catalog.names()}
+
+    def drop_online(self, *, unreachable: bool = False) -> None:
+        """Empty the online copy and stop keeping it. With `unreachable`, the store only forgets it."""
+        self._connection.drop_online(unreachable=unreachable)
 
     def backup(self, path: FilePath) -> None:
         """Write one snapshot of the store to a new file, beside any writers. That file is a store."""

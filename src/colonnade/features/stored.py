@@ -120,7 +120,7 @@ class StoredTable:
         self.engine.write(self.catalog_family, [(f"about/{self.name}", about.pack())])
 
     def save_declarations(self) -> None:
-        """Raise the table to the current format, which shuts out versions that would drop part of its head."""
+        """Raise the table to the current format, to shut out versions that would drop part of its head."""
         self.save_about(self.about())
 
     def head(self) -> Head:

@@ -39,7 +39,7 @@ Served = list[tuple[Declaration, Mask]]
 
 
 def reconstructed_availability(changes: pl.DataFrame, shape: Shape) -> Ints:
-    """When each change would have been known, had nothing come late. A date is known once its day has ended."""
+    """When each change would have been known, had nothing come late. A day is known once it has ended."""
     events_us, is_daily = changes[EVENT], shape.is_date(shape.event_time)
     ended_us = (events_us // DAY_US + 1) * DAY_US if is_daily else events_us
     # A row is served only after its event, so a label never gets the row that its own event made.
