@@ -19,6 +19,7 @@ from sklearn.ensemble import (
     GradientBoostingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    VotingClassifier,
 )
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -27,6 +28,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from colonnade import Contract, Model, PersistenceError, Unit, fit
 from colonnade.model import ContractDriftError, ContractNeededError, EstimatorError, UntrustedTypeError
+from colonnade.model.forest import NODE
 from tests.model.loans import REQUEST, Loan, loans
 
 
@@ -58,15 +60,6 @@ def test_scikit_learns_estimators_load_with_no_trust(estimator, path):
     assert saved(path, estimator).score_frame(loans()).equals(Model.load(path).score_frame(loans()))
 
 
-def test_boosting_with_trees_too_large_to_copy_is_saved_whole(path):
-    large = HistGradientBoostingClassifier(max_iter=2, max_leaf_nodes=100, min_samples_leaf=1)
-    data = loans().with_columns(default=np.random.default_rng(0).integers(0, 2, 400))
-    model = fit(data, contract=Loan, target="default", estimator=large)
-    model.save(path)
-    assert Model.load(path).estimator.max_leaf_nodes == 100
-    assert Model.load(path).score(REQUEST) == model.score(REQUEST)
-
-
 def test_a_default_model_loads_and_scores_with_no_user_code_polars_or_scikit_learn(model, path):
     model.save(path)
     script = (
@@ -84,7 +77,9 @@ def test_a_loaded_model_saves_the_same_file(model, path, tmp_path):
 
 
 def test_types_beyond_the_list_load_only_when_trusted(path):
-    model = saved(path, lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1))
+    model = saved(
+        path, VotingClassifier([("one", lightgbm.LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1))])
+    )
     for trust in [(), ["light"], [lightgbm.Booster]]:
         with pytest.raises(UntrustedTypeError, match=r"--trust lightgbm\.sklearn\.LGBMClassifier"):
             Model.load(path, trust=trust)
@@ -135,9 +130,11 @@ def test_another_scikit_learn_that_answers_otherwise_is_refused_with_the_version
     ("part", "index"), [("left", 0), ("right", 9999), ("feature_idx", 9999), ("bitset_idx", 9)]
 )
 def test_a_boosted_tree_with_a_wrong_index_is_refused(path, part, index):
-    model = saved(path, make_pipeline(HistGradientBoostingClassifier(max_iter=1)))
+    model = saved(path, VotingClassifier([("one", HistGradientBoostingClassifier(max_iter=1))]))
     rewrite_estimator(
-        path, model.estimator, lambda estimator: spoil(estimator[0]._predictors[0][0].nodes, part, index)
+        path,
+        model.estimator,
+        lambda estimator: spoil(estimator.estimators_[0]._predictors[0][0].nodes, part, index),
     )
     with pytest.raises(PersistenceError, match="a tree points outside"):
         Model.load(path)
@@ -145,8 +142,34 @@ def test_a_boosted_tree_with_a_wrong_index_is_refused(path, part, index):
 
 @pytest.mark.parametrize("part", ["children_left", "children_right", "feature"])
 def test_a_forests_tree_with_a_wrong_index_is_refused(path, part):
-    model = saved(path, RandomForestClassifier(2))
-    rewrite_estimator(path, model.estimator, lambda forest: getattr(forest[1].tree_, part).put(0, 9999))
+    model = saved(path, VotingClassifier([("one", RandomForestClassifier(2))]))
+    rewrite_estimator(
+        path, model.estimator, lambda voting: getattr(voting.estimators_[0][1].tree_, part).put(0, 9999)
+    )
+    with pytest.raises(PersistenceError, match="a tree points outside"):
+        Model.load(path)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        HistGradientBoostingClassifier(max_iter=1),
+        RandomForestClassifier(2),
+        make_pipeline(StandardScaler(), RandomForestClassifier(2)),
+    ],
+)
+@pytest.mark.parametrize(
+    ("part", "index"), [("left", 0), ("left", -2), ("right", 1), ("right", 9999), ("column", 9999)]
+)
+def test_a_plain_tree_with_a_wrong_index_is_refused(path, estimator, part, index):
+    def change(body):
+        tree = body["predictor"].get("forest", body["predictor"])["trees"][0]
+        nodes = np.frombuffer(tree[0], NODE).copy()
+        nodes[part][0] = index
+        tree[0] = nodes.tobytes()
+
+    saved(path, estimator)
+    rewrite(path, change)
     with pytest.raises(PersistenceError, match="a tree points outside"):
         Model.load(path)
 
@@ -167,7 +190,7 @@ def rewrite(path, change):
     change(body)
     packed = msgspec.msgpack.encode(body)
     path.write_bytes(
-        b"colonnade-model 1 sha256:%s\n%s" % (hashlib.sha256(packed).hexdigest().encode(), packed)
+        b"colonnade-model 2 sha256:%s\n%s" % (hashlib.sha256(packed).hexdigest().encode(), packed)
     )
 
 
@@ -181,7 +204,9 @@ def rewrite(path, change):
         lambda body: body["encoder"]["parts"][0].update(name="other"),
         lambda body: body["target"].update(classes=[0]),
         lambda body: body["predictor"]["trees"].pop(),
-        lambda body: body["predictor"]["trees"][0][0][0].__setitem__(0, 9999),
+        lambda body: body["predictor"]["trees"][0].__setitem__(1, b""),
+        lambda body: body["predictor"].update(trees=[]),
+        lambda body: body["target"].update(chosen=7),
     ],
 )
 def test_a_file_whose_parts_do_not_fit_is_refused(model, path, change):
@@ -216,7 +241,7 @@ def test_any_flipped_bit_or_lost_tail_is_a_persistence_error(whole, data):
     [
         (None, "cannot read the model"),
         (pickle.dumps([1]), "not a model file"),
-        (b"colonnade-model 2 sha256:" + b"0" * 64 + b"\n", "version 2.*upgrade"),
+        (b"colonnade-model 3 sha256:" + b"0" * 64 + b"\n", "version 3.*upgrade"),
     ],
 )
 def test_what_is_no_model_file_is_named(path, content, message):

@@ -14,7 +14,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
@@ -53,6 +58,10 @@ class Everything(Contract):
     tags: list[str] | None
     days: list[date] | None
     address: Address | None
+
+
+def last_number(scores):
+    return scores.drop("positive", strict=False)[:, -1]
 
 
 WORDS = ["a", "b", "c"]
@@ -99,7 +108,7 @@ def training_row(random):
         "price": Decimal(random.randrange(9999)) / 100,
         "token": UUID(int=random.getrandbits(128)),
         "blob": b"x" * random.randrange(4),
-        "vector": [random.random() for _ in range(3)],
+        "vector": [random.random() for _ in range(random.choice([2, 3]))],
         "tags": random.sample(WORDS, random.randrange(3)),
         "days": [date(2020, 1, 1)] * random.randrange(3),
         "address": {"city": random.choice(WORDS), "floor": random.randrange(9)},
@@ -120,6 +129,8 @@ CASES = {
         make_pipeline(SimpleImputer(add_indicator=True), MinMaxScaler(), LogisticRegression()),
     ),
     "clipping scaler": ("three", make_pipeline(MinMaxScaler(clip=True), LogisticRegression())),
+    "forest": ("three", RandomForestClassifier(5, random_state=0)),
+    "deep forest": ("amount_due", RandomForestRegressor(5, random_state=0)),
     "lightgbm": ("three", lightgbm.LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1)),
 }
 
@@ -132,7 +143,7 @@ def fitted_and_loaded(case, folder):
         [training_row(random) for _ in range(200)], contract=Everything, target=target, estimator=estimator
     )
     model.save(folder / "parity.model")
-    return model, Model.load(folder / "parity.model", trust=["lightgbm"])
+    return model, Model.load(folder / "parity.model")
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -195,7 +206,7 @@ def test_the_saved_trees_answer_as_scikit_learn_does(target, estimator, path):
         theirs = model.estimator.predict_proba(matrix)[:, -1]
     else:
         theirs = model.estimator.predict(matrix)
-    np.testing.assert_allclose(scores[:, -1], theirs, rtol=1e-12)
+    np.testing.assert_allclose(last_number(scores), theirs, rtol=1e-12)
     assert [loaded.score(row).as_dict() for row in rows[::97]] == scores[::97].to_dicts()
 
 
@@ -222,7 +233,7 @@ def test_a_linear_model_answers_as_scikit_learn_does(target, steps, folds):
     theirs = (
         model.estimator.predict_proba(matrix)[:, -1] if model.classes else model.estimator.predict(matrix)
     )
-    np.testing.assert_allclose(scores[:, -1], theirs, rtol=1e-9)
+    np.testing.assert_allclose(last_number(scores), theirs, rtol=1e-9)
     assert [model.score(row).as_dict() for row in records(frame[::997])] == scores[::997].to_dicts()
     assert [score.as_dict() for score in model.score_many(records(frame[:15_000]))] == scores[
         :15_000

@@ -23,9 +23,9 @@ def test_a_bad_record_is_refused_by_name(model, change):
         model.score(REQUEST | change)
 
 
-def test_a_score_gives_the_second_class_of_two_and_the_predicted_one_of_more():
-    assert Score(0, {0: 0.75, 1: 0.25}).as_dict() == {"prediction": 0, "probability": 0.25}
-    assert Score(0, {0: 0.75, 1: 0.25}).probability == 0.25
+def test_a_score_gives_the_positive_class_of_two_and_the_predicted_one_of_more():
+    two = Score(0, {0: 0.75, 1: 0.25}, positive=1)
+    assert (two.probability, two.as_dict()) == (0.25, {"prediction": 0, "probability": 0.25, "positive": 1})
     three = Score("a", {"a": 0.5, "b": 0.3, "c": 0.2})
     assert three.probability == 0.5
     assert list(three.as_dict()) == ["prediction", "probability_a", "probability_b", "probability_c"]
@@ -62,7 +62,7 @@ def test_a_row_set_aside_scores_null_and_the_others_keep_their_places(model, tmp
     with pytest.raises(ContractError):
         model.score_frame(data)
     expected = [
-        (None, None) if at in bad else row for at, row in enumerate(model.score_frame(loans(4)).rows())
+        (None, None, None) if at in bad else row for at, row in enumerate(model.score_frame(loans(4)).rows())
     ]
     assert model.score_frame(data, rejects=tmp_path / "aside.csv").rows() == expected
 

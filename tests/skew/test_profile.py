@@ -47,7 +47,7 @@ def test_a_profile_holds_no_identifier_and_no_income(rows):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda saved: saved.update(version=2),
+        lambda saved: saved.update(version=3),
         lambda saved: saved.update(rows=-1),
         lambda saved: saved.pop("fields"),
         lambda saved: saved["fields"]["term"].update(role="price"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -23,19 +24,31 @@ trust_option = click.option(
     multiple=True,
     help="Let the model file load this type, or this package's types.",
 )
+accept_changed_option = click.option(
+    "--accept-changed",
+    metavar="FIELD",
+    multiple=True,
+    help="Use the model although this field's code answers otherwise than it did in training.",
+)
 
 
 def open_model(
-    path: str, *, definitions: str | None = None, contract: str | None = None, trust: Iterable[str] = ()
+    path: str,
+    *,
+    definitions: str | None = None,
+    contract: str | None = None,
+    trust: Iterable[str] = (),
+    accept_changed: Iterable[str] = (),
 ) -> Model:
     """A contract with Python validators is looked for by name, and only in the definitions file."""
     from colonnade.cli.definitions import load
     from colonnade.model import ContractNeededError, Model
 
+    read = partial(Model.load, path, trust=trust, accept_changed=accept_changed)
     if contract is not None:
-        return Model.load(path, contract=load(definitions).contract(contract), trust=trust)
+        return read(contract=load(definitions).contract(contract))
     try:
-        return Model.load(path, trust=trust)
+        return read()
     except ContractNeededError as needed:
         name = needed.feature_set or needed.contract_name
     problem = f"{path} needs the class {name}, which runs Python code; name it with --contract FILE.py:CLASS"
@@ -46,4 +59,4 @@ def open_model(
         found = load(definitions).contract(name)
     except UsageError as error:
         raise UsageError(f"{problem} ({error})") from error
-    return Model.load(path, contract=found, trust=trust)
+    return read(contract=found)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from colonnade.cli.models import contract_option, open_model, trust_option
+from colonnade.cli.models import accept_changed_option, contract_option, open_model, trust_option
 from colonnade.cli.options import definitions_option, json_option, rejects_option, show
 from colonnade.errors import UsageError
 from colonnade.progress import progress
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @rejects_option
 @contract_option
 @trust_option
+@accept_changed_option
 @definitions_option
 @json_option
 def score(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from colonnade.cli.models import contract_option, open_model, trust_option
+from colonnade.cli.models import accept_changed_option, contract_option, open_model, trust_option
 from colonnade.cli.options import definitions_option, json_option, show, store_option
 from colonnade.errors import UsageError
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 @click.option("--html", metavar="FILE", help="Also write the report as a page, with a plot of each field.")
 @contract_option
 @trust_option
+@accept_changed_option
 @definitions_option
 @store_option
 @json_option

@@ -31,6 +31,11 @@ from colonnade.cli.options import definitions_option, json_option, rejects_optio
     type=click.Choice(["classification", "regression"]),
     help="[default: what the target's values suggest]",
 )
+@click.option(
+    "--positive",
+    metavar="CLASS",
+    help="Of two classes, the one whose probability a score gives. [default: the later in sorted order]",
+)
 @rejects_option
 @definitions_option
 @json_option
@@ -51,6 +56,8 @@ def train(contract: str, file: str, out: str, definitions: str | None, as_json: 
 
     classes = f" into {len(model.classes):,} classes" if model.classes else ""
     lines = [f"Fitted {model.target} ({model.task}{classes}) on {model.rows:,} rows, and wrote {out}."]
+    if model.positive is not None:
+        lines.append(f"A score's probability is that of {model.target} = {model.positive}.")
     if model.rows_rejected:
         lines.append(f"Set aside in {options['rejects']}: {model.rows_rejected:,} more.")
     if evaluation:
@@ -58,7 +65,10 @@ def train(contract: str, file: str, out: str, definitions: str | None, as_json: 
         lines.append(f"Held out {held}: {evaluation}.")
         if not evaluation.beats_baseline:
             lines.append("The model does no better than that baseline.")
-    facts = {name: getattr(model, name) for name in ("target", "task", "classes", "rows", "rows_rejected")}
+    facts = {
+        name: getattr(model, name)
+        for name in ("target", "task", "classes", "positive", "rows", "rows_rejected")
+    }
     show(
         "\n".join(lines),
         {"model": out, **facts, "holdout": evaluation and asdict(evaluation)},

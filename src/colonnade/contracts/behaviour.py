@@ -99,7 +99,7 @@ def code_of(contract: type[Contract]) -> dict[str, Code]:
 
     A feature set's contract runs none itself, so this is its request's, and each table's as `table.field`.
     """
-    if sources := getattr(contract, "__sources__", None):
+    if sources := contract.__sources__:
         return {prefix + name: code for prefix, each in sources for name, code in code_of(each).items()}
     description = contract.describe()
     if not description.has_validators:

@@ -3,14 +3,19 @@
 import json
 import warnings
 from collections.abc import Collection, Iterator
+from copy import deepcopy
 from io import BytesIO
+from types import ModuleType
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import numpy as np
 import skops.io
+from sklearn import metrics, model_selection
 from sklearn.ensemble import BaseEnsemble
 from sklearn.exceptions import InconsistentVersionWarning
+from sklearn.neighbors import BallTree, KDTree
+from sklearn.neighbors._base import NeighborsBase
 
 from colonnade.model.errors import UntrustedTypeError
 
@@ -25,10 +30,37 @@ _ALSO_LISTED = {
     "functools.partial",
     "numpy.dtype",
     "sklearn.utils.validation.check_array",
+    "sklearn.calibration._CalibratedClassifier",
+    "sklearn.calibration._SigmoidCalibration",
+    "sklearn.calibration._TemperatureScaling",
+    "sklearn.metrics._scorer._CurveScorer",
+    "sklearn.metrics._scorer._MultimetricScorer",
+    "sklearn.metrics._scorer._PassthroughScorer",
+    "sklearn.metrics._scorer._Scorer",
+    "sklearn.neural_network._stochastic_optimizers.AdamOptimizer",
+    "sklearn.neural_network._stochastic_optimizers.SGDOptimizer",
+    "sklearn.utils._bunch.Bunch",
+    "sklearn.utils._metadata_requests.MetadataRequest",
+    "sklearn.utils._metadata_requests.MethodMetadataRequest",
+    *(
+        f"{value.__module__}.{name}"
+        for module in (metrics, model_selection)
+        for name, value in vars(module).items()
+        if name.endswith(("_score", "_loss", "_error") if module is metrics else ("Fold", "Split", "Out"))
+    ),
 }
+_NEIGHBOUR_INDEXES = {"kd_tree": KDTree, "ball_tree": BallTree}
 
 
 def archive_of(estimator: Any) -> bytes:
+    """What is unsafe to load and not needed, or can be made again, is left out."""
+    estimator = deepcopy(estimator)
+    for part in _everything_in(estimator):
+        if isinstance(part, NeighborsBase):
+            part._tree = None
+        elif isinstance(part, model_selection.RandomizedSearchCV):
+            # SciPy's distributions run `exec` as they load. `cv_results_` has the values that were tried.
+            part.param_distributions = {}
     archive: bytes = skops.io.dumps(estimator, compression=ZIP_DEFLATED)
     return archive
 
@@ -61,6 +93,12 @@ def estimator_in(archive: bytes, *, trust: Collection[str]) -> Any:
         warnings.simplefilter("ignore", InconsistentVersionWarning)
         estimator = skops.io.loads(archive, trusted=unlisted)
     _check_trees(estimator, width=0, owner=None)
+    for part in _everything_in(estimator):
+        if isinstance(part, NeighborsBase) and (
+            index := _NEIGHBOUR_INDEXES.get(vars(part).get("_fit_method", ""))
+        ):
+            metric, options = part.effective_metric_, part.effective_metric_params_
+            part._tree = index(part._fit_X, part.leaf_size, metric=metric, **options)
     return estimator
 
 
@@ -96,6 +134,12 @@ def _check_nodes(inner: Any, left: Any, right: Any, feature: Any, width: int) ->
         raise ValueError("a tree points outside its nodes or its columns")
 
 
+def _everything_in(value: Any) -> Iterator[Any]:
+    yield value
+    for part in _parts(value):
+        yield from _everything_in(part)
+
+
 def _parts(value: Any) -> Iterator[Any]:
     if isinstance(value, dict):
         yield from value.values()
@@ -103,5 +147,5 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from value
     elif isinstance(value, np.ndarray):
         yield from value.flat if value.dtype == object else ()
-    elif not isinstance(value, type):
+    elif not isinstance(value, type | ModuleType):
         yield from getattr(value, "__dict__", {}).values()

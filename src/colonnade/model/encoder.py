@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from colonnade.contracts import Description
 from colonnade.errors import UsageError
-from colonnade.model.encodings import Block, Code, Encoding, Flags, Nested, learn_encoding
+from colonnade.model.encodings import Block, Code, Encoding, Flags, Nested, Vector, learn_encoding
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -86,9 +86,18 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
         flags = [f"{names[place]}.missing" for place in self.filling.flagged] if self.filling else []
         return (*names, *flags)
 
+    @cached_property
+    def fixed_lengths(self) -> list[tuple[tuple[str, ...], int]]:
+        """The path to each list that had one length throughout training, and that length."""
+        return [
+            (path, leaf.length)
+            for path, leaf in _leaves(self.parts)
+            if isinstance(leaf, Vector) and leaf.fixed
+        ]
+
     def coded(self) -> list[bool]:
         """Whether each column holds a category's code."""
-        return [isinstance(leaf, Code) for leaf in _leaves(self.parts) for _ in leaf.columns()]
+        return [isinstance(leaf, Code) for _, leaf in _leaves(self.parts) for _ in leaf.columns()]
 
     def encode_records(self, records: Iterable[Mapping[str, Any]]) -> Matrix:
         rows = []
@@ -120,6 +129,7 @@ def _columns_in(blocks: Iterable[Block]) -> Iterator[NDArray[Any]]:
             yield block
 
 
-def _leaves(parts: Iterable[Encoding]) -> Iterator[Encoding]:
+def _leaves(parts: Iterable[Encoding], *within: str) -> Iterator[tuple[tuple[str, ...], Encoding]]:
     for part in parts:
-        yield from _leaves(part.parts) if isinstance(part, Nested) else (part,)
+        path = (*within, part.name)
+        yield from _leaves(part.parts, *path) if isinstance(part, Nested) else [(path, part)]

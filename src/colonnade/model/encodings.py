@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.contracts import ValueType
+from colonnade.errors import DataError
 
 if TYPE_CHECKING:
     from polars import Series
@@ -173,11 +174,18 @@ class Vector(_Encoding, frozen=True):
     """A list of numbers as a column for each place, up to the longest list in training."""
 
     length: int
+    #: Whether it is an embedding or the like, for which another length means other numbers altogether.
+    fixed: bool = False
 
     def columns(self) -> list[str]:
         return [f"{self.name}[{place}]" for place in range(self.length)]
 
     def one(self, cell: Any) -> Sequence[Any]:
+        if self.fixed and cell is not None and len(cell) != self.length:
+            raise DataError(
+                f"{self.name} has {len(cell):,} numbers, and the model was fitted on lists of "
+                f"{self.length:,}; send as many, or train again"
+            )
         items = list(cell or ())[: self.length]
         return items + [None] * (self.length - len(items))
 
@@ -237,7 +245,9 @@ def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Enco
         case "list" if item and _is_category(item):
             return Tags(name, _common(cells.explode(empty_as_null=False), declared=item.choices is not None))
         case "list" if item and item.kind in ("int", "float", "bool"):
-            return Vector(name, max(cells.list.len().drop_nulls().unique(), default=0))
+            lengths = cells.list.len().drop_nulls().unique()
+            longest = max(lengths, default=0)
+            return Vector(name, longest, fixed=len(lengths) == 1 and longest > 1)
         case "list" | "bytes" as kind:
             return Length(name, kind)
         case "struct":
@@ -252,7 +262,9 @@ def _is_category(value_type: ValueType) -> bool:
 
 def _common(cells: Series, *, declared: bool) -> tuple[str | int, ...]:
     """The categories worth learning. That leaves out identifiers and free text, which do not repeat."""
-    least = 1 if declared else max(2, len(cells) // RAREST_CATEGORY_ONE_IN)
+    from colonnade.skew.profile import rare_below
+
+    least = 1 if declared else max(rare_below(len(cells)), len(cells) // RAREST_CATEGORY_ONE_IN)
     counts = cells.drop_nulls().alias("value").value_counts()
     counts = counts.filter(counts["count"] >= least).sort("count", "value", descending=[True, False])
     return tuple(counts["value"].head(MAX_CATEGORIES).sort())

@@ -3,20 +3,23 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.model_selection._search import BaseSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from colonnade.model.boosting import blank_empty_columns, forest_of, is_boosting
 from colonnade.model.encoder import Matrix
 from colonnade.model.encodings import MAX_CATEGORIES
+from colonnade.model.ensembles import blank_empty_columns, forest_of, is_boosting, library_of
 from colonnade.model.errors import EstimatorError
 from colonnade.model.folding import folded
+from colonnade.model.forest import Forest
 from colonnade.model.linear import Linear
 from colonnade.model.outputs import Outputs, Predictor, agree
 from colonnade.model.target import Label, Task
@@ -39,24 +42,33 @@ class Asked:
                 probabilities = np.asarray(self.estimator.predict_proba(matrix), dtype=float)
                 if self.likeliest_wins:
                     return Outputs(probabilities.argmax(axis=1), probabilities)
-            return Outputs(
-                np.searchsorted(self.classes, np.ravel(self.estimator.predict(matrix))), probabilities
-            )
+            predictions = np.ravel(self.estimator.predict(matrix))
+            return Outputs(np.searchsorted(self._labels, predictions), probabilities)
+
+    @cached_property
+    def _labels(self) -> NDArray[Any]:
+        return labels_for(self.estimator, self.classes)
 
 
 @dataclass(frozen=True)
 class Transformed:
-    """A linear model after those steps of its pipeline that could not be folded into it."""
+    """A linear model or a forest, after the other steps of its pipeline."""
 
-    estimator: Any
     transformers: list[Any]
-    linear: Linear
+    last: Linear | Forest
 
     def predict(self, matrix: Matrix) -> Outputs:
-        with _blaming(self.estimator, "predict"):
-            for transformer in self.transformers:
+        for transformer in self.transformers:
+            with _blaming(transformer, "predict"):
                 matrix = transformer.transform(matrix)
-            return self.linear.predict(np.array(matrix, dtype=float, order="F"))
+        matrix = np.array(matrix, dtype=float, order="F")
+        return self.last.predict(matrix)
+
+
+def labels_for(estimator: Any, classes: tuple[Label, ...]) -> NDArray[Any]:
+    """The classes as the estimator knows them. XGBoost takes only 0, 1, 2 and so on."""
+    parts = [estimator, *(estimator.get_params().values() if hasattr(estimator, "get_params") else ())]
+    return np.arange(len(classes)) if "xgboost" in map(library_of, parts) else np.array(classes)
 
 
 def default_estimator(task: Task, targets: NDArray[Any]) -> Any:
@@ -72,7 +84,8 @@ def default_estimator(task: Task, targets: NDArray[Any]) -> Any:
 def unfitted_copy(estimator: Any) -> Any:
     if isinstance(estimator, type):
         raise EstimatorError(f"estimator is the class {estimator.__name__}; pass {estimator.__name__}()")
-    if not (hasattr(estimator, "fit") and hasattr(estimator, "predict")):
+    # Asked of its class too, since a stack of estimators hides `predict` until it is fitted.
+    if not all(hasattr(estimator, name) or hasattr(type(estimator), name) for name in ("fit", "predict")):
         raise EstimatorError(f"estimator {estimator!r} needs fit and predict methods, as in scikit-learn")
     return clone(estimator, safe=False)
 
@@ -120,26 +133,30 @@ def quickest(asked: Asked, sample: Matrix) -> Predictor:
     estimator, classes = asked.estimator, asked.classes
     if classes and not asked.likeliest_wins:
         return asked
-    # Stand-ins read attributes that another version of scikit-learn may keep elsewhere.
+    # Stand-ins read attributes that another version of a library may keep elsewhere.
     with suppress(AttributeError, LookupError, ValueError):
-        stand_in = forest_of(estimator) if is_boosting(estimator) else _linear(estimator, len(classes))
-        if stand_in and agree(
-            stand_in.predict(sample.copy()).numbers(), asked.predict(sample.copy()).numbers()
-        ):
-            return stand_in
+        steps = _steps(estimator)
+        if stand_in := _stand_in(steps, len(classes)):
+            ours, theirs = (each.predict(sample.copy()).numbers() for each in (stand_in, asked))
+            # XGBoost adds up its leaves in float32.
+            if agree(ours, theirs, within=1e-4 if library_of(steps[-1]) == "xgboost" else 1e-6):
+                return stand_in
     return asked
 
 
-def _linear(estimator: Any, classes: int) -> Predictor | None:
-    match folded(_steps(estimator), classes=classes):
-        case [], linear:
-            return linear
-        case transformers, linear:
-            return Transformed(estimator, transformers, linear)
+def _stand_in(steps: list[Any], classes: int) -> Predictor | None:
+    forest = forest_of(steps[-1])
+    match (steps[:-1], forest) if forest else folded(steps, classes=classes):
+        case [], last:
+            return last
+        case transformers, last:
+            return Transformed(transformers, last)
     return None
 
 
 def _steps(estimator: Any) -> list[Any]:
+    if isinstance(estimator, BaseSearchCV):
+        return _steps(getattr(estimator, "best_estimator_", estimator.estimator))
     if not isinstance(estimator, Pipeline):
         return [estimator]
     return [leaf for _, step in estimator.steps if step not in (None, "passthrough") for leaf in _steps(step)]

@@ -6,9 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts import Contract
+from colonnade.contracts import Contract, ContractError, FieldSpec
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
-from colonnade.errors import UsageError
+from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.errors import UsageError, nearest
 from colonnade.model.errors import TargetError
 from colonnade.paths import FilePath
 from colonnade.progress import progress
@@ -34,14 +35,19 @@ def read_examples(
     target: str,
     at: str | None = None,
     rejects: FilePath | None = None,
+    check: Callable[[CheckedBatch], CheckedBatch],
     watch: Callable[[CheckedBatch], object] = lambda _batch: None,
 ) -> Examples:
-    """Check `data`. A row with no target, or with no time in the column `at`, is a bad row."""
+    """Check `data`. A row with no target, or with no time in the column `at`, is a bad row.
+
+    `check` may refuse more of each batch, and `watch` sees it once its bad rows are set aside.
+    """
     _refuse_leak(contract, target)
     times = [at] if at and at not in contract.describe() else []
     needed = {target: "a row needs its target"} | ({at: "a row needs its time"} if at else {})
 
     def rule(batch: CheckedBatch) -> CheckedBatch:
+        batch = check(batch)
         for name, message in needed.items():
             values = _column(batch, name)
             batch = batch.refuse(
@@ -64,6 +70,22 @@ def read_examples(
         )
     features = frame.select(pl.selectors.by_name(contract.describe().names))
     return Examples(features, frame[target], frame[at] if at else None, rows_rejected)
+
+
+def refuse_absent(contract: type[Contract], batch: CheckedBatch, fields: list[FieldSpec], harm: str) -> None:
+    """A default stands in for a value, never for a whole column that a model depends on."""
+    errors = []
+    for spec in fields:
+        unused = batch.unused
+        if match := nearest(spec.column, unused):
+            fix = f'is "{match}" meant to be it?'
+        else:
+            fix = "add it, even if it holds only the default"
+            if unused:
+                fix += f", or rename the column that holds it (unused: {', '.join(unused[:5])})"
+        errors.append(Error(None, spec.column, "missing", None, f"Missing column, so {harm}; {fix}"))
+    if errors:
+        raise ContractError(contract.__name__, errors_frame(errors))
 
 
 def _refuse_leak(contract: type[Contract], target: str) -> None:

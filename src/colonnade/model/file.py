@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib.metadata import packages_distributions, version
 from pathlib import Path
@@ -12,16 +13,17 @@ import numpy as np
 
 from colonnade.atomic import replacing
 from colonnade.contracts import Description
+from colonnade.contracts.behaviour import Behaviour
 from colonnade.errors import PersistenceError
 from colonnade.model.encoder import Encoder, Matrix
 from colonnade.model.errors import EstimatorError, UntrustedTypeError
 from colonnade.model.fitted import Fitted
-from colonnade.model.forest import Forest
-from colonnade.model.outputs import agree
+from colonnade.model.forest import Forest, ForestV1
+from colonnade.model.outputs import Predictor, agree
 from colonnade.model.target import Target
 from colonnade.paths import FilePath
 
-VERSION = 1
+VERSION = 2
 
 _HEADER = re.compile(rb"colonnade-model (\d{1,9}) sha256:([0-9a-f]{64})\n")
 _MAX_HEADER_BYTES = 100
@@ -34,12 +36,15 @@ class Contents:
     profile: dict[str, Any]
     rows: int
     rows_rejected: int
+    behaviour: dict[str, Behaviour] | None  # version 1 has none
 
 
 class _Skops(msgspec.Struct, frozen=True, tag="skops"):
     archive: bytes
     likeliest_wins: bool
     versions: dict[str, str]
+    #: With this, the archive holds only the steps of a pipeline that come before it.
+    forest: Forest | None = None
 
 
 class _Body(msgspec.Struct, frozen=True):
@@ -49,9 +54,10 @@ class _Body(msgspec.Struct, frozen=True):
     rows_rejected: int
     target: Target
     encoder: Encoder
-    predictor: Forest | _Skops
+    predictor: Forest | ForestV1 | _Skops
     probes: list[list[float]]
     answers: list[list[float]]
+    behaviour: dict[str, Behaviour] | None = None
 
 
 def write(contents: Contents, path: FilePath) -> None:
@@ -66,6 +72,7 @@ def write(contents: Contents, path: FilePath) -> None:
         predictor=fitted.predictor if isinstance(fitted.predictor, Forest) else _archived(fitted),
         probes=fitted.probes.tolist(),
         answers=fitted.answers().numbers().tolist(),
+        behaviour=contents.behaviour,
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -82,7 +89,8 @@ def read(path: FilePath, *, trust: list[str]) -> Contents:
         _check_parts(body, description)
     except ValueError as error:
         raise PersistenceError(f"{path} is damaged ({error}); restore it, or train again") from error
-    return Contents(description, _restored(body, path, trust), profile, body.rows, body.rows_rejected)
+    fitted = _restored(body, path, trust)
+    return Contents(description, fitted, profile, body.rows, body.rows_rejected, body.behaviour)
 
 
 def _checked_bytes(path: FilePath) -> bytes:
@@ -93,9 +101,9 @@ def _checked_bytes(path: FilePath) -> bytes:
                 raise PersistenceError(
                     f"{path} is not a model file; make one with Model.save or colonnade train"
                 )
-            if int(header[1]) != VERSION:
+            if not 1 <= int(header[1]) <= VERSION:
                 raise PersistenceError(
-                    f"{path} is a model file of version {int(header[1])}, and this Colonnade reads version "
+                    f"{path} is a model file of version {int(header[1])}, and this Colonnade reads up to "
                     f"{VERSION}; upgrade Colonnade"
                 )
             packed = file.read()
@@ -112,17 +120,23 @@ def _check_parts(body: _Body, description: Description) -> None:
         raise ValueError("its encoder does not fit its contract")
     if set(map(len, body.answers)) not in ({1}, {len(body.target.classes)}) or len(body.target.classes) == 1:
         raise ValueError("its answers do not fit its classes")
+    if body.target.chosen not in (None, *body.target.classes):
+        raise ValueError("its positive class is none of its classes")
 
 
 def _archived(fitted: Fitted) -> _Skops:
     """The estimator is loaded back at once: the time to learn that it cannot be is before it is lost."""
-    from colonnade.model.archive import archive_of, estimator_in, packages_in
-    from colonnade.model.estimators import Asked
+    from colonnade.model.archive import archive_of, packages_in
+    from colonnade.model.estimators import Transformed
 
+    kept, forest = fitted.estimator, None
+    if isinstance(fitted.predictor, Transformed) and isinstance(fitted.predictor.last, Forest):
+        kept, forest = fitted.predictor.transformers, fitted.predictor.last
     try:
-        archive = archive_of(fitted.estimator)
+        archive = archive_of(kept)
         packages = packages_in(archive)
-        again = Asked(estimator_in(archive, trust=packages), fitted.target.classes, fitted.likeliest_wins)
+        saved = _Skops(archive, fitted.likeliest_wins, {}, forest)
+        again, _ = _unarchived(saved, fitted.target, fitted.probes, trust=packages)
         _require_answers(replace(fitted, predictor=again), fitted.answers().numbers())
     except Exception as error:  # The estimator's own code runs here.
         raise EstimatorError(
@@ -131,26 +145,41 @@ def _archived(fitted: Fitted) -> _Skops:
         ) from error
     homes = packages_distributions()
     names = {name for package in packages for name in homes.get(package, ())}
-    return _Skops(archive, fitted.likeliest_wins, {name: version(name) for name in sorted(names)})
+    return msgspec.structs.replace(saved, versions={name: version(name) for name in sorted(names)})
+
+
+def _unarchived(
+    saved: _Skops, target: Target, probes: Matrix, *, trust: Collection[str]
+) -> tuple[Predictor, Any]:
+    """The predictor, and the estimator if the archive holds it whole."""
+    from colonnade.model.archive import estimator_in
+    from colonnade.model.estimators import Asked, Transformed, quickest
+
+    found = estimator_in(saved.archive, trust=trust)
+    if saved.forest:
+        matrix = probes.copy()
+        for step in found:
+            matrix = step.transform(matrix)
+        saved.forest.check(columns=matrix.shape[1])
+        return Transformed(found, saved.forest), None
+    return quickest(Asked(found, target.classes, saved.likeliest_wins), probes), found
 
 
 def _restored(body: _Body, path: FilePath, trust: list[str]) -> Fitted:
     saved, probes = body.predictor, np.array(body.probes)
     try:
-        if isinstance(saved, Forest):
-            fitted = Fitted(body.target, body.encoder, saved, None, True, probes)
-        else:
-            from colonnade.model.archive import estimator_in
-            from colonnade.model.estimators import Asked, quickest
-
-            estimator = estimator_in(saved.archive, trust=trust)
-            predictor = quickest(Asked(estimator, body.target.classes, saved.likeliest_wins), probes)
+        if isinstance(saved, _Skops):
+            predictor, estimator = _unarchived(saved, body.target, probes, trust=trust)
             fitted = Fitted(body.target, body.encoder, predictor, estimator, saved.likeliest_wins, probes)
+        else:
+            forest = saved.upgraded() if isinstance(saved, ForestV1) else saved
+            forest.check(columns=len(body.encoder.columns))
+            fitted = Fitted(body.target, body.encoder, forest, None, True, probes)
         _require_answers(fitted, np.array(body.answers))
     except UntrustedTypeError as error:
         raise UntrustedTypeError(f"{path} {error}") from None
     except Exception as error:  # Another version of a library can fail on old attributes in any way at all.
-        versions = {} if isinstance(saved, Forest) else saved.versions
+        versions = saved.versions if isinstance(saved, _Skops) else {}
         pins = " ".join(f"{name}=={number}" for name, number in versions.items())
         fix = f"install what it was saved with ({pins})" if pins else "restore it"
         raise PersistenceError(
@@ -160,5 +189,7 @@ def _restored(body: _Body, path: FilePath, trust: list[str]) -> Fitted:
 
 
 def _require_answers(fitted: Fitted, answers: Matrix) -> None:
-    if not agree(fitted.answers().numbers(), answers):
+    # XGBoost answered a file of version 1 in float32, and its trees are now added up in float64.
+    is_converted = fitted.estimator is not None and type(fitted.estimator).__module__.startswith("xgboost")
+    if not agree(fitted.answers().numbers(), answers, within=1e-4 if is_converted else 1e-6):
         raise ValueError("it gives other answers than before it was saved")

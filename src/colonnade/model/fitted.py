@@ -35,7 +35,7 @@ class Fitted:
         return self.predictor.predict(self.probes.copy())
 
     def score_frame(self, frame: DataFrame) -> DataFrame:
-        return frame_of(self._predict_slices(frame), self.target.classes)
+        return frame_of(self._predict_slices(frame), self.target)
 
     def evaluate(self, features: DataFrame, targets: Series) -> Evaluation:
         return evaluate(self.target, self.target.truths(targets), joined(self._predict_slices(features)))

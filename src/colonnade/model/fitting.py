@@ -7,16 +7,18 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from colonnade.contracts import Contract, Description
+from colonnade.contracts.behaviour import code_of, record
+from colonnade.contracts.frames import CheckedBatch
 from colonnade.errors import UsageError
 from colonnade.model import estimators
 from colonnade.model.encoder import Encoder, Matrix
 from colonnade.model.errors import TargetError
 from colonnade.model.evaluation import Evaluation
-from colonnade.model.examples import Examples, read_examples
+from colonnade.model.examples import Examples, read_examples, refuse_absent
 from colonnade.model.file import Contents
 from colonnade.model.fitted import Fitted
 from colonnade.model.model import Model, require_contract
-from colonnade.model.target import Target, Task
+from colonnade.model.target import Label, Target, Task
 from colonnade.paths import FilePath
 from colonnade.skew import Profiler
 
@@ -34,16 +36,17 @@ def fit(
     estimator: Any = None,
     rejects: FilePath | None = None,
     task: Task | None = None,
+    positive: Label | None = None,
 ) -> Model:
     """Check `data` against `contract`, and fit a copy of `estimator` to predict the column `target`.
 
     The default estimator is scikit-learn's gradient boosting. Other columns are left alone. One bad row, or
     one with no target, stops the call unless `rejects` names a file to set such rows aside in. `task` is
-    by default the estimator's kind, else what the target's values suggest.
+    by default the estimator's kind, else what the target's values suggest. Of two classes, `positive` is
+    the one whose probability a score gives: by default the later in sorted order, such as 1 or True.
     """
-    return train(
-        data, contract=contract, target=target, estimator=estimator, rejects=rejects, task=task, holdout=0
-    )[0]
+    options: dict[str, Any] = {"estimator": estimator, "rejects": rejects, "task": task, "positive": positive}
+    return train(data, contract=contract, target=target, holdout=0, **options)[0]
 
 
 def train(
@@ -54,20 +57,32 @@ def train(
     estimator: Any = None,
     rejects: FilePath | None = None,
     task: Task | None = None,
+    positive: Label | None = None,
     holdout: float = 0.2,
     at: str | None = None,
 ) -> tuple[Model, Evaluation | None]:
     """`fit`, after a trial that is judged on a share of the rows: the latest by `at`, else at random."""
     task = _check_arguments(contract, estimator, task, holdout)
     description, profiler = contract.describe(), Profiler(contract)
+
+    def check(batch: CheckedBatch) -> CheckedBatch:
+        # With no column left over, none can be the field under another name.
+        if batch.unused and not description.reshapes_records:
+            refuse_absent(contract, batch, batch.absent, "the model would learn only its default")
+        return batch
+
     examples = read_examples(
-        data, contract=contract, target=target, at=at, rejects=rejects, watch=profiler.add
+        data, contract=contract, target=target, at=at, rejects=rejects, check=check, watch=profiler.add
     )
-    learned = Target.learn(examples.targets, task)
+    learned = Target.learn(examples.targets, task).choosing(positive)
     evaluation = _trial(description, examples, learned, estimator, holdout) if holdout else None
     fitted = _fit(description, examples, learned, estimator)
     profile = profiler.finish().to_json()
-    contents = Contents(description, fitted, profile, len(examples.targets), examples.rows_rejected)
+    # A loaded model's copy of a feature set's contract cannot say what code made its values.
+    behaviour = None if description.feature_set and not contract.__sources__ else record(code_of(contract))
+    contents = Contents(
+        description, fitted, profile, len(examples.targets), examples.rows_rejected, behaviour
+    )
     return Model(contents, contract), evaluation
 
 
@@ -84,12 +99,14 @@ def _check_arguments(contract: Any, estimator: Any, task: Task | None, holdout: 
 
 
 def _fit(description: Description, examples: Examples, target: Target, given: Any) -> Fitted:
-    labels = target.labels(examples.targets)
+    labels = target.truths(examples.targets)
     estimator = (
         estimators.default_estimator(target.task, labels)
         if given is None
         else estimators.unfitted_copy(given)
     )
+    if target.classes:
+        labels = estimators.labels_for(estimator, target.classes).take(labels)
     encoder = Encoder.learn(
         description,
         examples.features,

@@ -1,147 +1,180 @@
-"""Boosted trees as plain data, scored without walking them and without scikit-learn.
-
-Number a tree's leaves from left to right, a bit each. A split that sends a row right rules out the leaves on
-its left, and the row's leaf is the leftmost one that no split rules out. So a table, made once, holds what
-each range of each column leaves open in every tree, and scoring a row is one lookup a column and an AND.
-"""
+"""Tree ensembles as plain arrays, whichever library grew them."""
 
 from __future__ import annotations
 
-import os
-from bisect import bisect_left, bisect_right
-from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import cached_property
-from math import inf
-from typing import Annotated
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.model.encoder import Matrix
-from colonnade.model.encodings import MAX_CATEGORIES
 from colonnade.model.outputs import Link, Outputs, through_link
 
-MAX_LEAVES = 64
-MAX_TABLE_CELLS = 32_000_000
-
-_FEW_ROWS = 8
-_ROWS_A_TASK = 8192
-_CELLS_IN_CACHE = 128_000
+#: A row goes left if its value is at most the threshold. A leaf has the column -1, and no children.
+NODE = np.dtype(
+    [("column", "<i4"), ("left", "<i4"), ("right", "<i4"), ("missing_goes_left", "u1"), ("threshold", "<f8")]
+)
 
 
-class Split(msgspec.Struct, frozen=True, array_like=True):
-    column: Annotated[int, msgspec.Meta(ge=0)]
+class Split(NamedTuple):
+    column: int
     goes_left: float | tuple[int, ...]  # values up to this threshold, or these category codes
     missing_goes_left: bool
-    left_leaves: tuple[int, int]  # from, and up to but without
+    left_leaves: tuple[int, int]  # counted from the left: from, and up to but without
 
 
-class Tree(msgspec.Struct, frozen=True, array_like=True):
-    splits: tuple[Split, ...]
-    leaves: Annotated[tuple[float, ...], msgspec.Meta(min_length=1, max_length=MAX_LEAVES)]
+class Tree(msgspec.Struct, frozen=True, dict=True, array_like=True):
+    packed_nodes: bytes
+    packed_values: bytes
+    #: For a node that splits on categories, the codes that go left.
+    categories: dict[int, tuple[int, ...]] = {}
+
+    @classmethod
+    def of(cls, values: NDArray[Any], categories: dict[int, tuple[int, ...]], **fields: Any) -> Tree:
+        """`values` has the leaves' numbers in node order, and `fields` an array for each part of `NODE`."""
+        nodes = np.rec.fromarrays([fields[name] for name in NODE.names or ()], dtype=NODE)
+        return cls(nodes.tobytes(), values.astype("<f8").tobytes(), categories)
+
+    @cached_property
+    def nodes(self) -> NDArray[Any]:
+        return np.frombuffer(self.packed_nodes, NODE)
+
+    @cached_property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        return self.nodes["column"] < 0
+
+    @cached_property
+    def values(self) -> Matrix:
+        """A row for each leaf."""
+        return np.frombuffer(self.packed_values, "<f8").reshape(int(self.is_leaf.sum()), -1)
+
+    def check(self, *, columns: int) -> None:
+        """Every path must end in a leaf, since native code follows these indices unchecked."""
+        places = np.flatnonzero(~self.is_leaf)
+        splits = self.nodes[places]
+        children = np.stack([splits["left"], splits["right"]])
+        if not (
+            len(self.nodes)
+            and ((places < children) & (children < len(self.nodes))).all()
+            and np.bincount(children.ravel()).max(initial=0) <= 1
+            and (splits["column"] < columns).all()
+            and not np.isnan(splits["threshold"]).any()
+            and all(0 <= node < len(self.nodes) and not self.is_leaf[node] for node in self.categories)
+            and all(0 <= code < 256 for codes in self.categories.values() for code in codes)
+        ):
+            raise ValueError("a tree points outside its nodes, its columns or its categories")
+
+    def from_the_left(self) -> tuple[list[Split], list[float]]:
+        """A small tree's splits, and the value of each leaf from left to right."""
+        nodes = self.nodes.tolist()
+        values = dict(zip(np.flatnonzero(self.is_leaf).tolist(), self.values[:, 0].tolist(), strict=True))
+        splits: list[Split] = []
+        leaves: list[float] = []
+
+        def visit(node: int) -> None:
+            column, left, right, missing_goes_left, threshold = nodes[node]
+            if column < 0:
+                leaves.append(values[node])
+                return
+            first = len(leaves)
+            visit(left)
+            goes_left = self.categories.get(node, threshold)
+            splits.append(Split(column, goes_left, bool(missing_goes_left), (first, len(leaves))))
+            visit(right)
+
+        visit(0)
+        return splits, leaves
 
 
-class Forest(msgspec.Struct, frozen=True, dict=True, tag="forest"):
-    """Each output is its baseline plus a leaf from each of its trees. `trees` lists them output by output."""
+class Forest(msgspec.Struct, frozen=True, dict=True, tag="trees"):
+    """Each output is its baseline plus the sum of its leaves, or their mean.
+
+    Either a leaf has a number for every output, or it has one and `trees` lists them output by output.
+    """
 
     link: Link
     baselines: tuple[float, ...]
     trees: tuple[Tree, ...]
+    averaged: bool = False
 
     def predict(self, matrix: Matrix) -> Outputs:
-        return through_link(self.link, self._table.sums(matrix))
-
-    def table_cells(self) -> int:
-        return len(self.trees) * sum(len(edges) + 1 for edges in self.edges.values())
-
-    @cached_property
-    def edges(self) -> dict[int, list[float]]:
-        """The upper end of each range of each column that the trees tell apart."""
-        edges: defaultdict[int, set[float]] = defaultdict(lambda: {inf})
-        for tree in self.trees:
-            for split in tree.splits:
-                if isinstance(split.goes_left, float):
-                    edges[split.column].add(split.goes_left)
-                elif len(edges[split.column]) <= MAX_CATEGORIES:
-                    edges[split.column].update(map(float, range(MAX_CATEGORIES + 1)))
-        return {column: sorted(ends) for column, ends in edges.items()}
-
-    @cached_property
-    def _table(self) -> _Table:
-        return _Table(self)
-
-
-class _Table:
-    """A row for each range of each column and one for its NaN; in a row, each tree's open leaves."""
-
-    def __init__(self, forest: Forest) -> None:
-        if forest.table_cells() > MAX_TABLE_CELLS:
-            raise ValueError("the trees are too many")
-        trees, edges = forest.trees, forest.edges
-        bits = 32 if all(len(tree.leaves) <= 32 for tree in trees) else MAX_LEAVES
-        starts = np.cumsum([0, *(len(ends) + 1 for ends in edges.values())]).tolist()
-        self._ranges = list(zip(edges, edges.values(), starts, strict=False))
-        self._baselines = np.array(forest.baselines)
-        self._open = np.full((starts[-1], len(trees)), 2**bits - 1, dtype=f"uint{bits}")
-        self._leaves = np.zeros((len(trees), bits))
-        self._before_first_leaf = np.arange(len(trees)) * bits - 1
-
-        start_of = dict(zip(edges, starts, strict=False))
-        for place, tree in enumerate(trees):
-            self._leaves[place, : len(tree.leaves)] = tree.leaves
-            for split in tree.splits:
-                ends, start = edges[split.column], start_of[split.column]
-                left = sum(1 << leaf for leaf in range(bits)[slice(*split.left_leaves)])
-                of_tree = self._open[start : start + len(ends) + 1, place]
-                of_tree[_ranges_going_right(split, ends)] &= 2**bits - 1 - left
-
-    def sums(self, matrix: Matrix) -> Matrix:
-        if len(matrix) <= _FEW_ROWS:
-            return self._add_leaves(self._find_few(matrix))
-        if len(matrix) <= _ROWS_A_TASK:
-            return self._sums_of_many(matrix)
-        with ThreadPoolExecutor(os.cpu_count()) as threads:
-            tasks = np.array_split(matrix, len(matrix) // _ROWS_A_TASK + 1)
-            return np.concatenate(list(threads.map(self._sums_of_many, tasks)))
-
-    def _find_few(self, matrix: Matrix) -> NDArray[np.intp]:
-        """For a few rows, Python's own search is quicker than a NumPy call a column."""
-        found = [
-            start + (bisect_left(ends, value) if (value := row[column]) == value else len(ends))
-            for row in matrix.tolist()
-            for column, ends, start in self._ranges
-        ]
-        return np.array(found, dtype=np.intp).reshape(len(matrix), len(self._ranges)).T
-
-    def _sums_of_many(self, matrix: Matrix) -> Matrix:
-        found = np.empty((len(self._ranges), len(matrix)), dtype=np.intp)
-        for place, (column, ends, start) in enumerate(self._ranges):
-            found[place] = start + np.searchsorted(ends, matrix[:, column])
-        step = max(_CELLS_IN_CACHE // len(self._leaves), 1)
-        return np.concatenate(
-            [self._add_leaves(found[:, at : at + step]) for at in range(0, len(matrix), step)]
-        )
-
-    def _add_leaves(self, found: NDArray[np.intp]) -> Matrix:
-        rows = found.shape[1]
-        if rows <= _FEW_ROWS:
-            still_open = np.bitwise_and.reduce(self._open.take(found, axis=0))
-        else:
-            still_open = np.bitwise_and.reduce(self._open.take(found[:1], axis=0))
-            for of_column in found[1:]:
-                still_open &= self._open.take(of_column, axis=0)
-        leaves = self._leaves.take(self._before_first_leaf + np.bitwise_count(still_open ^ (still_open - 1)))
-        outputs = len(self._baselines)
-        sums: Matrix = np.add.reduce(leaves.reshape(rows, outputs, len(self._leaves) // outputs), axis=2)
+        sums = self._summer(matrix)
+        if self.averaged:
+            sums /= len(self.trees) * self.leaf_width // len(self.baselines)
         sums += self._baselines
-        return sums
+        return through_link(self.link, sums)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Forest, (self.link, self.baselines, self.trees, self.averaged)
+
+    @cached_property
+    def leaf_width(self) -> int:
+        return int(self.trees[0].values.shape[1])
+
+    def check(self, *, columns: int) -> None:
+        for tree in self.trees:
+            tree.check(columns=columns)
+        outputs, widths = len(self.baselines), {tree.values.shape[1] for tree in self.trees}
+        if not outputs or widths not in ({1}, {outputs}) or len(self.trees) * self.leaf_width % outputs:
+            raise ValueError("its trees do not fit its outputs")
+
+    @cached_property
+    def _baselines(self) -> Matrix:
+        return np.array(self.baselines)
+
+    @cached_property
+    def _summer(self) -> Callable[[Matrix], Matrix]:
+        from colonnade.model.leaf_table import leaf_table
+
+        if table := leaf_table(self):
+            return table.sums
+        from colonnade.model.walking import walker
+
+        return walker(self)
 
 
-def _ranges_going_right(split: Split, ends: list[float]) -> slice | NDArray[np.bool_]:
-    """Among a column's ranges, of which NaN's is the last."""
-    if isinstance(split.goes_left, float):
-        return slice(bisect_right(ends, split.goes_left), len(ends) + (not split.missing_goes_left))
-    left = set(split.goes_left)
-    return np.array([*(end not in left for end in ends), not split.missing_goes_left])
+class _SplitV1(msgspec.Struct, array_like=True):
+    column: int
+    goes_left: float | tuple[int, ...]
+    missing_goes_left: bool
+    left_leaves: tuple[int, int]
+
+
+class ForestV1(msgspec.Struct, frozen=True, tag="forest"):
+    """Trees as version 1 of the model file holds them: splits by the leaves on their left, then leaves."""
+
+    link: Link
+    baselines: tuple[float, ...]
+    trees: tuple[tuple[list[_SplitV1], list[float]], ...]
+
+    def upgraded(self) -> Forest:
+        return Forest(self.link, self.baselines, tuple(_upgraded(*tree) for tree in self.trees))
+
+
+def _upgraded(splits: list[_SplitV1], leaves: list[float]) -> Tree:
+    nodes = np.zeros(2 * len(leaves) - 1, NODE)
+    nodes["column"] = -1
+    categories = {}
+    # Parents come before their children, so a split over leaves [first, end) takes the next free node.
+    unplaced = sorted(splits, key=lambda split: (-split.left_leaves[0], split.left_leaves[1]))
+    spans = [(0, len(leaves))]
+    for node in range(len(nodes)):
+        first, end = spans.pop()
+        if end - first > 1:
+            split = unplaced.pop()
+            middle = split.left_leaves[1]
+            threshold = split.goes_left if isinstance(split.goes_left, float) else 0
+            if isinstance(split.goes_left, tuple):
+                categories[node] = split.goes_left
+            nodes[node] = (
+                split.column,
+                node + 1,
+                node + 2 * (middle - first),
+                split.missing_goes_left,
+                threshold,
+            )
+            spans += [(middle, end), (first, middle)]
+    return Tree(nodes.tobytes(), np.array(leaves, "<f8").tobytes(), categories)

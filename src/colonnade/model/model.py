@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from colonnade.contracts import Contract, Description
+from colonnade.contracts import Contract, Description, FieldSpec, ValueType
+from colonnade.contracts.behaviour import changes, code_of, record
 from colonnade.contracts.cells import cells_of
 from colonnade.errors import UsageError
 from colonnade.model import file
@@ -27,7 +29,10 @@ Record = Mapping[str, Any] | Contract
 class Model:
     """Made by `fit` or `Model.load`."""
 
-    def __init__(self, contents: file.Contents, contract: type[Contract] | None) -> None:
+    def __init__(
+        self, contents: file.Contents, contract: type[Contract] | None, accepted: Collection[str] = ()
+    ) -> None:
+        self._accepted = frozenset(accepted)
         self._contents = contents
         self._fitted = contents.fitted
         self.description: Description = contents.description
@@ -36,12 +41,13 @@ class Model:
         self.target = self._fitted.target.name
         self.task = self._fitted.target.task
         self.classes = self._fitted.target.classes
+        self.positive = self._fitted.target.positive
         self.estimator = self._fitted.estimator
         self.columns = self._fitted.encoder.columns
         self.rows = contents.rows
         self.rows_rejected = contents.rows_rejected
         self._cell_readers: dict[type, Callable[[Any], dict[str, Any]]] = {}
-        self._admit(self.contract)
+        self.admit(self.contract)
 
     def score(self, record: Record) -> Score:
         """Score a mapping, once it passes the contract, or an instance of the contract, which already has."""
@@ -53,7 +59,7 @@ class Model:
         if not rows:
             return []
         matrix = self._fitted.encoder.encode_records(rows)
-        return scores_of(self._fitted.predictor.predict(matrix), self.classes)
+        return scores_of(self._fitted.predictor.predict(matrix), self._fitted.target)
 
     def score_frame(self, data: Any, *, rejects: FilePath | None = None) -> Any:
         """A row of scores for each row of `data`. A bad row set aside in `rejects` scores null."""
@@ -80,14 +86,18 @@ class Model:
         """Each checked batch of `data` with its valid rows' scores, for more rows than memory holds."""
         from colonnade.contracts.frames import accepted_batches
 
-        for batch in accepted_batches(self.contract, data, rejects=rejects, ignore_extra=True, others=others):
+        options: dict[str, Any] = {"rule": partial(self._as_trained, data), "others": others}
+        for batch in accepted_batches(self.contract, data, rejects=rejects, ignore_extra=True, **options):
             yield batch, self._fitted.score_frame(batch.valid)
 
     def evaluate(self, data: Any, *, rejects: FilePath | None = None) -> Evaluation:
         """Judge the model on rows that hold the target."""
         from colonnade.model.examples import read_examples
 
-        examples = read_examples(data, contract=self.contract, target=self.target, rejects=rejects)
+        check = partial(self._as_trained, data)
+        examples = read_examples(
+            data, contract=self.contract, target=self.target, rejects=rejects, check=check
+        )
         return self._fitted.evaluate(examples.features, examples.targets)
 
     def skew(self, data: Any) -> SkewReport:
@@ -113,8 +123,12 @@ class Model:
         *,
         contract: type[Contract] | None = None,
         trust: Iterable[str | type] = (),
+        accept_changed: Iterable[str] = (),
     ) -> Model:
-        """Read a saved model. `trust` names types, or their packages, that may load beyond the fixed list."""
+        """Read a saved model. `trust` names types, or their packages, that may load beyond the fixed list.
+
+        `accept_changed` names the fields whose code may answer otherwise than it did at the fit.
+        """
         listed = [trust] if isinstance(trust, str | type) else trust
         names = [each if isinstance(each, str) else f"{each.__module__}.{each.__name__}" for each in listed]
         contents = file.read(path, trust=names)
@@ -126,33 +140,97 @@ class Model:
                 name,
                 contents.description.feature_set,
             )
-        return cls(contents, contract)
+        accepted = [accept_changed] if isinstance(accept_changed, str) else list(accept_changed)
+        model = cls(contents, contract, accepted)
+        # So that `save` keeps the code that was just accepted, or that a file of version 1 never recorded.
+        if contract and (accepted or contents.behaviour is None) and (codes := code_of(contract)):
+            model._contents = replace(contents, behaviour=record(codes))
+        return model
 
     def __repr__(self) -> str:
         return f"<Model of {self.target} from {self.description.name}: {self.task}, {self.rows:,} rows>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self._contents, self.contract if self.description.has_validators else None)
+        return Model, (
+            self._contents,
+            self.contract if self.description.has_validators else None,
+            self._accepted,
+        )
 
     def _cells(self, record: Record) -> dict[str, Any]:
-        if type(record) not in self._cell_readers:
-            if isinstance(record, Contract):
-                self._admit(type(record))
-            else:
-                record = self.contract.model_validate(record)
-        return self._cell_readers[type(record)](record)
+        if not isinstance(record, Contract):
+            return self._cell_readers[self.contract](self.contract.model_validate(record))
+        contract = type(record)
+        if contract not in self._cell_readers:
+            self.admit(contract)
+        # This passes an instance that was checked, and checks one that was copied with changes.
+        return self._cell_readers[contract](contract.model_validate(record))
 
-    def _admit(self, contract: type[Contract]) -> None:
-        """Trust instances of `contract` from now on, if it is the one that the model was fitted with."""
+    def _as_trained(self, data: Any, batch: CheckedBatch) -> CheckedBatch:
+        """Refuse what the contract allows, but the model could only score wrongly."""
+        from colonnade.model.examples import refuse_absent
+
+        # Records may leave a field out, as one that is scored alone may, if no other key could be it.
+        if batch.absent and (batch.unused or not isinstance(data, list | tuple)):
+            trained = self.profile.fields
+            had = [spec for spec in batch.absent if trained[spec.name].defaults < trained[spec.name].arrived]
+            refuse_absent(self.contract, batch, had, "its default would stand in for what training had")
+        for path, length in self._fitted.encoder.fixed_lengths:
+            lists = reduce(lambda nested, name: nested.struct.field(name), path[1:], batch.valid[path[0]])
+            message = f"The model was fitted on lists of {length:,} numbers; send as many, or train again"
+            batch = batch.refuse(
+                lists.list.len() != length, field=".".join(path), type="length", message=message, values=lists
+            )
+        return batch
+
+    def admit(self, contract: type[Contract]) -> None:
+        """Trust instances of `contract` from now on, or refuse it if the model was fitted with another.
+
+        A feature set's contract brings the validators of its request and its tables, which are compared too.
+        """
         require_contract(contract)
-        if changes := self.description.changes_to(contract.describe()):
+        old, new, recorded = self.description, contract.describe(), self._contents.behaviour
+        if recorded is not None:
+            old, new = _unnamed(old), _unnamed(new)
+        if differences := old.changes_to(new):
             lookup = f'look the request up in "{self.feature_set}" and ' if self.feature_set else ""
             raise ContractDriftError(
                 f"{contract.__name__} differs from the contract that the model was fitted with:\n"
-                + "".join(f"  {change}\n" for change in changes)
+                + "".join(f"  {difference}\n" for difference in differences)
                 + f"Either {lookup}use that contract, or train again."
             )
+        # A class that was built from a description brings no code to compare.
+        if recorded is not None and (new.has_validators or contract.__sources__):
+            found = changes(recorded, code_of(contract))
+            if refused := [name for name in found if name not in self._accepted]:
+                flags = " ".join(f"--accept-changed {name}" for name in refused)
+                raise ContractDriftError(
+                    f"the code of {contract.__name__} has changed since the model was fitted:\n"
+                    + "".join(f"  {name}: {found[name]}\n" for name in refused)
+                    + "Undo the change, or train again. If the values still mean what they did, load the "
+                    f"model with accept_changed={refused} or, in a command, {flags}"
+                )
         self._cell_readers[contract] = cells_of(contract)
+
+
+def _unnamed(description: Description) -> Description:
+    """With only the kind of each validator. Where its answers are known, its name does not matter."""
+
+    def kinds(validators: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(validator.partition(" ")[0] for validator in validators)
+
+    def of_type(old: ValueType) -> ValueType:
+        item = old.item and of_type(old.item)
+        return replace(old, validators=kinds(old.validators), item=item, fields=of_fields(old.fields))
+
+    def of_fields(fields: tuple[FieldSpec, ...]) -> tuple[FieldSpec, ...]:
+        return tuple(replace(spec, type=of_type(spec.type)) for spec in fields)
+
+    return replace(
+        description,
+        fields=of_fields(description.fields),
+        model_validators=kinds(description.model_validators),
+    )
 
 
 def require_contract(contract: object) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from colonnade.model.encoder import Matrix
 
-Link = Literal["identity", "log", "logit", "softmax"]
+Link = Literal["identity", "log", "logit", "softmax", "shares"]
 
 # Past this, exp overflows. The probability there is already 0 to three hundred places.
 _MAX_EXPONENT = 700.0
@@ -34,11 +34,13 @@ def joined(parts: list[Outputs]) -> Outputs:
 
 
 def through_link(link: Link, raw: Matrix) -> Outputs:
-    """Outputs from raw sums, which are a column a class for softmax and else one column."""
+    """Outputs from raw sums, which are a column a class for softmax and shares, and else one column."""
     if link == "identity":
         return Outputs(raw[:, 0])
     if link == "log":
         return Outputs(np.exp(raw[:, 0]))
+    if link == "shares":
+        return Outputs(raw.argmax(axis=1), raw)
     if link == "logit":
         second = 1 / (1 + np.exp(np.minimum(-raw[:, 0], _MAX_EXPONENT)))
         return Outputs((second > 0.5).astype(np.uint32), np.array([1 - second, second]).T)
@@ -47,7 +49,7 @@ def through_link(link: Link, raw: Matrix) -> Outputs:
     return Outputs(probabilities.argmax(axis=1), probabilities)
 
 
-def agree(ours: Matrix, theirs: Matrix) -> bool:
+def agree(ours: Matrix, theirs: Matrix, *, within: float = 1e-6) -> bool:
     """Whether two predictors gave the same numbers, rounding aside."""
-    slack = 1e-6 * np.abs(theirs).max(initial=0)
+    slack = within * np.abs(theirs).max(initial=0)
     return ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=0, atol=slack)

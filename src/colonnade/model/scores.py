@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from colonnade.model.outputs import Outputs
-from colonnade.model.target import Label
+from colonnade.model.target import Label, Target
 
 if TYPE_CHECKING:
     from polars import DataFrame
@@ -16,39 +16,43 @@ if TYPE_CHECKING:
 class Score:
     prediction: Any  # a class, or an amount
     probabilities: dict[Label, float] | None = None
+    #: Of two classes, the one that `probability` is of.
+    positive: Label | None = None
 
     @property
     def probability(self) -> float | None:
-        """Of two classes, the second's (1, True); of more, the predicted one's."""
+        """Of two classes, the positive one's; of more, the predicted one's."""
         if self.probabilities is None:
             return None
-        classes = list(self.probabilities)
-        return self.probabilities[classes[1] if len(classes) == 2 else self.prediction]
+        return self.probabilities[self.prediction if self.positive is None else self.positive]
 
     def as_dict(self) -> dict[str, Any]:
         """The record's row of `score_frame`."""
+        if self.positive is not None:
+            return {"prediction": self.prediction, "probability": self.probability, "positive": self.positive}
         each = self.probabilities or {}
-        return {"prediction": self.prediction} | {
-            name: each[label] for label, name in _columns(tuple(each)).items()
-        }
+        return {"prediction": self.prediction} | {f"probability_{label}": each[label] for label in each}
 
 
-def scores_of(outputs: Outputs, classes: tuple[Label, ...]) -> list[Score]:
-    predictions = outputs.predictions.tolist()
+def scores_of(outputs: Outputs, target: Target) -> list[Score]:
+    predictions, classes, positive = outputs.predictions.tolist(), target.classes, target.positive
     if not classes:
         return [Score(amount) for amount in predictions]
     if outputs.probabilities is None:
         return [Score(classes[place]) for place in predictions]
     return [
-        Score(classes[place], dict(zip(classes, each, strict=True)))
+        Score(classes[place], dict(zip(classes, each, strict=True)), positive)
         for place, each in zip(predictions, outputs.probabilities.tolist(), strict=True)
     ]
 
 
-def frame_of(parts: list[Outputs], classes: tuple[Label, ...]) -> DataFrame:
+def frame_of(parts: list[Outputs], target: Target) -> DataFrame:
     import polars as pl
 
-    places = {name: classes.index(label) for label, name in _columns(classes).items()}
+    classes, positive = target.classes, target.positive
+    places = {f"probability_{label}": place for place, label in enumerate(classes)}
+    if positive is not None:
+        places = {"probability": classes.index(positive)}
     scores = pl.concat(
         pl.DataFrame(
             {"prediction": predictions}
@@ -58,10 +62,8 @@ def frame_of(parts: list[Outputs], classes: tuple[Label, ...]) -> DataFrame:
     )
     if not classes:
         return scores
-    return scores.replace_column(0, pl.Series("prediction", classes).gather(scores["prediction"]))
-
-
-def _columns(classes: tuple[Label, ...]) -> dict[Label, str]:
-    if len(classes) == 2:
-        return {classes[1]: "probability"}
-    return {label: f"probability_{label}" for label in classes}
+    labels = pl.Series("prediction", classes)
+    scores = scores.replace_column(0, labels.gather(scores["prediction"]))
+    if "probability" in scores.columns:
+        return scores.with_columns(positive=pl.lit(positive, labels.dtype))
+    return scores

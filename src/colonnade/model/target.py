@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
-import numpy as np
 
 from colonnade.model.errors import TargetError
 
@@ -25,6 +24,7 @@ MAX_CLASSES = 1000
 class Target(msgspec.Struct, frozen=True):
     name: str
     classes: tuple[Label, ...] = ()  # in order; none for regression
+    chosen: Label | None = None  # the positive class, if one was named
 
     @classmethod
     def learn(cls, values: Series, task: Task | None) -> Target:
@@ -48,11 +48,28 @@ class Target(msgspec.Struct, frozen=True):
     def task(self) -> Task:
         return "classification" if self.classes else "regression"
 
-    def labels(self, values: Series) -> NDArray[Any]:
-        """The values as an estimator takes them."""
-        if self.classes:
-            return np.array(self.classes).take(self.truths(values))
-        return self.truths(values)
+    @property
+    def positive(self) -> Label | None:
+        """Of two classes, the one whose probability a score gives."""
+        if len(self.classes) != 2:
+            return None
+        return self.classes[1] if self.chosen is None else self.chosen
+
+    def choosing(self, positive: Label | None) -> Target:
+        """`positive` may be the class's text, as it is on a command line."""
+        if positive is None:
+            return self
+        if len(self.classes) != 2:
+            has = f"has {len(self.classes)} classes" if self.classes else "holds amounts"
+            raise TargetError(f'positive picks one of two classes, but "{self.name}" {has}; leave it out')
+        for label in self.classes:
+            if positive in (label, str(label)) or (
+                isinstance(label, bool) and positive == str(label).lower()
+            ):
+                return Target(self.name, self.classes, label)
+        raise TargetError(
+            f'positive is {positive!r}, which "{self.name}" never holds; choose one of {list(self.classes)}'
+        )
 
     def truths(self, values: Series) -> NDArray[Any]:
         """The values as a predictor gives them: amounts, or each class's place (-1 if unknown)."""

@@ -55,7 +55,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         fields=tuple(
             _judged(
                 spec,
-                before.fields[spec.name],
+                before.fields[spec.name].naming(now.fields[spec.name].labels),
                 now.fields[spec.name],
                 bar,
                 sources.get(spec.name.partition(".")[0], REQUEST),

@@ -1,6 +1,8 @@
 """What a data set looked like, in counts: small enough for a model file, and with no row in it."""
 
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -8,7 +10,7 @@ import msgspec
 from colonnade.errors import PersistenceError
 from colonnade.skew.histogram import Histogram
 
-VERSION = 1
+VERSION = 2
 
 # How a field is judged. The histogram holds a number itself, a time's days since 1970, a vector's magnitude,
 # or the length of a text or list. An identifier's or a nested value's is empty.
@@ -29,6 +31,8 @@ class FieldProfile:
     histogram: Histogram
     # A category's counts, commonest first. They add up to less than `present` if there were too many values.
     labels: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = field(default_factory=dict)
+    # In a training profile, the counts of rare values, each under its digest.
+    rare: dict[str, Annotated[int, msgspec.Meta(ge=1)]] = field(default_factory=dict)
     # For a finding's examples: real values, sorted, and the first rows that came as text, null and so on.
     # A training profile has neither.
     sample: tuple[float, ...] = ()
@@ -37,6 +41,25 @@ class FieldProfile:
     @property
     def rows(self) -> int:
         return self.present + self.nulls
+
+    def naming(self, values: Iterable[str]) -> "FieldProfile":
+        """With the rare values among the labels: by name if they are among `values`, else by number."""
+        names = {digest_of(value): value for value in values} if self.rare else {}
+        rare = {
+            names.get(digest, f"(rare value {number})"): count
+            for number, (digest, count) in enumerate(self.rare.items(), 1)
+        }
+        return replace(self, labels=self.labels | rare, rare={})
+
+
+def rare_below(rows: int) -> int:
+    """A value on fewer rows than this could point to a person, so a model file never spells it out."""
+    return max(2, min(5, rows // 100))
+
+
+def digest_of(value: str) -> str:
+    """Long enough to tell a field's values apart, and short enough that countless other texts share it."""
+    return hashlib.sha256(value.encode()).hexdigest()[:8]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +102,9 @@ class Profile:
     @classmethod
     def from_json(cls, value: Any) -> "Profile":
         version = value.get("version") if isinstance(value, dict) else None
-        if version != VERSION:
+        if version not in (1, VERSION):
             raise PersistenceError(
-                f"the training profile has version {version!r}, and this Colonnade reads {VERSION}; "
+                f"the training profile has version {version!r}, and this Colonnade reads up to {VERSION}; "
                 "upgrade Colonnade, or train the model again"
             )
         try:

@@ -9,7 +9,7 @@ import polars as pl
 
 from colonnade.contracts import FieldSpec
 from colonnade.skew.histogram import EMPTY, Floats, Histogram
-from colonnade.skew.profile import FieldProfile, Role
+from colonnade.skew.profile import FieldProfile, Role, digest_of, rare_below
 
 MAX_CATEGORIES = 1_000
 _MAX_LABEL_CHARS = 200
@@ -97,11 +97,19 @@ class Tally:
             return seen_once <= self.present / 2
         return seen_once <= len(self._labels) / 2 and not _NAMES_AN_ID.search(self.spec.name)
 
+    def _rare_labels(self) -> set[str]:
+        if self._training or self.spec.kind == "bool":
+            return set()
+        least, declared = rare_below(self.present), set(map(str, self.spec.choices or ()))
+        return {label for label, count in self._labels.items() if count < least} - declared
+
     def finish(self) -> FieldProfile:
         if self._may_give_up_labels and not self._labels_repeat():
             self._give_up_labels()
         # Several rows to a bin, so that a small training set's values cannot be read back.
         max_bins = self._max_bins if self._training else max(self.present // 4, 32)
+        rare = self._rare_labels()
+        common = {label: count for label, count in self._labels.items() if label not in rare}
         return FieldProfile(
             role=self.role,
             present=self.present,
@@ -111,10 +119,15 @@ class Tally:
             as_numbers=self.as_numbers,
             as_text=self.as_text,
             histogram=EMPTY if self.role == "category" else self._histogram.within(max_bins),
-            labels=dict(sorted(self._labels.items(), key=lambda item: (-item[1], item[0]))),
+            labels=_commonest_first(common),
+            rare=_commonest_first({digest_of(label): self._labels[label] for label in rare}),
             sample=tuple(self._sample.tolist()),
             first_rows=self.first_rows,
         )
+
+
+def _commonest_first(counts: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
 
 def _declared_role(spec: FieldSpec) -> Role:
