@@ -130,6 +130,25 @@ def test_no_task_carries_the_password(postgres, clock, monkeypatch):
         assert store.join(label, accounts, at="at", executor=Watched()).height == 1
 
 
+@pytest.mark.parametrize("found", ["older.db", "unrelated.db"])
+def test_a_worker_that_finds_another_store_at_the_path_is_refused(found, clock, tmp_path):
+    class Elsewhere(Executor):
+        def submit(self, call):
+            (future := Future()).set_result(call.func(str(tmp_path / found), *call.args[1:]))
+            return future
+
+    with (
+        FeatureStore(tmp_path / "store.db", clock=clock) as store,
+        FeatureStore(tmp_path / "unrelated.db", clock=clock) as unrelated,
+    ):
+        store.put(accounts, definitions.account(1, 1, clock))
+        store.backup(tmp_path / "older.db")
+        for each in store, unrelated, unrelated:
+            each.put(accounts, definitions.account(1, 2, clock))
+        with pytest.raises(PersistenceError, match="another store"):
+            store.join([{"user": 1, "at": clock.now()}], accounts, at="at", executor=Elsewhere())
+
+
 def test_a_worker_killed_in_the_middle_changes_no_row(dask, store, labels, tmp_path):
     # Defined here, so that it travels by value: workers cannot import the tests.
     def run_then_die_once(call, mark):

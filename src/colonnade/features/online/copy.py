@@ -322,3 +322,4 @@ def _register(stored: StoredTable, name: str) -> None:
         head.copies = sorted({*head.copies, name})
         head.marks = head.marks or os.urandom(MARK_BYTES)
         stored.save(head)
+        stored.save_declarations()
