@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.errors import UsageError
 from colonnade.store import limits, rules
-from colonnade.store.codec import unpack
+from colonnade.store.codec import StoredRow, unpack
 from colonnade.store.edits import compact, edit, edited
 from colonnade.store.engines import Engine, best_snapshot, best_transaction
 from colonnade.store.errors import ColumnNotFoundError, RowNotFoundError
 from colonnade.store.limits import Duration, checked_key, checked_name
 from colonnade.store.queries import KeyRange, filtered, limited, live_rows
-from colonnade.store.reserved import refuse_reserved
+from colonnade.store.reserved import TABLE_PREFIX, refuse_reserved, table_unpacker
 from colonnade.store.values import Column, Row, Tombstone
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class ColumnFamily:
         self._number = number
         self._engine = engine
         self._clock = clock
+        self._is_table = name.startswith(TABLE_PREFIX)
 
     @property
     def name(self) -> str:
@@ -96,15 +97,17 @@ class ColumnFamily:
     def get_row(self, row_key: str) -> Row:
         key = checked_key(row_key)
         packed = self._engine.read(self._number, key)
-        if packed is not None and (values := (stored := unpack(packed)).live_values(self._clock())):
-            return Row(key, values, stored)
+        if packed is not None:
+            stored = self._unpacker()(packed) if self._is_table else unpack(packed)
+            if values := stored.live_values(self._clock()):
+                return Row(key, values, stored)
         raise self._no_row(key)
 
     def get_rows(self, row_keys: Iterable[str]) -> dict[str, Row]:
         """The live rows among `row_keys`, by key, in the order asked."""
         keys = list(map(checked_key, _several(row_keys, "row_keys")))
         found = zip(keys, self._engine.read_many(self._number, keys), strict=True)
-        return {row.key: row for row in live_rows([found], self._clock)}
+        return {row.key: row for row in live_rows([found], self._clock, self._unpacker)}
 
     def has_row(self, row_key: str) -> bool:
         try:
@@ -156,7 +159,7 @@ class ColumnFamily:
             start, end, inclusive_start=inclusive_start, inclusive_end=inclusive_end, prefix=prefix
         )
         pages = self._engine.scan(self._number, keys.start, keys.stop, reverse=reverse)
-        return limited(live_rows(pages, self._clock), limit)
+        return limited(live_rows(pages, self._clock, self._unpacker), limit)
 
     def query_with_filter(
         self,
@@ -214,6 +217,10 @@ class ColumnFamily:
         return edit(
             self._engine, self._number, [checked_key(row_key)], lambda _key, packed: edited(packed, rule)
         )
+
+    def _unpacker(self) -> Callable[[bytes], StoredRow]:
+        """Ask after the rows are read, since a table may have gained a field just before."""
+        return table_unpacker(self._engine, self._name) if self._is_table else unpack
 
     def _now(self) -> float:
         return limits.checked_timestamp(self._clock())

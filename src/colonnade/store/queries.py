@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from colonnade.errors import UsageError
-from colonnade.store.codec import unpack
+from colonnade.store.codec import StoredRow
 from colonnade.store.limits import checked_key
 from colonnade.store.values import Row
 
@@ -44,10 +44,12 @@ class KeyRange:
 
 
 def live_rows(
-    pages: Iterable[Iterable[tuple[str, bytes | None]]], clock: Callable[[], float]
+    pages: Iterable[Iterable[tuple[str, bytes | None]]],
+    clock: Callable[[], float],
+    unpacker: Callable[[], Callable[[bytes], StoredRow]],
 ) -> Iterator[Row]:
     for page in pages:
-        now_s = clock()
+        now_s, unpack = clock(), unpacker()
         for key, packed in page:
             if packed is not None and (values := (stored := unpack(packed)).live_values(now_s)):
                 yield Row(key, values, stored)

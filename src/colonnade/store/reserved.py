@@ -1,6 +1,14 @@
 """The families that belong to a feature store, which a `Keyspace` must not change."""
 
+from collections.abc import Callable
+from datetime import date, datetime
+from typing import Any
+
+import msgspec
+
 from colonnade.errors import UsageError
+from colonnade.store.codec import StoredRow, unpack
+from colonnade.store.engines import Engine
 
 TABLE_PREFIX = "table:"
 """A feature table's current rows. A keyspace may read them."""
@@ -19,3 +27,32 @@ def refuse_reserved(family_name: str) -> None:
             f'family "{family_name}" is reserved for a feature store, which keeps its history in step; '
             "change a table through FeatureStore, or choose another name"
         )
+
+
+def table_unpacker(engine: Engine, family_name: str) -> Callable[[bytes], StoredRow]:
+    """What unpacks a table's rows. They keep dates as text, and only the declaration says which."""
+    catalog = engine.families()[f"{INTERNAL_PREFIX}tables"]
+    about = engine.read(catalog, f"about/{family_name.removeprefix(TABLE_PREFIX)}")
+    fields = msgspec.json.decode(about)["shape"]["description"]["fields"] if about else []
+    row_type = {"kind": "struct", "fields": fields}
+
+    def unpack_typed(packed: bytes) -> StoredRow:
+        row = unpack(packed)
+        row.values = _typed(row.values, row_type)
+        return row
+
+    return unpack_typed
+
+
+def _typed(value: Any, value_type: dict[str, Any]) -> Any:
+    match value, value_type.get("kind"):
+        case str(), "date":
+            return date.fromisoformat(value)
+        case str(), "datetime":
+            return datetime.fromisoformat(value)
+        case list(), "list":
+            return [_typed(item, value_type["item"]) for item in value]
+        case dict(), "struct":
+            types = {field["name"]: field["type"] for field in value_type.get("fields", ())}
+            return {name: _typed(item, types.get(name, {})) for name, item in value.items()}
+    return value
