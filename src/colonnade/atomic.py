@@ -2,7 +2,7 @@
 
 import os
 import re
-import shutil
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,31 +10,70 @@ from pathlib import Path
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
 
+A_SERVER = ""
+"""A source that is no file, and so has no mode to follow."""
+
+_DRAFT_PREFIX = ".draft-"
 _DATABASE_MAGIC = b"SQLite format 3\0"
 
 
 @contextmanager
-def replacing(path: FilePath) -> Iterator[Path]:
+def replacing(path: FilePath, *, no_wider_than: FilePath | None = None) -> Iterator[Path]:
     """Yield a draft's path beside `path`, which durably becomes `path` if the block succeeds."""
+    with drafting(path, no_wider_than=no_wider_than) as draft:
+        target = Path(path).resolve()
+        if is_database(target):
+            raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
+        yield draft
+        publish(draft, target)
+
+
+@contextmanager
+def drafting(path: FilePath, *, no_wider_than: FilePath | None = None) -> Iterator[Path]:
+    """Yield an empty file beside `path`, with its mode. It is removed unless the block publishes it.
+
+    No one may read it who may not read `no_wider_than`. If that is `A_SERVER`, only its owner may.
+    """
     try:
         target = _target(path)
     except OSError as error:
         raise _unwritable(path, error) from error
-    draft = target.with_name(f".draft-{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}")
+    draft = target.with_name(f"{_DRAFT_PREFIX}{os.urandom(6).hex()}{''.join(target.suffixes[-2:])}")
     try:
-        draft.touch(exist_ok=False)
-        if target.exists():
-            shutil.copymode(target, draft)
+        _create(draft, target, no_wider_than)
         yield draft
-        _sync(draft, os.O_RDWR)
-        draft.replace(target)
-        if os.name == "posix":
-            _sync(target.parent, os.O_RDONLY)
     except OSError as error:
         raise _unwritable(path, error) from error
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def is_draft(path: Path) -> bool:
+    return path.name.startswith(_DRAFT_PREFIX)
+
+
+def publish(draft: Path, target: Path) -> None:
+    _sync(draft, os.O_RDWR)
+    draft.replace(target)
+    if os.name == "posix":
+        _sync(target.parent, os.O_RDONLY)
+
+
+def _create(draft: Path, target: Path, source: FilePath | None) -> None:
+    """The mode is set at creation, since a file that someone has opened stays open to them."""
+    mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
+    if source is not None and not os.path.exists(source):  # noqa: PTH110
+        mode &= 0o700
+    elif source is not None:
+        status, folder = Path(source).stat(), draft.parent.stat()
+        mode &= status.st_mode | 0o700
+        group = folder.st_gid if os.name != "posix" or folder.st_mode & stat.S_ISGID else os.getegid()
+        if status.st_gid != group:
+            mode &= 0o707 | (mode & 0o007) << 3
+    draft.touch(mode, exist_ok=False)
+    if target.exists():
+        draft.chmod(mode)
 
 
 def _target(path: FilePath) -> Path:
@@ -48,8 +87,6 @@ def _target(path: FilePath) -> Path:
         )
     if target.exists() and not target.is_file():
         raise PersistenceError(f"cannot write {path}: it is not a regular file; name a file")
-    if is_database(target):
-        raise UsageError(f"{path} is a database, and saving would destroy it; name another file")
     return target
 
 

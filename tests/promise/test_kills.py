@@ -9,6 +9,7 @@ import pytest
 
 from colonnade import FeatureStore
 from tests.promise.workers import BATCH_ROWS, batch_of, entries, start
+from tests.store.others import glance
 
 KILLS_OF_EACH = 50
 KEYS = range(3 * BATCH_ROWS)
@@ -47,6 +48,8 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(operatio
         for progress, *step in journal:
             state = after(state, *step) if progress == "done" else state
 
+        if seed % 2 == 0 and "://" not in str(arguments["location"]):
+            glance(arguments["location"])
         with FeatureStore(**arguments) as store:
             found = state_of(store)
             assert found in (state, after(state, *journal[-1][1:])), f"killed in {journal[-1]}"

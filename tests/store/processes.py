@@ -47,6 +47,15 @@ def write_until_killed(path):
                 school.compact()
 
 
+def write_and_die(path, first, count):
+    """Commit some rows one by one, and die with them in the log."""
+    school = Keyspace(path)
+    grades = school.get_column_family("grades")
+    for number in range(int(first), int(first) + int(count)):
+        grades.put_row(f"{number:04}", {"math": number, "note": f"note {number:04}" * 20})
+    os._exit(0)
+
+
 def add_one(school, times):
     counters = school.get_column_family("counters")
     for _ in range(times):

@@ -9,6 +9,7 @@ import pytest
 
 from colonnade.store import Column, Keyspace, PersistenceError
 from colonnade.store.engines import open_engine
+from tests.store import others, processes
 from tests.store.model import contents_of, outcome
 
 PAGE = 4096
@@ -31,13 +32,13 @@ def whole(tmp_path_factory):
     return path.read_bytes()
 
 
-def read_everything(path, content):
+def read_everything(path, content, *, untouched=True):
     """Each answer, or the name of its error, and then the outcome of `verify`."""
     path.write_bytes(content)
     try:
         school = Keyspace(path)
     except PersistenceError:
-        assert path.read_bytes() == content
+        assert path.read_bytes() == content or not untouched
         return [], "PersistenceError"
 
     def grades():
@@ -58,8 +59,8 @@ def read_everything(path, content):
         return answers, verdict
 
 
-def judged(path, content, right):
-    answers, verdict = read_everything(path, content)
+def judged(path, content, right, **options):
+    answers, verdict = read_everything(path, content, **options)
     if any(
         answer not in ("PersistenceError", expected) for answer, expected in zip(answers, right, strict=False)
     ):
@@ -95,6 +96,25 @@ def test_flips_cuts_and_zeroed_pages_never_give_a_wrong_answer(whole, path, full
     dice, (right, _) = random.Random(0), read_everything(path, whole)
     harms = dice.choices([flip, flip, cut, zero], k=1000 if full else 40)
     verdicts = Counter(judged(path, harm(whole, dice), right) for harm in harms)
+    print(verdicts)
+    assert "refused" in verdicts
+    assert verdicts.keys() <= {"refused", "harmless"}
+
+
+def test_damage_is_still_refused_after_another_tool_has_checkpointed_a_crashed_store(whole, tmp_path, full):
+    crashed = tmp_path / "crashed.db"
+    crashed.write_bytes(whole)
+    processes.run(processes.write_and_die, crashed, 100, 60)
+    others.glance(crashed)
+    content, log = crashed.read_bytes(), (tmp_path / "crashed.db-wal-kept").read_bytes()
+    dice, (right, verdict) = random.Random(0), read_everything(crashed, content)
+    assert (verdict, "PersistenceError" in right) == (None, False)
+    verdicts = Counter()
+    for number, harm in enumerate(dice.choices([flip, flip, cut, zero], k=1000 if full else 20)):
+        (tmp_path / f"{number}.db-wal-kept").write_bytes(log)
+        verdicts[judged(tmp_path / f"{number}.db", harm(content, dice), right, untouched=False)] += 1
+        for file in tmp_path.iterdir():
+            file.unlink()
     print(verdicts)
     assert "refused" in verdicts
     assert verdicts.keys() <= {"refused", "harmless"}
@@ -137,8 +157,8 @@ def another_programs_database(path, _whole):
         (lambda path, _: path.write_text("name,math\n" * 1000), "not a Colonnade store"),
         (another_programs_database, "not a Colonnade store"),
         (
-            lambda path, whole: path.write_bytes(whole[:63] + b"\2" + whole[64:]),
-            "has format 2.*upgrade Colonnade",
+            lambda path, whole: path.write_bytes(whole[:63] + b"\3" + whole[64:]),
+            "has format 3.*upgrade Colonnade",
         ),
         (lambda path, whole: path.write_bytes(whole[:20] + b"\0" + whole[21:]), "checksums are off"),
         (lambda path, whole: path.write_bytes(whole[:-1]), "ends inside a page"),

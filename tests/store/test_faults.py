@@ -2,27 +2,34 @@
 
 import random
 import tempfile
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from colonnade.store import Column, Keyspace
-from tests.store import processes
+from colonnade.store import Column, Keyspace, restore
+from tests.store import others, processes
+from tests.store.model import outcome
 
 
-def test_a_kill_loses_no_acknowledged_write_and_tears_no_transaction(path, full):
+@pytest.mark.parametrize("meanwhile", ["alone", "a tool is attached", "a tool looks afterwards"])
+def test_a_kill_loses_no_acknowledged_write_and_tears_no_transaction(path, full, meanwhile):
     dice = random.Random(0)
     with Keyspace(path) as school:
         school.create_column_family("ledger")
         school.create_column_family("copies")
-    for _ in range(200 if full else 5):
-        with processes.start(processes.write_until_killed, path) as writer:
+    for _ in range(200 if full else 3):
+        tool = others.another_process(path) if meanwhile == "a tool is attached" else nullcontext()
+        with tool, processes.start(processes.write_until_killed, path) as writer:
             acknowledged = [writer.stdout.readline() for _ in range(dice.randint(1, 12))]
             # Busy work moves the kill to a different point of the next transaction each time.
             sum(range(dice.randrange(100_000)))
             writer.kill()
             acknowledged += writer.stdout.readlines()
+        if meanwhile == "a tool looks afterwards":
+            others.glance(path)
         last = int(acknowledged[-1])
         with Keyspace(path) as school:
             school.verify()
@@ -30,6 +37,38 @@ def test_a_kill_loses_no_acknowledged_write_and_tears_no_transaction(path, full)
             assert numbers in (list(range(1, last + 1)), list(range(1, last + 2)))
             copy = {"number": numbers[-1], "essay": processes.essay(numbers[-1])}
             assert list(school.get_column_family("copies").range_query()) == [copy] * 3
+
+
+def test_a_file_replaced_after_a_kill_is_the_backup_or_is_refused_and_a_restore_is_the_backup(path, full):
+    dice, backup, verdicts = random.Random(0), path.with_name("backup.db"), Counter()
+    with Keyspace(path) as school:
+        school.create_column_family("ledger")
+        school.create_column_family("copies")
+
+    def contents():
+        with Keyspace(path) as school:
+            school.verify()
+            return [list(school.get_column_family(name).range_query()) for name in ("ledger", "copies")]
+
+    for _ in range(100 if full else 3):
+        backed_up = contents()
+        others.copy_over(path, backup)
+        with processes.start(processes.write_until_killed, path) as writer:
+            for _ in range(dice.randint(1, 12)):
+                writer.stdout.readline()
+            writer.kill()
+        dice.choice([others.copy_over, others.move_over])(backup, path)
+        found = outcome(contents)
+        verdicts[
+            "refused" if found == "PersistenceError" else "right" if found == backed_up else "wrong"
+        ] += 1
+        restore(backup, path, replace=True)
+        assert contents() == backed_up
+        with Keyspace(path) as school:
+            ledger = school.get_column_family("ledger")
+            ledger.put_row(f"{ledger.row_count() + 1:08}", {"essay": processes.essay(6)})
+    print(verdicts)
+    assert "wrong" not in verdicts
 
 
 def gradebook(path, save_file):

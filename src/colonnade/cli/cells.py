@@ -9,6 +9,7 @@ import click
 from colonnade.cli import cell_text
 from colonnade.cli.cell_text import read_duration_s, read_timestamp_s, word
 from colonnade.cli.options import json_option, show, store_option
+from colonnade.cli.stores import command_settings, project_option
 from colonnade.errors import UsageError
 from colonnade.phrases import counted
 
@@ -34,6 +35,7 @@ def cells() -> None:
     "--ttl", type=read_duration_s, metavar="DURATION", help="Expire after this long: 90, 15m, 12h, 30d."
 )
 @store_option
+@project_option
 @json_option
 def put(
     family: str,
@@ -71,6 +73,7 @@ def put(
 @click.argument("row_key")
 @click.argument("names", metavar="[NAME]...", nargs=-1)
 @store_option
+@project_option
 @json_option
 def get(family: str, row_key: str, names: tuple[str, ...], store: str | None, as_json: bool) -> None:
     """Print a row's live cells with their timestamps."""
@@ -92,6 +95,7 @@ def get(family: str, row_key: str, names: tuple[str, ...], store: str | None, as
 @click.option("--limit", type=click.IntRange(min=0), metavar="N", help="At most this many rows.")
 @click.option("--tombstones", is_flag=True, help="List the family's tombstones instead.")
 @store_option
+@project_option
 @json_option
 def scan(
     family: str | None,
@@ -128,6 +132,7 @@ def scan(
 @click.argument("name", required=False)
 @timestamp_option
 @store_option
+@project_option
 @json_option
 def delete(
     family: str, row_key: str, name: str | None, timestamp: float | None, store: str | None, as_json: bool
@@ -155,6 +160,7 @@ def delete(
     help="Keep what died more recently than this. [default: 10d]",
 )
 @store_option
+@project_option
 @json_option
 def compact(family: str | None, grace: float | None, store: str | None, as_json: bool) -> None:
     """Forget old tombstones and expired cells.
@@ -170,6 +176,7 @@ def compact(family: str | None, grace: float | None, store: str | None, as_json:
 @cells.command()
 @click.argument("file", type=click.Path())
 @store_option
+@project_option
 @json_option
 def save(file: str, store: str | None, as_json: bool) -> None:
     """Write the whole keyspace to a portable JSON file."""
@@ -182,22 +189,21 @@ def save(file: str, store: str | None, as_json: bool) -> None:
 @cells.command()
 @click.argument("file", type=click.Path())
 @store_option
+@project_option
 @json_option
 def load(file: str, store: str | None, as_json: bool) -> None:
     """Fill a new store from a save file."""
-    from colonnade.settings import Settings
     from colonnade.store import Keyspace
 
-    with Keyspace.load(file, Settings(store=store).store) as keyspace:
+    with Keyspace.load(file, command_settings(store=store).store) as keyspace:
         names = keyspace.column_family_names()
     show(f"loaded {_families(names)} from {file}", {"file": file, "families": names}, as_json=as_json)
 
 
 def _open(store: str | None, *, create: bool = False) -> "Keyspace":
-    from colonnade.settings import Settings
     from colonnade.store import Keyspace
 
-    return Keyspace(Settings(store=store).store, create=create)
+    return Keyspace(command_settings(store=store).store, create=create)
 
 
 def _families(names: list[str]) -> str:

@@ -1,9 +1,15 @@
-"""`colonnade compact`, `verify` and `backup`: the care of a whole store."""
+"""`colonnade compact`, `verify`, `backup`, `restore` and `repair`: the care of a whole store."""
+
+import sys
+from pathlib import Path
 
 import click
 
 from colonnade.cli.options import definitions_option, json_option, show, store_option
-from colonnade.cli.stores import open_store
+from colonnade.cli.stores import command_settings, open_store, project_option, show_written
+from colonnade.errors import PersistenceError, UsageError
+
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 
 
 @click.command()
@@ -13,7 +19,8 @@ from colonnade.cli.stores import open_store
 def compact(store: str | None, definitions: str | None, as_json: bool) -> None:
     """Merge history, apply retention and give the space back.
 
-    A table's retention is that of the definitions file, or else that of the table's last write.
+    It compacts the tables of the definitions file, with their retention there. With no such file, it
+    compacts every table, with the retention of its last write.
     """
     from colonnade.cli.definitions import load
 
@@ -21,11 +28,12 @@ def compact(store: str | None, definitions: str | None, as_json: bool) -> None:
     tables = declared.tables if definitions or declared.path.exists() else []
     with open_store(store) as features:
         report = features.compact(*tables)
-    show(str(report), report.to_json(), as_json=as_json)
+    show_written(str(report), report.to_json(), features, as_json=as_json)
 
 
 @click.command()
 @store_option
+@project_option
 @json_option
 def verify(store: str | None, as_json: bool) -> None:
     """Check every page, and every current row against history."""
@@ -37,12 +45,95 @@ def verify(store: str | None, as_json: bool) -> None:
 @click.command()
 @click.argument("file", type=click.Path())
 @store_option
+@project_option
 @json_option
 def backup(file: str, store: str | None, as_json: bool) -> None:
     """Write one snapshot of the store to a new FILE.
 
-    It is safe beside writers. FILE is itself a store: to restore it, name it with --store.
+    It is safe beside writers. FILE is itself a store, and `colonnade restore` puts it back.
     """
     with open_store(store) as features:
         features.backup(file)
     show(f"Backed up to {file}.", {"backup": file}, as_json=as_json)
+
+
+@click.command()
+@click.argument("backup", type=click.Path())
+@store_option
+@project_option
+@yes_option
+@json_option
+def restore(backup: str, store: str | None, yes: bool, as_json: bool) -> None:
+    """Verify BACKUP, and make the store a copy of it.
+
+    What the store holds now is destroyed. The change is atomic, and is refused while the store is open.
+    """
+    from colonnade.store.engines.url import real_path
+    from colonnade.store.restoring import restoring
+
+    location = command_settings(store=store).store
+    with restoring(backup, location) as draft:
+        _verify_tables(draft)
+        restored = _contents(draft)
+        if (target := real_path(location)).exists():
+            _confirm(f"This destroys {target}: {_contents(target)}.\n{backup} has {restored}.", yes=yes)
+    show(f"Restored {target} from {backup}: {restored}.", {"restored": str(target)}, as_json=as_json)
+
+
+@click.command()
+@store_option
+@project_option
+@yes_option
+@json_option
+def repair(store: str | None, yes: bool, as_json: bool) -> None:
+    """Give new checksums to a file that another SQLite tool has copied or written.
+
+    The file's structure, its long values and its history are checked first, and each table's current rows
+    against that history. If any of those is damaged, nothing is changed.
+    """
+    from colonnade.store.restoring import repairing
+
+    location = command_settings(store=store).store
+    with repairing(location) as draft:
+        _verify_tables(draft)
+        _confirm(
+            f"{location} passes every check but its page checksums, and has {_contents(draft)}.\n"
+            "New checksums would hide damage to a short value outside a feature table's rows, "
+            "so if the disk is in doubt, restore a backup instead.",
+            yes=yes,
+        )
+    show(f"Repaired {location}.", {"repaired": location}, as_json=as_json)
+
+
+def _verify_tables(path: Path) -> None:
+    from colonnade.features import FeatureStore
+
+    with FeatureStore(path) as features:
+        features.verify()
+
+
+def _contents(path: Path) -> str:
+    from contextlib import closing
+    from datetime import UTC, datetime
+
+    from colonnade.store.engines import open_engine
+    from colonnade.store.reserved import INTERNAL_PREFIX
+
+    try:
+        with closing(open_engine(path, create=False)) as engine:
+            names = [name for name in engine.families() if not name.startswith(INTERNAL_PREFIX)]
+            commit = engine.last_commit()
+    except PersistenceError:
+        return "a file that does not open as a store"
+    families = ", ".join(names) or "no tables"
+    if commit is None:
+        return families
+    return (
+        f"{families}, up to commit {commit.number} of {datetime.fromtimestamp(commit.time_s, UTC):%F %T} UTC"
+    )
+
+
+def _confirm(consequence: str, *, yes: bool) -> None:
+    click.echo(consequence, err=True)
+    if not (yes or (sys.stdin.isatty() and click.confirm("Go on?", err=True))):
+        raise UsageError("nothing was changed; to go on, pass --yes")

@@ -14,6 +14,7 @@ from colonnade.store.errors import (
 )
 from colonnade.store.family import ColumnFamily
 from colonnade.store.keyspace import Keyspace
+from colonnade.store.restoring import restore
 from colonnade.store.values import Column, Row, Tombstone
 
 __all__ = [
@@ -29,4 +30,5 @@ __all__ = [
     "RowNotFoundError",
     "StoreNotFoundError",
     "Tombstone",
+    "restore",
 ]

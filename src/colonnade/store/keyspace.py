@@ -11,7 +11,7 @@ from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.codec import unpack
 from colonnade.store.edits import compact
-from colonnade.store.engines import Location, Page, best_snapshot, best_transaction, open_engine
+from colonnade.store.engines import Location, Page, best_snapshot, best_transaction, file_of, open_engine
 from colonnade.store.engines.url import redacted
 from colonnade.store.errors import ColumnFamilyAlreadyExistsError, ColumnFamilyNotFoundError
 from colonnade.store.family import DEFAULT_GRACE, ColumnFamily
@@ -101,7 +101,8 @@ class Keyspace:
                     f"the keyspace {self._shown} holds feature tables, whose history cannot be saved; "
                     "use FeatureStore.backup or `colonnade backup`"
                 )
-            write_save_file(path, {name: self._engine.scan(families[name]) for name in sorted(families)})
+            pages = {name: self._engine.scan(families[name]) for name in sorted(families)}
+            write_save_file(path, pages, source=file_of(self._engine))
 
     @classmethod
     def load(

@@ -72,10 +72,16 @@ class _File(_Header, forbid_unknown_fields=True):
     sha256: str
 
 
-def write_save_file(path: FilePath, families: Mapping[str, Iterable[Page]]) -> None:
+def write_save_file(
+    path: FilePath, families: Mapping[str, Iterable[Page]], *, source: FilePath | None
+) -> None:
     """Write each family's pages of packed rows."""
     digest = hashlib.sha256()
-    with replacing(path) as draft, draft.open("wb") as file, progress("saving") as advance:
+    with (
+        replacing(path, no_wider_than=source) as draft,
+        draft.open("wb") as file,
+        progress("saving") as advance,
+    ):
         file.write(f'{{"format": "{FORMAT}", "version": {VERSION}, "families": ['.encode())
         for index, (name, pages) in enumerate(families.items()):
             digest.update(name.encode() + b"\n")

@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractContextManager, nullcontext
 
+from colonnade.atomic import A_SERVER
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 from colonnade.store.engines.base import Commit, Engine, LogEntry, Page
@@ -16,6 +17,7 @@ __all__ = [
     "Page",
     "best_snapshot",
     "best_transaction",
+    "file_of",
     "open_engine",
 ]
 
@@ -43,6 +45,12 @@ def open_engine(location: Location, *, create: bool = True) -> Engine:
 
         return ValkeyEngine(location, create=create)
     raise UsageError(f"no engine for {scheme}:// locations; give a file's path, postgresql:// or valkey://")
+
+
+def file_of(engine: Engine) -> FilePath | None:
+    """The file whose mode a copy of the store follows. In memory there is none."""
+    path: FilePath | None = getattr(engine, "path", A_SERVER)
+    return path
 
 
 def best_snapshot(engine: Engine) -> AbstractContextManager[None]:

@@ -6,14 +6,14 @@ from contextlib import closing
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import chain
+from pathlib import Path
 
 import msgspec
 
-from colonnade.atomic import replacing
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
 from colonnade.progress import progress
-from colonnade.store.engines import Engine, open_engine, refusals
+from colonnade.store.engines import Engine, file_of, open_engine, refusals
 from colonnade.store.engines.batches import batches
 from colonnade.store.engines.url import is_url, is_valkey, real_path
 
@@ -70,13 +70,18 @@ def _copy(source: Engine, target: Engine) -> Copied:
 
 def copy_to_new_file(source: Engine, path: str) -> Copied:
     """Copy into a database file that appears whole or not at all."""
-    target = real_path(path)
-    if os.path.exists(target):  # noqa: PTH110
-        raise refusals.overwriting(path)
-    with replacing(target) as draft:
-        draft.unlink()
+    from colonnade.store.engines.sqlite import file
+
+    copied = []
+
+    def write(draft: Path) -> None:
+        file.write_draft(draft)
         with closing(open_engine(draft)) as engine:
-            return _copy(source, engine)
+            copied.append(_copy(source, engine))
+
+    if not file.create_new(real_path(path), write, no_wider_than=file_of(source)):
+        raise refusals.overwriting(path)
+    return copied[0]
 
 
 class _Contents:

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from pathlib import Path
 from zlib import crc32
 
 import apsw
@@ -28,12 +29,17 @@ class SQLiteEngine:
 
     transactional = True
 
-    def __init__(self, location: FilePath | None, *, create: bool = True) -> None:
+    def __init__(self, location: FilePath | None, *, create: bool = True, checksums: bool = True) -> None:
+        self.path = None if location is None else file.locate(location, create=create)
         self._sessions = Sessions(
-            MemoryPool() if location is None else FilePool(file.locate(location, create=create))
+            MemoryPool() if self.path is None else FilePool(self.path, checksums=checksums)
         )
         self._query = self._sessions.query
-        self.families()
+        try:
+            self.families()
+        except BaseException:
+            self.close()
+            raise
 
     def now_s(self) -> float:
         return time.time()
@@ -132,7 +138,7 @@ class SQLiteEngine:
         return thread.commit
 
     def last_commit(self) -> Commit | None:
-        found = self._query("SELECT number, time_s FROM last_commit")
+        found = self._query("SELECT number, time_s FROM last_commit WHERE one = 1")
         return Commit(*found[0]) if found else None
 
     def restore_commit(self, commit: Commit) -> None:
@@ -186,6 +192,9 @@ class SQLiteEngine:
         if self._sessions.thread.link is not None:
             raise refusals.inside_block("give space back")
         # Only a rewrite clears the copies of old rows that page splits leave behind.
+        # This checks the file, which the rewrite must not reach if it is another's.
+        with self.snapshot():
+            pass
         with self._sessions.only_writer():
             [(blocked, _, _)] = self._query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
         if blocked:
@@ -199,6 +208,8 @@ class SQLiteEngine:
             # Pages in the cache were checked when they were read, and the disk may have changed since.
             self._query("PRAGMA shrink_memory")
             [(finding,), *_] = self._query("PRAGMA integrity_check(1)")
+            if f"error code={apsw.SQLITE_IOERR_DATA}" in finding:
+                raise file.bad_checksum(self._sessions.pool.where)
             if finding != "ok":
                 raise self._damaged(finding.splitlines()[-1])
             for family in self.families().values():
@@ -215,16 +226,19 @@ class SQLiteEngine:
             raise self._damaged("a long value has lost its row")
 
     def backup(self, path: str) -> None:
-        def copy(target: apsw.Connection) -> None:
-            with self._sessions.connection() as source, target.backup("main", source, "main") as backup:
-                backup.step()
-
         if self._sessions.thread.writing:
             raise refusals.backup_in_transaction()
-        with self.snapshot():
+        if not file.create_new(real_path(path), self.copy_into, no_wider_than=self.path):
+            raise refusals.overwriting(path)
+
+    def copy_into(self, draft: Path) -> None:
+        """Verify one snapshot, and write its pages to an empty file."""
+        with self.snapshot(), self._sessions.connection() as source:
             self.verify()
-            if not file.create_new(real_path(path), copy):
-                raise refusals.overwriting(path)
+            try:
+                file.write_draft(draft, source)
+            except file.FAILURES as error:
+                raise file.explained(error, draft.parent) from error
 
     def close(self) -> None:
         if self._sessions.thread.link is not None:

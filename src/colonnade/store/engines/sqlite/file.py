@@ -2,24 +2,25 @@
 
 import functools
 import os
+import shlex
 import struct
-import sys
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from colonnade.atomic import replacing
+from colonnade.atomic import drafting, is_draft, publish
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
 from colonnade.store.engines.refusals import check_format, no_store
+from colonnade.store.engines.sqlite import locks, revision
+from colonnade.store.engines.sqlite.revision import FORMAT_VERSION
 from colonnade.store.engines.url import real_path
 
 APPLICATION_ID = int.from_bytes(b"Clnd")
-FORMAT_VERSION = 1
 PAGE_BYTES = 4096
 CHECKSUM_BYTES = 8
 BUSY_TIMEOUT_S = 60
@@ -28,6 +29,24 @@ RESTORE = "restore it from a backup"
 # apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
 FAILURES = (apsw.Error, UnicodeDecodeError)
 
+MOUNTS = Path("/proc/self/mounts")
+
+# The log's index is shared memory, which one machine cannot see of another.
+_NETWORK_FILE_SYSTEMS = frozenset(
+    {
+        "nfs",
+        "nfs4",
+        "cifs",
+        "smb3",
+        "ceph",
+        "lustre",
+        "gpfs",
+        "fuse.glusterfs",
+        "fuse.sshfs",
+        "fuse.s3fs",
+        "fuse.gcsfuse",
+    }
+)
 _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sH2xB39xI4xI")
 _SCHEMA = f"""
@@ -47,12 +66,15 @@ def connect_to_memory() -> apsw.Connection:
     return connection
 
 
-def connect(path: Path) -> apsw.Connection:
+def connect(path: Path, *, checksums: bool) -> apsw.Connection:
     """A connection to an existing store. Any other file is refused before SQLite can write to it."""
     connection = _open(path)
     try:
         connection.set_busy_timeout(BUSY_TIMEOUT_S * 1000)
+        leave_log_at_close(connection, _has_log(path))
         _check_header(connection, path)
+        if not checksums:
+            connection.pragma("checksum_verification", "OFF")
         check_format(path, connection.pragma("user_version"), newest=FORMAT_VERSION)
         connection.execute(
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;"
@@ -65,35 +87,68 @@ def connect(path: Path) -> apsw.Connection:
     return connection
 
 
+def leave_log_at_close(connection: apsw.Connection, leave: bool) -> None:
+    """Closing copies the log into the file, which must not happen unless the two belong together."""
+    connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(leave))
+
+
+def leaves_log_at_close(connection: apsw.Connection) -> bool:
+    return bool(connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, -1))
+
+
+def try_to_empty_log(connection: apsw.Connection) -> None:
+    """Copy as much of the log into the file as can be without waiting for anyone."""
+    connection.set_busy_timeout(0)
+    try:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    finally:
+        connection.set_busy_timeout(BUSY_TIMEOUT_S * 1000)
+
+
+def side_files(path: Path) -> tuple[Path, Path, Path]:
+    """The log, its second name, and its index."""
+    return Path(f"{path}-wal"), Path(f"{path}-wal-kept"), Path(f"{path}-shm")
+
+
+def remove_side_files(path: Path) -> None:
+    for side_file in side_files(path):
+        side_file.unlink(missing_ok=True)
+
+
 def locate(location: FilePath, *, create: bool) -> Path:
     """The real path of a store's file, which is made if it is absent and `create` allows."""
     if os.fspath(location) in ("", ":memory:"):
         raise UsageError(f"{location!r} is not a file's path; give one, or no location to work in memory")
     path = real_path(location)
+    if not is_draft(path) and (kind := _file_system(path)) in _NETWORK_FILE_SYSTEMS:
+        raise PersistenceError(
+            f"{location} is on a network file system ({kind}), where two machines would damage it; "
+            "keep the store on a local disk, or in PostgreSQL"
+        )
     if not os.path.exists(path):  # noqa: PTH110
         if not create:
             raise no_store(location)
-        create_new(path, lambda _connection: None)
+        create_new(path, write_draft)
     elif not path.is_file():
         raise PersistenceError(f"{location} is not a file; name a database file, such as colonnade.db")
     return path
 
 
-def create_new(path: Path, fill: Callable[[apsw.Connection], object]) -> bool:
+def create_new(path: Path, write: Callable[[Path], object], *, no_wider_than: FilePath | None = None) -> bool:
     """Make a store that appears whole or not at all. If there is a file already, return `False`."""
-    try:
-        with _only_creator(path.parent):
+    if os.path.exists(path):  # noqa: PTH110
+        return False
+    with drafting(path, no_wider_than=no_wider_than) as draft:
+        try:
+            write(draft)
+        except FAILURES as error:
+            raise explained(error, path) from error
+        with locks.folder(path.parent):
             if path.exists():
                 return False
-            with replacing(path) as draft:
-                _write_draft(draft, fill)
-                # SQLite would replay the log of a deleted store into this one.
-                for suffix in ("-wal", "-shm"):
-                    Path(f"{path}{suffix}").unlink(missing_ok=True)
-    except FAILURES as error:
-        raise explained(error, path) from error
-    except OSError as error:
-        raise PersistenceError(f"cannot write {path}: {error.strerror}") from error
+            # SQLite would replay the log of a deleted store into this one.
+            remove_side_files(path)
+            publish(draft, path)
     return True
 
 
@@ -106,37 +161,75 @@ def damaged(where: object, how: object) -> PersistenceError:
     return PersistenceError(f"{where} is damaged ({how}); {RESTORE}")
 
 
+def bad_checksum(where: object) -> PersistenceError:
+    return PersistenceError(
+        f"{damaged(where, 'a page fails its checksum')}. If another SQLite tool made this file, or "
+        f"was the last to close it, run {repair_command(where)}"
+    )
+
+
+def repair_command(where: object) -> str:
+    return f"`colonnade repair --store {shlex.quote(str(where))}`"
+
+
+def mixed(where: object) -> PersistenceError:
+    return PersistenceError(
+        f"{where} is a mix of two stores, as when a backup is copied beside an old log; "
+        "use `colonnade restore BACKUP`"
+    )
+
+
+def unusable(where: object, why: object) -> PersistenceError:
+    return PersistenceError(f"cannot use {where} ({why}); both it and its folder must be writable")
+
+
+def busy(where: object) -> PersistenceError:
+    return PersistenceError(f"another program has held {where} for {BUSY_TIMEOUT_S} s; close it and retry")
+
+
 def explained(error: Exception, where: object) -> PersistenceError:
     """What a failure of SQLite means to a user."""
     if isinstance(error, apsw.FullError):
         return PersistenceError(f"cannot write {where}: the disk is full; free some space and try again")
     if isinstance(error, apsw.ReadOnlyError | apsw.CantOpenError | apsw.PermissionsError):
-        return PersistenceError(f"cannot use {where} ({error}); both it and its folder must be writable")
+        return unusable(where, error)
     if isinstance(error, apsw.BusyError):
-        return PersistenceError(
-            f"another program has held {where} for {BUSY_TIMEOUT_S} s; close it and retry"
-        )
+        return busy(where)
     if isinstance(error, apsw.TooBigError):
         return PersistenceError(f"cannot write {where}: a blob is larger than 1 GB; write it in parts")
     if isinstance(error, apsw.IOError):
         if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
-            return damaged(where, "a page fails its checksum")
+            return bad_checksum(where)
         return PersistenceError(f"cannot read or write {where} ({error}); check the disk and its free space")
     return damaged(where, error)
+
+
+def _file_system(path: Path) -> str | None:
+    """The kind of file system that holds a path, where the system lists its mounts."""
+    try:
+        mounts = [line.split(" ") for line in os.fsdecode(MOUNTS.read_bytes()).split("\n") if line]
+    except OSError:
+        return None
+    kinds = {point.replace(r"\040", " "): kind for _device, point, kind, *_ in mounts}
+    return next((kinds[place] for place in map(str, (path, *path.parents)) if place in kinds), None)
 
 
 def _open(path: Path) -> apsw.Connection:
     return apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READWRITE, vfs=_checksum_vfs())
 
 
-def _write_draft(draft: Path, fill: Callable[[apsw.Connection], object]) -> None:
+def write_draft(draft: Path, source: apsw.Connection | None = None) -> None:
+    """Make an empty file a store, with the pages of `source` if there is one."""
     with closing(_open(draft)) as connection:
         connection.reserve_bytes("main", CHECKSUM_BYTES)
         connection.execute(f"PRAGMA page_size = {PAGE_BYTES}").fetchall()
         # A draft needs no journal or sync: it is thrown away on failure, and synced on success.
         connection.execute("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF").fetchall()
         connection.execute(_SCHEMA)
-        fill(connection)
+        if source is not None:
+            with connection.backup("main", source, "main") as backup:
+                backup.step()
+        revision.begin_epoch(connection, new_store=True)
         connection.pragma("journal_mode", "WAL")
 
 
@@ -195,32 +288,3 @@ def open_turnstile(connection: apsw.Connection) -> int:
         return os.open(connection.filename_wal, os.O_RDONLY)
     except OSError as error:
         raise PersistenceError(f"cannot open {connection.filename_wal}: {error.strerror}") from error
-
-
-def take_turn(descriptor: int) -> None:
-    """Wait until no one else has a turn on this file. On Windows, SQLite's own retries do the waiting."""
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-
-
-def end_turn(descriptor: int) -> None:
-    if sys.platform != "win32":
-        import fcntl
-
-        fcntl.flock(descriptor, fcntl.LOCK_UN)
-
-
-@contextmanager
-def _only_creator(folder: Path) -> Iterator[None]:
-    if sys.platform == "win32" or not folder.is_dir():
-        yield
-        return
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        take_turn(descriptor)
-        yield
-    finally:
-        end_turn(descriptor)
-        os.close(descriptor)

@@ -13,7 +13,8 @@ import apsw
 
 from colonnade.errors import PersistenceError
 from colonnade.store.engines import refusals
-from colonnade.store.engines.sqlite import file
+from colonnade.store.engines.sqlite import file, locks
+from colonnade.store.engines.sqlite.guard import Guard
 
 FORK_WAIT_S = 10.0
 
@@ -21,15 +22,19 @@ FORK_WAIT_S = 10.0
 class Link:
     """A connection, with its place in the queue of writers."""
 
-    def __init__(self, connection: apsw.Connection) -> None:
+    def __init__(self, connection: apsw.Connection, guard: Guard | None = None) -> None:
         self.connection = connection
+        self._guard = guard
         self.cursor = connection.cursor()
         self.turnstile: int | None = None
         self.holder: int | None = None
         """The thread whose transaction or snapshot this is."""
 
     def close(self) -> None:
-        self.connection.close(force=True)
+        if self._guard is None:
+            self.connection.close(force=True)
+        else:
+            self._guard.disconnect(self.connection)
         self._leave_queue()
 
     def abandon(self, where: Path) -> None:
@@ -38,6 +43,7 @@ class Link:
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.cursor))
         self.connection = self.cursor = cast(Any, _Inherited(where))
+        self._guard = None
         self._leave_queue()
 
     def _leave_queue(self) -> None:
@@ -67,6 +73,7 @@ class MemoryPool:
     """A database in memory has one connection, so threads take turns. A child process gets a copy."""
 
     where = "the keyspace in memory"
+    guard = None
 
     def __init__(self) -> None:
         self._link = Link(file.connect_to_memory())
@@ -106,14 +113,19 @@ class MemoryPool:
 class FilePool:
     """As many connections as there are threads at work, so that a reader never waits."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, checksums: bool) -> None:
+        if path in _inherited:
+            raise _forked(path)
         self.where = self._path = path
+        self.guard = Guard.of(path)
+        self._checksums = checksums
         self._links: list[Link] = []
         self._idle: list[Link] = []
         # Emptying this alone sends every borrower to `_connect`, where a pause can hold them up.
         self._lendable = self._idle
         self._connecting = threading.Lock()
         self._closed = False
+        weakref.finalize(self, _close_idle, self._idle, self._links)
         _watch_for_forks(self)
 
     def borrow(self) -> Link:
@@ -135,7 +147,7 @@ class FilePool:
         if link.turnstile is None:
             link.turnstile = file.open_turnstile(link.connection)
         try:
-            file.take_turn(link.turnstile)
+            locks.take_turn(link.turnstile)
             _writers[self._path] = threading.get_ident()
             try:
                 yield
@@ -143,7 +155,7 @@ class FilePool:
                 _writers.pop(self._path, None)
         finally:
             if link.turnstile is not None:
-                file.end_turn(link.turnstile)
+                locks.end_turn(link.turnstile)
 
     def close(self) -> None:
         """A connection that another thread is using closes when it comes back."""
@@ -178,18 +190,22 @@ class FilePool:
                 raise refusals.closed(self.where)
             if self._path in _inherited:
                 raise _forked(self._path)
-            link = Link(file.connect(self._path))
+            link = Link(self.guard.connect(checksums=self._checksums), self.guard)
             self._links.append(link)
             return link
 
     def _close_idle(self) -> None:
-        while True:
-            try:
-                link = self._idle.pop()
-            except IndexError:
-                return
-            link.close()
-            self._links.remove(link)
+        _close_idle(self._idle, self._links)
+
+
+def _close_idle(idle: list[Link], links: list[Link]) -> None:
+    while True:
+        try:
+            link = idle.pop()
+        except IndexError:
+            return
+        link.close()
+        links.remove(link)
 
 
 def _forked(where: Path) -> PersistenceError:

@@ -1,8 +1,9 @@
 """Transactions and snapshots on SQLite: which connection a thread uses, and what a failure becomes."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Any
 
 import apsw
@@ -10,7 +11,7 @@ import apsw
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite import file
+from colonnade.store.engines.sqlite import file, revision
 from colonnade.store.engines.sqlite.pool import FilePool, Link, MemoryPool
 
 
@@ -26,13 +27,18 @@ class Sessions:
     def __init__(self, pool: MemoryPool | FilePool) -> None:
         self.pool = pool
         self.thread = _Thread()
+        self._guard = pool.guard
 
     def query(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
         held = self.thread.link
         try:
             link = held or self.pool.borrow()
             try:
-                return link.cursor.execute(sql, parameters).fetchall()
+                rows = link.cursor.execute(sql, parameters).fetchall()
+                # After the read, so that a change during it is seen. A transaction checks as it commits.
+                if (guard := self._guard) and monotonic() > guard.trusted_until_s and not self.thread.writing:
+                    guard.check()
+                return rows
             finally:
                 if held is None:
                     self.pool.give_back(link)
@@ -45,6 +51,8 @@ class Sessions:
         try:
             with self._link() as link:
                 yield link.connection
+                if not self.thread.writing:
+                    self._check_file()
         except file.FAILURES as error:
             raise self.explained(error) from error
 
@@ -55,8 +63,10 @@ class Sessions:
             return
         with self._link():
             try:
-                self.query("BEGIN; SELECT count(*) FROM last_commit")
+                [(seen,)] = self.query(f"BEGIN; {revision.CURRENT_SQL}")
                 yield
+                if self._guard is not None:
+                    self._guard.check_snapshot(revision.Revision.find(str(seen).encode()))
             finally:
                 self._roll_back("ROLLBACK")
 
@@ -65,37 +75,65 @@ class Sessions:
         if self.thread.writing:
             self._require_open()
             yield from self._all_or_none(
-                "SAVEPOINT inner", "RELEASE inner", "ROLLBACK TO inner; RELEASE inner"
+                "SAVEPOINT inner", lambda: self.query("RELEASE inner"), "ROLLBACK TO inner; RELEASE inner"
             )
             return
-        with self.only_writer():
+        with self.only_writer() as connection:
+            changes = connection.total_changes()
             self.thread.writing = True
             try:
-                yield from self._all_or_none("BEGIN IMMEDIATE", "COMMIT", "ROLLBACK")
+                yield from self._all_or_none(
+                    "BEGIN IMMEDIATE", lambda: self._commit(connection, changes), "ROLLBACK"
+                )
             finally:
                 self.thread.writing, self.thread.commit = False, None
 
     @contextmanager
-    def only_writer(self) -> Iterator[None]:
+    def only_writer(self) -> Iterator[apsw.Connection]:
         if self.thread.link is not None:
             raise refusals.write_in_snapshot()
         with self._link() as link, self.pool.writers_turn(link):
-            yield
+            yield link.connection
+
+    def _commit(self, connection: apsw.Connection, changes_before: int) -> None:
+        """The file is checked before, since a commit may checkpoint, and after, before it is acknowledged."""
+        self._check_file()
+        guard = self._guard
+        try:
+            if guard is None or connection.total_changes() == changes_before:
+                connection.execute("COMMIT")
+                return
+            (revision.advance if guard.has_epoch else revision.begin_epoch)(connection)
+            connection.execute("COMMIT")
+        except file.FAILURES as error:
+            raise self.explained(error) from error
+        guard.check()
+        if not guard.has_epoch:
+            guard.has_epoch = True
+            # The file now differs from every copy that was made of it while it was closed.
+            with suppress(*file.FAILURES):
+                file.try_to_empty_log(connection)
+            guard.check()
+
+    def _check_file(self) -> None:
+        if self._guard is not None:
+            self._guard.check()
 
     def explained(self, error: Exception) -> ColonnadeError:
         if isinstance(error, apsw.SQLError) and "no such table: family_" in str(error):
             return refusals.dropped()
         if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
             return refusals.closed(self.pool.where)
+        self._check_file()
         return file.explained(error, self.pool.where)
 
-    def _all_or_none(self, begin: str, commit: str, roll_back: str) -> Iterator[None]:
+    def _all_or_none(self, begin: str, commit: Callable[[], object], roll_back: str) -> Iterator[None]:
         stamped = self.thread.commit
         self.query(begin)
         try:
             yield
             self._require_open()
-            self.query(commit)
+            commit()
         except BaseException:
             self.thread.commit = stamped
             self._roll_back(roll_back)
