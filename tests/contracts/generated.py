@@ -28,6 +28,8 @@ from pydantic import (
     model_validator,
 )
 
+from pydantic_core import PydanticUseDefault
+
 from colonnade import Contract, Format, Unit
 
 PARIS = ZoneInfo("Europe/Paris")
@@ -47,8 +49,8 @@ class Level(IntEnum):
 # ---- Values, by the Python type of a cell ----
 
 EDGE_INTS = [0, 1, -1, 2, 5, 100, 101, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 20240115, 1705276800]
-EDGE_FLOATS = [0.0, -0.0, 1.0, 5.0, 5.5, 0.1, 0.3, 100.0, 1e-320, 1e18, 2.0**63, -(2.0**63), 1e308]
-EDGE_FLOATS += [math.nan, math.inf, -math.inf]
+EDGE_FLOATS = [0.0, -0.0, 1.0, 5.0, 5.5, 0.1, 0.3, 0.7, 100.0, 1e-320, 1e18, 2.0**63, -(2.0**63), 1e308]
+EDGE_FLOATS += [math.nan, math.inf, -math.inf, float(np.float32(0.1)), float(np.float32(0.7))]
 NUMBER_TEXTS = (
     "5|5.0|5.|.5|+5|-0|007|1_000|1,000|1e3|1E-2|1e|e1|0x10|1e400|nan|NaN|inf|-Infinity|\u0663|\uff15|--1|+-1"
     "|.|9223372036854775807|9223372036854775808|-9223372036854775809|5 kg|$5|-$5|$-5|%|5%%|%5|5 %|- 5%"
@@ -233,6 +235,12 @@ def marked(rng, annotation, *markers):
     return Annotated[annotation, rng.choice(markers)] if rng.random() < 0.3 else annotation
 
 
+def refuse_mornings(moment):
+    if moment.hour < 12:
+        raise ValueError("a morning, where it was given")
+    return moment
+
+
 def a_scalar(rng):
     numbers, units = from_columns("int", "float", "number"), (Unit("%"), Unit("$"))
     formats = Format("%d/%m/%Y"), Format("%Y%m%d"), Format("%s"), Format("%d/%m/%Y %H:%M")
@@ -244,7 +252,7 @@ def a_scalar(rng):
     new_year = datetime(2024, 1, 1, tzinfo=UTC)
     choices = [
         (marked(rng, bounded(rng, int, 0, rng.choice([100, 2**70]), multiple_of=5), *units), numbers),
-        (marked(rng, bounded(rng, float, 0, rng.choice([100, 0.1])), *units), numbers),
+        (marked(rng, bounded(rng, float, 0, rng.choice([100, 0.1, 0.7])), *units), numbers),
         (rng.choice([int, float, Annotated[float, Field(multiple_of=0.1)]]), numbers),
         (
             marked(rng, bounded(rng, Annotated[Decimal, Field(**digits)], Decimal("0.005"), 100), *units),
@@ -272,6 +280,11 @@ def a_scalar(rng):
         (marked(rng, bounded(rng, time, time(1), time(20)), Format("%H:%M")), from_columns("clock", "time")),
         (bounded(rng, timedelta, timedelta(0), timedelta(days=400)), from_columns("duration", "int", "time")),
         (rng.choice([UUID, UUID4]), from_columns("uuid")),
+        (Annotated[UUID, Field(strict=True)], from_columns("uuid")),
+        (Annotated[Colour, Field(strict=True)], from_columns("word")),
+        (Annotated[Level, Field(strict=True)], from_columns("int", "float", "bool")),
+        (bounded(rng, float, 0.1, 0.7), from_columns("float")),
+        (Annotated[datetime, AfterValidator(refuse_mornings)], from_columns("datetime", "time")),
     ]
     return Declared(*rng.choice(choices))
 
@@ -314,6 +327,12 @@ def refuse_some(value):
     return value
 
 
+def default_for_some(value):
+    if len(str(value)) % 3 == 0:
+        raise PydanticUseDefault
+    return value
+
+
 def a_field(rng, depth=0):
     field = rng.choice([a_list, a_nested])(rng, depth) if depth < 2 and rng.random() < 0.15 else a_scalar(rng)
     annotation = field.annotation | None if rng.random() < 0.4 else field.annotation
@@ -342,6 +361,9 @@ def a_case(rng, rows):
     for name in "abc"[: rng.choice([1, 1, 2, 3])]:
         field, alias = a_field(rng), rng.choice([None] * 6 + [f"{name} (2024)", f"^{name}.*$"])
         annotations[name] = (field.annotation, Field(alias=alias))
+        if rng.random() < 0.05:
+            defaulting = Annotated[field.annotation | None, AfterValidator(default_for_some)]
+            annotations[name] = (defaulting, Field(None, alias=alias))
         make, dtype = field.column(rng)
         make = with_nulls(rng, make)
         pool = [make(rng) for _ in range(rng.choice([rows, rows, 1 + rows // 20]))]

@@ -116,8 +116,10 @@ def test_a_strict_contract_reads_its_own_json():
         day=moment.date(), moment=moment, id=UUID(int=1), price=Decimal(1), colour=Colour.RED, sizes=(1,)
     )
     assert Exact.model_validate_json(exact.model_dump_json()) == exact
-    with pytest.raises(ValidationError, match="6 validation errors"):
+    with pytest.raises(ValidationError) as refusal:
         Exact.model_validate(exact.model_dump(mode="json"))
+    # The other three are just as their columns hold them.
+    assert [problem["loc"] for problem in refusal.value.errors()] == [("day",), ("moment",), ("price",)]
 
 
 def test_a_field_validator_is_never_skipped():
@@ -213,8 +215,9 @@ def test_computed_fields_are_the_last_columns():
     typed = Ratio.validate_frame(pl.DataFrame({"income": [4], "debt": [1]}))
     assert typed.rows(named=True) == [Ratio(debt=1, income=4).model_dump()]
     assert Ratio.validate_frame(typed, ignore_extra=True).equals(typed)
+    assert Ratio.validate_frame(typed).equals(typed)
     with pytest.raises(ContractError, match="is computed"):
-        Ratio.validate_frame(typed)
+        Ratio.validate_frame(typed.with_columns(share=0.5))
     with pytest.raises(UsageError, match="share is declared as float, but gave inf"):
         Ratio.validate_frame([{"debt": 1, "income": 0}])
 

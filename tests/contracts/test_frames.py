@@ -276,12 +276,6 @@ def test_what_one_long_frame_taught_a_contract_does_not_change_its_verdict_on_th
         assert later["amount"].is_nan().sum() == 1
 
 
-def test_an_instance_that_skipped_validation_is_named_when_no_column_can_hold_it():
-    contract = contract_of(int)
-    with pytest.raises(UsageError, match="holds a value in x that is no int"):
-        contract.validate_frame([contract.model_construct(x="many")])
-
-
 def test_unique_keeps_the_first_valid_row_and_lets_missing_values_repeat():
     class Keyed(Contract):
         id: Annotated[int | None, Unique()]

@@ -86,7 +86,7 @@ def subset(contract: type[Contract], names: Iterable[str]) -> type[Contract]:
 
 
 def _new_class(name: str, annotations: dict[str, Any], **attributes: Any) -> type[Contract]:
-    namespace = {"__annotations__": annotations, "__module__": __name__, **attributes}
+    namespace = {"__annotations__": annotations, "__module__": __name__, "__built__": True, **attributes}
     return cast(type[Contract], type(name, (Contract,), namespace))
 
 
@@ -131,7 +131,8 @@ def _field(spec: FieldSpec, value_type: ValueType) -> list[Any]:
 def _reduce(instance: Contract) -> tuple[Any, ...]:
     """A built class has no name to be imported by, so its instances are pickled with its description."""
     contract = type(instance)
-    return _restore, (json.dumps(contract.describe().to_json()), cells_of(contract)(instance))
+    cells = cells_of(contract)(contract.model_validate(instance))
+    return _restore, (json.dumps(contract.describe().to_json()), cells)
 
 
 def _restore(description: str, cells: dict[str, Any]) -> Contract:

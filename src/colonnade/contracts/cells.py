@@ -12,6 +12,7 @@ from pydantic import BaseModel, ValidationError
 
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.guards import type_checker
+from colonnade.contracts.instances import mark_checked
 from colonnade.contracts.scalars import decimal_fitter
 from colonnade.errors import UsageError
 
@@ -120,10 +121,21 @@ def _cells_of(fields: Iterable[FieldSpec]) -> Callable[[Any], dict[str, Any]]:
 
 def _from_cells(model: type[M], fields: Iterable[FieldSpec]) -> Callable[[dict[str, Any]], M]:
     make = trusted(model)
+    if getattr(model, "__watched__", False):
+        make = _watching(make)
     converters = [(spec.name, convert) for spec in fields if (convert := from_cell(spec.type))]
     if not converters:
         return make
     return lambda cells: make(cells | {name: convert(cells[name]) for name, convert in converters})
+
+
+def _watching(make: Callable[[dict[str, Any]], M]) -> Callable[[dict[str, Any]], M]:
+    def make_watched(values: dict[str, Any]) -> M:
+        instance = make(values)
+        mark_checked(instance, watched=True)
+        return instance
+
+    return make_watched
 
 
 def _each(convert: Convert | None, container: Convert | None) -> Convert | None:

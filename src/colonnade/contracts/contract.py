@@ -7,11 +7,11 @@ from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationErro
 
 from colonnade.contracts.description import Description, Lookup
 from colonnade.contracts.guards import gated, guard_model
+from colonnade.contracts.instances import changeable, is_watched, mark_updated, set_origin
 from colonnade.contracts.markers import zone_named
-from colonnade.contracts.messages import with_advice
-from colonnade.contracts.reading import model_validators, read_fields
-from colonnade.contracts.scalars import plain
-from colonnade.contracts.schemas import DESCRIPTION, around, layer, validator_of
+from colonnade.contracts.messages import MANY_KEYS, with_advice, without_most_unknown
+from colonnade.contracts.reading import read_fields, require_enforceable
+from colonnade.contracts.schemas import DESCRIPTION, layer, model_validators, validator_of
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ class Contract(BaseModel):
     #: For a feature set's contract, those whose validators made its values, each with its fields' prefix.
     __sources__: ClassVar[tuple[tuple[str, type["Contract"]], ...]] = ()
     __description__: ClassVar[Description]
+    #: Whether the class was made from a description, and not declared.
+    __built__: ClassVar[bool] = False
+    #: The fields whose values can be changed in place, and whether an instance keeps a copy to notice it.
+    __changeable__: ClassVar[tuple[str, ...]] = ()
+    __watched__: ClassVar[bool] = False
     #: A quicker validator that is tried first. A refused record is judged again, so never with user code.
     __accept__: ClassVar[Callable[..., Any] | None] = None
     #: What the frame edge has prepared for this class. It lives here so that it ends with the class.
@@ -54,14 +59,15 @@ class Contract(BaseModel):
         if DESCRIPTION in schema.get("metadata", {}) or cls.__pydantic_generic_metadata__["parameters"]:
             return schema
         fields = read_fields(schema, handler.resolve_ref_schema, timezone=cls.__timezone__)
+        if not cls.__built__:
+            require_enforceable(cls.__name__, fields)
         description = Description(
             cls.__name__, fields, model_validators(schema), cls.__feature_set__, cls.__lookups__
         )
         cls.__description__, cls.__prepared__ = description, {}
-        guarded = guard_model(schema, fields, handler.resolve_ref_schema)
-        if description.reshapes_records:
-            ref = guarded.pop("ref")
-            guarded = {**around("wrap", _with_plain_values, guarded), "ref": ref}
+        cls.__changeable__ = changeable(cls, fields)
+        cls.__watched__ = is_watched(cls, fields, has_model_validators=bool(description.model_validators))
+        guarded = guard_model(schema, fields, description.model_validators, handler.resolve_ref_schema)
         return {**guarded, "metadata": {**guarded.get("metadata", {}), DESCRIPTION: description}}
 
     @classmethod
@@ -122,26 +128,57 @@ class Contract(BaseModel):
                 except ValidationError:
                     pass
             try:
-                self.__pydantic_validator__.validate_python(data, self_instance=self)
+                made = self.__pydantic_validator__.validate_python(data, self_instance=self)
             except ValidationError as error:
                 raise _advised(type(self), error) from None
+            if made is not self:
+                # A model validator gave a changed copy.
+                self.__setstate__(made.__getstate__())
 
         # Otherwise pydantic takes this for the user's own `__init__`, and routes all validation through it.
         __init__.__pydantic_base_init__ = True
 
         @classmethod
         def model_validate(cls, obj, **options):
-            """Judge one record: a mapping, an instance, or a row of a pandas frame."""
+            """Judge one record: a mapping, a row of a pandas frame, or what is unchecked in an instance."""
+            if type(obj) is not dict:
+                if type(obj) is cls and type(obj.__pydantic_fields_set__) is set and not cls.__changeable__:
+                    return obj
+                if isinstance(obj, cls):
+                    from colonnade.contracts.judges import checked_instance
+
+                    return checked_instance(cls, obj)
+                obj = as_record(obj)
+            elif len(obj) > MANY_KEYS and "extra" not in options:
+                obj = shortened(cls, obj)
             if not options and (accept := cls.__accept__):
                 try:
                     return accept(obj)
                 except ValidationError:
                     pass
             try:
-                record = obj if type(obj) is dict else as_record(obj)
-                return cls.__pydantic_validator__.validate_python(record, **options)
+                return cls.__pydantic_validator__.validate_python(obj, **options)
             except ValidationError as error:
                 raise _advised(cls, error) from None
+
+        @classmethod
+        def model_construct(cls, _fields_set=None, **values):
+            """An instance whose values are checked, as a record's are, when Colonnade is given it."""
+            instance = super().model_construct(_fields_set, **values)
+            set_origin(instance, vars(instance), values, passed=False)
+            return instance
+
+        def model_copy(self, *, update=None, deep=False):
+            """A copy. The values in `update` are checked, as a record's are, when Colonnade is given it."""
+            copy = super().model_copy(update=update, deep=deep)
+            if update:
+                mark_updated(copy, self, update)
+            return copy
+
+        def copy(self, *, update=None, **options):
+            copy = super().copy(update=update, **options)
+            mark_updated(copy, self, update or {})
+            return copy
 
         @classmethod
         def model_validate_json(cls, json_data, **options):
@@ -161,9 +198,11 @@ def as_record(row: Any) -> Any:
     return row
 
 
-def _with_plain_values(record: Any, validate: Any) -> Any:
-    """A validator of whole records sees None for a missing value, as it does in a frame."""
-    return validate({key: plain(value) for key, value in record.items()} if type(record) is dict else record)
+def shortened(contract: type[Contract], record: dict[Any, Any]) -> dict[Any, Any]:
+    """A record of very many keys without most of the unknown ones, if any of them would be refused."""
+    description = contract.describe()
+    refuses = contract.model_config.get("extra") == "forbid" and not description.reshapes_records
+    return without_most_unknown(record, description.fields) if refuses else record
 
 
 def _advised(contract: type[Contract], error: ValidationError) -> ValidationError:

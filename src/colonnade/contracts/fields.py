@@ -1,5 +1,6 @@
 """What a contract says of each field, as plain values."""
 
+import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -12,6 +13,7 @@ Kind = Literal[
 BOUNDS = ("gt", "ge", "lt", "le")
 LENGTHS = ("min_length", "max_length")
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
+_FLOAT32_MAX = 3.4e38
 DECIMAL_DIGITS = 38
 DEFAULT_DECIMAL_PLACES = 18
 
@@ -51,6 +53,8 @@ class ValueType:
     fields: "tuple[FieldSpec, ...]" = ()
     #: The Enum, the nested class, or `tuple`. A stored description has only the values.
     cls: Any = field(default=None, compare=False)
+    #: Whether a time stays in its own zone for now, because a validator has yet to see it.
+    keeps_zone: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         if self.choices is not None:
@@ -86,7 +90,7 @@ class ValueType:
 
     @property
     def wants_instances(self) -> bool:
-        """Whether it is a strict Enum, UUID or tuple, and so refuses the cells of its own column."""
+        """Whether it is a strict Enum, UUID or tuple, which takes only its instances and its cells."""
         return self.strict and (bool(self.choices) or self.kind == "uuid" or self.cls is tuple)
 
     @property
@@ -101,6 +105,20 @@ class ValueType:
         if self.item:
             return self.item.vectorised
         return all(spec.type.vectorised and not spec.sources for spec in self.fields)
+
+    def keeping_zone(self) -> "ValueType":
+        return replace(self, keeps_zone=True, item=self.item and self.item.keeping_zone())
+
+    @property
+    def float32_bounds(self) -> dict[float, float]:
+        """Each bound that 32 bits round to its wrong side, such as 0.1 for `le`, by its rounded value."""
+        rounded = {}
+        for name in BOUNDS if self.kind == "float" else ():
+            if 0 < abs(bound := self.rules.get(name, 0)) < _FLOAT32_MAX:
+                (near,) = struct.unpack("f", struct.pack("f", bound))
+                if float(f"{near:.7g}") == bound and (near > bound if name in ("le", "gt") else near < bound):
+                    rounded[near] = bound
+        return rounded
 
     def settled(self, *, keep_rules: bool = True) -> "ValueType":
         """This type for values that have passed its validators once, and must not be transformed again."""

@@ -1,29 +1,131 @@
 """Writes the safe defaults into pydantic's core schema, so that they hold wherever the class is used."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum
+from functools import reduce
 from typing import Any
+from uuid import UUID
 
-from pydantic_core import SchemaValidator, ValidationError
+from pydantic import BaseModel
+from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
 
 from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.contracts.instances import is_same, is_watched, mark_checked
+from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
 from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
-from colonnade.contracts.schemas import DESCRIPTION, VALIDATORS, Resolve, Schema, around, with_fields
+from colonnade.contracts.schemas import (
+    DESCRIPTION,
+    VALIDATORS,
+    Resolve,
+    Schema,
+    around,
+    layer,
+    layers,
+    model_validators,
+    with_fields,
+)
 
 _COLUMN_RANGES: dict[str, tuple[Any, Any]] = {
     "int": (INT64_MIN, INT64_MAX),
     "timedelta": (timedelta(microseconds=-INT64_MAX), timedelta(microseconds=INT64_MAX)),
 }
 _NATIVE_TO_JSON = ("int", "float", "bool", "str")
+_CHOICE_TYPES = (int, float, bool, str, bytes)
 _READER = "colonnade_reader"
+_FINAL_STEP = "colonnade_final_step"
 
 
-def guard_model(schema: Schema, fields: Iterable[FieldSpec], resolve: Resolve) -> Schema:
-    by_name = {spec.name: spec for spec in fields}
-    return with_fields(schema, lambda name, declared: _guard_field(declared, by_name[name].type, resolve))
+def guard_model(
+    schema: Schema, fields: Sequence[FieldSpec], validators: Sequence[str], resolve: Resolve
+) -> Schema:
+    """A model's schema with the safe defaults. `validators` are those of the whole model."""
+    sees_rows = bool(validators) or any(spec.reads_row for spec in fields)
+    types = {spec.name: spec.type.keeping_zone() if sees_rows else spec.type for spec in fields}
+    guarded = with_fields(schema, lambda name, declared: _guard_field(declared, types[name], resolve))
+    model = layer(schema, "model")["cls"]
+    watched = _is_contract(model) and is_watched(model, fields, has_model_validators=bool(validators))
+    reshapes = any(not validator.startswith("after") for validator in validators)
+    if reshapes and model.model_config.get("extra") == "forbid":
+        # Only after such a validator is it known which keys are unknown.
+        holder = next(
+            found for found in layers(guarded) if found.get("schema", {}).get("type") == "model-fields"
+        )
+        holder["schema"] = around("before", lambda record: _shortened(record, fields), holder["schema"])
+    if not (sees_rows or watched or any(spec.computed for spec in fields)):
+        return guarded
+    step = _final_step(model, fields, reshapes=reshapes, sees_rows=sees_rows, watched=watched)
+    ref = {"ref": guarded.pop("ref")} if "ref" in guarded else {}
+    return {**around("wrap", step, guarded), **ref, "metadata": {_FINAL_STEP: True}}
+
+
+def _final_step(
+    model: type[BaseModel], fields: Sequence[FieldSpec], *, reshapes: bool, sees_rows: bool, watched: bool
+) -> Callable[[Any, Reader], Any]:
+    """What runs around the user's code for a whole record."""
+    computed = {spec.name: type_checker(spec.type) for spec in fields if spec.computed}
+    typed = {
+        spec.name: {"type": "typed-dict-field", "schema": _schema_of(spec.type, keep_rules=False)}
+        for spec in fields
+        if not spec.computed
+    }
+    check_types = SchemaValidator({"type": "typed-dict", "fields": typed}).validate_python
+    # An assignment comes here too, as the instance that is assigned to.
+    takes_instances = _is_contract(model) and not model.model_config.get("validate_assignment")
+
+    def run(record: Any, validate: Reader) -> Any:
+        stated = {}
+        if type(record) is dict:
+            if reshapes:
+                # A validator of whole records sees None for a missing value, as it does in a frame.
+                record = {key: plain(value) for key, value in record.items()}
+            if computed and (stated := {name: record[name] for name in computed if name in record}):
+                record = {key: value for key, value in record.items() if key not in stated}
+        elif takes_instances and isinstance(record, model):
+            return model.model_validate(record)
+        instance = validate(record)
+        if not isinstance(instance, model):
+            raise TypeError(
+                f"a model validator of {model.__name__} gave {instance!r}; end it with return self"
+            )
+        if sees_rows:
+            vars(instance).update(check_types(vars(instance)))
+        for name, value in stated.items():
+            _require_computed(name, value, getattr(instance, name), computed[name])
+        mark_checked(instance, watched=watched)
+        return instance
+
+    return run
+
+
+def _require_computed(name: str, stated: Any, computed: Any, check: Reader) -> None:
+    """A checked record holds its computed fields, and may be checked again."""
+    with suppress(ValueError):
+        if is_same(check(stated), check(computed)):
+            return
+    with suppress(ValueError):
+        if to_jsonable_python(plain(stated)) == to_jsonable_python(computed):
+            return
+    message = "{field} is computed, and the value given is not the one that it comes to; leave it out"
+    raise PydanticCustomError("computed", message, {"field": name})
+
+
+def without_final_step(schema: Schema) -> Schema:
+    if schema["type"] == "definitions":
+        return {**schema, "schema": without_final_step(schema["schema"])}
+    return schema["schema"] if _FINAL_STEP in schema.get("metadata", {}) else schema
+
+
+def _is_contract(model: type) -> bool:
+    return hasattr(model, "__changeable__")
+
+
+def _shortened(record: Any, fields: Iterable[FieldSpec]) -> Any:
+    return (
+        without_most_unknown(record, fields) if type(record) is dict and len(record) > MANY_KEYS else record
+    )
 
 
 def gated(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
@@ -37,6 +139,8 @@ def gated(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
         if guarded["type"] == "default":
             return {**guarded, "schema": gate(name, guarded["schema"])}
         if _READER not in guarded.get("metadata", {}) or "allow_inf_nan" in types[name].rules:
+            return guarded
+        if types[name].float32_bounds and types[name].rules.keys() & {"gt", "lt"}:
             return guarded
         inner = guarded["schema"]
         leaf = inner["schema"] if inner["type"] == "nullable" else inner
@@ -65,13 +169,14 @@ def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
     return SchemaValidator(_schema_of(value_type)).validate_python
 
 
-def _schema_of(value_type: ValueType) -> Schema:
-    settled = replace(value_type.settled(), cls=value_type.cls)
+def _schema_of(value_type: ValueType, *, keep_rules: bool = True) -> Schema:
+    settled = replace(value_type.settled(keep_rules=keep_rules), cls=value_type.cls)
     schema: Schema = {"type": settled.kind, **settled.rules}
     if settled.kind == "struct":
         schema = {"type": "is-instance", "cls": settled.cls or object}
     elif value_type.item:
-        items = around("before", plain, {**schema, "items_schema": _schema_of(value_type.item)})
+        item = _schema_of(value_type.item, keep_rules=keep_rules)
+        items = around("before", plain, {**schema, "items_schema": item})
         schema = around("after", tuple, items) if settled.cls else items
     elif settled.cls:
         schema = _guard_leaf({"type": "enum", "cls": settled.cls, "members": list(settled.cls)}, settled)
@@ -96,9 +201,9 @@ def _guard_field(schema: Schema, value_type: ValueType, resolve: Resolve) -> Sch
 
 
 def _guard_value(schema: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
-    guarded = _guard_inside(schema, value_type, resolve)
     if not value_type.validators:
-        return guarded
+        return _guard_inside(schema, value_type, resolve)
+    guarded = _guard_inside(schema, value_type.keeping_zone(), resolve)
     # A validator sees the same input on both edges, and what it returns must still fit the column.
     return around("after", type_checker(value_type), around("before", plain, guarded))
 
@@ -106,7 +211,10 @@ def _guard_value(schema: Schema, value_type: ValueType, resolve: Resolve) -> Sch
 def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
     schema = {key: value for key, value in resolve(declared).items() if key != "ref"}
     if DESCRIPTION in schema.get("metadata", {}):
-        return declared
+        return around("wrap", _nested_reader(value_type), declared)
+    if _is_model(schema):
+        guarded = guard_model(schema, value_type.fields, model_validators(schema), resolve)
+        return around("wrap", _nested_reader(value_type), guarded)
     match schema["type"]:
         case "nullable":
             return _guard_nullable(schema, _guard_inside(schema["schema"], value_type, resolve))
@@ -117,25 +225,48 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
             return {**schema, "steps": [_guard_inside(first, value_type, resolve), *rest]}
         case "function-plain" | "any":
             return schema
-        case "model":
-            return around(
-                "before", _instance_checker(value_type), guard_model(schema, value_type.fields, resolve)
-            )
         case "list" | "tuple" if value_type.item:
             return _guard_list(schema, value_type.item, resolve)
     return _guard_leaf(schema, value_type)
 
 
-def _instance_checker(value_type: ValueType) -> Callable[[Any], Any]:
-    """An instance of a class that is no contract was made without the safe defaults."""
-    checks = {spec.name: type_checker(spec.type) for spec in value_type.fields if not spec.computed}
+def _is_model(schema: Schema) -> bool:
+    """Whether this is a class's own schema, with any model validators around it but no field's."""
+    inner = next(found for found in layers(schema) if found["type"] not in VALIDATORS)
+    if inner["type"] != "model":
+        return False
+    own = inner["cls"].__pydantic_decorators__.model_validators.values()
+    return inner is schema or schema["function"]["function"] in [found.func for found in own]
 
-    def check(value: Any) -> Any:
-        if not isinstance(value, value_type.cls):
-            return plain(value)
-        return value.model_copy(update={name: fit(getattr(value, name)) for name, fit in checks.items()})
 
-    return check
+def _nested_reader(value_type: ValueType) -> Callable[[Any, Reader], Any]:
+    model, fields = value_type.cls, value_type.fields
+    checks = {spec.name: type_checker(spec.type) for spec in fields if not spec.computed}
+    may_shorten = model.model_config.get("extra") == "forbid" and not value_type.reads_raw
+
+    def read(value: Any, validate: Reader) -> Any:
+        if not isinstance(value, model):
+            return validate(
+                _shortened(value, fields) if may_shorten and type(value) is dict else plain(value)
+            )
+        if _is_contract(model):
+            return model.model_validate(value)
+        # Nothing says how this instance was made, so its values must pass, but they are kept as they are.
+        held = vars(value)
+        validate(_as_given(held, fields))
+        return value.model_copy(update={name: fit(held[name]) for name, fit in checks.items()})
+
+    return read
+
+
+def _as_given(values: dict[str, Any], fields: Iterable[FieldSpec]) -> dict[Any, Any]:
+    """Each value where its field looks for it. A step into a list finds a number among a dict's keys too."""
+    record: dict[Any, Any] = {}
+    for spec in fields:
+        if not spec.computed and spec.name in values:
+            *steps, last = min(spec.sources, key=len, default=(spec.name,))
+            reduce(lambda within, step: within.setdefault(step, {}), steps, record)[last] = values[spec.name]
+    return record
 
 
 def _guard_nullable(schema: Schema, inner: Schema) -> Schema:
@@ -152,8 +283,14 @@ def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schem
     declared = schema["items_schema"][0] if schema["type"] == "tuple" else schema["items_schema"]
     guarded = of(_guard_value(declared, item_type, resolve))
     if schema["type"] == "tuple":
-        guarded = _by_input(json={**guarded, "strict": False}, python=guarded)
-    if item_type.kind not in ("int", "float") or item_type.choices or not item_type.vectorised:
+        python = around("before", lambda cell: tuple(cell) if type(cell) is list else cell, guarded)
+        guarded = _by_input(json={**guarded, "strict": False}, python=python)
+    if (
+        item_type.kind not in ("int", "float")
+        or item_type.choices
+        or not item_type.vectorised
+        or item_type.float32_bounds
+    ):
         return around("before", plain, guarded)
     number = _limited({"type": item_type.kind, **item_type.rules}, item_type)
     return around("wrap", _numbers_reader(of(number), int if item_type.kind == "int" else float), guarded)
@@ -193,6 +330,8 @@ def _with_reader(schema: Schema, value_type: ValueType) -> Schema:
     read = reader_for(value_type)
     if schema["type"] == "literal":
         read = _by_value(read or plain)
+    elif value_type.wants_instances:
+        read = _from_cell(schema, read or plain)
     return {**around("before", read, leaf), "metadata": {_READER: True}} if read else leaf
 
 
@@ -207,6 +346,20 @@ def _only_checking(convert: Reader) -> Reader:
 def _by_value(read: Reader) -> Reader:
     """A class built from a description has a Literal in place of the Enum whose members it may be sent."""
     return lambda value: read(value.value if isinstance(value, Enum) else value)
+
+
+def _from_cell(schema: Schema, read: Reader) -> Reader:
+    """A strict Enum or UUID also takes its value exactly as a column holds it."""
+    members = {(type(member.value), member.value): member for member in schema.get("members", ())}
+
+    def read_cell(value: Any) -> Any:
+        value = read(value)
+        if schema["type"] == "uuid" and type(value) is str:
+            with suppress(ValueError):
+                return uuid if str(uuid := UUID(value)) == value else value
+        return members.get((type(value), value), value) if type(value) in _CHOICE_TYPES else value
+
+    return read_cell
 
 
 def _limited(schema: Schema, value_type: ValueType) -> Schema:

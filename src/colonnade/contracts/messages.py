@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import Any, cast
 
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
@@ -22,6 +23,7 @@ _nearest = lru_cache(maxsize=256)(nearest)
 _MOST_ADVISED = 100
 #: Of a record's unknown fields, or a frame's unknown columns, only so many are reported.
 MOST_UNKNOWN = 100
+MANY_KEYS = 1000
 _NUMBER_TYPES = {"int_parsing": "int", "float_parsing": "float", "decimal_parsing": "Decimal"}
 _TIME_TYPES = {"date_from_datetime_parsing": "date", "datetime_from_date_parsing": "datetime"}
 
@@ -61,6 +63,13 @@ def unknown_name(what: str, name: str, fields: Iterable[FieldSpec]) -> str:
         return f"This {what} is given twice, under two of its names; keep one"
     match = _nearest(name[:200], columns)
     return f'Unknown {what}; did you mean "{match}"?' if match else f"Unknown {what}; remove it or declare it"
+
+
+def without_most_unknown(record: dict[Any, Any], fields: Iterable[FieldSpec]) -> dict[Any, Any]:
+    """A record that is refused just the same, without an error being made for each of a million keys."""
+    known = {name for spec in fields for name in (spec.name, *spec.columns)}
+    unknown = islice((key for key in record if key not in known), MOST_UNKNOWN)
+    return {key: record[key] for key in (*(name for name in known if name in record), *unknown)}
 
 
 def _fields_at(place: Iterable[object], fields: Iterable[FieldSpec]) -> Iterable[FieldSpec]:

@@ -1,9 +1,9 @@
 """Reads what a class declares from pydantic's core schema, and refuses what no column can hold."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC
-from functools import partial
 from typing import Any, cast, get_args
 
 from pydantic_core import SchemaValidator, ValidationError
@@ -24,12 +24,12 @@ from colonnade.contracts.scalars import in_utc
 from colonnade.contracts.schemas import (
     DESCRIPTION,
     NOT_RULES,
-    VALIDATORS,
     Resolve,
     Schema,
     is_enum_value,
     layer,
-    layers,
+    model_validators,
+    name_of,
 )
 from colonnade.errors import UsageError
 
@@ -57,6 +57,17 @@ _INSTEAD = {
     "url": "use str, with a pattern",
     "tuple": "use a list, tuple[T, ...] or a nested contract",
 }
+#: The keywords of JSON Schema and OpenAPI that only describe.
+_ANNOTATIONS = {
+    "title", "description", "example", "examples", "deprecated", "format", "readOnly", "writeOnly",
+    "contentEncoding", "contentMediaType", "externalDocs",
+}  # fmt: skip
+_INSTEAD_OF_KEYWORD = {
+    "unique": "write Annotated[int, Unique()]",
+    "isin": 'write the choices as Literal["a", "b"]',
+    "nullable": 'add "| None" to the type',
+    "unit": 'write Annotated[float, Unit("%")]',
+}
 _HELD = (
     "use int, float, bool, str, bytes, date, datetime, time, timedelta, Decimal, UUID, a Literal, an Enum, "
     "a list or a nested contract"
@@ -75,18 +86,22 @@ def read_fields(schema: Schema, resolve: Resolve, *, timezone: str | None) -> tu
         raise UsageError(f"{layer(schema, 'model')['cls'].__name__}: {error}") from None
 
 
-def model_validators(schema: Schema) -> tuple[str, ...]:
-    """The Python code that sees a whole record: when each runs, and its name."""
-    model = layer(schema, "model")
-    return (
-        *(["before __init__"] if model.get("custom_init") else []),
-        *(
-            f"{found['type'].removeprefix('function-')} {_name_of(found['function']['function'])}"
-            for found in layers(schema)
-            if found["type"] in VALIDATORS
-        ),
-        *(["after model_post_init"] if model.get("post_init") else []),
-    )
+def require_enforceable(owner: str, fields: Iterable[FieldSpec], *, nested: bool = False) -> None:
+    """Refuse a declaration that would not do what it says. A stored description is never judged so."""
+    readers: dict[tuple[str | int, ...], str] = {}
+    for spec in fields:
+        place = f"{owner}.{spec.name}"
+        if spec.unique and nested:
+            raise UsageError(
+                f"{place}: Unique() does not hold inside a nested contract; put it on an outer field"
+            )
+        for source in spec.sources or [(spec.name,)]:
+            if (other := readers.setdefault(source, spec.name)) != spec.name:
+                raise UsageError(
+                    f'{place}: "{".".join(map(str, source))}" would also fill {other}, as a field is read by '
+                    "its name and by its alias; rename one of the two"
+                )
+        require_enforceable(place, spec.type.innermost.fields, nested=True)
 
 
 @dataclass(frozen=True)
@@ -118,9 +133,14 @@ class _Reader:
         return replace(self, within=(*self.within, owner))
 
     def _field(self, name: str, field: Schema) -> FieldSpec:
+        seen: list[object] = []
         if field["type"] == "computed-field":
-            return FieldSpec(name, self._type(field["return_schema"], []), computed=True)
-        schema, seen = field["schema"], list[object]()
+            value_type = self._type(field["return_schema"], seen)
+            if Unique() in seen:
+                raise _Undeclarable("Unique() does not hold on a computed field; put it on one that is given")
+            return FieldSpec(name, value_type, computed=True)
+        _require_known_keywords(field)
+        schema = field["schema"]
         has_default = schema["type"] == "default"
         value_type = self._type(schema["schema"] if has_default else schema, seen)
         spec = FieldSpec(
@@ -137,7 +157,7 @@ class _Reader:
     def _with_default(self, spec: FieldSpec, schema: Schema) -> FieldSpec:
         factory = schema.get("default_factory")
         if factory not in (None, list, tuple):
-            return replace(spec, required=False, default_factory=_name_of(factory))
+            return replace(spec, required=False, default_factory=name_of(factory))
         default = factory() if factory else schema["default"]
         if schema.get("validate_default", self.config.get("validate_default")) and spec.has_validators:
             return replace(spec, required=False, default_factory=f"validated {default!r}")
@@ -163,6 +183,7 @@ class _Reader:
 
     def _type(self, schema: Schema, seen: list[object]) -> ValueType:
         """`seen` gathers what bears on the whole field: its markers, and how its validators are called."""
+        _require_known_keywords(schema)
         value_type = self._unmarked(schema, seen)
         for marker in schema.get("metadata", {}).get(MARKERS, ()):
             seen.append(marker)
@@ -220,7 +241,7 @@ class _Reader:
         when = {"chain": "after", "any": "plain"}.get(
             schema["type"], schema["type"].removeprefix("function-")
         )
-        name = f"{when} {_name_of(call['function']) if call['function'] else schema['type']}"
+        name = f"{when} {name_of(call['function']) if call['function'] else schema['type']}"
         return replace(value_type, validators=(*value_type.validators, name))
 
     def _list(self, schema: Schema, item: Schema, seen: list[object]) -> ValueType:
@@ -256,6 +277,18 @@ class _Reader:
             if kind == "datetime"
             else value
         )
+
+
+def _require_known_keywords(schema: Schema) -> None:
+    """Pydantic moves an unknown keyword of `Field` to `json_schema_extra`, and checks nothing."""
+    extra = schema.get("metadata", {}).get("pydantic_js_extra")
+    for keyword in extra if isinstance(extra, dict) else ():
+        if keyword not in _ANNOTATIONS and not keyword.startswith(("x-", "$")):
+            fix = _INSTEAD_OF_KEYWORD.get(keyword, "use a keyword of pydantic's Field, or a validator")
+            raise _Undeclarable(
+                f"Field({keyword}=...) checks nothing; {fix}. If it is a note for the JSON Schema, "
+                f'write json_schema_extra={{"x-{keyword}": ...}}'
+            )
 
 
 def _require_a_column(kind: str, rules: dict[str, Any]) -> None:
@@ -294,10 +327,3 @@ def _marked(value_type: ValueType, marker: Marker) -> ValueType:
         case Zone(name):
             return replace(value_type, timezone=name)
     return value_type
-
-
-def _name_of(function: Any) -> str:
-    if isinstance(function, partial):
-        settings = ", ".join(f"{name}={value}" for name, value in function.keywords.items())
-        return f"{_name_of(function.func)}({settings})"
-    return str(getattr(function, "__name__", type(function).__name__))

@@ -99,6 +99,12 @@ def _number_reader(value_type: ValueType) -> Reader:
     def read_float(value: Any) -> Any:
         return value if type(value) is float and value == value else read(value)
 
+    def read_near_bounds(value: Any) -> Any:
+        value = read_float(value)
+        return bounds.get(value, value) if type(value) is float else value
+
+    if bounds := value_type.float32_bounds:
+        return read_near_bounds
     return read_float if kind == "float" else read
 
 
@@ -171,13 +177,20 @@ def _instant_reader(value_type: ValueType) -> Reader:
     takes_zoneless = value_type.timezone and "tz_constraint" not in value_type.rules
     zone = zone_named(value_type.timezone) if takes_zoneless and value_type.timezone else None
 
+    placed = _in_own_zone if value_type.keeps_zone else in_utc
+
     def read(value: Any) -> Any:
         if type(value) is datetime:
-            return value if value.tzinfo is UTC else in_utc(value, zone)
+            return value if value.tzinfo is UTC else placed(value, zone)
         value = read_time(value)
-        return None if value is None else in_utc(parse(value), zone)
+        return None if value is None else placed(parse(value), zone)
 
     return read
+
+
+def _in_own_zone(moment: datetime, zone: tzinfo | None) -> datetime:
+    instant = in_utc(moment, zone)
+    return instant.astimezone(zone) if moment.utcoffset() is None else moment
 
 
 def in_utc(moment: datetime, zone: tzinfo | None) -> datetime:

@@ -1,6 +1,7 @@
 """Finding one's way around pydantic's core schema of a model."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
@@ -53,3 +54,24 @@ def around(when: str, function: Callable[..., Any], schema: Schema) -> Schema:
         "function": {"type": "no-info", "function": function},
         "schema": schema,
     }
+
+
+def model_validators(schema: Schema) -> tuple[str, ...]:
+    """The Python code that sees a whole record: when each runs, and its name."""
+    model = layer(schema, "model")
+    return (
+        *(["before __init__"] if model.get("custom_init") else []),
+        *(
+            f"{found['type'].removeprefix('function-')} {name_of(found['function']['function'])}"
+            for found in layers(schema)
+            if found["type"] in VALIDATORS
+        ),
+        *(["after model_post_init"] if model.get("post_init") else []),
+    )
+
+
+def name_of(function: Any) -> str:
+    if isinstance(function, partial):
+        settings = ", ".join(f"{name}={value}" for name, value in function.keywords.items())
+        return f"{name_of(function.func)}({settings})"
+    return str(getattr(function, "__name__", type(function).__name__))

@@ -34,7 +34,10 @@ def finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
     rules, most = value_type.rules, sys.float_info.max
     low = max(-most, rules.get("ge", -most), math.nextafter(rules.get("gt", -math.inf), math.inf))
     high = min(most, rules.get("le", most), math.nextafter(rules.get("lt", math.inf), -math.inf))
-    return value.is_between(low, high)
+    within = value.is_between(low, high)
+    for rounded in value_type.float32_bounds:
+        within = within & (value != rounded) if low <= rounded <= high else within
+    return within
 
 
 def _sound(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> Iterator[pl.Expr]:

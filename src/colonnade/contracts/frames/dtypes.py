@@ -12,7 +12,6 @@ from colonnade.contracts.cells import to_field_cell
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
 from colonnade.contracts.scalars import plain
-from colonnade.errors import UsageError
 
 _DTYPES: dict[str, pl.DataType] = {
     "int": pl.Int64(),
@@ -48,7 +47,7 @@ def dtype_of(value_type: ValueType) -> pl.DataType:
 
 
 def frame_of(contract: type[Contract], instances: Sequence[Contract]) -> pl.DataFrame:
-    """The typed frame of instances, which are trusted."""
+    """The typed frame of checked instances."""
     fields = contract.describe().fields
     columns = [column_of(spec, list(map(attrgetter(spec.name), instances))) for spec in fields]
     return side_by_side(columns, len(instances))
@@ -62,13 +61,7 @@ def side_by_side(columns: list[pl.Series], height: int) -> pl.DataFrame:
 def column_of(spec: FieldSpec, values: list[Any]) -> pl.Series:
     """A field's column from its valid Python values."""
     convert = to_field_cell(spec)
-    try:
-        return series_of(spec.type, list(map(convert, values)) if convert else values).alias(spec.name)
-    except (AttributeError, OverflowError, TypeError) as error:
-        raise UsageError(
-            f"an instance holds a value in {spec.name} that is no {spec.type}, as a subclass, model_copy or "
-            "model_construct allows; pass its model_dump() to have it checked"
-        ) from error
+    return series_of(spec.type, list(map(convert, values)) if convert else values).alias(spec.name)
 
 
 def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:

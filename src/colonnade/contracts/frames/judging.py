@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, python_values
+from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, dtype_of, python_values
 from colonnade.contracts.frames.lengths import collected, is_few
 from colonnade.contracts.frames.likeness import likeness
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
@@ -18,6 +18,7 @@ from colonnade.contracts.guards import without_reader
 from colonnade.contracts.judges import field_schema, judge_of
 
 _VALUES_AT_ONCE = 10_000
+_ROWS_WATCHED = 1000
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class ColumnJudge:
 
     @cached_property
     def _validate(self) -> Any:
-        return judge_of(self.contract, field_schema(self.contract, self.spec.name)).validate_python
+        return judge_of(
+            self.contract, field_schema(self.contract, self.spec.name, with_default=True)
+        ).validate_python
 
     @cached_property
     def _without_refused(self) -> Any:
@@ -49,7 +52,9 @@ class ColumnJudge:
     def _list_judge(self, if_refused: dict[str, Any]) -> Any:
         """Judges a list of values. Only the verdicts on those that have a likeness can be trusted."""
         schema = field_schema(self.contract, self.spec.name)
-        if self.spec.kind in ("int", "float", "bool", "str") and not self.spec.unit:
+        if self.spec.kind in ("int", "float", "bool", "str") and not (
+            self.spec.unit or self.spec.type.float32_bounds
+        ):
             schema = without_reader(schema)
         items = {"type": "list", "items_schema": {"type": "default", "schema": schema, **if_refused}}
         return judge_of(self.contract, items).validate_python
@@ -59,6 +64,35 @@ class ColumnJudge:
             return Judgement(*self._each(raw, rows.to_list()))
         if raw.dtype in (pl.Categorical, pl.Enum):
             raw = raw.cast(pl.String)
+        if self.spec.type.has_validators:
+            return self._with_validators(raw, rows)
+        return self._grouped(raw, rows, converted)
+
+    def _with_validators(self, raw: pl.Series, rows: pl.Series) -> Judgement:
+        """A validator may count, draw or remember. The first rows show whether equal values fare alike."""
+        head, rest = raw.head(_ROWS_WATCHED), raw.slice(_ROWS_WATCHED)
+        if not self._mostly_repeats(raw) or rest.is_empty():
+            return Judgement(*self._each(raw, rows.to_list()))
+        first = Judgement(*self._each(head, rows.head(len(head)).to_list()))
+        nothing = pl.Series(dtype=dtype_of(self.spec.type))
+        values = nothing.clear(len(head)) if first.values is None else first.values
+        distinct = head.n_unique()
+        if distinct < len(head) and pl.DataFrame({"raw": head, "value": values}).n_unique() == distinct:
+            later = self._grouped(rest, rows.slice(len(head)), None)
+        else:
+            later = Judgement(*self._each(rest, rows.slice(len(head)).to_list()))
+        values = pl.concat([values, nothing.clear(len(rest)) if later.values is None else later.values])
+        errors = [
+            errors_frame(part) if isinstance(part, list) else part for part in (first.errors, later.errors)
+        ]
+        found = pl.concat(errors)
+        return Judgement(values, found if found.height else [])
+
+    @staticmethod
+    def _mostly_repeats(raw: pl.Series) -> bool:
+        return raw.dtype == pl.Null or bool(raw.to_physical().approx_n_unique() < len(raw) / 8)  # type: ignore[operator]
+
+    def _grouped(self, raw: pl.Series, rows: pl.Series, converted: pl.Series | None) -> Judgement:
         key = self._same_outcome(raw, converted)
         if key is None:
             return Judgement(*self._each(raw, rows.to_list()))
@@ -84,7 +118,7 @@ class ColumnJudge:
 
     def _same_outcome(self, raw: pl.Series, converted: pl.Series | None) -> pl.Series | None:
         """A key shared by values that are equal or refused in the same words. None if few would be."""
-        if raw.dtype == pl.Null or raw.to_physical().approx_n_unique() < len(raw) / 8:  # type: ignore[operator]
+        if self._mostly_repeats(raw):
             # Polars holds 0.0 and -0.0 to be equal, but their text differs.
             return raw.cast(pl.String) if raw.dtype.is_float() else raw
         query = likeness(self.spec.type, raw, converted)

@@ -91,8 +91,8 @@ def refuse_second_pass(contract: type[Contract], chunk: Chunk, batch: CheckedBat
         return
     given = _as_typed(contract, chunk) if suspects else {}
     for name in filter(given.__contains__, suspects):
-        changed = _changed(given[name], batch, name, refused_too=not marks)
-        if len(changed) and (marks or _were_handed_out(contract, given, name, changed)):
+        changed = _changed(given[name], batch, name) if marks else _harmed(contract, given, batch, name)
+        if len(changed):
             raise UsageError(
                 f"the data reads two ways: {name} holds values that have been checked before, and the "
                 f"validators of {contract.__name__} would change or refuse them, such as {changed[0]!r}. "
@@ -101,22 +101,28 @@ def refuse_second_pass(contract: type[Contract], chunk: Chunk, batch: CheckedBat
             )
 
 
-def _were_handed_out(
-    contract: type[Contract], given: dict[str, pl.Series], name: str, changed: pl.Series
-) -> bool:
-    if not _known(contract, name, given[name].hash()):
-        return False
-    if changed.hash().n_unique() >= _TELLING_VALUES:
-        return True
-    is_whole = all(spec.name in given for spec in contract.describe().fields if not spec.computed)
-    return is_whole and _known(contract, _WHOLE_ROW, _row_hashes(contract, pl.DataFrame(given)))
-
-
-def _changed(given: pl.Series, batch: CheckedBatch, name: str, *, refused_too: bool) -> pl.Series:
-    """The given values that came out as others, and perhaps those that their own field refused."""
+def _changed(given: pl.Series, batch: CheckedBatch, name: str) -> pl.Series:
+    """The given values that came out as others."""
     kept = given if batch.kept is None else given.filter(batch.kept)
-    changed = kept.filter(kept.ne_missing(batch.valid[name]))
-    return pl.concat([changed, given.gather(batch.refused_for(name))]) if refused_too else changed
+    return kept.filter(kept.ne_missing(batch.valid[name]))
+
+
+def _harmed(
+    contract: type[Contract], given: dict[str, pl.Series], batch: CheckedBatch, name: str
+) -> pl.Series:
+    """The values of a column that was handed out which the validators have now changed or refused."""
+    values, fields = given[name], contract.describe().fields
+    if not _known(contract, name, values.hash()):
+        return values.clear()
+    changed = _changed(values, batch, name)
+    is_whole = all(spec.name in given for spec in fields if not spec.computed)
+    if is_whole and _known(contract, _WHOLE_ROW, _row_hashes(contract, pl.DataFrame(given))):
+        is_stale = (batch.errors["type"] == "computed").any()
+        return changed if is_stale else pl.concat([changed, values.gather(batch.refused_for(name))])
+    # Other columns have been edited, for which code that sees the row may be right to refuse it.
+    if not contract.describe().needs_whole_rows:
+        changed = pl.concat([changed, values.gather(batch.refused_for(name))])
+    return changed if changed.hash().n_unique() >= _TELLING_VALUES else values.clear()
 
 
 def validated_fields(contract: type[Contract]) -> list[str]:
