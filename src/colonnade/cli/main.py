@@ -28,6 +28,8 @@ _MODULES = {
     "compact": "upkeep",
     "verify": "upkeep",
     "backup": "upkeep",
+    "restore": "upkeep",
+    "repair": "upkeep",
     "copy": "copy",
     "cells": "cells",
     "completion": "completion",
