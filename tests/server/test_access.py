@@ -173,3 +173,12 @@ def test_another_address_needs_tokens_that_are_hard_to_guess():
     for tokens in ({"token": "secret"}, {"token": READ, "write_token": "secret"}):
         with pytest.raises(UsageError, match="could be guessed"):
             refuse_open_network(Settings(host=ELSEWHERE, **tokens))
+
+
+@pytest.mark.parametrize("header", ["Forwarded", "Via", "X-Forwarded-For", "X-Real-IP"])
+def test_what_a_proxy_passes_on_needs_a_token(serve, header):
+    path, proxied = "/tables/borrowers/rows?borrower_id=1", {header: "192.0.2.1"}
+    for client in (serve(), serve(write_token="secret")):
+        assert "set COLONNADE_TOKEN" in client.get(path, headers=proxied).json()["error"]
+        assert client.get("/ready", headers=proxied).status_code == 200
+    assert serve(token="secret").get(path, headers=proxied | {"Authorization": "Bearer secret"}).is_success

@@ -54,7 +54,9 @@ def test_calls_that_arrive_together_get_what_each_would_get_alone(serve, store, 
 
 def test_calls_that_arrive_together_share_one_read(client, store, monkeypatch):
     read, sizes = store.read, []
-    monkeypatch.setattr(store, "read", lambda table, keys: sizes.append(len(keys)) or read(table, keys))
+    monkeypatch.setattr(
+        store, "read", lambda table, keys, **_limits: sizes.append(len(keys)) or read(table, keys)
+    )
     at_once(client.app, GOOD[:4])
     assert sizes == [6]
 

@@ -1,15 +1,21 @@
 import asyncio
 import json
 import threading
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import create_model
 
+from colonnade import Contract, FeatureSet, Table
+from colonnade.server import audit, auditing, logged_rows, traffic
 from colonnade.server.bodies import MAX_NESTING, BodyLimits, read_body
 from colonnade.server.refusals import Refusal
-from tests.server.records import JSON, borrower, loan
+from tests.server.definitions import Loan, borrowers, risk
+from tests.server.records import JSON, borrower, loan, oddment
 
 READ = "/tables/borrowers/read"
 
@@ -117,7 +123,9 @@ def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappi
         end = start + chunk_bytes
         return {"type": "http.request", "body": text[start:end], "more_body": end < len(text)}
 
-    reading = read_body(receive, {b"content-type": b"application/json"}, BodyLimits(1, 2, "", rows_depth))
+    reading = read_body(
+        receive, {b"content-type": b"application/json"}, BodyLimits(1, 2, "", rows_depth, 10**6)
+    )
     if depth_of(value) > MAX_NESTING or longest_list_at(value, rows_depth) > 2:
         with pytest.raises(Refusal):
             asyncio.run(reading)
@@ -150,3 +158,110 @@ def test_reads_are_answered_while_writes_or_scores_are_stuck(
         released.set()
     assert reads == [200, 200]
     assert {each.result().status_code for each in waiting} == {200}
+
+
+def post_lightly(client, path, body):
+    """The answer, which must take under 25 MB of Python's memory to give."""
+    content = json.dumps(body).encode()
+    tracemalloc.start()
+    try:
+        response = client.post(path, content=content, headers=JSON)
+        assert tracemalloc.get_traced_memory()[1] < 25 << 20
+    finally:
+        tracemalloc.stop()
+    return response
+
+
+def unknown(value):
+    return {f"f{number}": value for number in range(100_001)}
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/tables/borrowers/rows", lambda: unknown(1)),
+        ("/feature-sets/risk/lookup", lambda: [loan(), unknown(1)]),
+        ("/tables/oddments/rows", lambda: oddment(embedding=["x"] * 100_001)),
+        ("/tables/oddments/rows", lambda: oddment(embedding=[["x"] * 400] * 400)),
+        ("/push", lambda: {"push_source_name": "borrowers", "df": unknown([1])}),
+        ("/get-online-features", lambda: {"entities": {}, "features": [1] * 100_001}),
+    ],
+    ids=["fields", "fields in a list", "items", "nested items", "columns", "features"],
+)
+def test_a_record_with_too_many_values_is_refused_unparsed(client, path, body):
+    response = post_lightly(client, path, body())
+    assert response.status_code == 413
+    assert "COLONNADE_MAX_VALUES" in response.json()["error"]
+
+
+def test_the_limit_on_values_is_for_each_record_alone(serve):
+    client = serve(max_values=20)
+    assert client.post("/feature-sets/risk/lookup", json=[loan()] * 50).status_code == 200
+    body = {"features": ["borrowers:income"], "entities": {"borrower_id": [1] * 50}}
+    assert client.post("/get-online-features", json=body).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        (READ, [9] * 10_000),
+        ("/feature-sets/risk/lookup", [loan(borrower_id=9)] * 4000),
+        ("/models/risk/score", [loan(borrower_id=9)] * 4000),
+        (
+            "/get-online-features",
+            {"features": ["borrowers:income"], "entities": {"borrower_id": [9] * 10_000}},
+        ),
+    ],
+    ids=["read", "lookup", "score", "feast"],
+)
+def test_a_large_row_named_many_times_is_refused_unbuilt(serve, store, clock, risk_model, path, body):
+    store.put(borrowers, borrower(9, clock.now(), note="x" * 20_000))
+    client = serve(models={"risk": risk_model})
+    response = post_lightly(client, path, body)
+    assert response.status_code == 413
+    assert "COLONNADE_MAX_ANSWER_MB" in response.json()["error"]
+    client.app.flush()
+    assert store.served.summary().exchanges == 0
+    assert [len(each["row"]["note"]) for each in client.post(READ, json=[9, 9]).json()] == [20_000] * 2
+
+
+def test_many_different_rows_are_weighed_together(serve, store, clock):
+    store.put_many(borrowers, [borrower(key, clock.now(), note="x" * 400) for key in range(10, 3000)])
+    client = serve(max_answer_mb=1)
+    assert client.post(READ, json=list(range(10, 3000))).status_code == 413
+    keys = [*range(10, 1500), 17, 17]
+    assert [each["row"]["borrower_id"] for each in client.post(READ, json=keys).json()] == keys
+
+
+def test_missing_keys_of_a_wide_table_weigh_their_nulls(serve, store):
+    fields = {f"feature_{number}": (int | None, None) for number in range(200)}
+    contract = create_model("Wide", __base__=Contract, borrower_id=int, day=date, **fields)
+    table = Table("wide", contract, key="borrower_id", event_time="day")
+    store.put(table, {"borrower_id": 0, "day": "2023-01-01"})
+    client = serve(feature_sets=[FeatureSet("all", request=Loan, tables=[table])], max_answer_mb=1)
+    assert client.post("/feature-sets/all/lookup", json=[loan()] * 500).status_code == 413
+    body = {"feature_service": "all", "entities": {"borrower_id": [1] * 500}}
+    assert client.post("/get-online-features", json=body).status_code == 413
+
+
+def test_a_long_name_is_not_repeated_in_a_refusal(client):
+    name = "x" * 20_000
+    assert len(client.post("/feature-sets/risk/lookup", json=loan(**{name: 1})).content) < 3000
+    push = {"push_source_name": "borrowers", "df": {name: [1] * 300}}
+    assert len(client.post("/push", json=push).content) < 3000
+
+
+def test_a_log_of_large_rows_is_read_back_a_part_at_a_time(client, store, clock, risk_model, monkeypatch):
+    store.put(borrowers, borrower(9, clock.now(), note="x" * 20_000))
+    for _ in range(6):
+        client.post("/feature-sets/risk/lookup", json=loan(borrower_id=9))
+    client.app.flush()
+    monkeypatch.setattr(traffic, "MAX_BYTES", 30_000)
+    assert len(logged_rows(store, risk_model)) == 2
+    monkeypatch.setattr(auditing, "BATCH_BYTES", 30_000)
+    join, sizes = store.join, []
+    monkeypatch.setattr(
+        store, "join", lambda labels, *a, **k: sizes.append(len(labels)) or join(labels, *a, **k)
+    )
+    assert audit(store, feature_sets=[risk]).checked == 6
+    assert sizes == [3, 3]

@@ -1,9 +1,11 @@
-import pytest
-from pydantic import Field, model_validator
+from typing import Annotated
 
-from colonnade import Contract, FeatureSet
+import pytest
+from pydantic import AfterValidator, Field, model_validator
+
+from colonnade import Contract, FeatureSet, fit
 from colonnade.errors import UsageError
-from tests.server.definitions import borrowers, market, risk
+from tests.server.definitions import Loan, borrowers, market, risk
 from tests.server.records import loan, problems
 
 LOOKUP = "/feature-sets/risk/lookup"
@@ -120,3 +122,21 @@ def test_a_misspelt_field_is_named_before_the_one_that_it_leaves_missing(client)
     request = {name.replace("amount", "amuont"): value for name, value in loan().items()}
     said = client.post("/feature-sets/risk/lookup", json=request).json()["error"]
     assert said.startswith('row 0, amuont: Unknown field; did you mean "amount"?')
+
+
+def test_a_probability_says_which_class_it_is_of(serve, risk_model):
+    assert serve(models={"risk": risk_model}).post("/models/risk/score", json=loan()).json()["positive"] == 1
+
+
+def test_a_model_is_not_served_through_an_edited_validator(serve, loans):
+    def scaled(divisor):
+        class Scaled(Loan):
+            amount: Annotated[float, AfterValidator(lambda amount: amount / divisor)]
+
+        return FeatureSet("scaled", request=Scaled, tables=[])
+
+    trained = scaled(100)
+    model = fit([each | {"loss": each["amount"]} for each in loans], contract=trained.contract, target="loss")
+    serve(feature_sets=[scaled(100)], models={"loss": model})
+    with pytest.raises(UsageError, match=r"(?s)has changed since.*amount"):
+        serve(feature_sets=[scaled(1000)], models={"loss": model})

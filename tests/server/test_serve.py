@@ -135,3 +135,12 @@ def test_starting_names_each_table_that_has_nothing_to_serve(cli, store, monkeyp
     expired, empty = cli("serve", "--port", 0, "--definitions", definitions.__file__).stderr.splitlines()
     assert 'table "borrowers" is past its TTL' in expired
     assert 'Table "oddments" has no rows' in empty
+
+
+def test_http_1_0_as_a_bare_nginx_sends_it_needs_a_token(tmp_path, store):
+    with (
+        serving(tmp_path) as server,
+        socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as proxy,
+    ):
+        proxy.sendall(f"GET {ROWS}?borrower_id=1 HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n".encode())
+        assert b"403 Forbidden" in proxy.recv(1000)

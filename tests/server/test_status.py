@@ -1,4 +1,6 @@
+import os
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -63,7 +65,7 @@ def test_freshness_follows_the_clock(client, clock):
 
 
 def test_a_store_that_is_down_fails_readiness_and_reads_but_not_health_or_metrics(client, store, monkeypatch):
-    def down(*_arguments):
+    def down(*_arguments, **_options):
         raise PersistenceError("cannot reach the database at db.internal")
 
     assert client.get("/ready").status_code == client.head("/ready").status_code == 200
@@ -88,3 +90,16 @@ def test_a_new_store_is_ready_and_takes_writes(serve, running, clock, location):
     assert "No live rows in oddments, borrowers, market" in client.get("/").text
     client.post("/tables/borrowers/rows", json=borrower(1, clock.now()))
     assert client.get("/tables/borrowers/rows?borrower_id=1").json()["status"] == "found"
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere an open file cannot be removed")
+@pytest.mark.parametrize("fate", ["removed", "replaced"])
+def test_a_server_whose_file_is_gone_is_not_ready_and_acknowledges_nothing(client, store, clock, fate):
+    store.backup("backup.db")
+    assert client.get("/ready").status_code == 200
+    if fate == "removed":
+        store.location.unlink()
+    else:
+        Path("backup.db").replace(store.location)
+    assert client.get("/ready").status_code == 503
+    assert client.post("/tables/borrowers/rows", json=borrower(5, clock.now())).status_code == 503

@@ -5,16 +5,17 @@ from __future__ import annotations
 import atexit
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from colonnade.cli.models import open_model, trust_option
+from colonnade.cli.models import accept_changed_option, open_model, trust_option
 from colonnade.cli.options import definitions_option, json_option, store_option
 from colonnade.cli.stores import place_of, store_of
-from colonnade.errors import UsageError
+from colonnade.errors import ColonnadeError, UsageError
 
 if TYPE_CHECKING:
     from colonnade.features import FeatureStore
@@ -45,10 +46,17 @@ _IDLE = {
     help="A model to serve, at /models/<the file's name without its extension>/score. Repeat it for more.",
 )
 @trust_option
+@accept_changed_option
 @definitions_option
 @store_option
 @json_option
-def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+def serve(
+    model_files: tuple[str, ...],
+    trust: tuple[str, ...],
+    accept_changed: tuple[str, ...],
+    as_json: bool,
+    **flags: Any,
+) -> None:
     """Serve the tables, feature sets and models over HTTP, until Ctrl-C or SIGTERM.
 
     COLONNADE_TOKEN guards reading, and COLONNADE_WRITE_TOKEN guards writing. Open the address in a browser to
@@ -60,12 +68,19 @@ def serve(model_files: tuple[str, ...], trust: tuple[str, ...], as_json: bool, *
     for extra in click.get_current_context().args:
         raise click.UsageError(f"serve takes only options; if {extra} is a model, write --model {extra}")
     settings = claim_address(Settings(**flags))
-    build = partial(_build_app, settings, model_files, trust)
+    opener = partial(
+        open_model, definitions=str(settings.definitions), trust=trust, accept_changed=accept_changed
+    )
+    build = partial(_build_app, settings, model_files, opener)
     # Once here, so that a mistake is a message from this command and not a crash in each worker.
     with store_of(settings) as store:
         for name, state in build(store).idle_tables().items():
             click.echo(_IDLE[state].format(name=name, store=place_of(store)), err=True)
     run(partial(_in_worker, build, settings), settings, announce=partial(_announce, as_json=as_json))
+    # Workers that close the file at the same moment each leave its write-ahead log to the other.
+    with suppress(ColonnadeError), store_of(settings) as store:
+        if store.is_file:
+            store.tables()
 
 
 def _in_worker(build: Callable[[FeatureStore], App], settings: Settings) -> App:
@@ -75,12 +90,12 @@ def _in_worker(build: Callable[[FeatureStore], App], settings: Settings) -> App:
 
 
 def _build_app(
-    settings: Settings, model_files: tuple[str, ...], trust: tuple[str, ...], store: FeatureStore
+    settings: Settings, model_files: tuple[str, ...], opener: Callable[[str], Model], store: FeatureStore
 ) -> App:
     from colonnade.cli.definitions import Definitions
     from colonnade.server import create_app
 
-    models = _open_models(model_files, settings, trust)
+    models = _open_models(model_files, opener)
     declared = Definitions(settings.definitions)
     # A model with a plain contract carries all that it needs.
     needless = models and not any(model.feature_set for model in models.values())
@@ -93,12 +108,12 @@ def _build_app(
     )
 
 
-def _open_models(files: tuple[str, ...], settings: Settings, trust: tuple[str, ...]) -> dict[str, Model]:
+def _open_models(files: tuple[str, ...], opener: Callable[[str], Model]) -> dict[str, Model]:
     models = {}
     for file in files:
         if (name := Path(file).stem) in models:
             raise UsageError(f'two models would both be served as "{name}"; rename one of the files')
-        models[name] = open_model(file, definitions=str(settings.definitions), trust=trust)
+        models[name] = opener(file)
     return models
 
 

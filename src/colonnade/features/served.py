@@ -47,6 +47,10 @@ class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     answer: bytes
     aliases: Mapping[str, str]
 
+    @property
+    def size_bytes(self) -> int:
+        return len(self.request) + len(self.answer)
+
 
 class _Label(msgspec.Struct, array_like=True, frozen=True):
     version: int

@@ -18,6 +18,9 @@ Right = Literal["read", "write"]
 Headers = Mapping[bytes, bytes]
 
 SHORTEST_NETWORK_TOKEN = 16
+_PROXY_HEADERS = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-real-ip cf-connecting-ip".split()
+)
 _MAKE_A_TOKEN = 'python -c "import secrets; print(secrets.token_urlsafe())"'
 
 
@@ -33,10 +36,11 @@ class Access:
                 f"make another with: {_MAKE_A_TOKEN}"
             )
 
-    def admit(self, right: Right, headers: Headers, *, client: str) -> None:
+    def admit(self, right: Right, headers: Headers, *, client: str, http_version: str) -> None:
         _refuse_other_sites(headers)
         if self._read is None:
             _refuse_other_machines(headers.get(b"host", b""), client)
+            _refuse_proxies(headers, http_version)
             if right == "read" or self._write is None:
                 return
         held = self._right_of(_token_in(headers))
@@ -105,6 +109,17 @@ def _refuse_other_machines(host_header: bytes, client: str) -> None:
         raise Refusal(
             "without a token this server answers only its own machine, as localhost or 127.0.0.1; "
             "set COLONNADE_TOKEN to serve others",
+            403,
+        )
+
+
+def _refuse_proxies(headers: Headers, http_version: str) -> None:
+    """A proxy's requests come from this machine, whoever made them."""
+    # As it comes, nginx adds no header, but has long passed requests on as HTTP/1.0. Granian calls that "1".
+    if not _PROXY_HEADERS.isdisjoint(headers) or http_version in ("1", "1.0"):
+        raise Refusal(
+            "this request came through a proxy, or as HTTP/1.0, and without a token this server answers "
+            "only its own machine; set COLONNADE_TOKEN to serve others",
             403,
         )
 

@@ -132,7 +132,8 @@ class App:
     ) -> Outcome:
         headers = dict(scope["headers"])
         if self._access and (right := operation.right if operation else "read"):
-            self._access.admit(right, headers, client=(scope.get("client") or ("localhost",))[0])
+            client = (scope.get("client") or ("localhost",))[0]
+            self._access.admit(right, headers, client=client, http_version=scope.get("http_version", "1.1"))
         if operation is None:
             raise self._unknown(scope["method"], path)
         body = await read_body(receive, headers, operation.limits) if operation.limits else b""

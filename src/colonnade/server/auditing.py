@@ -15,6 +15,7 @@ from colonnade.server.replay import Difference, Replay
 from colonnade.server.traffic import pairs_in
 
 BATCH_CELLS = 1_000_000
+BATCH_BYTES = 32 << 20
 
 _Logged = tuple[Exchange, tuple[Any, dict[str, Any]]]
 
@@ -79,13 +80,19 @@ def audit(
 def _take_batch(
     logged: Iterator[_Logged], replays: Mapping[tuple[str, str], Replay], skipped: Counter[str]
 ) -> int:
-    """Hand out answers until the replays together hold `BATCH_CELLS` values, and say how many."""
-    taken = cells = 0
+    """Hand out answers until the replays hold `BATCH_CELLS` values or `BATCH_BYTES`, and say how many."""
+    taken = cells = size_bytes = 0
+    last = None
     for exchange, (request, answer) in logged:
         taken += 1
         if replay := replays.get((exchange.kind, exchange.source)):
             replay.add(request, answer)
-            if (cells := cells + replay.width) >= BATCH_CELLS:
+            cells += replay.width
+            if exchange is not last:
+                # Counted once it is past, so that a large exchange is not cut into batches of one.
+                size_bytes += last.size_bytes if last else 0
+                last = exchange
+            if cells >= BATCH_CELLS or size_bytes >= BATCH_BYTES:
                 break
         elif exchange.kind == "score":
             skipped[f"{exchange.source} is scored with no lookup"] += 1

@@ -19,12 +19,16 @@ _BRACKET_AND_COMMAS = re.compile(rb"([][{}]|^)(,*)")
 
 @dataclass(frozen=True)
 class BodyLimits:
-    """`rows_depth` says which lists hold one item for each row: 1 is the body itself."""
+    """`rows_depth` says which lists hold one item for each row: 1 is the body itself.
+
+    `values` bounds the fields and list items of one row, at any depth, and likewise all that is in no row.
+    """
 
     size_mb: int
     rows: int
     rows_setting: str
-    rows_depth: int = 1
+    rows_depth: int
+    values: int
 
 
 async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> bytes:
@@ -72,7 +76,7 @@ def _check_size(size_bytes: int, limits: BodyLimits) -> None:
 
 
 def _may_pass_a_limit(body: bytes, limits: BodyLimits) -> bool:
-    return len(body) >= limits.rows or body.count(b"[") + body.count(b"{") > MAX_NESTING
+    return len(body) >= min(limits.rows, limits.values) or body.count(b"[") + body.count(b"{") > MAX_NESTING
 
 
 class _Outline:
@@ -82,6 +86,8 @@ class _Outline:
         self._limits = limits
         self._open: list[bytes] = []
         self._commas = 0
+        self._values_in_row = 0
+        self._values_outside = 0
         self._in_text = False
         self._cut_escape = b""
 
@@ -92,7 +98,9 @@ class _Outline:
             elif bracket:
                 del self._open[-1:]
             if commas and len(self._open) == self._limits.rows_depth and self._open[-1] == b"[":
-                self._count(len(commas))
+                self._count_rows(len(commas))
+            elif commas:
+                self._count_values(len(commas))
 
     def _structure_of(self, chunk: bytes) -> bytes:
         """The chunk's brackets and commas, less those inside text."""
@@ -107,10 +115,26 @@ class _Outline:
         self._open.append(bracket)
         if len(self._open) > MAX_NESTING:
             raise Refusal(f"the body is nested deeper than the limit of {MAX_NESTING} levels", 413)
-        if len(self._open) == self._limits.rows_depth:
-            self._commas = 0
+        if len(self._open) == self._limits.rows_depth and bracket == b"[":
+            self._commas = self._values_in_row = 0
+        else:
+            self._count_values(1)
 
-    def _count(self, commas: int) -> None:
+    def _count_values(self, count: int) -> None:
+        depth, most = self._limits.rows_depth, self._limits.values
+        if len(self._open) > depth and self._open[depth - 1] == b"[":
+            self._values_in_row += count
+        else:
+            self._values_outside += count
+        if self._values_in_row > most or self._values_outside > most:
+            raise Refusal(
+                f"a record has more than the limit of {most:,} fields and list items; send fewer, "
+                "or raise COLONNADE_MAX_VALUES",
+                413,
+            )
+
+    def _count_rows(self, commas: int) -> None:
+        self._values_in_row = 0
         self._commas += commas
         if self._commas >= self._limits.rows:
             raise Refusal(

@@ -12,6 +12,7 @@ from colonnade.contracts.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, Lookup, View
+from colonnade.features.errors import ReadTooLargeError
 from colonnade.server.intake import Intake
 from colonnade.server.mentions import Mentions
 from colonnade.server.operations import Backend, Call, JsonResponse, Operation, Pending
@@ -30,6 +31,8 @@ class Lookups:
         looked_up = [view.table for view in feature_set.views if view.key == view.table.key]
         self._mentions = Mentions(feature_set.request, set(backend.tables) - set(looked_up))
         self._cells = served_cells(feature_set.contract)
+        # A key that is missing weighs nothing in the store, but its answer still names every field.
+        self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
 
     def operations(self) -> list[Operation]:
         return [
@@ -50,8 +53,13 @@ class Lookups:
         return {"row": self.feature_set.contract, "status": status, "receipt": TEXT}
 
     def look_up(self, requests: Sequence[Contract]) -> list[Lookup]:
+        backend = self._backend
+        if len(requests) * self._null_row_bytes > backend.max_answer_bytes:
+            raise backend.answer_too_large()
         try:
-            return self._backend.store.lookup_many(self.feature_set, requests)
+            return backend.store.lookup_many(self.feature_set, requests, max_bytes=backend.max_answer_bytes)
+        except ReadTooLargeError:
+            raise backend.answer_too_large() from None
         except (ValidationError, UsageError):
             rows = list(map(cells_of(self.feature_set.request), requests))
             if problems := [each for view in self.feature_set.views for each in _bad_keys(view, rows)]:

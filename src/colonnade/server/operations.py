@@ -13,6 +13,7 @@ from colonnade.server.access import Right
 from colonnade.server.bodies import BodyLimits, parse_json
 from colonnade.server.metrics import Metrics
 from colonnade.server.recorder import Recorder
+from colonnade.server.refusals import Refusal
 from colonnade.server.schemas import Schema
 from colonnade.settings import Settings
 
@@ -75,11 +76,24 @@ class Backend:
     recorder: Recorder
 
     def read_limits(self, *, rows_depth: int = 1) -> BodyLimits:
-        return BodyLimits(self.settings.max_body_mb, self.settings.max_keys, "COLONNADE_MAX_KEYS", rows_depth)
+        return self._limits(self.settings.max_keys, "COLONNADE_MAX_KEYS", rows_depth)
 
     def write_limits(self, *, rows_depth: int = 1) -> BodyLimits:
-        settings = self.settings
-        return BodyLimits(settings.max_body_mb, settings.max_records, "COLONNADE_MAX_RECORDS", rows_depth)
+        return self._limits(self.settings.max_records, "COLONNADE_MAX_RECORDS", rows_depth)
+
+    @cached_property
+    def max_answer_bytes(self) -> int:
+        return self.settings.max_answer_mb << 20
+
+    def answer_too_large(self) -> Refusal:
+        return Refusal(
+            f"the answer would be over the limit of {self.settings.max_answer_mb} MB; ask for fewer rows "
+            "at a time, or raise COLONNADE_MAX_ANSWER_MB",
+            413,
+        )
+
+    def _limits(self, rows: int, setting: str, rows_depth: int) -> BodyLimits:
+        return BodyLimits(self.settings.max_body_mb, rows, setting, rows_depth, self.settings.max_values)
 
 
 class JsonResponse(Response):

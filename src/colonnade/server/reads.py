@@ -12,6 +12,7 @@ from colonnade.contracts.cells import cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import Answer, Table
+from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.rows import Status
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
@@ -57,7 +58,9 @@ class TableReads:
 
     def read(self, keys: Sequence[Any]) -> list[Found]:
         try:
-            reading = self._backend.store.read(self.table, keys)
+            reading = self._backend.store.read(self.table, keys, max_bytes=self._backend.max_answer_bytes)
+        except ReadTooLargeError:
+            raise self._backend.answer_too_large() from None
         except (ValidationError, UsageError):
             self.keys.check(keys)
             raise

@@ -1,5 +1,6 @@
 """Takes exchanges from requests without ever making one wait, and writes them to the serving log."""
 
+import atexit
 import random
 import threading
 from collections.abc import Mapping, Sequence
@@ -64,9 +65,11 @@ class Recorder:
                 self._stopping.clear()
                 self._thread = threading.Thread(target=self._run, name="colonnade-log", daemon=True)
                 self._thread.start()
+                atexit.register(self.stop)  # A mounted app is told of no shutdown either.
 
     def stop(self) -> None:
         """End the thread, and write what is left."""
+        atexit.unregister(self.stop)
         self._stopping.set()
         if self._thread is not None:
             self._thread.join()

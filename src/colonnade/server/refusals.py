@@ -13,6 +13,7 @@ from colonnade.features import ContractChangeError, KeyNotFoundError, TableNotFo
 
 MAX_PROBLEMS = 1000
 SHOWN_CHARACTERS = 200
+MESSAGE_CHARACTERS = 1000
 
 logger = logging.getLogger("colonnade.server")
 
@@ -86,12 +87,14 @@ def problems_in(error: ValidationError, *, row: int | None) -> list[Problem]:
     return [
         Problem(
             row=row,
-            field=".".join(map(str, detail["loc"])) or None,
+            field=_shortened(".".join(map(str, detail["loc"]))) or None,
             type=detail["type"],
             value=None if detail["type"] == "missing" else _shortened(detail["input"]),
-            message="Input should be base64" if isinstance(detail["input"], NotBase64) else detail["msg"],
+            message="Input should be base64"
+            if isinstance(detail["input"], NotBase64)
+            else detail["msg"][:MESSAGE_CHARACTERS],
         )
-        for detail in error.errors(include_url=False, include_context=False)
+        for detail in error.errors(include_url=False, include_context=False)[:MAX_PROBLEMS]
     ]
 
 

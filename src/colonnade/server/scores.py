@@ -45,6 +45,9 @@ class Scores:
         prediction: Schema = {"enum": self._model.classes} if self._model.classes else {"type": "number"}
         answer = holding(prediction=prediction, **looked_up)
         answer["patternProperties"] = {"^probability": {"type": "number"}}
+        if (positive := self._model.positive) is not None:
+            meaning = "The class that `probability` is of."
+            answer["properties"]["positive"] = {"enum": [positive], "description": meaning}
         return [
             Operation(
                 "POST",
@@ -91,6 +94,8 @@ class Scores:
 
 
 def _lookups_for(name: str, model: Model, lookups: Mapping[str, Lookups]) -> Lookups | None:
+    from colonnade.model import ContractDriftError
+
     if model.feature_set is None:
         return None
     if model.feature_set not in lookups:
@@ -99,10 +104,10 @@ def _lookups_for(name: str, model: Model, lookups: Mapping[str, Lookups]) -> Loo
             "definitions; add it, so that requests can be looked up"
         )
     found = lookups[model.feature_set]
-    if changes := model.description.changes_to(found.feature_set.contract.describe()):
-        raise UsageError(
-            f'the feature set "{model.feature_set}" has changed since model "{name}" was trained:\n'
-            + "".join(f"  {change}\n" for change in changes)
-            + "Undo the change, or train again."
-        )
+    try:
+        model.admit(found.feature_set.contract)
+    except ContractDriftError as error:
+        raise ContractDriftError(
+            f'the feature set "{model.feature_set}" has changed since model "{name}" was trained; {error}'
+        ) from None
     return found

@@ -68,6 +68,8 @@ class Status:
 
 def check_tables(store: FeatureStore, tables: Sequence[Table[Any]]) -> None:
     """Raise unless the store answers, and each table that it holds fits its declaration."""
+    with store.engine.snapshot():
+        store.engine.last_commit()
     store.tables()
     for table in tables:
         with suppress(TableNotFoundError):

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from colonnade.model import Model
 
 MAX_CELLS = 2_000_000
+MAX_BYTES = 128 << 20
 
 
 class NothingLoggedError(UsageError):
@@ -37,7 +38,7 @@ def pairs_in(exchange: Exchange) -> Iterator[tuple[Any, dict[str, Any]]]:
 def logged_rows(store: FeatureStore, model: Model, *, limit: int = 100_000) -> list[dict[str, Any]]:
     """The newest rows that were served for a model, with the types that they came in, for `model.skew`.
 
-    Wide rows get a lower limit, so that there are at most `MAX_CELLS` values.
+    Wide or large rows get a lower limit: `MAX_CELLS` values, from about `MAX_BYTES` of JSON.
     """
     description = model.description
     with store.engine.snapshot():
@@ -53,12 +54,17 @@ def logged_rows(store: FeatureStore, model: Model, *, limit: int = 100_000) -> l
 
 
 def _rows(exchanges: Iterator[Exchange], description: Description) -> Iterator[dict[str, Any]]:
-    names = set(description.names)
+    names, size_bytes = set(description.names), 0
+    wanted = ("lookup", description.feature_set) if description.feature_set else ("score", description.name)
     for exchange in exchanges:
+        if (exchange.kind, exchange.source) != wanted:
+            continue
+        if size_bytes >= MAX_BYTES:
+            return
+        size_bytes += exchange.size_bytes
         if description.feature_set is None:
-            if (exchange.kind, exchange.source) == ("score", description.name):
-                yield from (request for request, _ in pairs_in(exchange))
-        elif (exchange.kind, exchange.source) == ("lookup", description.feature_set):
+            yield from (request for request, _ in pairs_in(exchange))
+        else:
             for request, answer in pairs_in(exchange):
                 # A row from before the feature set gained a field cannot be compared.
                 if answer["row"].keys() >= names:

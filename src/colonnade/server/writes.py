@@ -11,7 +11,7 @@ from colonnade.contracts import Contract
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FutureTimeError, Table, Written
-from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, given_us, to_us
+from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, to_us
 from colonnade.features.writes import Change
 from colonnade.server.bodies import parse_json
 from colonnade.server.intake import Intake
@@ -69,25 +69,26 @@ class TableWrites:
     def accept(self, records: Sequence[Any]) -> list[Contract]:
         """An instance for each record, or a refusal that names each one that is bad or from the future."""
         instances = self._intake.accept(records)
-        now_us = self._now_us()
+        zone, latest_us = self.table.shape.timezone, self._now_us() + MAX_AHEAD_US
         moments = enumerate(getattr(instance, self.table.event_time) for instance in instances)
-        if future := [self._future(row, at) for row, at in moments if to_us(at) > now_us + MAX_AHEAD_US]:
+        if future := [self._future(row, at) for row, at in moments if to_us(at, zone) > latest_us]:
             raise self._intake.refusal(future)
         return instances
 
-    def write(self, instances: Sequence[Contract]) -> Response:
+    def refuse_unstorable(self, instances: Sequence[Contract]) -> None:
+        """Name each row that passes the contract but cannot be stored, as with too long a key."""
         table = self.table
-        try:
-            return self._acknowledged(self._store.put_many(table, instances))
-        except UsageError:
-            rows = map(table.cells_of, instances)
-            check = partial(Change.of, shape=table.shape, now_us=self._now_us())
-            if problems := problems_among(rows, check, field=table.key[0]):
-                raise self._intake.refusal(problems) from None
-            raise
+        check = partial(Change.of, shape=table.shape, now_us=self._now_us())
+        if problems := problems_among(map(table.cells_of, instances), check, field=table.key[0]):
+            raise self._intake.refusal(problems) from None
 
     def _put(self, call: Call) -> Response:
-        return self.write(self.accept(call.items()[0]))
+        instances = self.accept(call.items()[0])
+        try:
+            return self._acknowledged(self._store.put_many(self.table, instances))
+        except UsageError:
+            self.refuse_unstorable(instances)
+            raise
 
     def _update(self, call: Call) -> Response:
         key = self._keys.one_in_query(call.query)
@@ -105,17 +106,12 @@ class TableWrites:
         key = self._keys.in_query(call.query, optional=[self.table.event_time])
         moment = key.pop(self.table.event_time, None)
         self._keys.check([key])
-        if moment is not None:
-            self._check_time(moment)
-        return self._acknowledged(self._store.delete(self.table, key, event_time=moment))
-
-    def _check_time(self, moment: str) -> None:
-        field = self.table.event_time
         try:
-            given_us(moment, argument=field, timezone=self.table.shape.timezone, now_us=self._now_us())
+            return self._acknowledged(self._store.delete(self.table, key, event_time=moment))
         except (UsageError, FutureTimeError) as error:
-            message = str(error).removeprefix(f"{field}: ")
-            raise self._intake.refusal([Problem(0, field, "time", moment, message)]) from None
+            if (message := str(error).removeprefix("event_time: ")) == str(error):
+                raise
+            raise self._intake.refusal([Problem(0, self.table.event_time, "time", moment, message)]) from None
 
     def _future(self, row: int, moment: object) -> Problem:
         message = f"The time {ahead_of(self._now_us())}"

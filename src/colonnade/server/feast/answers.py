@@ -27,6 +27,7 @@ _NO_TIME = "1970-01-01T00:00:00Z"
 _STATUSES = {"found": "PRESENT", "expired": "OUTSIDE_MAX_AGE", "missing": "NOT_FOUND", "deleted": "NOT_FOUND"}
 _PLAIN_KINDS = ("int", "float", "bool", "str", "uuid")
 _RECEIPTS_SHOWN = 32
+_NULL_CELL_BYTES = len(f'null,"NOT_FOUND","{_NO_TIME}",')
 
 
 class Source:
@@ -64,6 +65,7 @@ class Plan:
 
     def __init__(self, names: list[str], sources: list[Source]) -> None:
         self.sources = sources
+        self.null_row_bytes = len(names) * _NULL_CELL_BYTES
         self._names = encode(names)
 
     def answer(self, entities: Columns, keys: Sequence[list[Any]], *found: Sequence[Found]) -> Response:

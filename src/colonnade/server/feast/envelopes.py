@@ -14,6 +14,9 @@ from colonnade.server.refusals import Refusal, problems_in
 # A column of rows is a list, in an object, in the body.
 ROWS_DEPTH = 3
 
+# Each row repeats a column's name, and so does each of its errors.
+MAX_NAME_CHARACTERS = 1000
+
 Columns = dict[str, list[Any]]
 _Envelope = TypeVar("_Envelope", bound=BaseModel)
 
@@ -66,6 +69,11 @@ def require(kind: str, name: str, known: Mapping[str, object]) -> None:
 
 
 def check_lengths(columns: Columns, name: str) -> None:
+    if len(longest := max(columns, key=len, default="")) > MAX_NAME_CHARACTERS:
+        raise Refusal(
+            f'the name of column "{longest[:40]}..." is over the limit of {MAX_NAME_CHARACTERS:,} characters',
+            413,
+        )
     if len(set(map(len, columns.values()))) > 1:
         lengths = {len(values): column for column, values in columns.items()}
         shown = ", ".join(f'"{column}" has {length}' for length, column in list(lengths.items())[:3])

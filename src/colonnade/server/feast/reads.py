@@ -15,6 +15,9 @@ from colonnade.server.operations import Backend, Call, Operation, Pending
 from colonnade.server.reads import TableReads
 from colonnade.server.refusals import Refusal
 
+# A remembered plan keeps its request's names in memory.
+_REMEMBERED_BYTES = 256 << 10
+
 
 class FeastReads:
     def __init__(
@@ -45,7 +48,10 @@ class FeastReads:
         entities, service = request.entities, request.feature_service
         check_lengths(entities, "entities")
         features = request.features if service is None else None
-        plan = self._plan_for(service, features, tuple(entities), request.full_feature_names)
+        plan_for = self._plan_for if len(call.body) <= _REMEMBERED_BYTES else self._plan
+        plan = plan_for(service, features, tuple(entities), request.full_feature_names)
+        if len(next(iter(entities.values()), ())) * plan.null_row_bytes > self._backend.max_answer_bytes:
+            raise self._backend.answer_too_large()
         if len(plan.sources) == 1:
             (source,) = plan.sources
             keys = source.keys_in(entities)

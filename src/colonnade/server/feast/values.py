@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from colonnade.contracts import ValueType
 from colonnade.features import Table
 from colonnade.features.times import to_us
+from colonnade.server.refusals import SHOWN_CHARACTERS, Problem, Refusal
 
 # Feast's `remote` client gives its two time columns these names, whatever the view calls them.
 _EVENT_TIME, _CREATED = "event_timestamp", "created"
@@ -25,6 +26,10 @@ def records_in(
     types = _types_by_column(table)
     elsewhere = {_CREATED, _EVENT_TIME, *(name for other in beside for name in _types_by_column(other))}
     own = {name: values for name, values in columns.items() if name in types or name not in elsewhere}
+    if (zone := table.shape.timezone) not in (None, "UTC"):
+        for name in own.keys() & types.keys() - {_EVENT_TIME, _CREATED}:
+            if types[name].innermost.kind == "datetime":
+                _refuse_zoneless(name, own[name], zone)
     event = table.contract.describe()[table.event_time]
     if _EVENT_TIME in columns and own.keys().isdisjoint((event.name, *event.aliases)):
         own[event.name] = columns[_EVENT_TIME]
@@ -32,6 +37,14 @@ def records_in(
         if types[name].kind in RESPELLED:
             own[name] = [_incoming(value, types[name]) for value in own[name]]
     return [dict(zip(own, row, strict=True)) for row in zip(*own.values(), strict=True)]
+
+
+def _refuse_zoneless(name: str, values: list[Any], zone: str | None) -> None:
+    for row, value in enumerate(values):
+        for each in value if isinstance(value, list) else [value]:
+            if isinstance(each, str) and re.fullmatch(r"\d{4}-\d\d-\d\d[T ][\d:.,]+", each):
+                message = f"With no zone this is UTC to Feast, but {zone} to the contract; give its offset"
+                raise Refusal.of([Problem(row, name, "timezone_aware", each[:SHOWN_CHARACTERS], message)])
 
 
 def _types_by_column(table: Table[Any]) -> dict[str, ValueType]:

@@ -23,6 +23,7 @@ from colonnade.server.writes import TableWrites
 class FeastWrites:
     def __init__(self, writes: Mapping[str, TableWrites], backend: Backend) -> None:
         self._writes = writes
+        self._backend = backend
         self._limits = backend.write_limits(rows_depth=ROWS_DEPTH)
         self._push_sources = {name: [name] for name in writes} | backend.settings.push_sources
         for source, names in self._push_sources.items():
@@ -54,9 +55,15 @@ class FeastWrites:
 
     def _write_to(self, names: Sequence[str], columns: Columns) -> Response:
         check_lengths(columns, "df")
-        writes = [self._writes[name] for name in names]
+        writes = [self._writes[name] for name in dict.fromkeys(names)]
         tables = [each.table for each in writes]
         accepted = [each.accept(records_in(columns, each.table, beside=tables)) for each in writes]
-        for each, instances in zip(writes, accepted, strict=True):
-            each.write(instances)
+        try:
+            written = self._backend.store.put_all(dict(zip(tables, accepted, strict=True)))
+        except UsageError:
+            for each, instances in zip(writes, accepted, strict=True):
+                each.refuse_unstorable(instances)
+            raise
+        for report in written:
+            self._backend.metrics.writes(report.table).inc(report.rows)
         return JsonResponse(b"null")
