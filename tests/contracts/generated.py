@@ -27,7 +27,6 @@ from pydantic import (
     create_model,
     model_validator,
 )
-
 from pydantic_core import PydanticUseDefault
 
 from colonnade import Contract, Format, Unit

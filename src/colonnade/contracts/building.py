@@ -96,8 +96,6 @@ def _with_classes(value_type: ValueType, name: str) -> ValueType:
     if value_type.kind == "struct" and value_type.cls is None:
         nested = build(Description(name, value_type.fields), nested=True)
         return replace(value_type, cls=nested, fields=nested.describe().fields)
-    if value_type.choices and value_type.strict and value_type.cls is None:
-        return replace(value_type, strict=False)
     return value_type
 
 

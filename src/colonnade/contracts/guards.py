@@ -66,12 +66,7 @@ def _final_step(
 ) -> Callable[[Any, Reader], Any]:
     """What runs around the user's code for a whole record."""
     computed = {spec.name: type_checker(spec.type) for spec in fields if spec.computed}
-    typed = {
-        spec.name: {"type": "typed-dict-field", "schema": _schema_of(spec.type, keep_rules=False)}
-        for spec in fields
-        if not spec.computed
-    }
-    check_types = SchemaValidator({"type": "typed-dict", "fields": typed}).validate_python
+    check_types = _types_checker([spec for spec in fields if not spec.computed])
     # An assignment comes here too, as the instance that is assigned to.
     takes_instances = _is_contract(model) and not model.model_config.get("validate_assignment")
 
@@ -98,6 +93,26 @@ def _final_step(
         return instance
 
     return run
+
+
+def _types_checker(fields: Sequence[FieldSpec]) -> Reader:
+    """Checks that what a model validator left still fits its columns, and puts times in UTC."""
+    typed = {
+        spec.name: {"type": "typed-dict-field", "schema": _schema_of(spec.type, keep_rules=False)}
+        for spec in fields
+    }
+    quick = gated({"type": "model-fields", "fields": typed}, fields)["fields"]
+    accept, judge = (
+        SchemaValidator({"type": "typed-dict", "fields": each}).validate_python for each in (quick, typed)
+    )
+
+    def check(values: Any) -> Any:
+        try:
+            return accept(values)
+        except ValidationError:
+            return judge(values)
+
+    return check
 
 
 def _require_computed(name: str, stated: Any, computed: Any, check: Reader) -> None:

@@ -208,7 +208,8 @@ class _Reader:
             case "chain":
                 return self._validated(schema["steps"][0], schema, seen)
             case "literal":
-                return _one_of(schema["expected"])
+                # Only one that was built in place of a strict Enum is strict.
+                return replace(_one_of(schema["expected"]), strict=schema.get("strict", False))
             case "enum":
                 values = _one_of([member.value for member in schema["members"]])
                 hook = ("before _missing_",) if schema.get("missing") else ()
