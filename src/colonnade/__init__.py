@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from colonnade.contracts import Format as Format
     from colonnade.contracts import Unique as Unique
     from colonnade.contracts import Unit as Unit
+    from colonnade.contracts.file_options import File as File
     from colonnade.errors import ColonnadeError as ColonnadeError
     from colonnade.errors import PersistenceError as PersistenceError
     from colonnade.features import FeatureSet as FeatureSet
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that reading one row never pays for Polars or scikit-learn.
 _HOMES = {
     "contracts": ("Contract", "ContractError", "Format", "Unique", "Unit"),
+    "contracts.file_options": ("File",),
     "errors": ("ColonnadeError", "PersistenceError"),
     "features": ("FeatureSet", "FeatureStore", "Table"),
     "model": ("Model", "fit"),

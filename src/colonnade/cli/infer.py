@@ -2,11 +2,15 @@
 
 import click
 
+from colonnade.cli.options import file_options
+from colonnade.paths import FilePath
+
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @click.option("--name", help="The name of the class. [default: from the file's name]")
-def infer(file: str, name: str | None) -> None:
+@file_options("file")
+def infer(file: FilePath, name: str | None) -> None:
     """Print a contract that FILE passes, for you to edit.
 
     FILE is a data file, a folder, a glob in quotes, or - for standard input.

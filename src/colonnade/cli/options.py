@@ -1,6 +1,9 @@
 """Options that several commands share, and how a command prints its result."""
 
 import json
+import re
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import click
@@ -22,6 +25,60 @@ ignore_extra_option = click.option(
 rejects_option = click.option(
     "--rejects", metavar="FILE", help="Set bad rows aside in FILE, with their reasons."
 )
+
+
+def _character(text: str) -> str:
+    """A shell makes a tab hard to type, so `tab`, `\\t` and `\\x01` are understood."""
+    if re.fullmatch(r"\\(t|x[0-9a-fA-F]{2})", text):
+        return text.encode().decode("unicode_escape")
+    return "\t" if text == "tab" else text
+
+
+def _header(text: str) -> int | list[str]:
+    if text.isdecimal():
+        return int(text)
+    return False if text.lower() == "none" else [name.strip() for name in text.split(",")]
+
+
+_FILE_OPTIONS: dict[str, dict[str, Any]] = {
+    "encoding": {"metavar": "NAME", "help": "The encoding of text that is not Unicode, such as cp1252."},
+    "separator": {
+        "metavar": "CHAR",
+        "type": _character,
+        "help": "What separates cells, if not , ; | or tab.",
+    },
+    "escape": {"metavar": "CHAR", "help": "What comes before a quote inside a cell, if it is not doubled."},
+    "header": {
+        "metavar": "LINE|none|NAMES",
+        "type": _header,
+        "help": "The header's line. If there is none: none, or the names with commas between.",
+    },
+    "sheet": {"metavar": "NAME", "help": "The sheet of a workbook."},
+    "records": {"metavar": "KEY", "help": "The key of a JSON object that holds the records."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark."},
+    "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "The order of dates like 01/02/03."},
+    "short_rows": {"is_flag": True, "help": "Allow rows that leave out their last cells."},
+}
+
+
+def file_options(parameter: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Add a flag for each option of `File`. The command gets its path `parameter` as a `File`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_file(**given: Any) -> None:
+            from colonnade.contracts.file_options import File
+
+            options = {name: given.pop(name) for name in _FILE_OPTIONS}
+            if given[parameter] is not None:
+                given[parameter] = File(given[parameter], **options)
+            command(**given)
+
+        for name, settings in reversed(_FILE_OPTIONS.items()):
+            click.option(f"--{name.replace('_', '-')}", **settings)(with_file)
+        return with_file
+
+    return decorate
 
 
 def show(text: str, data: Any, *, as_json: bool, aside: bool = False) -> None:

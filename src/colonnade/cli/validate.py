@@ -8,8 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from colonnade.cli.options import definitions_option, ignore_extra_option, json_option, rejects_option, show
+from colonnade.cli.options import (
+    definitions_option,
+    file_options,
+    ignore_extra_option,
+    json_option,
+    rejects_option,
+    show,
+)
 from colonnade.errors import UsageError
+from colonnade.paths import FilePath
 from colonnade.phrases import counted
 from colonnade.progress import progress
 
@@ -30,11 +38,12 @@ MOST_ERRORS_LISTED = 1000
 )
 @rejects_option
 @click.option("--html", metavar="FILE", help="Write the summary as one self-contained page.")
+@file_options("file")
 @definitions_option
 @json_option
 def validate(
     contract_name: str,
-    file: str,
+    file: FilePath,
     ignore_extra: bool,
     out: str | None,
     rejects: str | None,
@@ -95,11 +104,11 @@ def _check(
 class _Verdict:
     """What has been found so far, in a fixed amount of memory."""
 
-    def __init__(self, contract: str, file: str) -> None:
+    def __init__(self, contract: str, file: FilePath) -> None:
         from colonnade.contracts.frames.running_summary import RunningSummary
 
         self.contract, self.file = contract, file
-        self.source = "standard input" if file == "-" else file
+        self.source = "standard input" if str(file) == "-" else str(file)
         self.rows = self.rows_rejected = 0
         self.summary = RunningSummary(self.source)
         self.errors: list[dict[str, Any]] = []
@@ -129,7 +138,7 @@ class _Verdict:
         keys = ("field", "type", "message", "count")
         return {
             "contract": self.contract,
-            "file": self.file,
+            "file": str(self.file),
             "passed": not self.errors,
             "rows": self.rows,
             "rows_rejected": self.rows_rejected,
