@@ -64,6 +64,11 @@ class CheckedBatch:
     def valid_column(self, name: str) -> pl.Series:
         return self._without_bad(self._typed.get_column(name).to_frame()).to_series()
 
+    def given(self, field: str) -> pl.Series | None:
+        """A field's column as it came, aligned with `valid`. None if the input has none."""
+        column = self._header.matched(self._chunk.names).get(field)
+        return None if column is None else self._without_bad(self._chunk.columns([column])).to_series()
+
     def _without_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.kept is None or rows.height == self._valid_count else kept_rows(rows, self.kept)
 
