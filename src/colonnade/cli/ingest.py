@@ -4,12 +4,14 @@ import click
 
 from colonnade.cli.options import (
     definitions_option,
+    file_options,
     ignore_extra_option,
     json_option,
     rejects_option,
     store_option,
 )
 from colonnade.cli.stores import open_store, show_written, table_argument
+from colonnade.paths import FilePath
 
 
 @click.command()
@@ -17,12 +19,13 @@ from colonnade.cli.stores import open_store, show_written, table_argument
 @click.argument("file", type=click.Path())
 @ignore_extra_option
 @rejects_option
+@file_options("file")
 @store_option
 @definitions_option
 @json_option
 def ingest(
     table_name: str,
-    file: str,
+    file: FilePath,
     ignore_extra: bool,
     rejects: str | None,
     store: str | None,
