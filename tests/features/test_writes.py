@@ -28,17 +28,17 @@ def test_one_bad_record_stops_all_of_put_many(store):
 @pytest.mark.parametrize(
     ("changes", "problem"),
     [
-        ({"income": "20"}, "got `str` - at `income`"),
-        ({"income": 2**63}, "at `income`"),
-        ({"income": object()}, "object"),
-        ({"updated_at": hour(0).replace(tzinfo=None)}, "timezone.* at `updated_at`"),
-        ({"name": None}, "name is None"),
+        ({"income": -5}, "income"),
+        ({"income": 2**63}, "income"),
+        ({"income": object()}, "income"),
+        ({"updated_at": hour(0).replace(tzinfo=None)}, "no time zone"),
+        ({"name": None}, "name"),
     ],
 )
 def test_an_instance_with_a_value_of_another_type_is_refused_and_harms_no_history(memory, changes, problem):
     row = Borrower(**borrower("ada", 10, 0))
     memory.put(borrowers, row)
-    with pytest.raises(UsageError, match=f"{problem}.*model_copy"):
+    with pytest.raises(ValidationError, match=problem):
         memory.put(borrowers, row.model_copy(update=changes))
     assert memory.history(borrowers)["income"].to_list() == [10]
 

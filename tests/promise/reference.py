@@ -6,9 +6,14 @@ This imports nothing from Colonnade.
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 from typing import NamedTuple
 
 ALLOWED_AHEAD = timedelta(minutes=5)
+TICK = timedelta(microseconds=1)
+DAY = timedelta(days=1)
+WEEK = timedelta(days=7)
+NO_TIME = timedelta(0)
 
 
 class Answer(NamedTuple):
@@ -19,29 +24,22 @@ class Answer(NamedTuple):
 @dataclass(frozen=True)
 class Change:
     arrival: int
-    committed_at: datetime
+    committed_at: datetime  # the true time, whatever its writer's clock said
     event: date
     values: dict | None  # None for a delete
 
 
-def instant(when):
-    return when if isinstance(when, datetime) else datetime.combine(when, time(), UTC)
-
-
-def end_of(when):
-    return when if isinstance(when, datetime) else instant(when) + timedelta(days=1)
-
-
 class Reference:
-    def __init__(self, *, ttl=None, delay=timedelta(0), available_at=None):
-        self.ttl, self.delay, self.available_at = ttl, delay, available_at
+    def __init__(self, *, ttl=None, delay=None, available_at=None, zone=UTC):
+        self.ttl, self.delay, self.available_at, self.zone = ttl, delay, available_at, zone
         self.changes = defaultdict(list)
         self.arrivals = 0
-        self.first_commit_at = None
+        self.commit_times = []
+        self.declared_at = {}  # of each field that was added later
 
     def commit(self, changes, at):
         """`changes` are (key, event time, values or None), in the order in which they came."""
-        self.first_commit_at = self.first_commit_at or at
+        self.commit_times.append(at)
         for key, event, values in changes:
             self.arrivals += 1
             self.changes[key].append(Change(self.arrivals, at, event, values))
@@ -49,19 +47,69 @@ class Reference:
     def erase(self, key):
         self.changes[key] = []
 
+    def after(self, when, span=NO_TIME):
+        """A span after an instant, or after a day's start by the clocks on the wall."""
+        if isinstance(when, datetime):
+            return when + span
+        return (datetime.combine(when, time()) + span).replace(tzinfo=self.zone).astimezone(UTC)
+
+    def knowable_at(self, change):
+        stated = change.values and change.values.get(self.available_at)
+        if stated:
+            return max(self.after(when, length_of(when)) for when in (stated, change.event))
+        if self.delay is None:
+            return self.after(change.event, length_of(change.event) or TICK)
+        return self.after(change.event, length_of(change.event) + self.delay)
+
     def online(self, key, now):
         return self._serve(self.changes[key], now)
 
     def as_of(self, key, at, *, hindsight=False, arrivals=float("inf")):
         """`arrivals` hides all but that many changes to the table."""
         changes = [change for change in self.changes[key] if change.arrival <= arrivals]
-        if hindsight or at < self.first_commit_at:
+        if hindsight or at < self.commit_times[0]:
             return self._serve([change for change in changes if self.knowable_at(change) <= at], at)
-        return self._serve([change for change in changes if change.committed_at <= at], at)
+        served = self._serve([change for change in changes if change.committed_at <= at], at)
+        return self.backfilled(
+            served, [name for name, since in self.declared_at.items() if at < since], changes
+        )
 
-    def knowable_at(self, change):
-        stated = change.values and change.values.get(self.available_at)
-        return max(end_of(stated), end_of(change.event)) if stated else end_of(change.event) + self.delay
+    def backfilled(self, served, fields, changes):
+        """A field that was not served is that of the last row to come with the served row's event time."""
+        if served.values is None or not fields:
+            return served
+        *_, newest = (each for each in changes if each.values and each.event == served.values["event"])
+        return Answer("found", served.values | {name: newest.values.get(name) for name in fields})
+
+    def can_reconstruct(self, dates):
+        """Whether any row could still be alive when it first counts as available."""
+        wait = DAY * dates + (NO_TIME if self.available_at else self.delay or NO_TIME)
+        return self.ttl is None or self.ttl > wait
+
+    def reads_two_ways(self, key, at):
+        """Whether a label lies in a gap, and would get a stronger row in hindsight."""
+        served, other = (self.as_of(key, at, hindsight=way).values or {} for way in (False, True))
+        known = [change for change in self.changes[key] if self.knowable_at(change) <= at]
+        came = [change for change in self.changes[key] if change.committed_at <= at]
+        is_stronger = max(map(strength, known), default=()) > max(map(strength, came), default=())
+        in_gap = any(start <= at < end for start, end in self.gaps())
+        return in_gap and is_stronger and served.get("event") != other.get("event")
+
+    def gaps(self):
+        late = [
+            change
+            for changes in self.changes.values()
+            for change in changes
+            if change
+            is min((each for each in changes if each.event == change.event), key=lambda c: c.arrival)
+            and change.committed_at - self.knowable_at(change) > WEEK
+        ]
+        return [
+            (start, end)
+            for start, end in pairwise(self.commit_times)
+            if end - start > WEEK
+            and any(change.committed_at == end or start <= self.knowable_at(change) < end for change in late)
+        ]
 
     def newest_event(self, key):
         return max((change.event for change in self.changes[key]), default=None)
@@ -69,9 +117,17 @@ class Reference:
     def _serve(self, available, at):
         if not available:
             return Answer("missing")
-        winner = max(available, key=lambda change: (change.event, change.values is None, change.arrival))
+        winner = max(available, key=strength)
         if winner.values is None:
             return Answer("deleted")
-        if self.ttl is not None and at >= instant(winner.event) + self.ttl:
+        if self.ttl is not None and at >= self.after(winner.event, self.ttl):
             return Answer("expired")
         return Answer("found", winner.values)
+
+
+def strength(change):
+    return change.event, change.values is None, change.arrival
+
+
+def length_of(when):
+    return NO_TIME if isinstance(when, datetime) else DAY

@@ -14,7 +14,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.promise.player import START, Player, Shape
+from tests.promise.player import PLACES, Player, Shape
 
 pytestmark = pytest.mark.usefixtures("tiny_storage")
 
@@ -25,8 +25,9 @@ shapes = st.builds(
     Shape,
     key=st.sampled_from(["text", "int", "pair"]),
     dates=st.booleans(),
-    ttl=st.sampled_from([None, 2, 5]),
-    delay=st.sampled_from([0, 1, 3]),
+    ttl=st.sampled_from([None, None, 2, 4, 5]),
+    delay=st.sampled_from([None, None, 0, 1, 3]),
+    place=st.sampled_from(PLACES),
     stamped=st.booleans(),
     retention=st.sampled_from([None, None, 2]),
 )
@@ -95,6 +96,36 @@ class Stories(RuleBasedStateMachine):
     def wait(self, steps):
         self.player.wait(self.player.shape.span(steps))
 
+    @rule(
+        days=st.sampled_from([7, 8, 20]),
+        batch=st.lists(st.tuples(keys, st.integers(0, 20)), min_size=1, max_size=4),
+    )
+    def pause_and_catch_up(self, days, batch):
+        player = self.player
+        player.wait(timedelta(days=days))
+        now = player.clock.now()
+        player.ingest([player.record(key, player.event(now - timedelta(days=age))) for key, age in batch])
+
+    @precondition(lambda self: self.player.commits and not self.player.wide)
+    @rule()
+    def add_a_field(self):
+        self.player.add_a_field()
+
+    @precondition(lambda self: self.player.wide and self.player.sent)
+    @rule(way=st.sampled_from([Player.ingest, Player.put_many]))
+    def backfill(self, way):
+        self.tick()
+        self.player.backfill(way)
+
+    @precondition(lambda self: self.player.commits and not self.player.shape.retention)
+    @rule(row=rows, days=st.sampled_from([-4000, 4000]), elsewhere=st.booleans())
+    def write_with_a_wrong_clock(self, row, days, elsewhere):
+        self.tick()
+        if elsewhere:
+            self.player.write_elsewhere(timedelta(days=days))
+        else:
+            self.player.put_with_a_wrong_clock(record(self.player, *row), timedelta(days=days))
+
     # A row that retention has dropped as expired cannot come back with the clock.
     @precondition(lambda self: not self.player.dropped_before)
     @rule(steps=st.integers(1, 4))
@@ -145,7 +176,9 @@ def test_a_batch_equals_its_rows_put_one_by_one(store_locations):
                     player.note_reads(KEYS)
                     player.wait(shape.step)
                 moments = [
-                    (key, START + shape.span(step)) for key in KEYS for step in range(-5, len(batches))
+                    (key, shape.place[1] + shape.span(step))
+                    for key in KEYS
+                    for step in range(-5 * player.reference.can_reconstruct(shape.dates), len(batches))
                 ]
                 history = [player.store.history(player.table, shape.key_fields(key)) for key in KEYS]
                 outcomes.append(

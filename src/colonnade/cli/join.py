@@ -4,8 +4,16 @@ from contextlib import nullcontext
 
 import click
 
-from colonnade.cli.options import definitions_option, json_option, rejects_option, show, store_option
+from colonnade.cli.options import (
+    definitions_option,
+    file_options,
+    json_option,
+    rejects_option,
+    show,
+    store_option,
+)
 from colonnade.cli.stores import open_store
+from colonnade.paths import FilePath
 
 
 @click.command(short_help="Build a training set from labels and features.")
@@ -29,6 +37,7 @@ from colonnade.cli.stores import open_store
     help="Answer as if nothing had come late, or as served even across a gap.",
 )
 @click.option("--status", is_flag=True, help="Add a column per table: found, missing, expired or deleted.")
+@file_options("labels")
 @rejects_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @store_option
@@ -36,7 +45,7 @@ from colonnade.cli.stores import open_store
 @json_option
 def join(
     name: str,
-    labels: str,
+    labels: FilePath,
     at: str | None,
     out: str,
     receipts: str | None,

@@ -47,6 +47,10 @@ class Catalog:
                 return stored, head
         stored = self.stored(table.name)
         is_stricter = check_change(stored, table, writing=False, after_commit=checked_commit)
+        if stored.shape.description.has_validators and table not in self._readable:
+            from colonnade.features.validators import check_reader
+
+            check_reader(stored, table)
         stored, head = replace(stored, shape=table.shape, is_stricter=is_stricter), stored.head()
         self._readable[table] = stored, head.commit
         return stored, head
@@ -60,12 +64,16 @@ class Catalog:
             return stored, head
         stored = self._find(table.name) if create else self.stored(table.name)
         if stored is None:
-            return self._create(table.shape)
-        if stored.shape.to_json() == table.shape.to_json():
-            stored = self._writable[table] = replace(stored, shape=table.shape)
-            return stored, stored.head()
-        check_change(stored, table, writing=True)
-        return self._declare(stored.about().changed_to(table.shape), stored.head())
+            stored, head = self._create(table.shape)
+            _keep_validators(stored, table, is_redeclared=True)
+            return stored, head
+        is_redeclared = stored.shape.to_json() != table.shape.to_json()
+        if is_redeclared:
+            check_change(stored, table, writing=True)
+        if _keep_validators(stored, table, is_redeclared=is_redeclared) or is_redeclared:
+            return self._declare(stored.about().changed_to(table.shape), stored.head())
+        stored = self._writable[table] = replace(stored, shape=table.shape)
+        return stored, stored.head()
 
     def for_upkeep(self, table: Table[Any] | str) -> tuple[StoredTable, Head]:
         """The table with all its stored fields, whatever a declaration says of them, if their keys agree."""
@@ -120,3 +128,14 @@ class Catalog:
         head.version = stored.version
         stored.save(head)
         return stored, head
+
+
+def _keep_validators(stored: StoredTable, table: Table[Any], *, is_redeclared: bool) -> bool:
+    """Check a writer's validators against the store's record of them, and say whether that was rewritten."""
+    if not (stored.shape.description.has_validators or table.shape.description.has_validators):
+        return False
+    from colonnade.features import validators
+
+    if is_outdated := validators.check_writer(stored, table) or is_redeclared:
+        validators.save(stored, table)
+    return is_outdated

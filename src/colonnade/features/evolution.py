@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from colonnade.contracts import Description
 from colonnade.features.errors import ContractChangeError
 from colonnade.features.keys import key_text
 from colonnade.features.shape import Shape
@@ -31,15 +32,27 @@ def check_change(stored: StoredTable, table: Table[Any], *, writing: bool, after
     if problems:
         raise _refusal(table, problems, "Restore the declaration, or give the table a new name.")
 
-    first_validators = new.description.has_validators and not old.description.has_validators
-    if "tighter" not in kinds and not first_validators:
+    validated = newly_validated(old.description, new.description)
+    if "tighter" not in kinds and not validated:
         return False
     from colonnade.features.rechecking import first_failure
 
-    if failure := first_failure(stored, table, with_validators=first_validators, after_commit=after_commit):
+    if failure := first_failure(stored, table, validated=validated, after_commit=after_commit):
         fix = f"{failure}\nLoosen the contract, erase those keys, or give the table a new name."
         raise _refusal(table, [str(change) for change in changes], fix)
     return True
+
+
+def newly_validated(old: Description, new: Description) -> list[str]:
+    """The stored fields that can be put through the new validators, since none has seen them."""
+    if not old.has_validators:
+        return [name for name in new.names if name in old] if new.has_validators else []
+    return [
+        spec.name
+        for spec in new.fields
+        if spec.name in old and spec.type.has_validators and not spec.needs_whole_row
+        if not (old[spec.name].type.has_validators or old.model_validators)
+    ]
 
 
 def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:

@@ -17,6 +17,7 @@ import numpy as np
 import polars as pl
 from msgspec.msgpack import Ext
 
+from colonnade.contracts.building import subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
 from colonnade.features.columns import (
     COMMIT,
@@ -37,7 +38,7 @@ from colonnade.features.columns import (
     with_fields,
 )
 from colonnade.features.history import History
-from colonnade.features.problems import Problem, future_problem
+from colonnade.features.problems import Problem, future_problem, judged
 from colonnade.features.reports import IngestReport
 from colonnade.features.rows import is_delete, rank_of
 from colonnade.features.runs import RunWriter, fold_notes, merge_newest
@@ -45,6 +46,7 @@ from colonnade.features.shape import Shape
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import Table
 from colonnade.features.times import from_seconds
+from colonnade.features.writes import KEY_REWRITTEN
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
@@ -115,7 +117,7 @@ class Staged:
 def staging(
     table: Table[Any], data: Any, *, ignore_extra: bool, rejects: FilePath | None, clock: Clock
 ) -> Iterator[Staged]:
-    rule = partial(_refuse_unstorable, shape=table.shape, clock=clock)
+    rule = partial(_refuse_unstorable, table=table, clock=clock)
     with ExitStack() as cleanup:
         staged = Staged(table.shape, cleanup)
         with progress("checking") as advance:
@@ -156,7 +158,13 @@ def commit_staged(stored: StoredTable, head: Head, staged: Staged) -> IngestRepo
     )
 
 
-def _refuse_unstorable(batch: CheckedBatch, *, shape: Shape, clock: Clock) -> CheckedBatch:
+def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) -> CheckedBatch:
+    shape = table.shape
+    for field in table.key if shape.description.model_validators else ():
+        if (given := batch.given(field)) is not None:
+            as_read, _refused = judged(given, subset(table.contract, [field]))
+            rewritten = (as_read != batch.valid[field]).fill_null(False)
+            batch = Problem(rewritten, given.alias(field), "key_rewritten", KEY_REWRITTEN).refused_in(batch)
     events_us = from_locals(batch.valid.select(time_us(shape.event_time)).to_series(), shape.event_zone)
     batch = future_problem(events_us, batch.valid[shape.event_time], from_seconds(clock())).refused_in(batch)
     if shape.has_int_key:

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
+
+from pydantic import create_model
 
 from colonnade.contracts import Contract, Description, FieldSpec
 from colonnade.contracts.fields import BOUNDS, LENGTHS
@@ -18,16 +21,19 @@ def _request_contract(request: type[Contract], views: Sequence[View]) -> type[Co
     """What types a request's fields in the labels.
 
     A join gives a row per label, so it lets a missing or out-of-bounds value through, for `fit` to refuse
-    or set aside. Validators are another matter: they run once, and so must give their verdict here.
+    or set aside. A value that a validator reads is another matter: that runs once, and so decides here.
     """
     description = request.describe()
-    if description.has_validators:
+    if description.model_validators or any(spec.computed or spec.reads_row for spec in description.fields):
         return request
     keys = {column for view in views for column in view.key}
-    fields = [replace(spec, unique=False) for spec in description.fields]
-    return replace(
-        description, fields=tuple(spec if spec.name in keys else _lenient(spec) for spec in fields)
-    ).build()
+    if not description.has_validators:
+        fields = (spec if spec.name in keys else _lenient(spec) for spec in description.fields)
+        return replace(description, fields=tuple(fields)).build()
+    plain = [spec for spec in description.fields if spec.name not in keys and not spec.has_validators]
+    lenient = Description(description.name, tuple(map(_lenient, plain))).build()
+    overrides: dict[str, Any] = {name: (info.annotation, info) for name, info in lenient.model_fields.items()}
+    return create_model(description.name, __base__=request, **overrides)
 
 
 def _lenient(spec: FieldSpec) -> FieldSpec:

@@ -9,14 +9,14 @@ import polars as pl
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.building import subset
-from colonnade.contracts.frames import CheckedBatch, accepted_batches, check_batches, dtype_of, frame_of
+from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of
 from colonnade.contracts.frames.dtypes import in_python_range
-from colonnade.errors import UsageError
+from colonnade.errors import UsageError, nearest
 from colonnade.features.columns import KEY, from_locals, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.keys import has_rules
 from colonnade.features.label_contracts import label_contract, shared_timezone
-from colonnade.features.problems import Problem, future_problem
+from colonnade.features.problems import Problem, future_problem, judged
 from colonnade.features.receipts import STORE_DIGITS, TIME_PATTERN, table_pattern
 from colonnade.features.stored import Clock, Head, StoredTable
 from colonnade.features.table import View
@@ -26,6 +26,7 @@ from colonnade.paths import FilePath
 
 Zone = str | None
 
+_WORD_LETTERS = 3
 _DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
 _MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
 
@@ -54,8 +55,8 @@ class LabelReader:
         self, labels: Any, rejects: FilePath | None
     ) -> Iterator[tuple[CheckedBatch, list[pl.DataFrame]]]:
         """Each batch of labels, with its questions to each table."""
-        if self._request and self.contract is not self._request and _are_instances(labels, self._request):
-            labels = frame_of(self._request, labels)
+        if self._request and _are_instances(labels, self._request):
+            self.contract = self._request
         times = [self._at] if isinstance(self._at, str) else []
         named = [
             *times,
@@ -72,11 +73,13 @@ class LabelReader:
             times=[column for column in times if column in keep],
             rejects=rejects,
             rule=self._ask,
+            unique=False,
         ):
             yield batch, self._questions
 
     def _ask(self, batch: CheckedBatch) -> CheckedBatch:
         """Refuses the labels that make no question, and keeps the questions of the rest."""
+        _refuse_renamed(batch)
         labels = pl.DataFrame([*batch.valid, *batch.others])
         problems: list[Problem] = []
         receipts = self._receipt_texts(labels)
@@ -164,10 +167,27 @@ class LabelReader:
             if self._request is None:
                 problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
             if values.dtype != dtype_of(kept) or (has_rules(kept) and field not in view.validated):
-                values, refused = _judged(values, subset(view.table.contract, [field]))
+                values, refused = judged(values, subset(view.table.contract, [field]))
                 problems += refused
             parts.append(values.alias(field))
         return pl.DataFrame(parts).select(key_of(view.table.shape, view.table.key)).to_series()
+
+
+def _refuse_renamed(batch: CheckedBatch) -> None:
+    """Labels have columns of their own, so only a likeness of names shows that one was meant for a field."""
+    for spec in batch.absent:
+        for column in batch.unused:
+            if nearest(column, [spec.name]) or _share_a_word(column, spec.name):
+                raise UsageError(
+                    f'the labels have no column "{spec.name}", which would take its default, and nothing '
+                    f'reads their "{column}"; rename that column, or add a column "{spec.name}"'
+                )
+
+
+def _share_a_word(first: str, second: str) -> bool:
+    """Whether one ends in the other's last word, perhaps cut short, as `income` and `annual_inc` do."""
+    short, long = sorted((name.casefold().rpartition("_")[2] for name in (first, second)), key=len)
+    return len(short) >= _WORD_LETTERS and long.startswith(short) and not ("_" in first and "_" in second)
 
 
 def _are_instances(labels: Any, request: type[Contract]) -> bool:
@@ -198,7 +218,7 @@ def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl
     if days_us.count():
         values = values.zip_with(days_us.is_null(), values.clear(len(values)))
     contract = Description("labels", (FieldSpec("at", ValueType("datetime", timezone=timezone)),)).build()
-    instants, unreadable = _judged(values, contract)
+    instants, unreadable = judged(values, contract)
     return instants.dt.epoch("us"), days_us, problems + unreadable
 
 
@@ -209,22 +229,3 @@ def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
     fits = pl.select(in_python_range(pl.lit(times), times.dtype)).to_series().fill_null(True)
     message = "The time should be in the years 1 to 9999; check its unit"
     return [Problem(~fits, times.to_physical(), "time_out_of_range", message)]
-
-
-def _judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list[Problem]]:
-    """The values as a contract of one field gives them, null where they were null or are refused."""
-    (spec,) = contract.describe().fields
-    batches = list(check_batches(contract, values.drop_nulls().to_frame(spec.name)))
-    places = values.is_not_null().arg_true()
-    rows = pl.concat([batch.rows for batch in batches])
-    valid = pl.concat([batch.valid.to_series() for batch in batches])
-    if len(valid) == len(values):
-        return valid, []
-    nothing = pl.repeat(False, len(values), eager=True)
-    errors = pl.concat([batch.errors for batch in batches]).group_by("type", maintain_order=True)
-    problems = [
-        Problem(nothing.clone().scatter(places.gather(refused), True), values, kind, message)
-        for kind, refused, message in errors.agg("row", pl.first("message")).iter_rows()
-    ]
-    sources = pl.repeat(None, len(values), dtype=pl.Int64, eager=True)
-    return valid.gather(sources.scatter(places.gather(rows), pl.int_range(len(rows), eager=True))), problems

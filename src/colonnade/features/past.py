@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.cells import from_cells
+from colonnade.contracts.frames import remember
 from colonnade.errors import UsageError
 from colonnade.features.columns import (
     COMMIT,
@@ -21,7 +22,6 @@ from colonnade.features.commits import CommitTimes
 from colonnade.features.explanation import ExplainedChange, Explanation, Outcome
 from colonnade.features.gaps import gap_error
 from colonnade.features.history import History, KeyRange
-from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
 from colonnade.features.table import Table
 from colonnade.features.timeline import RECONSTRUCTED, STATUSES, Timeline, ttl_error
@@ -36,9 +36,11 @@ def changes_to(stored: StoredTable, head: Head, key_text: str | None) -> pl.Data
     return History(stored, stored.log_under(head)).read(KeyRange(only=only))
 
 
-def as_history(changes: pl.DataFrame, shape: Shape) -> pl.DataFrame:
+def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
+    shape = table.shape
     committed_at = pl.col(COMMITTED).cast(INSTANT).alias("_committed_at")
     rows = with_fields(changes, shape).select(*shape.description.names, COMMIT, committed_at, DELETED)
+    remember(table.contract, rows)
     return rows.sort(COMMIT, maintain_order=True)
 
 

@@ -21,7 +21,7 @@ from colonnade.features.feature_set import FeatureSet
 from colonnade.features.receipts import receipt_text, signature
 from colonnade.features.rows import Row, Status
 from colonnade.features.stored import Clock, StoredTable, head_of
-from colonnade.features.table import Table, View, checked_once, checked_table
+from colonnade.features.table import Table, View, checked_table
 from colonnade.features.times import from_seconds, to_datetime
 
 if TYPE_CHECKING:
@@ -180,7 +180,7 @@ class Serving:
             self._converters[feature_set] = cells_of(feature_set.request), from_cells(feature_set.contract)
         views = feature_set.views
         request_cells, make_row = self._converters[feature_set]
-        rows = [request_cells(checked_once(feature_set.request, request)) for request in requests]
+        rows = [request_cells(feature_set.request.model_validate(request)) for request in requests]
         readers = [self.reader(view.table) for view in views]
         key_texts = [[view.key_text_in(row) for row in rows] for view in views]
         seen = self._fetch_within(readers, key_texts, max_bytes)

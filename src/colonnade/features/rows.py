@@ -137,8 +137,7 @@ class RowCodec:
     def _unstorable(self, problem: str) -> UsageError:
         return UsageError(
             f'table "{self._shape.name}": a record does not have the types of {self._shape.description.name} '
-            f"({problem}). An instance is not checked again, so if it comes from model_copy, model_construct "
-            "or a subclass, pass its values as a mapping"
+            f"({problem}); make its validators return the declared types"
         )
 
 

@@ -243,7 +243,7 @@ class FeatureStore:
         table, catalog = checked_table(table), self._connection.catalog()
         key_text = None if key is None else table.key_text(key)
         with catalog.engine.snapshot():
-            return as_history(changes_to(*catalog.for_reading(table), key_text), table.shape)
+            return as_history(changes_to(*catalog.for_reading(table), key_text), table)
 
     def explain(
         self, table: Table[Any], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None

@@ -32,7 +32,7 @@ class Table(Generic[C]):
     `event_time` names the field that says when a row became true. A row is served until `ttl` after it.
     Before the table's first write, a row counts as available from its `available_at` field, or else from
     `delay` after its event, or with neither from just after it. `retention` lets compaction drop changes that
-    were committed longer ago.
+    were committed longer ago. `accept_changed` names fields whose validators may differ from the stored ones.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Table(Generic[C]):
         delay: timedelta | None = None,
         available_at: str | None = None,
         retention: timedelta | None = None,
+        accept_changed: Sequence[str] = (),
     ) -> None:
         self.name = checked_name(name, "table")
         self.contract = checked_contract(contract, f'table "{name}"')
@@ -57,6 +58,7 @@ class Table(Generic[C]):
         self.retention = (
             None if retention is None else self._checked_span("retention", retention, least=MICROSECOND)
         )
+        self.accept_changed = (accept_changed,) if isinstance(accept_changed, str) else tuple(accept_changed)
         self._check_key(contract.describe())
         self._check_times(contract.describe())
 
@@ -281,11 +283,6 @@ def checked_contract(contract: type[C], owner: str) -> type[C]:
     if isinstance(contract, type) and issubclass(contract, Contract):
         return contract
     raise UsageError(f"{owner}: {contract!r} is not a contract; pass a subclass of colonnade.Contract")
-
-
-def checked_once(contract: type[C], record: object) -> C:
-    """An instance is trusted: pydantic would run its model validators a second time."""
-    return record if isinstance(record, contract) else contract.model_validate(record)
 
 
 def without_caches(declaration: object) -> dict[str, Any]:

@@ -1,11 +1,15 @@
 """Small writes. Each sets current rows and adds one note to the log, and needs no data frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from colonnade.contracts import Contract
 from colonnade.contracts.cells import from_cells
+from colonnade.contracts.contract import as_record
 from colonnade.contracts.judges import revise
 from colonnade.errors import UsageError
 from colonnade.features.errors import KeyNotFoundError
@@ -15,10 +19,13 @@ from colonnade.features.reports import Written
 from colonnade.features.rows import is_delete, rank, rank_of
 from colonnade.features.shape import Shape
 from colonnade.features.stored import Head, StoredTable
-from colonnade.features.table import Table, checked_once
+from colonnade.features.table import Table
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.store.limits import checked_key
 
+KEY_REWRITTEN = (
+    "A model validator changes this key, so a read of it would find nothing; do that in a field validator"
+)
 MAX_NOTES = 512
 MAX_NOTE_BYTES = 4 * 2**20
 # A small write must not stall behind a large merge. An ingest or a compaction does those.
@@ -43,7 +50,25 @@ class Change(NamedTuple):
 def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
     if isinstance(records, Mapping | Contract) or not isinstance(records, Iterable):
         raise UsageError("put_many takes a list of records; pass one record to put")
-    return [_put(table, checked_once(table.contract, record), now_us=now_us) for record in records]
+    changes = []
+    for record in records:
+        instance = table.contract.model_validate(record)
+        check_key(table, record, instance)
+        changes.append(_put(table, instance, now_us=now_us))
+    return changes
+
+
+def check_key(table: Table[Any], record: object, instance: Contract) -> None:
+    """Refuse a record that a read by the same key would miss, since that runs no model validator."""
+    description = table.shape.description
+    if not description.model_validators or not isinstance(record := as_record(record), Mapping):
+        return
+    cells = table.cells_of(instance)
+    for field, check in zip(table.key, table.key_checkers, strict=True):
+        for column in {field, *description[field].columns} & record.keys():
+            with suppress(ValidationError):  # A read refuses that key too.
+                if check(record[column]) != cells[field]:
+                    raise UsageError(f'table "{table.name}", {field} {record[column]!r}: {KEY_REWRITTEN}')
 
 
 def _put(table: Table[Any], instance: Contract, *, now_us: int) -> Change:
@@ -61,12 +86,12 @@ def update(
     if row is None or (status := row.status(stored.declarations[-1].expiry, now_us)) != "found":
         state = "missing" if row is None else status
         raise KeyNotFoundError(f'key {key!r} of table "{shape.name}" is {state}; put a whole row instead')
-    cells = stored.codec.named(row.cells)
+    passed = {}
     if changes.keys().isdisjoint((shape.event_time, *shape.description[shape.event_time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
         now_us = max(now_us, from_local(row.event_us, shape.event_zone))
-        cells[shape.event_time] = _event_at(now_us, shape)
-    revised = revise(from_cells(table.contract)(cells), changes)
+        passed[shape.event_time] = _event_at(now_us, shape)
+    revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
     change = _put(table, revised, now_us=now_us)
     if change.key != key:
         raise UsageError(
