@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import pytest
+from pydantic import model_validator
 
 from colonnade import Contract, FeatureStore, Format, Table
 from tests.server.records import problems
@@ -88,3 +89,17 @@ def test_today_s_date_east_of_greenwich_is_not_in_the_future(client, clock):
     clock.advance(hours=12)
     assert client.post("/tables/daily/rows", json={"shop": "a", "day": "2024-01-02"}).status_code == 200
     assert client.post("/tables/daily/rows", json={"shop": "a", "day": "2024-01-03"}).status_code == 422
+
+
+def test_a_key_that_a_model_validator_rewrites_is_refused(serve):
+    class Lowered(Shop):
+        @model_validator(mode="before")
+        @classmethod
+        def lower(cls, record):
+            return record | {"shop": record["shop"].lower()}
+
+    client = serve(tables=[Table("shops", Lowered, key="shop", event_time="day")])
+    rows = [{"shop": shop, "day": "16/01/2023"} for shop in ("bo", "Ada")]
+    assert [each[:2] for each in problems(client.post("/tables/shops/rows", json=rows))] == [(1, "shop")]
+    assert push(client, "shops", **rows[1]).status_code == 422
+    assert client.post("/tables/shops/rows", json=rows[0]).status_code == 200

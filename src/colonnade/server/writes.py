@@ -12,7 +12,7 @@ from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FutureTimeError, Table, Written
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, from_seconds, to_us
-from colonnade.features.writes import Change
+from colonnade.features.writes import Change, check_key
 from colonnade.server.bodies import parse_json
 from colonnade.server.intake import Intake
 from colonnade.server.keys import Keys
@@ -69,6 +69,8 @@ class TableWrites:
     def accept(self, records: Sequence[Any]) -> list[Contract]:
         """An instance for each record, or a refusal that names each one that is bad or from the future."""
         instances = self._intake.accept(records)
+        if self.table.shape.description.model_validators:
+            self._refuse_rewritten_keys(records, instances)
         zone, latest_us = self.table.shape.timezone, self._now_us() + MAX_AHEAD_US
         moments = enumerate(getattr(instance, self.table.event_time) for instance in instances)
         if future := [self._future(row, at) for row, at in moments if to_us(at, zone) > latest_us]:
@@ -112,6 +114,16 @@ class TableWrites:
             if (message := str(error).removeprefix("event_time: ")) == str(error):
                 raise
             raise self._intake.refusal([Problem(0, self.table.event_time, "time", moment, message)]) from None
+
+    def _refuse_rewritten_keys(self, records: Sequence[Any], instances: Sequence[Contract]) -> None:
+        own = iter(instances)
+        problems = problems_among(
+            map(self._intake.spelled, records),
+            lambda record: check_key(self.table, record, next(own)),
+            field=self.table.key[0],
+        )
+        if problems:
+            raise self._intake.refusal(problems)
 
     def _future(self, row: int, moment: object) -> Problem:
         message = f"The time {ahead_of(self._now_us())}"
