@@ -7,11 +7,20 @@ from typing import Annotated
 
 import msgspec
 import pytest
-from pydantic import AfterValidator, BeforeValidator, Field, computed_field, create_model, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    computed_field,
+    create_model,
+    field_validator,
+    model_validator,
+)
 
 from colonnade import Contract
 from colonnade.contracts import ValueType
 from colonnade.contracts.behaviour import Behaviour, Code, changes, code_of, record
+from tests.model.test_parity import Everything
 
 REGIONS, MOVED = {"Oregon": "west", "Maine": "east"}, {"Oregon": "north", "Maine": "east"}
 
@@ -48,6 +57,7 @@ def changed(old, new):
             lambda v: datetime.strptime(v, "%b-%Y").date(),
             lambda v: datetime.strptime(v, "%b-%Y").date().replace(day=15),
         ),
+        (str | None, AfterValidator, lambda v: v and v[40], lambda v: v and v[41]),
         (list[float], AfterValidator, sorted, lambda v: v),
         (int, AfterValidator, lambda v: date.today().year - v, lambda v: date.today().year + v),
         (float, AfterValidator, lambda v: v + random.random(), lambda v: v * random.random()),
@@ -97,6 +107,21 @@ def test_code_that_sees_a_whole_row_is_caught():
     assert not changed(order(1.2, swap=False), order(1.2, swap=False))
     assert list(changed(order(1.2, swap=False), order(1.25, swap=False))) == ["gross"]
     assert "model_validators" in changed(order(1.2, swap=False), order(1.2, swap=True))
+
+
+def test_every_type_of_field_can_be_asked():
+    class Watched(Everything):
+        @field_validator("*")
+        @classmethod
+        def same(cls, value):
+            return value
+
+        @model_validator(mode="after")
+        def whole(self):
+            return self
+
+    assert all(behaviour.probes for behaviour in record(code_of(Watched)).values())
+    assert (len(code_of(Watched)), changed(Watched, Watched)) == (len(Everything.model_fields) + 1, {})
 
 
 def test_an_edited_default_factory_is_caught():

@@ -26,13 +26,14 @@ from tests.model.loans import REQUEST, Loan, loans, records
 LIGHT = {"n_estimators": 5, "verbose": -1, "n_jobs": 1}
 TREES = [
     ("default", ensemble.RandomForestClassifier(4)),
-    ("grade", ensemble.ExtraTreesClassifier(4)),
+    ("grade", ensemble.ExtraTreesClassifier(12)),
     ("loss", ensemble.RandomForestRegressor(4)),
     ("loss", ensemble.RandomForestRegressor(4, max_depth=3)),
     ("default", ensemble.GradientBoostingClassifier(n_estimators=4)),
     ("grade", ensemble.GradientBoostingClassifier(n_estimators=4)),
     ("loss", ensemble.GradientBoostingRegressor(n_estimators=4)),
     ("loss", ensemble.HistGradientBoostingRegressor(max_iter=3, max_leaf_nodes=200, min_samples_leaf=1)),
+    ("grade", ensemble.GradientBoostingClassifier(n_estimators=5, max_depth=30, min_samples_leaf=2)),
     ("default", LGBMClassifier(**LIGHT)),
     ("grade", LGBMClassifier(**LIGHT)),
     ("loss", LGBMRegressor(objective="poisson", **LIGHT)),
@@ -68,14 +69,14 @@ def test_trees_are_saved_as_plain_data_and_answer_as_their_library_does(target, 
 
 
 def test_saved_trees_need_none_of_the_libraries_that_grew_them(tmp_path):
-    for place in (0, 8, 11):
+    for place in (0, 9, 12):
         fit(loans(), contract=Loan, target="default", estimator=TREES[place][1]).save(tmp_path / str(place))
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['sklearn', 'skops', 'lightgbm', 'xgboost']))\n"
         "from colonnade import Model\n"
-        f"print([Model.load(n).score({REQUEST}).probability for n in ('0', '8', '11')])"
+        f"print([Model.load(n).score({REQUEST}).probability for n in ('0', '9', '12')])"
     )
-    expected = [Model.load(tmp_path / name).score(REQUEST).probability for name in ("0", "8", "11")]
+    expected = [Model.load(tmp_path / name).score(REQUEST).probability for name in ("0", "9", "12")]
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True) == f"{expected}\n"
 
 

@@ -88,9 +88,9 @@ def test_an_edited_validator_is_refused_until_it_is_accepted_by_name(path):
 
 
 def test_an_instance_of_an_edited_class_is_refused():
-    model = fit(ROWS, contract=with_income(by_100), target="y")
+    model = fit(ROWS, contract=with_income(lambda v: v / 100), target="y")
     with pytest.raises(ContractDriftError, match="annual_inc"):
-        model.score(with_income(by_1000)(age=30, annual_inc=1e4))
+        model.score(with_income(lambda v: v / 1000)(age=30, annual_inc=1e4))
 
 
 def test_the_commands_refuse_an_edited_validator_until_it_is_accepted(cli):

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from colonnade.cli.models import accept_changed_option, contract_option, open_model, trust_option
-from colonnade.cli.options import definitions_option, json_option, rejects_option, show
+from colonnade.cli.options import definitions_option, file_options, json_option, rejects_option, show
 from colonnade.errors import UsageError
+from colonnade.paths import FilePath
 from colonnade.progress import progress
 
 if TYPE_CHECKING:
@@ -33,10 +34,11 @@ if TYPE_CHECKING:
 @contract_option
 @trust_option
 @accept_changed_option
+@file_options("file")
 @definitions_option
 @json_option
 def score(
-    model_file: str, file: str, out: str | None, rejects: str | None, as_json: bool, **opening: Any
+    model_file: str, file: FilePath, out: str | None, rejects: str | None, as_json: bool, **opening: Any
 ) -> None:
     """Check FILE against MODEL's contract, and score each row."""
     from colonnade.contracts.files import spare_inputs, writing
@@ -60,7 +62,7 @@ def score(
         click.echo(aside, err=True)
 
 
-def _scored(model: Model, file: str, rejects: str | None, counts: dict[str, int]) -> Iterator[DataFrame]:
+def _scored(model: Model, file: FilePath, rejects: str | None, counts: dict[str, int]) -> Iterator[DataFrame]:
     import polars as pl
 
     with progress("scoring") as advance:

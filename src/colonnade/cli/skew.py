@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from colonnade.cli.models import accept_changed_option, contract_option, open_model, trust_option
-from colonnade.cli.options import definitions_option, json_option, show, store_option
+from colonnade.cli.options import definitions_option, file_options, json_option, show, store_option
 from colonnade.errors import UsageError
+from colonnade.paths import FilePath
 
 if TYPE_CHECKING:
     from colonnade.model import Model
@@ -22,11 +23,12 @@ if TYPE_CHECKING:
 @contract_option
 @trust_option
 @accept_changed_option
+@file_options("file")
 @definitions_option
 @store_option
 @json_option
 def skew(
-    model_file: str, file: str | None, html: str | None, store: str | None, as_json: bool, **opening: Any
+    model_file: str, file: FilePath | None, html: str | None, store: str | None, as_json: bool, **opening: Any
 ) -> None:
     """Find how FILE differs from what MODEL was trained on, and name each cause.
 

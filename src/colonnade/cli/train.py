@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from colonnade.atomic import replacing
-from colonnade.cli.options import definitions_option, json_option, rejects_option, show
+from colonnade.cli.options import definitions_option, file_options, json_option, rejects_option, show
+from colonnade.paths import FilePath
 
 
 @click.command()
@@ -37,9 +38,12 @@ from colonnade.cli.options import definitions_option, json_option, rejects_optio
     help="Of two classes, the one whose probability a score gives. [default: the later in sorted order]",
 )
 @rejects_option
+@file_options("file")
 @definitions_option
 @json_option
-def train(contract: str, file: str, out: str, definitions: str | None, as_json: bool, **options: Any) -> None:
+def train(
+    contract: str, file: FilePath, out: str, definitions: str | None, as_json: bool, **options: Any
+) -> None:
     """Fit a model to FILE, through a contract or a feature set.
 
     A trial on part of the rows is judged on the rest. The saved model is then fitted on them all.

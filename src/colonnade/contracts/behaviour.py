@@ -191,7 +191,8 @@ def _recorded(code: Code) -> Behaviour:
         rows = [_plain(row) for row in _rows(code)]
         answers = [_answer(code.call, _typed(row)) for row in rows]
         again = [_answer(code.call, _typed(row)) for row in reversed(rows)]
-        if any(answers) and _same(answers, again[::-1]):
+        reached = any(answer not in ([], [None], [[]], [""]) for answer in answers)
+        if reached and _same(answers, again[::-1]):
             return Behaviour([source.hidden(*probe) for probe in zip(rows, answers, strict=True)])
     return Behaviour(fingerprint=source.fingerprint())
 

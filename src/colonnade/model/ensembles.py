@@ -79,19 +79,21 @@ def _imported(model: Any, *, in_float32: bool) -> Forest | None:
         return None
     link = _LINKS[header("postprocessor")]
     scale = float(header("sigmoid_alpha")[0]) if link == "logit" else 1.0
+    # Of two shares the second says all, and leaves of one number are the quicker to add up.
+    outputs = slice(1 if link == "shares" and header("num_class")[0] == 2 else 0, None)
     return Forest(
         link,
-        tuple((header("base_scores") * scale).tolist()),
-        tuple(_imported_tree(field, scale, in_float32=in_float32) for field in fields),
+        tuple((header("base_scores")[outputs] * scale).tolist()),
+        tuple(_imported_tree(field, scale, outputs, in_float32=in_float32) for field in fields),
         averaged=bool(header("average_tree_output")[0]),
     )
 
 
-def _imported_tree(field: Any, scale: float, *, in_float32: bool) -> Tree:
+def _imported_tree(field: Any, scale: float, outputs: slice, *, in_float32: bool) -> Tree:
     is_leaf, thresholds, vectors = field("cleft") < 0, field("threshold"), field("leaf_vector")
     if len(vectors):
         starts = field("leaf_vector_begin")[is_leaf].astype(int)
-        values = vectors[starts[:, None] + np.arange(len(vectors) // len(starts))]
+        values = vectors[starts[:, None] + np.arange(len(vectors) // len(starts))[outputs]]
     else:
         values = field("leaf_value")[is_leaf]
     below = field("cmp") == 2  # Treelite's code for "<", where a `Tree` has "<=".

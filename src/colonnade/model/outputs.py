@@ -34,12 +34,14 @@ def joined(parts: list[Outputs]) -> Outputs:
 
 
 def through_link(link: Link, raw: Matrix) -> Outputs:
-    """Outputs from raw sums, which are a column a class for softmax and shares, and else one column."""
+    """Outputs from raw sums, which are a column for each of over two classes, and else one column."""
     if link == "identity":
         return Outputs(raw[:, 0])
     if link == "log":
         return Outputs(np.exp(raw[:, 0]))
     if link == "shares":
+        if raw.shape[1] == 1:
+            raw = np.concatenate([1 - raw, raw], axis=1)
         return Outputs(raw.argmax(axis=1), raw)
     if link == "logit":
         second = 1 / (1 + np.exp(np.minimum(-raw[:, 0], _MAX_EXPONENT)))

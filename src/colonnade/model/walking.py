@@ -13,44 +13,56 @@ from colonnade.model.forest import Forest, Tree
 _LEAF, _NUMERICAL, _CATEGORICAL = 0, 1, 2
 _AT_MOST = 3
 _ROWS_WORTH_THREADS = 1000
+# Treelite takes a few rows through all of its trees at a time, so they should fit the cache together.
+_TREES_AT_ONCE = 10
 
 
 def walker(forest: Forest) -> Callable[[Matrix], Matrix]:
     """Gives each output's sum of leaves. Treelite gets only arrays that were checked, and never a file."""
     count, outputs, width = len(forest.trees), len(forest.baselines), forest.leaf_width
     columns = 1 + max(0, *(int(tree.nodes["column"].max()) for tree in forest.trees))
+    of_output = [-1 if width > 1 else place * outputs // count for place in range(count)]
+    groups = [slice(first, first + _TREES_AT_ONCE) for first in range(0, count, _TREES_AT_ONCE)]
+    models = [
+        _model(forest.trees[each], of_output[each], columns=columns, outputs=outputs) for each in groups
+    ]
+
+    def sums(matrix: Matrix) -> Matrix:
+        threads = 1 if len(matrix) < _ROWS_WORTH_THREADS else -1
+        rows, total = np.ascontiguousarray(matrix[:, :columns]), np.zeros((len(matrix), outputs))
+        for model in models:
+            total += gtil.predict(model, rows, nthread=threads, pred_margin=True).reshape(total.shape)
+        return total
+
+    return sums
+
+
+def _model(trees: tuple[Tree, ...], of_output: list[int], *, columns: int, outputs: int) -> Any:
+    count, width = len(trees), trees[0].values.shape[1]
     builder: Any = ModelBuilder(
         threshold_type="float64",
         leaf_output_type="float64",
         metadata=Metadata(
             columns, "kMultiClf" if outputs > 1 else "kRegressor", False, 1, [outputs], (1, width)
         ),
-        tree_annotation=TreeAnnotation(
-            count, [0] * count, [-1 if width > 1 else place * outputs // count for place in range(count)]
-        ),
+        tree_annotation=TreeAnnotation(count, [0] * count, of_output),
         postprocessor=PostProcessorFunc("identity_multiclass" if outputs > 1 else "identity"),
         base_scores=[0.0] * outputs,
     )
     # The builder takes a call for each node, so it makes stumps, whose arrays are then replaced whole.
-    for _ in forest.trees:
+    for _ in trees:
         builder.start_tree()
         builder.start_node(0)
         builder.leaf([0.0] * width if width > 1 else 0.0)
         builder.end_node()
         builder.end_tree()
     model = builder.commit()
-    for place, tree in enumerate(forest.trees):
+    for place, tree in enumerate(trees):
         accessor = model.get_tree_accessor(place)
         for name, array in _fields(tree).items():
             if len(array):
                 accessor.set_field(name, np.ascontiguousarray(array))
-
-    def sums(matrix: Matrix) -> Matrix:
-        threads = 1 if len(matrix) < _ROWS_WORTH_THREADS else -1
-        raw: Matrix = gtil.predict(model, matrix[:, :columns], nthread=threads, pred_margin=True)
-        return raw.reshape(len(matrix), outputs)
-
-    return sums
+    return model
 
 
 def _fields(tree: Tree) -> dict[str, Any]:
