@@ -188,3 +188,42 @@ def test_a_reader_is_told_when_a_writer_has_given_its_new_field_another_type(mem
     memory.put(declared(age=(str | None, None)), borrower("ada", 1, 0, age="old"))
     with pytest.raises(ContractChangeError, match="age"):
         memory.get(numbered, "ada")
+
+
+def scaled(by, options=(), **fields):
+    return declared(options, income=Annotated[int, AfterValidator(lambda cents: cents // by)], **fields)
+
+
+def test_a_writer_whose_validator_now_answers_otherwise_is_refused_until_that_is_accepted(memory):
+    memory.put(scaled(100), borrower("ada", 5000, 0))
+    for edited in (scaled(1000), declared(income=int)):
+        with pytest.raises(ContractChangeError, match=r"(?s)income: .*accept_changed=\['income'\]"):
+            memory.put(edited, borrower("bo", 5000, 0))
+    rewritten = Annotated[int, AfterValidator(lambda amount: amount // 10 // 10)]
+    memory.put(declared(income=rewritten, age=(int | None, None)), borrower("bo", 5000, 0))
+    memory.put(scaled(1000, {"accept_changed": ["income"]}, age=(int | None, None)), borrower("cy", 5000, 0))
+    assert memory.history(scaled(1000))["income"].to_list() == [50, 50, 5]
+    with pytest.raises(ContractChangeError, match="income"):
+        memory.put(scaled(100, age=(int | None, None)), borrower("bo", 5000, 0))
+
+
+def test_a_reader_whose_key_validator_now_answers_otherwise_is_refused(memory):
+    def folding(case):
+        return declared(name=Annotated[str, AfterValidator(lambda name: case(name))])
+
+    memory.put(folding(str.lower), borrower("Ada", 1, 0))
+    with pytest.raises(ContractChangeError, match="name"):
+        memory.get(folding(str.upper), "Ada")
+
+
+def test_a_validator_on_a_further_field_judges_its_stored_values(memory):
+    memory.put(scaled(100), borrower("ada", 5000, 0, note="Kept"))
+    with pytest.raises(ContractChangeError, match="would change the stored values of note"):
+        memory.put(
+            scaled(100, note=Annotated[str | None, AfterValidator(lambda note: note.lower())]),
+            {**borrower("bo", 1, 0), "note": ""},
+        )
+    memory.put(
+        scaled(100, note=(Annotated[str, AfterValidator(str.strip)] | None, None)), borrower("bo", 1, 0)
+    )
+    assert memory.get(declared(income=int), "ada").income == 50

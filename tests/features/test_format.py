@@ -5,7 +5,7 @@
 
 import shutil
 import sys
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -14,6 +14,7 @@ from colonnade import FeatureStore, Table
 from colonnade.features import HistoryDroppedError
 from colonnade.testing import FakeClock
 from tests.features.tables import Borrower, borrower, borrowers_with, hour, incomes
+from tests.features.test_time import NEW_YORK, daily, sale
 from tests.features.test_types import FULL, SPARSE, Everything, everything
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -41,15 +42,15 @@ def write_sample(path):
         store.put(everything, SPARSE)
 
 
-@pytest.mark.parametrize("name", ["features-v1.db"])
-def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name):
+@pytest.mark.parametrize(("name", "store_id"), [("features-v1.db", ""), ("features-v2.db", "@d04c3270.0")])
+def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name, store_id):
     shutil.copy(FORMATS / name, tmp_path)
     with FeatureStore(tmp_path / name, clock=FakeClock(hour(15))) as store:
         assert store.verify().to_json() == {"tables": 3, "keys": 5, "changes": 9}
         assert incomes(
             store, borrowers, *(("ada", at) for at in (11, 12, 13, 14)), ("bo", 13), ("bo", 14)
         ) == [2, 4, 6, 7, 3, None]
-        receipt = "1704114000000000/borrowers:2"
+        receipt = f"1704114000000000/borrowers:2{store_id}"
         assert store.join([{"name": "ada", "r": receipt}], borrowers, receipts="r")["income"].item() == 4
         with pytest.raises(HistoryDroppedError):
             incomes(store, borrowers, ("ada", 1))
@@ -60,6 +61,27 @@ def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name):
         assert store.put(borrowers, borrower("ada", 9, 15)).commit == 10
         store.compact()
         assert store.verify().changes == 10
+
+
+def test_days_that_format_1_expired_in_utc_replay_so_and_follow_their_zone_from_the_next_write(tmp_path):
+    """The sample has 30 May to 1 June 2024, and was read an hour either side of 3 June's start in UTC."""
+    sales = daily(NEW_YORK, ttl=timedelta(days=2))
+    clock = FakeClock(datetime.fromisoformat("2024-06-03T02:00Z"))
+    receipts = ["1717369200000000/sales:1", "1717376400000000/sales:1"]
+    times = ["2024-06-02T23:00Z", "2024-06-03T01:00Z", "2024-05-31T21:00-04:00"]
+    with FeatureStore(shutil.copy(FORMATS / "features-v1-zoned.db", tmp_path), clock=clock) as store:
+        for served in (None, 1):
+            (answer,), (receipt,) = store.read(sales, ["a"])
+            assert (answer.row and answer.row.total) == served
+            receipts.append(receipt)
+            times.append(clock.now().isoformat())
+            clock.advance(minutes=1)
+            store.put(sales, sale("2024-06-01") | {"shop": "b"})
+        by_receipt = store.join([{"shop": "a", "r": each} for each in receipts], sales, receipts="r")
+        by_time = store.join([{"shop": "a", "at": each} for each in times], sales, at="at")
+        assert by_receipt["total"].to_list() == [1, None, None, 1]
+        assert by_time["total"].to_list() == [1, None, 30, None, 1]
+        assert store.verify().keys == 2
 
 
 if __name__ == "__main__":

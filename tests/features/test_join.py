@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from pydantic import AfterValidator, Field, StringConstraints
 
-from colonnade import Contract, ContractError, FeatureSet, Table
+from colonnade import Contract, ContractError, FeatureSet, Table, Unique
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.shelf import Shelf
 from tests.features.tables import Request, borrower, borrowers, hour, incomes, labels, market, risk
@@ -320,3 +320,33 @@ def test_an_output_may_be_in_the_home_folder(filled, tmp_path, monkeypatch, name
 def test_an_output_that_is_no_path_is_refused(filled):
     with pytest.raises(UsageError, match="out is True"):
         filled.join(labels(("007", 0)), borrowers, at="at", out=True)
+
+
+def test_a_validator_on_one_request_field_does_not_change_how_the_others_are_judged(filled):
+    class Plain(Request):
+        purpose: str
+        number: Annotated[int, Unique()]
+
+    class Validated(Plain):
+        purpose: Annotated[str, AfterValidator(lambda purpose: purpose)]
+
+    asked = pl.DataFrame(
+        {"name": "ada", "state": "CA", "amount": [1.0, None, -1.0], "purpose": "car", "number": 1}
+    )
+    plain, validated = (
+        filled.join(asked, FeatureSet("risk", request=each, tables=[borrowers]), at=hour(0))
+        for each in (Plain, Validated)
+    )
+    assert_frame_equal(plain, validated)
+    assert plain.height == 3
+
+
+def test_a_label_column_that_looks_meant_for_a_defaulted_field_is_refused(filled):
+    class Defaulted(Contract):
+        state: str
+        annual_inc: float = 0.0
+
+    rates = FeatureSet("rates", request=Defaulted, tables=[market])
+    assert filled.join([{"state": "CA", "default": 1}], rates, at=hour(0))["annual_inc"].item() == 0
+    with pytest.raises(UsageError, match=r'"annual_inc".*"income"'):
+        filled.join(pl.DataFrame({"state": ["CA"], "income": 5}), rates, at=hour(0))

@@ -8,13 +8,13 @@ import msgspec
 import polars as pl
 import pytest
 
-from colonnade import FeatureStore
+from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError
 from colonnade.features import HistoryDroppedError
 from colonnade.features.catalog import Catalog
 from colonnade.features.history import History, KeyRange
 from colonnade.features.runs import as_block
-from tests.features.tables import borrower, borrowers, borrowers_with, hour, incomes, market
+from tests.features.tables import Borrower, borrower, borrowers, borrowers_with, hour, incomes, market
 
 kept_ten_hours = borrowers_with(retention=timedelta(hours=10))
 
@@ -203,3 +203,11 @@ def test_a_row_that_cannot_be_read_is_a_persistence_error(memory):
     memory.engine.write(Catalog(memory.engine).stored("borrowers").family, [("ada", b"junk")])
     with pytest.raises(PersistenceError, match="damaged"):
         memory.get(borrowers, "ada")
+
+
+def test_compacting_one_table_leaves_the_others_alone(memory, clock):
+    other = Table("other", Borrower, key="name", event_time="updated_at")
+    memory.put(other, borrower("ada", 1, 0))
+    write_hourly(memory, clock, kept_ten_hours, 15)
+    report = memory.compact(other)
+    assert (report.tables, report.dropped_changes, memory.history(kept_ten_hours).height) == (1, 0, 15)

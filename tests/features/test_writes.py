@@ -1,10 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 
+import polars as pl
 import pytest
 from pydantic import ValidationError, model_validator
 
-from colonnade import Contract, FeatureStore, Table
+from colonnade import Contract, ContractError, FeatureStore, Table
 from colonnade.errors import UsageError
 from colonnade.features import FutureTimeError, KeyNotFoundError, TableNotFoundError
 from tests.features.tables import Borrower, Market, borrower, borrowers, borrowers_with, hour, market
@@ -186,3 +187,19 @@ def test_a_refused_first_write_creates_no_file(tmp_path):
     with FeatureStore(tmp_path / "new.db") as store, pytest.raises(ValidationError):
         store.put(borrowers, borrower("ada", -1, 0))
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_key_that_a_model_validator_rewrites_is_refused_since_no_read_would_find_it(memory):
+    class Folded(Borrower):
+        @model_validator(mode="before")
+        @classmethod
+        def fold(cls, record):
+            return record | {"name": record["name"].lower()}
+
+    table = Table("folded", Folded, key="name", event_time="updated_at")
+    with pytest.raises(UsageError, match="field validator"):
+        memory.put(table, borrower("Ada", 1, 0))
+    with pytest.raises(ContractError, match="field validator"):
+        memory.ingest(table, pl.DataFrame([borrower("bo", 1, 0), borrower("Ada", 1, 0)]))
+    memory.ingest(table, [borrower("ada", 1, 0)])
+    assert memory.history(table)["name"].to_list() == ["ada"]

@@ -151,7 +151,7 @@ class Timeline:
         self._refuse_dropped(starts, stops, ends, at_us)
         if self._times is not None and not self._hindsight:
             asked = ~receipted & (at_us >= self._times.earliest_us[0])
-            self._refuse_doubtful(starts[asked], stops[asked], ends[asked], at_us[asked])
+            self._refuse_doubtful(self._times, starts[asked], stops[asked], ends[asked], at_us[asked])
 
         places, served = ends - 1, served + self._in_force(at_us, timed)
         expires_us = self._expiries(places, served)
@@ -183,11 +183,15 @@ class Timeline:
         for declaration, asked in served:
             lacked = set(self._shape.features).difference(declaration.fields)
             if lacked and self._changes.height and asked.any():
-                lasts = np.flatnonzero(self._changes.select(last_of(KEY, EVENT, DELETED)).to_series())
-                newest = lasts[np.searchsorted(lasts, places[asked])]
+                newest = self._newest(places[asked])
                 for field in lacked:
                     backfilled.setdefault(field, places.copy())[asked] = newest
         return backfilled
+
+    def _newest(self, places: Ints) -> Ints:
+        """For each change, the last to arrive with its key and its event time."""
+        lasts = np.flatnonzero(self._changes.select(last_of(KEY, EVENT, DELETED)).to_series())
+        return lasts[np.searchsorted(lasts, places)]
 
     def _in_pauses(self, at_us: Ints, asked: Mask) -> Mask:
         """The pauses of these changes include those of the table, which take all its history to find."""
@@ -267,9 +271,17 @@ class Timeline:
             statuses[~missing & self._changes[DELETED].to_numpy()[places]] = WAS_DELETED
         return statuses
 
-    def _refuse_doubtful(self, starts: Ints, stops: Ints, ends: Ints, at_us: Ints) -> None:
+    def _refuse_doubtful(
+        self, times: CommitTimes, starts: Ints, stops: Ints, ends: Ints, at_us: Ints
+    ) -> None:
         """An answer stands only if it is the same wherever in their bounds the commits fell."""
-        if len(doubtful := at_us[self._search(COMMITTED_EARLIEST, starts, stops, at_us) != ends]):
+        differs = np.zeros(len(ends), dtype=bool)
+        for axis in (COMMITTED_EARLIEST, COMMITTED):
+            differs |= self._search(axis, starts, stops, at_us) != ends
+        for place in times.places(np.array([each.commit for each in self._declarations[1:]], dtype=np.int64)):
+            asked = (ends > starts) & (times.earliest_us[place] <= at_us) & (at_us < times.latest_us[place])
+            differs[asked] |= self._newest(ends[asked] - 1) != ends[asked] - 1
+        if len(doubtful := at_us[differs]):
             span = " to ".join(dict.fromkeys(show_time(int(end)) for end in (doubtful.min(), doubtful.max())))
             raise AmbiguousPastError(
                 f'table "{self._shape.name}" cannot tell what it served at {span}: its commits are dated out '
