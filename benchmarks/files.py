@@ -78,8 +78,8 @@ def checking(file, data, scratch):
     yield Timed(lambda: contract.validate_frame(data / file), answer=totals)
 
 
-def reading(name, title, file):
-    work = Work(name, title, data=loans, within_floor=1.5)
+def reading(name, title, file, within_floor=1.5):
+    work = Work(name, title, data=loans, within_floor=within_floor)
 
     work.ours(partial(checking, file))
 
@@ -90,11 +90,9 @@ def reading(name, title, file):
         contract, schema = loan_contract(), pl.read_parquet_schema(data / "clean.parquet")
 
         def read():
-            return (
-                pl.read_csv(data / file, schema=schema)
-                if file.endswith(".csv")
-                else pl.read_parquet(data / file)
-            )
+            if file.endswith(".parquet"):
+                return pl.read_parquet(data / file)
+            return (pl.read_csv if file.endswith(".csv") else pl.read_ndjson)(data / file, schema=schema)
 
         yield Timed(lambda: contract.validate_frame(read()), answer=totals)
 
@@ -105,17 +103,19 @@ def reading(name, title, file):
 
 
 def scanning(file, data, scratch):
-    from colonnade.contracts.files.delimited import DelimitedFile
-    from colonnade.contracts.files.sources import Source
+    from colonnade import File
+    from colonnade.contracts.files import Wanted
+    from colonnade.contracts.files.delimited import DelimitedReader
+    from colonnade.contracts.files.inputs import InputFile
 
-    delimited = DelimitedFile.open(Source(file, data / file), ())
-    yield Timed(lambda: sum(rows.line_count for rows, _ in delimited.blocks()))
+    delimited = DelimitedReader(InputFile(file, data / file, File(file)), Wanted())
+    yield Timed(lambda: sum(block.line_count for block in delimited.blocks()))
 
 
-def spelled(name, title, file):
-    """A form with no target, beside our own time on the clean CSV file."""
-    work = Work(name, title, data=loans)
-    work.ours(partial(checking, file))
+def european():
+    title = "The same, with semicolons, decimal commas and day-first dates"
+    work = Work("csv-european", title, data=loans, within_floor=2)
+    work.ours(partial(checking, "european.csv"))
     work.floor("Colonnade, clean")(partial(checking, "clean.csv"))
     return work
 
@@ -125,6 +125,6 @@ WORKS = [
     reading("csv-accents", "The same, with accented text", "accents.csv"),
     reading("csv-quoted", "The same, with quoted text and Windows line ends", "quoted.csv"),
     reading("parquet", "The same, from Parquet", "clean.parquet"),
-    spelled("csv-european", "The same, with semicolons, decimal commas and day-first dates", "european.csv"),
-    spelled("jsonl", "The same, from JSON Lines", "clean.jsonl"),
+    european(),
+    reading("jsonl", "The same, from JSON Lines", "clean.jsonl", within_floor=2),
 ]

@@ -1,6 +1,6 @@
 import pytest
 
-from colonnade.contracts.files import delimited, jsontext, records
+from colonnade.contracts.files import inputs, json_records
 
 
 @pytest.fixture
@@ -15,6 +15,5 @@ def save(tmp_path):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """A few lines make a batch, so that small files cross every boundary that large ones do."""
-    monkeypatch.setattr(jsontext, "WINDOW_BYTES", 32)
-    monkeypatch.setattr(delimited, "BLOCK_BYTES", 32)
-    monkeypatch.setattr(records, "BATCH_BYTES", 150)
+    monkeypatch.setattr(inputs, "BLOCK_BYTES", 32)
+    monkeypatch.setattr(json_records, "BATCH_BYTES", 150)

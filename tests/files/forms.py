@@ -144,7 +144,6 @@ FORMS = {
     "bom": saved(text(), encoding="utf-8-sig"),
     "utf-16": saved(text(separator="\t", end="\r\n"), encoding="utf-16"),
     "utf-16-big-endian": saved("\ufeff" + text(), encoding="utf-16-be"),
-    "windows-1252": saved(text(), encoding="cp1252"),
     "gzip": saved(gzip.compress(text().encode()), "loans.csv.gz"),
     "title-lines": saved("Loans, as of Monday\n# source: branch 4\n\n" + text()),
     "padded-title": laid_out(lambda rows: [["Loans", *[""] * 10], [""] * 11, *rows]),

@@ -4,7 +4,12 @@ import polars as pl
 from pydantic import create_model
 
 from colonnade import Contract
-from colonnade.contracts.files import read_batches
+from colonnade.contracts import files
+
+
+def read_batches(path, row_type=None, *, times=(), named=(), infer_others=True):
+    fields = row_type.describe().fields if row_type else ()
+    return files.read_batches(path, files.Wanted(fields, named, times, infer_others))
 
 
 def contract(**fields):

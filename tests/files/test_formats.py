@@ -18,12 +18,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field, ValidationError
 
-from colonnade import Unit
-from colonnade.contracts.files import ReadError, read_batches, write
-from colonnade.contracts.files.errors import MAX_COLUMNS, MAX_NESTING, MAX_ROW_BYTES
-from colonnade.contracts.files.jsontext import parse_cell
+from colonnade import File, Unit
+from colonnade.contracts.files import ReadError, write
+from colonnade.contracts.files.errors import MAX_COLUMNS, MAX_ROW_BYTES
+from colonnade.contracts.json_spelling import MAX_NESTING, read_cell
 from colonnade.errors import ColonnadeError
-from tests.files.reading import contract, rows, unreadable
+from tests.files.reading import contract, read_batches, rows, unreadable
 
 RECORDS = [{"n": number, "text": 'é "]},\n' * number, "items": [{"x": 1.5e10}]} for number in range(12)]
 
@@ -116,12 +116,11 @@ def test_a_number_cell_is_never_taken_for_thousands(workbook):
         rows(finish(), contract(x=float))
 
 
-def test_a_sheet_with_one_far_cell_is_refused_before_it_fills_memory(workbook):
+def test_one_far_cell_in_a_sheet_is_a_rejected_row(workbook):
     _, sheet, finish = workbook
-    sheet.write("A1", "x")
+    sheet.write_column("A1", ["x", 5])
     sheet.write("XFD1048576", 1)
-    with pytest.raises(ReadError, match="delete the rows and columns outside the table"):
-        rows(finish())
+    assert unreadable(finish(), contract(x=int)) == [(1_048_576, "long_row")]
 
 
 def test_parquet_loses_pandas_index_and_keeps_its_partitions(tmp_path):
@@ -135,17 +134,14 @@ def test_parquet_loses_pandas_index_and_keeps_its_partitions(tmp_path):
 def test_the_first_accent_may_come_anywhere_in_a_long_file(save, small_blocks, encoding):
     towns = ["Leeds"] * 30 + ["Málaga", "Køge", "São Paulo"] * 5
     content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
-    assert [row["town"] for row in rows(save(f"n,town\n{content}".encode(encoding)))] == towns
+    assert [
+        row["town"] for row in rows(File(save(f"n,town\n{content}".encode(encoding)), encoding=encoding))
+    ] == towns
 
 
 @pytest.mark.parametrize("indent", range(28, 33))
 def test_utf_8_is_never_taken_for_a_code_page(save, small_blocks, indent):
     assert rows(save(f"{'x' * indent}\n−é\n")) == [{"x" * indent: "−é"}]
-
-
-@pytest.mark.parametrize("town", ["Köln", "Genève", "Peña", "café", "£5", "Núñez", "Ørsted", "naïve", "½"])
-def test_one_western_accent_is_never_taken_for_another_script(save, town):
-    assert rows(save(f"n,town\n1,{town}\n".encode("cp1252"))) == [{"n": 1, "town": town}]
 
 
 TOWNS = {
@@ -165,19 +161,13 @@ TOWNS = {
 }
 
 
-@pytest.mark.parametrize("plain_rows", [0, 300])
 @pytest.mark.parametrize("encoding", TOWNS)
-def test_each_windows_code_page_is_read_however_far_apart_its_letters_are(save, encoding, plain_rows):
-    towns = [name for town in TOWNS[encoding].split() * 6 for name in (*["Leeds"] * plain_rows, town)]
-    content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
-    assert [row["town"] for row in rows(save(f"n,town\n{content}".encode(encoding)))] == towns
-
-
-def test_the_header_and_the_rows_are_read_in_one_encoding_though_the_evidence_comes_late(save):
-    towns = ["Leeds"] * 30_000 + TOWNS["gbk"].split() * 6
-    content = "".join(f"{number},{town}\n" for number, town in enumerate(towns))
-    found = rows(save(f"n,城市\n{content}".encode("gbk")))
-    assert (found[0], found[-1]["城市"]) == ({"n": 0, "城市": "Leeds"}, towns[-1])
+def test_a_code_page_is_refused_until_it_is_named(save, encoding):
+    towns = ["Leeds", *TOWNS[encoding].split()]
+    path = save("\n".join(["n,town", *(f"1,{town}" for town in towns)]).encode(encoding))
+    with pytest.raises(ReadError, match=r'line 3: .* is not UTF-8.*encoding="cp1252" \(--encoding cp1252\)'):
+        rows(path)
+    assert [row["town"] for row in rows(File(path, encoding=encoding))] == towns
 
 
 @pytest.mark.parametrize("end", ["\n", "\r"])
@@ -195,13 +185,16 @@ def test_a_page_of_html_in_a_cell_does_not_name_the_files_encoding(save):
 
 def test_a_stray_byte_in_a_long_utf_8_file_is_refused(save):
     content = "n,town\n" + ("1,Leeds\n" * 20 + "2,Málaga\n") * 200
-    with pytest.raises(ReadError, match="starts as utf-8 text and stops being so"):
+    with pytest.raises(ReadError, match=r"line 4202: .3,M.+laga. is not UTF-8"):
         rows(save(content.encode() + "3,Málaga\n".encode("cp1252")))
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_utf_16_needs_no_byte_order_mark(save, encoding):
-    assert rows(save("n,town\n1,Køge\n2,Øster\n".encode(encoding)))[1] == {"n": 2, "town": "Øster"}
+def test_utf_16_with_no_byte_order_mark_is_refused_until_it_is_named(save, encoding):
+    path = save("n,town\n1,Køge\n2,Øster\n".encode(encoding))
+    with pytest.raises(ReadError, match="--encoding utf-16"):
+        rows(path)
+    assert rows(File(path, encoding=encoding))[1] == {"n": 2, "town": "Øster"}
 
 
 @pytest.mark.parametrize("shift", range(3))
@@ -212,7 +205,7 @@ def test_utf_8_that_is_cut_inside_a_character_while_unpacking_is_still_utf_8(sav
 
 
 def test_text_that_changes_its_encoding_is_refused(save, small_blocks):
-    with pytest.raises(ReadError, match=r"stops being so at .*xe1laga.*save it as UTF-8"):
+    with pytest.raises(ReadError, match=r"line 32: .*is not UTF-8. If the other lines are, mend this one"):
         rows(save(("n,town\n" + "1,Málaga\n" * 30).encode() + "2,Málaga\n".encode("cp1252")))
 
 
@@ -237,7 +230,7 @@ def test_a_name_that_no_file_can_have_is_not_written(name, problem):
 )
 def test_json_in_a_cell_reads_as_the_standard_library_reads_it(value):
     text = json.dumps([value])
-    assert repr(parse_cell(text)) == repr(json.loads(text))
+    assert repr(read_cell(text)) == repr(json.loads(text))
 
 
 def test_a_glob_is_read_where_the_system_calls_it_an_invalid_name(save, monkeypatch):

@@ -193,7 +193,7 @@ SPELLINGS += [
     extension=st.sampled_from(["csv", "jsonl", "parquet"]),
 )
 def test_any_file_passes_the_contract_inferred_from_it(tmp_path, name, cells, extension):
-    write(pl.DataFrame({"first": 1, name: cells * 15}), tmp_path / f"data.{extension}")
+    write(pl.DataFrame({"first": 1, f"a {name}": cells * 15}), tmp_path / f"data.{extension}")
     passed(tmp_path / f"data.{extension}")
 
 

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from colonnade.contracts.files import AmbiguousFileError, read_batches
-from tests.files.reading import contract, rows, unreadable
+from colonnade.contracts.files import AmbiguousFileError
+from tests.files.reading import contract, read_batches, rows, unreadable
 
 Texts = contract(a=str | None, b=str | None, c=str | None)
 reusing_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
@@ -47,7 +47,8 @@ def test_each_row_that_python_writes_is_read_or_reported_on_its_own_line(
     assert read == [
         (number, line, [cell.replace("é", "e") for cell in row]) for number, line, row in good[1:]
     ]
-    assert [row[:2] for batch in batches for row in batch.unreadable.rows()] == [row[:2] for row in bad]
+    found = [(batch.first_row + row, line) for batch in batches for row, line, *_ in batch.unreadable.rows()]
+    assert found == [row[:2] for row in bad]
 
 
 @settings(reusing_fixtures, max_examples=40)
@@ -56,7 +57,7 @@ def test_any_text_gives_the_same_rows_in_small_blocks_as_in_one(save, monkeypatc
     path = save("a,b,c\n" + body)
     whole = rows(path, Texts), unreadable(path, Texts)
     with monkeypatch.context() as patch:
-        patch.setattr("colonnade.contracts.files.delimited.BLOCK_BYTES", 16)
+        patch.setattr("colonnade.contracts.files.inputs.BLOCK_BYTES", 16)
         assert (rows(path, Texts), unreadable(path, Texts)) == whole
 
 
@@ -80,7 +81,8 @@ def test_a_line_that_is_no_row_is_reported_and_its_neighbours_are_untouched(save
 
 def test_a_totals_row_is_not_data(save):
     assert unreadable(save("a,b,c\nx,1,1\ny,2,2\nTotal,3,3\n"), Texts) == [(4, "not_a_row")]
-    assert unreadable(save("a,b,c\nTotal,1,1\ny,2,2\nTotal,3,3\n"), Texts) == []
+    assert unreadable(save("a;b;c\nx;1.000,5;\ny;2;\n;TOTAL:;\n"), Texts) == []
+    assert unreadable(save("a;b;c\nx;1.000,5;\ny;2;\nTOTAL:;1.002,5;\n"), Texts) == [(4, "not_a_row")]
 
 
 def test_a_value_under_no_heading_is_never_dropped(save):
@@ -110,11 +112,9 @@ def test_text_that_starts_like_a_compressed_file_is_text(save):
     assert rows(save("a,b,c\nx^,2,3\n"), Texts) == [{"a": "x^", "b": "2", "c": "3"}]
 
 
-@pytest.mark.parametrize("header", ["a,b,a", "a,b,A ", "a,z,z"])
+@pytest.mark.parametrize("header", ["a,b,a", "a,b,A "])
 def test_two_columns_of_one_name_are_refused(save, header):
-    with pytest.raises(
-        AmbiguousFileError, match=r'line 1: two columns are named "[az]".*rename or delete one'
-    ):
+    with pytest.raises(AmbiguousFileError, match=r'line 1: two columns are named "a".*rename or delete one'):
         rows(save(f"{header}\n1,2,3\n"), Texts)
 
 

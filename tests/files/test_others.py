@@ -6,11 +6,10 @@ from datetime import UTC, date, datetime
 import polars as pl
 import pytest
 
-from colonnade.contracts.files import AmbiguousFileError, ReadError, read_batches
-from tests.files.reading import column, contract, others, unreadable
+from colonnade.contracts.files import AmbiguousFileError, ReadError
+from tests.files.reading import column, contract, others, read_batches, unreadable
 
 NOON = datetime(2024, 1, 15, 12, tzinfo=UTC)
-MIDNIGHT = NOON.replace(hour=0)
 
 
 def typed(values):
@@ -81,7 +80,10 @@ def test_json_keeps_its_types_across_batches(save, small_blocks):
 def test_the_files_of_a_folder_share_their_types(save, tmp_path):
     save("id,size,at\n12,1,2024-01-15\n", "1.csv")
     save("id,size,at,note\n007,1.5,2024-01-15T12:00:00Z,x\n", "2.csv")
-    assert others(tmp_path, times=["at"]).rows() == [("12", 1.0, MIDNIGHT, None), ("007", 1.5, NOON, "x")]
+    assert others(tmp_path, times=["at"]).rows() == [
+        ("12", 1.0, "2024-01-15", None),
+        ("007", 1.5, "2024-01-15T12:00:00.000000Z", "x"),
+    ]
     save("at\n2024-01-15 12:00\n", "3.csv")
     with pytest.raises(ReadError, match="at has a time zone in some files and not in others"):
         others(tmp_path, times=["at"])
@@ -104,7 +106,8 @@ def labels(request, save, tmp_path):
     [
         (["Dec-2011", "NA"], [date(2011, 12, 1), None]),
         (["1/15/24", "1/2/24"], [date(2024, 1, 15), date(2024, 1, 2)]),
-        (["2024-01-15", "Jan 15, 2024 7:00 AM -05:00"], [MIDNIGHT, NOON]),
+        (["2024-01-15", "Jan 15, 2024 7:00 AM -05:00"], ["2024-01-15", "2024-01-15T12:00:00.000000Z"]),
+        (["Jan 15, 2024 7:00 AM -05:00"], [NOON]),
         (["15.01.2024 12:00"], [NOON.replace(tzinfo=None)]),
     ],
 )
@@ -117,7 +120,7 @@ def test_a_bad_time_rejects_its_row_alone(labels):
         labels(["soon", "2024-01-15T12:00:00Z", "2024-01-15 12:00", "20240115"]), times=["x"]
     )
     assert batch.others.rows() == [(1, NOON)]
-    assert (list(batch.rows), len(batch.data), len(batch.as_written(pl.Series([True])))) == ([1], 1, 1)
+    assert (list(batch.rows), len(batch.data), len(batch.as_written(pl.Series([0])))) == ([1], 1, 1)
     assert batch.unreadable.select("row", "field", "value").rows()[:2] == [
         (0, "x", "soon"),
         (2, "x", "2024-01-15 12:00"),
@@ -126,7 +129,8 @@ def test_a_bad_time_rejects_its_row_alone(labels):
 
 def test_a_time_column_that_reads_two_ways_is_refused(labels):
     with pytest.raises(
-        AmbiguousFileError, match=r"1 February 2024 or 2 January 2024.*; write it like 2024-01-15"
+        AmbiguousFileError,
+        match=r"1 February 2024 or 2 January 2024.*--date-order dmy.*write it like 2024-01-15",
     ):
         unreadable(labels(["01/02/2024"]), times=["x"])
 

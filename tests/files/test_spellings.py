@@ -46,7 +46,6 @@ def read(save):
         (int, ["1,234", "950"], [1234, 950]),
         (float, ["1,234", "1,234.5", "12,34,567", "1'234", "−2"], [1234, 1234.5, 1234567, 1234, -2]),
         (float, ["1,234", "2,5", "1.000,25", "1.234", "1,5e3"], [1.234, 2.5, 1000.25, 1234, 1500]),
-        (float, ["5,000", "950"], [5000, 950]),
         (float, ["1.234", "2.345"], [1.234, 2.345]),
         (float, ["1.5", "2.5", "1.234", "2,5", "1,2,3", "inf"], [1.5, 2.5, 1.234, BAD, BAD, BAD]),
         (float, ["10.65%", "$5", "(5)", "#DIV/0!"], [BAD] * 4),
@@ -131,7 +130,8 @@ def test_instants_keep_their_offsets_and_get_no_zone_that_they_lack(read):
         (date, ["24-01-15"], ["24 January 2015", "15 January 2024"]),
         (date, ["1/15/55"], ["15 January 2055", "15 January 1955"]),
         (datetime, ["1/2/2024 9:30 PM"], ['Format("%m/%d/%Y %I:%M %p")']),
-        (float, ["1,234", "5,678"], ["1234 or 1.234", "without thousands separators"]),
+        (float, ["1,234", "5,678"], ["1234 or 1.234", "--decimal ,"]),
+        (float, ["1,250", "2"], ["1250 or 1.250"]),
         (int, ["1,234"], ["1234 or 1.234"]),
         (int, ["1.000", "2.000"], ["1.000 or 1000"]),
         (float, ["1,234", "1.234"], ["1234 or 1.234"]),
@@ -150,8 +150,7 @@ def test_a_column_that_reads_two_ways_is_refused_with_both_readings_and_the_fix(
 def test_points_are_in_doubt_where_the_file_hints_at_decimal_commas(save):
     Pair = contract(a=float, b=float)
     assert rows(save("a;b\n1.234;2.5\n"), Pair) == [{"a": 1.234, "b": 2.5}]
-    assert [row["a"] for row in rows(save("a;b\n5.000;1\n950;2\n"), Pair)] == [5000, 950]
-    for content in ["a;b\n1.234;2\n", "a\tb\n1.234\t2,5\n"]:
+    for content in ["a;b\n1.234;1\n950;2\n", "a;b\n1.234;2\n", "a\tb\n1.234\t2,5\n"]:
         with pytest.raises(AmbiguousFileError, match=r"1\.234 or 1234"):
             rows(save(content), Pair)
 

@@ -34,7 +34,7 @@ def test_bad_rows_are_summarised_split_from_the_rest_and_exit_1(cli, save):
     assert "data.csv: 3 of 4 rows failed Sale" in result.stderr
     assert 'line 3: "<b>ten</b>"' in result.stderr
     assert pl.read_csv("bad.csv").select("name", "rejected_line").rows() == [
-        ("'=cmd()", 3),
+        ("'\\=cmd()", 3),
         ("bob", 4),
         ("cy", 5),
     ]
@@ -42,7 +42,7 @@ def test_bad_rows_are_summarised_split_from_the_rest_and_exit_1(cli, save):
 
 
 def test_json_counts_every_error_and_lists_the_first(cli, save, monkeypatch):
-    monkeypatch.setattr("colonnade.contracts.files.delimited.BLOCK_BYTES", 2000)
+    monkeypatch.setattr("colonnade.contracts.files.inputs.BLOCK_BYTES", 2000)
     save("name,amount\n" + "a,x\n" * 1200 + "b,-1\n")
     found = json.loads(cli("validate", "Sale", "data.csv", "--json").stdout)
     assert (found["passed"], found["rows"], found["rows_rejected"]) == (False, 1201, 1201)

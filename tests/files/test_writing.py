@@ -74,7 +74,7 @@ def test_every_type_reads_back_the_same_from_every_format(tmp_path, extension):
 @given(
     st.lists(
         st.tuples(
-            st.none() | st.text("'=-+@1 \t\r\n,;\"éNA", max_size=4),
+            st.none() | st.text("'\\=-+@1 \t\r\n,;\"éNA", max_size=4),
             st.none() | st.floats(allow_nan=False, allow_infinity=False),
         ),
         max_size=5,
@@ -94,7 +94,7 @@ def test_no_cell_runs_as_a_formula(tmp_path):
     write(frame, tmp_path / "out.xlsx")
     cells = list(csv.reader((tmp_path / "out.csv").read_text().splitlines()))
     assert [text for text, _ in cells if text[0] in "=+-@\t"] == []
-    assert cells[1] == ["'=1+1", "-1"]
+    assert cells[1] == ["'\\=1+1", "-1"]
     with zipfile.ZipFile(tmp_path / "out.xlsx") as book:
         assert b"<f" not in book.read("xl/worksheets/sheet1.xml")
     assert rows(tmp_path / "out.csv") == rows(tmp_path / "out.xlsx") == frame.to_dicts()

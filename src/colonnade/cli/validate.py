@@ -84,8 +84,9 @@ def _check(
     contract: type[Contract], verdict: _Verdict, *, ignore_extra: bool, out: str | None, rejects: str | None
 ) -> None:
     from colonnade.contracts.files import writing
-    from colonnade.contracts.frames import Rejects, check_batches
+    from colonnade.contracts.frames import Rejects, check_batches, marking
 
+    mark = marking(contract)
     with ExitStack() as outputs, progress("checking") as advance:
         add = outputs.enter_context(writing(out, inputs=[verdict.file, rejects])) if out else None
         aside = outputs.enter_context(Rejects(rejects, inputs=[verdict.file])) if rejects else None
@@ -95,7 +96,7 @@ def _check(
             if batch.rejected_count:
                 verdict.add(batch.errors)
             if add:
-                add(batch.valid)
+                add(mark(batch.valid))
             if aside:
                 aside.add(batch)
             advance(batch.size)

@@ -69,7 +69,8 @@ def flag(name: str, value: Any) -> str:
     if isinstance(value, bool):
         return start if value else f"{start} none"
     text = ",".join(value) if isinstance(value, tuple) else str(value)
-    return f"{start} {shlex.quote(text if text.isprintable() else text.encode('unicode_escape').decode())}"
+    text = text if text.isprintable() else text.encode("unicode_escape").decode()
+    return f"{start} {shlex.quote(text)}"
 
 
 def _keyword(name: str, value: Any) -> str:
@@ -78,7 +79,7 @@ def _keyword(name: str, value: Any) -> str:
 
 def _literal(value: Any) -> str:
     text = repr(value)
-    return text if '"' in text or "\\'" in text else text.replace("'", '"')
+    return text if '"' in text else text.replace("'", '"')
 
 
 def _is_encoding(name: Any) -> bool:

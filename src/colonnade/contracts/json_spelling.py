@@ -1,13 +1,18 @@
 """How JSON spells what it has no type for: bytes in base64, and times, UUIDs and decimals as text."""
 
 import base64
+import json
+import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import accumulate
 from typing import Any
 from uuid import UUID
 
+import jiter
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
@@ -17,6 +22,8 @@ Reader = Callable[[Any], Any]
 
 as_json = partial(to_json, bytes_mode="base64", inf_nan_mode="strings", fallback=str)
 
+MAX_NESTING = 64
+_BRACKET = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|([][{}])')
 _SPELLED_AS_TEXT = {
     "date": date,
     "datetime": datetime,
@@ -97,3 +104,37 @@ def _from_base64(value: Any) -> Any:
         return base64.b64decode(value, altchars="-_", validate=True)
     except ValueError:
         return NotBase64(value)
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    record = dict(pairs)
+    if len(record) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f'two keys are named "{key}"; rename or delete one')
+    return record
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
+
+
+def decoded(text: str) -> Any:
+    """jiter is several times faster, but only the standard decoder says what is wrong in our words."""
+    try:
+        return jiter.from_json(text.encode(), catch_duplicate_keys=True, cache_mode="keys")
+    except ValueError:
+        return DECODER.decode(text)
+
+
+def read_cell(text: str) -> Any:
+    """The list or object that a cell of text holds, or the text itself if it holds none."""
+    try:
+        return decoded(text) if text.startswith(("[", "{")) and not is_too_deep(text) else text
+    except ValueError:
+        return text
+
+
+def is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING:
+        return False
+    steps = (1 if found[1] in "[{" else -1 for found in _BRACKET.finditer(text) if found[1])
+    return any(depth > MAX_NESTING for depth in accumulate(steps))

@@ -10,10 +10,12 @@ from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidat
 
 from colonnade.contracts.fields import DECIMAL_DIGITS, ValueType
 from colonnade.contracts.markers import EPOCH_SECONDS, zone_named
+from colonnade.contracts.time_text import iso_clock, iso_time
 
 Reader = Callable[[Any], Any]
 
 DIGITS_ALONE = r"^ *[+-]?[0-9.]+([eE][+-]?[0-9]+)? *$"
+_ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)?)?"
 _PLAIN_TYPES = frozenset({int, str, bool, type(None), bytes, date, datetime, time, timedelta, list, dict})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -119,6 +121,7 @@ def _without_unit(text: str, unit: str) -> str:
 def _time_reader(value_type: ValueType) -> Reader:
     kind, pattern = value_type.kind, value_type.format
     usual = {"date": date, "datetime": datetime, "time": time}[kind]
+    respell, is_iso = iso_clock if kind == "time" else iso_time, re.compile(_ISO).fullmatch
     is_digits = re.compile(DIGITS_ALONE).match
 
     def read(value: Any) -> Any:
@@ -132,6 +135,8 @@ def _time_reader(value_type: ValueType) -> Reader:
             return value
         if pattern:
             return _as_formatted(value, pattern, kind)
+        if isinstance(value, str) and not is_iso(value) and (iso := respell(value)):
+            return iso
         if is_digits(value) if isinstance(value, str) else hasattr(value, "__float__"):
             raise PydanticCustomError(
                 f"{kind}_type",
@@ -152,7 +157,7 @@ def _as_formatted(value: Any, pattern: str, kind: str) -> Any:
         # ISO text is what a contract itself writes. It is ambiguous only beside a year-day-month format.
         iso = r"\d\d:\d\d" if kind == "time" else r"\d{4}-\d\d-\d\d"
         if isinstance(value, str) and re.match(iso, value) and not pattern.startswith(("%Y-%d", "%M:")):
-            return value
+            return iso_time(value) or value
         raise PydanticCustomError(
             f"{kind}_parsing", 'Input should be written as "{format}"', {"format": pattern}
         ) from None

@@ -1,101 +1,112 @@
-"""Batches from Parquet and Arrow files, whose columns keep their types."""
+"""Parquet and Arrow files, whose columns keep their types."""
 
+import base64
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from io import BytesIO
+from contextlib import contextmanager, suppress
+from itertools import chain
+from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.files.batch import Batch
-from colonnade.contracts.files.errors import AmbiguousFileError, ReadError
-from colonnade.contracts.files.grid import UNREADABLE, Grid
-from colonnade.contracts.files.header import match_names
-from colonnade.contracts.files.others import read_times
-from colonnade.contracts.files.sources import ARROW_STREAM, Source
-from colonnade.contracts.files.spelling import Style
-from colonnade.contracts.files.survey import TimeSurvey
-from colonnade.contracts.files.times import INSTANT, WALL_TIME
-from colonnade.contracts.files.wanted import Wanted
+from colonnade.contracts.batches import Batch, as_text
+from colonnade.contracts.fields import DECIMAL_DIGITS
+from colonnade.contracts.files.errors import AmbiguousFileError
+from colonnade.contracts.files.evidence import Points
+from colonnade.contracts.files.header import Wanted
+from colonnade.contracts.files.inputs import ARROW_STREAM, InputFile
+from colonnade.errors import MissingExtraError
 
 BATCH_CELLS = 3_000_000
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+# A zone such as +05:30 in an Arrow schema. Polars panics at one, and says so on standard error.
+_OFFSET_ZONE = re.compile(rb"\x06\0\0\0[-+]\d\d:(?!00)\d\d\0")
 
 
-@dataclass
 class ColumnarReader:
-    source: Source
-    wanted: Wanted
-    styles: dict[str, Style] = field(default_factory=dict)
-
-    def other_types(self) -> dict[str, pl.DataType]:
+    def __init__(self, file: InputFile, wanted: Wanted) -> None:
+        self._file, self._is_parquet = file, file.format() == "parquet"
         with self._reading():
-            schema = self._scan().collect_schema()
-        types = {name: dtype for name, dtype in schema.items() if name not in self.wanted.fields}
-        for name in types.keys() & self.wanted.times:
-            if isinstance(dtype := types[name], pl.Datetime):
-                types[name] = INSTANT if dtype.time_zone else WALL_TIME
-            elif dtype in (pl.String, pl.Categorical, pl.Enum):
-                survey = TimeSurvey()
-                for frame in self._frames(pl.col(name).cast(pl.String)):
-                    survey.add(frame.to_series(), pl.Series(dtype=pl.Int64).clear(len(frame)))
-                types[name], self.styles[name] = survey.settle(self.source.name, name)
-        return types
-
-    def batches(self, other_types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
-        for written in self._frames(pl.all()):
-            texts = written.select(list(self.styles)).cast(pl.String)
-            # Positions stand in for lines until the rows are numbered.
-            grid = Grid(texts, pl.int_range(len(written), eager=True), UNREADABLE.to_frame())
-            grid, times, kept = read_times(
-                grid, {name: (other_types[name], style) for name, style in self.styles.items()}
+            self._scan = self._polars_scan()
+            self._empty = (
+                next(self._arrow_frames(1)).clear() if self._scan is None else self._scan.clear().collect()
             )
-            if len(kept) < len(written):
-                written = written[kept]
-            data = written.with_columns(**times)
-            others = self._cast([data[name] for name in other_types if name in data.columns], other_types)
-            batch = Batch.of(
-                self.source.name,
-                data.with_columns(others),
-                pl.DataFrame(others),
-                grid,
-                written=written.filter,
-            )
-            yield batch.without_lines()
+        written = [name for name in self._empty.columns if not _PANDAS_INDEX.fullmatch(name)]
+        self._names = dict(zip(written, wanted.matched(written, place=file.name), strict=True))
+        self.schema: Mapping[str, pl.DataType] | None = self._renamed(self._empty).schema
+        self.points: Points | None = None
 
-    def _cast(self, columns: list[pl.Series], types: Mapping[str, pl.DataType]) -> list[pl.Series]:
+    def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
+        # A list is as many cells as an embedding has.
+        width = sum(100 if dtype.is_nested() else 1 for dtype in self._empty.dtypes)
+        size = max(1000, BATCH_CELLS // max(width, 1))
+        with self._reading():
+            frames = (
+                self._arrow_frames(size)
+                if self._scan is None
+                else self._scan.collect_batches(chunk_size=size)
+            )
+            yield Batch(self._renamed(next(frames, self._empty)))
+            yield from (Batch(self._renamed(frame)) for frame in frames)
+
+    def _renamed(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return pl.DataFrame([frame[written].alias(name) for written, name in self._names.items()])
+
+    def _polars_scan(self) -> pl.LazyFrame | None:
+        """None if a column has a type that Polars lacks."""
+        path, head = self._file.path, self._file.head(2**16)
+        embedded = pl.read_parquet_metadata(path).get("ARROW:schema", "") if self._is_parquet else None
+        if _OFFSET_ZONE.search(head if embedded is None else base64.b64decode(embedded)):
+            return None
         try:
-            return [column.cast(types[column.name]) for column in columns]
-        except pl.exceptions.PolarsError as error:
-            raise ReadError(
-                f"{self.source.name}: a column has another type than in the other files ({error})"
-            ) from error
+            if self._is_parquet:
+                scan = self._parquet_scan()
+            elif head.startswith(ARROW_STREAM):
+                scan = pl.read_ipc_stream(path.read_bytes()).lazy()
+            else:
+                scan = pl.scan_ipc(path, glob=False, hive_partitioning=False)
+            decimals = (dtype for dtype in scan.collect_schema().values() if isinstance(dtype, pl.Decimal))
+        except pl.exceptions.PanicException:
+            return None
+        return None if any(dtype.precision > DECIMAL_DIGITS for dtype in decimals) else scan
 
-    def _frames(self, columns: pl.Expr) -> Iterator[pl.DataFrame]:
-        with self._reading():
-            scan = self._scan().select(columns)
-            schema = scan.collect_schema()
-            # A list is as many cells as an embedding has.
-            width = sum(100 if dtype.is_nested() else 1 for dtype in schema.values())
-            empty = True
-            for frame in scan.collect_batches(chunk_size=max(1000, BATCH_CELLS // max(width, 1))):
-                empty = False
-                yield frame
-            if empty:
-                yield schema.to_frame()
+    def _parquet_scan(self) -> pl.LazyFrame:
+        """Spark's INT96 is an instant in UTC. Left alone, Polars gives it no zone, and clips it at 2262."""
 
-    def _scan(self) -> pl.LazyFrame:
-        source = self.source
-        if source.format() == "parquet":
-            scan = pl.scan_parquet(source.path, glob=False, hive_partitioning=source.partitioned)
-        elif source.head().startswith(ARROW_STREAM):
-            scan = pl.read_ipc_stream(BytesIO(source.path.read_bytes())).lazy()
-        else:
-            scan = pl.scan_ipc(source.path, glob=False, hive_partitioning=source.partitioned)
-        written = [name for name in scan.collect_schema() if not _PANDAS_INDEX.fullmatch(name)]
-        names = match_names(written, self.wanted.names, place=source.name)
-        return scan.select(pl.selectors.by_name(written)).rename(dict(zip(written, names, strict=True)))
+        def scan(schema: Mapping[str, pl.DataType] | None) -> pl.LazyFrame:
+            return pl.scan_parquet(self._file.path, glob=False, hive_partitioning=False, schema=schema)
+
+        schema, int96 = scan(None).collect_schema(), {}
+        for name in (name for name, dtype in schema.items() if dtype == pl.Datetime("ns")):
+            # Of the types that show as nanoseconds, INT96 alone can be read in another unit.
+            with suppress(pl.exceptions.SchemaError):
+                scan({**schema, name: pl.Datetime("us")}).select(pl.selectors.by_name(name)).head(1).collect()
+                int96[name] = pl.Datetime("us")
+        if not int96:
+            return scan(None)
+        return scan({**schema, **int96}).with_columns(pl.selectors.by_name(int96).dt.replace_time_zone("UTC"))
+
+    def _arrow_frames(self, size: int) -> Iterator[pl.DataFrame]:
+        try:
+            import pyarrow
+            import pyarrow.parquet
+        except ImportError:
+            raise MissingExtraError.needed_for(f"A type in {self._file.name}", extra="pandas") from None
+        with self._file.path.open("rb") as stream:
+            try:
+                if self._is_parquet:
+                    file = pyarrow.parquet.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+                    schema, parts = file.schema_arrow, file.iter_batches(size)
+                else:
+                    is_stream = self._file.head().startswith(ARROW_STREAM)
+                    table = (pyarrow.ipc.open_stream if is_stream else pyarrow.ipc.open_file)(
+                        stream
+                    ).read_all()
+                    schema, parts = table.schema, table.to_batches(size)
+                for part in chain(parts, [schema.empty_table()]):
+                    yield pl.DataFrame(list(map(_from_arrow, schema.names, part.columns)))
+            except pyarrow.ArrowException as error:
+                raise self._file.damaged(self._file.format().title(), error) from error
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -103,7 +114,19 @@ class ColumnarReader:
             yield
         except pl.exceptions.DuplicateError as error:
             raise AmbiguousFileError(
-                f"{self.source.name}: two columns have one name ({error}); rename one"
+                f"{self._file.name}: two columns have one name ({error}); rename one"
             ) from error
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-            raise self.source.damaged(self.source.format().title(), error) from error
+            raise self._file.damaged(self._file.format().title(), error) from error
+
+
+def _from_arrow(name: str, column: Any) -> pl.Series:
+    """The column in Polars: an instant in UTC, and as text if Polars has no type for it."""
+    import pyarrow
+
+    if pyarrow.types.is_timestamp(column.type) and column.type.tz:
+        column = column.cast(pyarrow.timestamp(column.type.unit, "UTC"))
+    if not re.search(r"decimal256|interval|union|tz=[-+]", str(column.type)):
+        with suppress(pl.exceptions.PolarsError, pl.exceptions.PanicException):
+            return pl.Series(name, column)
+    return pl.Series(name, list(map(as_text, column.to_pylist())), pl.String)

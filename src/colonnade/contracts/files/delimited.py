@@ -1,188 +1,299 @@
-"""A CSV or TSV file: its separator, its header, and its rows a block at a time."""
+"""CSV and TSV. Polars splits a block that is shown to be regular, and the grammar here splits any other."""
 
 import re
-from collections import deque
-from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
-from typing import Literal, TypeVar
 
 import polars as pl
 
-from colonnade.contracts.files.errors import MAX_ROW_BYTES, empty_file, row_too_long
-from colonnade.contracts.files.formulas import unguarded
-from colonnade.contracts.files.grid import Grid, under_header
-from colonnade.contracts.files.header import (
-    SAMPLE_ROWS,
-    Header,
-    count_known,
-    find_header,
-    read_header,
-    usual_width,
+from colonnade.contracts.batches import Batch
+from colonnade.contracts.file_options import option
+from colonnade.contracts.files.errors import (
+    MAX_COLUMNS,
+    MAX_ROW_BYTES,
+    AmbiguousFileError,
+    no_header,
+    row_too_long,
 )
-from colonnade.contracts.files.sources import Source
-from colonnade.contracts.files.splitting import Dialect, Rows
-from colonnade.contracts.files.text import not_text, utf8_chunks
+from colonnade.contracts.files.evidence import Points
+from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size, usual_width
+from colonnade.contracts.files.inputs import InputFile, ahead
+from colonnade.contracts.files.regular import read_regular, regular_extent
+from colonnade.contracts.files.writer import FORMULA_GUARD, unguarded
+from colonnade.contracts.messages import shown
 
-T = TypeVar("T")
-
-BLOCK_BYTES = 12 * 2**20
-# With one, Polars would idle while the next is read.
-_BLOCKS_AHEAD = 2
-HEAD_BYTES = 2**21
-_RARER_SEPARATORS = ";\t|"
-_LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)")
+_SEPARATORS = ",;\t|"
+_MOST_CELLS = 2 * MAX_COLUMNS
+_TOP_BYTES = 2**21
+_LINE = re.compile(rb"[^\r\n]*+[\r\n]++")
+_LINE_END = r"(?:\r\n|\n|\r)"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
 @dataclass(frozen=True)
-class DelimitedFile:
-    source: Source
-    dialect: Dialect
-    header: Header
-    start_bytes: int
-    start_line: int
-    quotes_all: bool
-    """Whether even the header is quoted, so that `""` is no more than an empty cell."""
+class _Dialect:
+    separator: str
+    escape: str | None
+    #: Whether a space follows each separator.
+    padded: bool = False
 
-    @classmethod
-    def open(cls, source: Source, known: Collection[str]) -> "DelimitedFile":
-        """Find the separator and the header that best fit the `known` column names."""
-        head = _head(source)
-        samples = [
-            _Sample.of(head, Dialect(mark), known) for mark in _RARER_SEPARATORS if mark.encode() in head
-        ]
-        sample = max([_Sample.of(head, Dialect(","), known), *samples], key=lambda sample: sample.fit)
-        if sample.index is None:
-            raise empty_file(source.name)
-        separator, text = sample.dialect.separator, sample.texts[sample.index]
-        if _CONTROL.search(text):
-            raise not_text(source)
-        top = "".join(sample.texts[: sample.index + 1]).encode()
-        line = len(top.splitlines())
-        header = read_header(sample.rows, sample.index, known, place=f"{source.name}, line {line}")
-        padded = separator in text and text.count(separator) == text.count(f"{separator} ")
-        quotes_all = text.count('"') >= 2 * len(header.names)
-        return cls(source, Dialect(separator, padded), header, len(top), line + 1, quotes_all)
+    def records(self, block: bytes, *, last: bool) -> tuple[pl.DataFrame, bytes]:
+        """The records that end in the block, and the start of one that runs on.
 
-    @property
-    def points(self) -> Literal["likely", "doubtful"]:
-        # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        return "doubtful" if self.dialect.separator == ";" else "likely"
+        Each has `text`, how many lines it `spans`, and `cells` with their `count`, or null for broken quotes.
+        """
+        records = self._records(block)
+        while not records.is_empty() and records["open"][-1]:
+            records, rest = records.head(-1), records["text"][-1].encode()
+            if not last:
+                return records, rest
+            # The quote never closes: its line alone is broken, and the rows after it are read.
+            broken, *after = rest.splitlines(keepends=True)
+            line = self._records(broken).with_columns(open=False)
+            records = pl.concat([records, line, self._records(b"".join(after))])
+        return records, b""
 
-    def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
-        return _ahead(partial(self._grid, rows, types, last=last) for rows, last in self.blocks())
+    def _records(self, block: bytes) -> pl.DataFrame:
+        separator = _literal(self.separator)
+        escape = _literal(self.escape) if self.escape else ""
+        escaped = f"{escape}(?s:.)|" if escape else ""
+        opened = rf' *"(?:{escaped}[^"{escape}]|"")*'
+        plain = rf"[^\r\n{separator}{escape}]"
+        cell = rf'(?:{opened}" *| *(?:(?:{escaped}[{plain}&&[^ "]])(?:{escaped}{plain})*)?)'
+        if self.separator == " ":
+            cell = cell.replace(" *", "")
+        whole = rf"{cell}(?:{separator}{cell})*{_LINE_END}"
+        still_open = rf"(?:{cell}{separator})*{opened}\z"
+        # A run of blank lines is one record, so that millions of them take no memory.
+        blank = rf"[\s\x1a{separator}]*{_LINE_END}"
+        texts = pl.Series("text", [block]).cast(pl.String)
+        texts = texts.str.extract_all(rf"{blank}|{whole}|{still_open}|[^\r\n]*{_LINE_END}").explode()
+        text = pl.col("text")
+        is_blank, is_whole = text.str.contains(rf"\A{blank}\z"), text.str.contains(rf"\A{whole}\z")
+        row = pl.when(is_whole & ~is_blank).then(text.str.strip_chars_end("\r\n") + self.separator)
+        cells = row.str.extract_all(cell + separator)
+        ends = [text.str.count_matches(end, literal=True).cast(pl.Int64) for end in ("\n", "\r", "\r\n")]
+        return (
+            texts.drop_nulls()
+            .to_frame()
+            .select(
+                text,
+                spans=ends[0] + ends[1] - ends[2],
+                count=cells.list.len(),
+                cells=cells.list.head(_MOST_CELLS).list.eval(self._unquoted(pl.element().str.head(-1))),
+                blank=is_blank,
+                open=~is_whole & text.str.contains(rf"\A{still_open}"),
+            )
+        )
 
-    def blocks(self) -> Iterator[tuple[Rows, bool]]:
-        """Blocks of whole rows, each with whether it is the last."""
-        line, rest = self.start_line, b""
-        for lines, last in _lines(self.source, skip_bytes=self.start_bytes):
-            block = rest + lines
-            if len(block) > MAX_ROW_BYTES:
-                self._check_sizes(block, line)
-            rows = self.dialect.whole_rows(block, first_line=line, last=last)
-            yield rows, last
-            line, rest = line + rows.line_count, block[len(rows.text) :]
-            if len(rest) > MAX_ROW_BYTES:
-                raise row_too_long(self.source.name, line)
-
-    def _grid(self, rows: Rows, types: Mapping[str, pl.DataType], *, last: bool) -> Grid:
-        names = (self.header.names.get(position, "") for position in range(self.header.width))
-        grid = self.dialect.split(rows, [types.get(name, pl.String()) for name in names])
-        grid = under_header(self._as_meant(grid, rows.text), self.header, last=last)
-        return replace(grid, reread=partial(self._grid, rows, {}, last=last))
-
-    def _check_sizes(self, block: bytes, first_line: int) -> None:
-        for line, text in enumerate(block.splitlines(), first_line):
-            if len(text) > MAX_ROW_BYTES:
-                raise row_too_long(self.source.name, line)
-
-    def _as_meant(self, grid: Grid, block: bytes) -> Grid:
-        cells = grid.cells
-        if self.quotes_all:
-            cells = _each_text(cells, _without_empties)
-        if b"'" in block:
-            cells = _each_text(cells, unguarded)
-        return replace(grid, cells=cells)
+    def _unquoted(self, cell: pl.Expr) -> pl.Expr:
+        bare = cell.str.strip_chars(" ")
+        inside, plain = bare.str.slice(1).str.head(-1), cell.str.strip_prefix(" ") if self.padded else cell
+        if self.escape:
+            escaped = rf'{_literal(self.escape)}(["\r\n{_literal(self.escape + self.separator)}])'
+            inside, plain = (
+                inside.str.replace_all(f'{escaped}|"(")', "$1$2"),
+                plain.str.replace_all(escaped, "$1"),
+            )
+        else:
+            inside = inside.str.replace_all('""', '"', literal=True)
+        return pl.when(bare.str.starts_with('"')).then(inside).when(plain != "").then(plain)
 
 
 @dataclass(frozen=True)
-class _Sample:
-    """The top of a file as one separator would split it."""
+class _Block:
+    """The text of whole rows, which can be split into cells with no regard to the rest of the file."""
 
-    dialect: Dialect
-    texts: list[str]
-    rows: list[list[str]]
-    index: int | None
-    fit: tuple[int, ...]
+    text: bytes
+    first_line: int
+    line_count: int
+    #: If the text is regular, the line on which each row starts. If not, its records.
+    found: pl.Series | pl.DataFrame
 
-    @classmethod
-    def of(cls, head: bytes, dialect: Dialect, known: Collection[str]) -> "_Sample":
-        records, _ = dialect.records(head, last=True)
-        cells = records["cells"].list.eval(pl.element().fill_null(""))
-        rows = [row or [] for row in cells.to_list()]
-        index = find_header(rows, known)
-        fit: tuple[int, ...] = ()
-        if index is not None:
-            rows[index] = unguarded(pl.Series(rows[index])).to_list()
-            count, width = usual_width(rows[index:])
-            # Decimal commas split the rows as evenly as the true separator does, but not the header.
-            fit = (count_known(rows[index], known), count if len(rows[index]) >= width - 1 else 0, width)
-        return cls(dialect, records["text"].to_list(), rows, index, fit)
+
+class DelimitedReader:
+    def __init__(self, file: InputFile, wanted: Wanted) -> None:
+        self._file, options = file, file.options
+        head = _head(file)
+        marks = options.separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]
+        tops = {mark: _top(head, _Dialect(mark, options.escape)) for mark in marks}
+        lines = {mark: first_line(top, wanted, options) for mark, top in tops.items()}
+        separator = max(marks, key=lambda mark: _fit(tops[mark], lines[mark], wanted))
+        top, line = tops[separator], lines[separator]
+        if line is None:
+            raise no_header(file.name, options.header)
+        place = f"{file.name}, line {line}"
+        if not options.separator:
+            _refuse_other_separator([row for number, row in top.items() if number >= line], wanted, place)
+        if _CONTROL.search("".join(top[line])):
+            raise file.not_text()
+        self._header = read_header(top, line, wanted, options, place=place)
+        records = _numbered(_Dialect(separator, options.escape).records(head, last=True)[0], 1)
+        skipped, text = records.filter(pl.col("line") <= self._header.line), records["text"][0]
+        self._start_bytes, self._start_line = 0, 1 + int(skipped["spans"].sum())
+        if self._header.line:
+            self._start_bytes, text = int(skipped["text"].str.len_bytes().sum()), skipped["text"][-1]
+        padded = separator in text and text.count(separator) == text.count(f"{separator} ")
+        self._dialect = _Dialect(separator, options.escape, padded)
+        # Where even the header is quoted, "" is no more than an empty cell.
+        self._quotes_all = text.count('"') >= 2 * len(self._header.names)
+        self.schema: Mapping[str, pl.DataType] | None = dict.fromkeys(
+            self._header.names.values(), pl.String()
+        )
+        # Semicolons are what spreadsheets write where the comma is the decimal mark.
+        self.points: Points | None = "doubtful" if separator == ";" else "likely"
+
+    def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
+        return ahead(partial(self._batch, block, types) for block in self.blocks())
+
+    def blocks(self) -> Iterator[_Block]:
+        line, rest, dialect = self._start_line, b"", self._dialect
+        for lines, last in self._file.line_blocks(skip_bytes=self._start_bytes):
+            text = rest + lines
+            self._file.check_line_sizes(text, line)
+            is_plain = not (dialect.padded or dialect.escape) and dialect.separator.isascii()
+            if extent := is_plain and regular_extent(text, dialect.separator, self._header.width, last=last):
+                block = _Block(text[: extent.size_bytes], line, extent.line_count, extent.lines(line))
+            else:
+                records, rest = dialect.records(text, last=last)
+                block = _Block(text[: len(text) - len(rest)], line, int(records["spans"].sum()), records)
+            yield block
+            line, rest = line + block.line_count, text[len(block.text) :]
+            if len(rest) > MAX_ROW_BYTES:
+                raise row_too_long(self._file.name, line)
+
+    def _batch(self, block: _Block, types: Mapping[str, pl.DataType]) -> Batch:
+        header = self._header
+        batch = self._split(
+            block, [types.get(header.names.get(at, ""), pl.String()) for at in range(header.width)]
+        )
+        is_typed = set(batch.frame.dtypes) != {pl.String}
+        for at in range(header.has_index, header.width):
+            if at not in header.names:
+                filled = batch.frame.to_series(at).str.strip_chars() != ""
+                message = f"column {at + 1} has a value here, and no name in the header"
+                batch = batch.set_aside(filled, type="long_row", message=message)
+        columns = batch.frame.get_columns()
+        cells = pl.DataFrame([columns[at].alias(name) for at, name in header.names.items()])
+        if self._quotes_all:
+            cells = _each_text(cells, lambda texts: texts.replace("", None) if (texts == "").any() else texts)
+        if FORMULA_GUARD[-1:].encode() in block.text:
+            cells = _each_text(cells, unguarded)
+        batch = replace(batch, data=cells, written=partial(self._reread, block) if is_typed else None)
+        return batch if is_typed else header.without_repeats(batch)
+
+    def _reread(self, block: _Block, positions: pl.Series) -> pl.DataFrame:
+        return self._batch(block, {}).frame[positions] if len(positions) else pl.DataFrame(schema=self.schema)
+
+    def _split(self, block: _Block, types: Sequence[pl.DataType]) -> Batch:
+        """The cells as `types` if every one allows it, and else as text."""
+        records, width = block.found, len(types)
+        if isinstance(records, pl.Series):
+            for attempt in dict.fromkeys([tuple(types), (pl.String(),) * width]):
+                cells = read_regular(block.text, self._dialect.separator, attempt)
+                if cells is not None and cells.height == len(records):
+                    return Batch.at_lines(cells, records)
+            records = self._dialect.records(block.text, last=True)[0]
+        count = pl.col("count")
+        fits = (count <= width if self._file.options.short_rows else count == width).fill_null(False)
+        is_empty = pl.col("cells").list.eval(pl.element().fill_null("") == "").list.all() & self._quotes_all
+        records = _numbered(records, block.first_line).filter(~pl.col("blank") & ~is_empty.fill_null(False))
+        rows = records.filter(fits)
+        cells = rows.select(
+            pl.col("cells").list.get(at, null_on_oob=True).alias(str(at)) for at in range(width)
+        )
+        return Batch.at_lines(cells, rows["line"], _misfits(records.filter(~fits), width))
+
+
+def _misfits(records: pl.DataFrame, width: int) -> pl.DataFrame:
+    count, text = pl.col("count"), pl.col("text")
+    backslash, header = option("escape", "\\"), f"where the header has {width}"
+    cases = [
+        (
+            count.is_null() & text.str.contains(r'\\"'),
+            "broken_quotes",
+            f"a backslash escapes a quote; give {backslash}",
+        ),
+        (
+            count.is_null(),
+            "broken_quotes",
+            'a quote is out of place; put the whole cell in quotes, and double each " inside it',
+        ),
+        (
+            count > width,
+            "long_row",
+            f"{{}} cells {header}; put quotes around a cell that holds the separator",
+        ),
+        (
+            count > 1,
+            "short_row",
+            f"{{}} cells {header}; add those left out, or give {option('short_rows', True)}",
+        ),
+        (count == 1, "not_a_row", f"one cell {header}: a footer or a section title? Delete this line"),
+    ]
+    return records.select(
+        "line",
+        field=pl.lit(None, pl.String),
+        type=pl.coalesce(pl.when(applies).then(pl.lit(kind)) for applies, kind, _ in cases),
+        value=text.str.strip_chars_end("\r\n"),
+        message=pl.coalesce(
+            pl.when(applies).then(pl.format(words, count) if "{}" in words else pl.lit(words))
+            for applies, _, words in cases
+        ),
+    )
+
+
+def _head(file: InputFile) -> bytes:
+    """The first lines, whole."""
+    lines: list[bytes] = []
+    count = top_size(file.options)
+    for block, _ in file.line_blocks():
+        lines += (line[0] for line in islice(_LINE.finditer(block), count))
+        file.check_line_sizes(lines[0].rstrip(), 1)
+        if len(lines) >= count or sum(map(len, lines[1:])) > _TOP_BYTES:
+            break
+    return b"".join(lines[:count])
+
+
+def _top(head: bytes, dialect: _Dialect) -> Top:
+    records = _numbered(dialect.records(head, last=True)[0], 1)
+    rows = records.select("line", pl.col("cells").list.eval(unguarded(pl.element()).fill_null(""))).rows()
+    return {line: cells for line, cells in rows if cells and "".join(cells).strip()}
+
+
+def _fit(top: Top, line: int | None, wanted: Wanted) -> tuple[int, ...]:
+    """How well a separator splits the top of a file into a table that starts at `line`."""
+    if line is None:
+        return ()
+    count, width = usual_width([row for number, row in top.items() if number >= line])
+    # Decimal commas split the rows as evenly as the true separator does, but not the header.
+    splits_header = len(top[line]) >= max(2, width - 1)
+    return wanted.count_in(top[line]), count * splits_header, width * splits_header
+
+
+def _refuse_other_separator(rows: list[list[str]], wanted: Wanted, place: str) -> None:
+    """Refuse a header of one cell if some other character plainly divides it."""
+    header, texts = rows[0][0], [",".join(row) for row in rows]
+    if len(rows[0]) > 1 or wanted.count_in(rows[0]) or "\0" in header:
+        return
+    for mark in dict.fromkeys(re.findall(r'[^\w"]', header[:1000])):
+        is_even = len(rows) > 1 and mark not in " -./()" and len({text.count(mark) for text in texts}) == 1
+        if is_even or wanted.count_in(header.split(mark)) > 1:
+            raise AmbiguousFileError(
+                f"{place}: {shown(header)} is one cell; if it is several, give {option('separator', mark)}, "
+                f"and if not, {option('separator', ',')}"
+            )
+
+
+def _numbered(records: pl.DataFrame, first: int) -> pl.DataFrame:
+    return records.with_columns(line=first + pl.col("spans").cum_sum() - pl.col("spans"))
+
+
+def _literal(characters: str) -> str:
+    return "".join(rf"\x{{{ord(character):x}}}" for character in characters)
 
 
 def _each_text(cells: pl.DataFrame, change: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
     return pl.DataFrame([change(column) if column.dtype == pl.String else column for column in cells])
-
-
-def _without_empties(texts: pl.Series) -> pl.Series:
-    return texts.replace("", None) if (texts == "").any() else texts
-
-
-def _head(source: Source) -> bytes:
-    """The first lines, whole. They are read as the rows will be, so that both are in one encoding."""
-    lines: list[bytes] = []
-    for block, _ in _lines(source, skip_bytes=0):
-        lines += (line[0] for line in islice(_LINE.finditer(block), SAMPLE_ROWS))
-        if len(lines[0]) > MAX_ROW_BYTES:
-            raise row_too_long(source.name, 1)
-        if len(lines) >= SAMPLE_ROWS or sum(map(len, lines[1:])) > HEAD_BYTES:
-            break
-    return b"".join(lines[:SAMPLE_ROWS])
-
-
-def _lines(source: Source, *, skip_bytes: int) -> Iterator[tuple[bytes, bool]]:
-    """Blocks of whole lines after the first `skip_bytes`, each with whether it is the last.
-
-    A line past the limit ends the stream, so that it is refused before it fills memory.
-    """
-    held = b""
-    for chunk, last in utf8_chunks(source, BLOCK_BYTES):
-        held += chunk[skip_bytes:]
-        skip_bytes = max(0, skip_bytes - len(chunk))
-        if not last and (end := _last_line_end(held)):
-            yield held[:end], False
-            held = held[end:]
-        elif len(held) > MAX_ROW_BYTES:
-            break
-    yield held if held.endswith((b"\n", b"\r")) else held + b"\n", True
-
-
-def _last_line_end(chunk: bytes) -> int:
-    # A carriage return at the very end may be half of a line end.
-    return (chunk.rfind(b"\n") + 1) or (chunk.rfind(b"\r", 0, -1) + 1)
-
-
-def _ahead(tasks: Iterator[Callable[[], T]]) -> Iterator[T]:
-    """Each task's result, in order. The next few run in another thread while the caller works on one."""
-    worker = ThreadPoolExecutor(1)
-    try:
-        coming = deque(map(worker.submit, islice(tasks, _BLOCKS_AHEAD)))
-        while coming:
-            coming.extend(map(worker.submit, islice(tasks, 1)))
-            yield coming.popleft().result()
-    finally:
-        # The garbage collector may end this from the worker's own thread, which cannot wait for itself.
-        worker.shutdown(wait=False, cancel_futures=True)

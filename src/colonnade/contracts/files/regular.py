@@ -36,8 +36,14 @@ class Extent(NamedTuple):
         return (self.starts + first).alias("line")
 
 
-def regular_extent(block: bytes, separator: str, *, last: bool) -> Extent | None:
-    """None if the block has a bare carriage return, or a quote that does not surround a cell."""
+def regular_extent(block: bytes, separator: str, width: int, *, last: bool) -> Extent | None:
+    """None if the block has a bare carriage return, a quote that surrounds no cell, or too many lines."""
+    extent = _extent(block, separator, last=last)
+    # Polars would make a whole row of each blank line.
+    return extent if extent and extent.line_count * max(width, 2) <= extent.size_bytes else None
+
+
+def _extent(block: bytes, separator: str, *, last: bool) -> Extent | None:
     if not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
         return None
     marks = "\n" + ("\r" if b"\r" in block else "") + (f'"{separator}' if b'"' in block else "")
@@ -69,6 +75,9 @@ def _extent_of_long_rows(breaks: Bitmap, quoted: Bitmap, *, whole_bytes: int) ->
 
 def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> pl.DataFrame | None:
     """The cells, if each row has one of each of `types` and no row is blank."""
+    # Polars makes a column for each cell of the first line before it looks at the schema.
+    if block.count(separator.encode(), 0, block.find(b"\n")) > len(types) + 10_000:
+        return None
     schema = {str(position): dtype for position, dtype in enumerate(types)}
     # R writes NA. Looking for it slows Polars down, so it is asked only where there is a sign of one.
     typed = [name for name, dtype in schema.items() if dtype != pl.String]

@@ -1,103 +1,218 @@
-"""An xlsx workbook: the sheet that holds the data, with each cell as text."""
+"""An xlsx workbook: the sheet that holds the data, with each cell as the text that it shows."""
 
+import re
+import warnings
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from contextlib import closing
+from datetime import datetime, time, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
-import fastexcel
+import openpyxl  # type: ignore[import-untyped]
 import polars as pl
-from xlsxwriter.utility import xl_col_to_name
+from openpyxl.cell.read_only import ReadOnlyCell  # type: ignore[import-untyped]
 
-from colonnade.contracts.files.errors import MAX_SHEET_CELLS, MAX_WORKBOOK_BYTES, ReadError, empty_file
-from colonnade.contracts.files.grid import UNREADABLE, Grid, under_header
-from colonnade.contracts.files.header import SAMPLE_ROWS, Header, count_known, find_header, read_header
-from colonnade.contracts.files.sheetxml import SheetXml, largest_sheet_cells
-from colonnade.contracts.files.sources import Source
-from colonnade.contracts.files.wanted import Wanted
+# Only this parser gives a cell's value beside its formula, and the merged ranges, without a dense grid.
+from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser  # type: ignore[import-untyped]
+
+from colonnade.contracts.batches import UNREADABLE, Batch
+from colonnade.contracts.file_options import option
+from colonnade.contracts.files.errors import (
+    MAX_SHEET_CELLS,
+    MAX_WORKBOOK_BYTES,
+    AmbiguousFileError,
+    ReadError,
+    no_header,
+)
+from colonnade.contracts.files.evidence import Points
+from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size
+from colonnade.contracts.files.inputs import InputFile
+from colonnade.errors import did_you_mean
+
+_DAMAGE = (BadZipFile, EOFError, LookupError, OSError, ParseError, ValueError, zlib.error)
+_CELLS_AT_ONCE = 200_000
+_UNCOMPUTED = "a formula with no stored value; open the workbook in a spreadsheet and save it again"
 
 
-@dataclass(frozen=True)
-class Worksheet:
-    header: Header
-    grid: Grid
-    points: Literal["decimal"] = "decimal"
+class WorkbookReader:
+    """Reads its sheet whole, since the merged ranges come after the last row."""
 
-    @classmethod
-    def open(cls, source: Source, wanted: Wanted) -> "Worksheet":
-        """The first visible sheet with the most of the wanted names or, with none, the first table."""
+    def __init__(self, file: InputFile, wanted: Wanted) -> None:
+        self._file, self._wanted = file, wanted
         try:
-            with ZipFile(source.path) as archive:
-                _check_archive(source, archive)
-                book = fastexcel.read_excel(source.path.read_bytes())
-                tabs = (_Tab.of(book, name, wanted) for name in book.sheet_names)
-                tab = max(tabs, key=lambda tab: tab.fit)
-                return tab.read(source, book, SheetXml.of(archive, tab.name), wanted)
-        except (BadZipFile, EOFError, KeyError, ParseError, zlib.error, fastexcel.FastExcelError) as error:
-            raise source.damaged("an xlsx workbook", error) from error
+            _check_archive(file)
+            # openpyxl warns of each part that it would lose if it saved the workbook.
+            with file.path.open("rb") as stream, warnings.catch_warnings(action="ignore"):
+                self._batch = self._read(openpyxl.load_workbook(stream, read_only=True, keep_links=False))
+        except _DAMAGE as error:
+            raise file.damaged("an xlsx workbook", error) from error
+        self.schema: Mapping[str, pl.DataType] | None = self._batch.frame.schema
+        self.points: Points | None = "certain"
 
-    def grids(self, types: Mapping[str, pl.DataType]) -> Iterator[Grid]:
-        yield self.grid
+    def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
+        yield self._batch
 
+    def _choose(self, book: Any) -> tuple[Any, Top, int]:
+        """The sheet that was named, or else the only visible one that fits best, with its header's line."""
+        file, name = self._file, self._file.options.sheet
+        if name and name not in book.sheetnames:
+            raise ReadError(f'{file.name} has no sheet "{name}"{did_you_mean(name, book.sheetnames)}')
+        tables: dict[tuple[bool, int, bool], list[tuple[Any, Top, int]]] = {}
+        for sheet in book.worksheets:
+            if name in (None, sheet.title):
+                top = _Sheet(sheet, file).top()
+                if line := first_line(top, self._wanted, file.options):
+                    is_table = sum(map(bool, top[line])) > 1 and line < max(top)
+                    fit = (sheet.sheet_state == "visible", self._wanted.count_in(top[line]), is_table)
+                    tables.setdefault(fit, []).append((sheet, top, line))
+        if not tables:
+            raise no_header(file.name, file.options.header)
+        best, *rivals = tables[max(tables)]
+        if rivals:
+            choices = " or ".join(option("sheet", sheet.title) for sheet, *_ in [best, *rivals[:3]])
+            raise AmbiguousFileError(
+                f"{file.name} has {len(rivals) + 1} sheets that could be meant; give {choices}"
+            )
+        return best
 
-@dataclass(frozen=True)
-class _Tab:
-    """One sheet, and how well it fits what is wanted."""
-
-    name: str
-    texts: pl.DataFrame
-    top: list[list[str]]
-    index: int | None
-    fit: tuple[int, ...]
-
-    @classmethod
-    def of(cls, book: fastexcel.ExcelReader, name: str, wanted: Wanted) -> "_Tab":
-        sheet = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string")
-        texts = pl.DataFrame(sheet)
-        texts.columns = [xl_col_to_name(column.absolute_index) for column in sheet.selected_columns]
-        top = [[cell or "" for cell in row] for row in texts.head(SAMPLE_ROWS).iter_rows()]
-        index, fit = find_header(top, wanted.names), ()
-        if index is None:
-            return cls(name, texts, top, index, fit)
-        known, is_table = count_known(top[index], wanted.names), sum(map(bool, top[index])) > 1
-        return cls(name, texts, top, index, (sheet.visible == "visible", known, is_table))
-
-    def read(self, source: Source, book: fastexcel.ExcelReader, xml: SheetXml, wanted: Wanted) -> Worksheet:
-        if self.index is None:
-            raise empty_file(source.name)
-        start = self.index + 1
-        place = f"{source.name}, sheet {self.name}, row {start}"
-        header = read_header(self.top, self.index, wanted.names, place=place)
-        numbers = pl.DataFrame(book.load_sheet(self.name, header_row=None, skip_rows=0, dtypes="float"))
-        columns = []
-        for position, (texts, values) in enumerate(zip(self.texts, numbers, strict=True)):
-            field = wanted.fields.get(header.names.get(position, ""))
-            columns.append(xml.as_shown(_exact(texts, values), percent=bool(field and field.unit == "%")))
-        cells = pl.DataFrame(columns).slice(start)
-        lines = pl.int_range(start + 1, start + 1 + len(cells), eager=True).alias("line")
-        filled = cells.select(pl.any_horizontal(pl.all().fill_null("").str.strip_chars() != "")).to_series()
-        grid = Grid(cells, lines, UNREADABLE.to_frame()).keep(filled)
-        return Worksheet(header, under_header(grid, header, last=True))
-
-
-def _check_archive(source: Source, archive: ZipFile) -> None:
-    if "xl/workbook.xml" not in archive.namelist():
-        raise ReadError(
-            f"{source.name} is a zip archive and not an xlsx workbook; unzip it, or save it as .xlsx"
+    def _read(self, book: Any) -> Batch:
+        worksheet, top, line = self._choose(book)
+        place = f"{self._file.name}, sheet {worksheet.title}, row {line}"
+        header = read_header(top, line, self._wanted, self._file.options, place=place)
+        types = {at: self._wanted.types.get(name) for at, name in header.names.items()}
+        sheet = _Sheet(
+            worksheet, self._file, {at for at, found in types.items() if found and found.unit == "%"}
         )
-    if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
-        limit = f"{MAX_WORKBOOK_BYTES // 2**30} GiB"
-        raise ReadError(f"{source.name} unpacks to more than the limit of {limit}; save the sheet as CSV")
-    if largest_sheet_cells(archive) > MAX_SHEET_CELLS:
-        raise ReadError(
-            f"{source.name} has a sheet that spans more than the limit of {MAX_SHEET_CELLS:,} cells; "
-            "delete the rows and columns outside the table, or save it as CSV"
+        allowed = {*header.names, *[0] * header.has_index}
+        needed = {
+            at for at, name in header.names.items() if name in self._wanted.names or not self._wanted.names
+        }
+        schema = dict.fromkeys(header.names.values(), pl.String)
+        lines: list[int] = []
+        frames, held, unreadable = [], [], list[tuple[Any, ...]]()
+        for number, cells in sheet.rows():
+            if number <= header.line:
+                continue
+            if stray := cells.keys() - allowed:
+                message = f"column {min(stray) + 1} has a value here, and no name in the header"
+                unreadable.append((number, None, "long_row", ",".join(cells.values()), message))
+            elif at_fault := needed.intersection(sheet.uncomputed):
+                at = min(at_fault)
+                unreadable.append((number, header.names[at], "formula", cells[at], _UNCOMPUTED))
+            else:
+                lines.append(number)
+                held.append(list(map(cells.get, header.names)))
+            if len(held) * len(schema) >= _CELLS_AT_ONCE:
+                frames.append(pl.DataFrame(held, schema, orient="row"))
+                held.clear()
+            if len(lines) * len(schema) > MAX_SHEET_CELLS:
+                raise ReadError(
+                    f"{place}: the table is over the limit of {MAX_SHEET_CELLS:,} cells; save it as CSV"
+                )
+        numbers = pl.Series("line", lines, pl.Int64)
+        columns = pl.concat([*frames, pl.DataFrame(held, schema, orient="row")])
+        filled = [
+            sheet.filled_down(column, at, numbers) for at, column in zip(header.names, columns, strict=True)
+        ]
+        batch = Batch.at_lines(
+            pl.DataFrame(filled), numbers, pl.DataFrame(unreadable, UNREADABLE, orient="row")
         )
+        return header.without_repeats(batch)
 
 
-def _exact(texts: pl.Series, numbers: pl.Series) -> pl.Series:
-    """fastexcel rounds a number to nine places when it makes text of it."""
-    rounded = (texts.cast(pl.Float64, strict=False) != numbers).fill_null(False) & numbers.is_not_nan()
-    return numbers.cast(pl.String).zip_with(rounded.fill_null(False), texts).alias(texts.name)
+class _Sheet(WorkSheetParser):  # type: ignore[misc]
+    """One pass over a sheet. In the columns at `percentages`, a cell shown as 10.65% is that text."""
+
+    def __init__(self, sheet: Any, file: InputFile, percentages: set[int] | None = None) -> None:
+        book = sheet.parent
+        formats = book._date_formats, book._timedelta_formats
+        super().__init__(sheet._get_source(), sheet._shared_strings, True, book.epoch, *formats)
+        self._sheet, self._options, self._percentages = sheet, file.options, percentages or set()
+        self._formats: dict[int, str] = {}
+        #: The positions, in the latest row, of formulas that have no stored value.
+        self.uncomputed: list[int] = []
+
+    def parse_cell(self, element: Any) -> tuple[int, str]:
+        cell = super().parse_cell(element)
+        at, value = cell["column"] - 1, cell["value"]
+        if value is not None:
+            return at, self._shown(value, at, cell["style_id"] or 0)
+        if element.get("t") == "str" or (formula := element.findtext(FORMULA_TAG)) is None:
+            return at, ""
+        self.uncomputed.append(at)
+        return at, f"={formula}"
+
+    def rows(self) -> Iterator[tuple[int, dict[int, str]]]:
+        """Each row that is not blank: its number, and its cells by position."""
+        with closing(self.source):
+            for number, cells in self.parse():
+                if any(text.strip() for _, text in cells):
+                    yield number, {at: text for at, text in cells if text}
+                self.uncomputed.clear()
+
+    def top(self) -> Top:
+        rows = dict(islice(self.rows(), top_size(self._options)))
+        # A stray cell far below the table is no sign of a column.
+        end = min(rows, default=0) + 10 * top_size(self._options)
+        rows = {number: cells for number, cells in rows.items() if number < end}
+        width = 1 + max(map(max, rows.values()), default=0)
+        return {number: [cells.get(at, "") for at in range(width)] for number, cells in rows.items()}
+
+    def filled_down(self, column: pl.Series, at: int, lines: pl.Series) -> pl.Series:
+        """The column with a merged cell's value in each row that the cell covers."""
+        ranges = self.merged_cells.mergeCell if self.merged_cells else ()
+        spans = sorted((merged.min_row, merged.max_row) for merged in ranges if merged.min_col == at + 1)
+        if not spans or lines.is_empty():
+            return column
+        cells = pl.DataFrame({"line": lines, "cell": column})
+        merges = pl.DataFrame(spans, ["line", "end"], orient="row").join(
+            cells, on="line", maintain_order="left"
+        )
+        covered = cells.join_asof(merges, on="line", suffix="_merged")
+        value = pl.when(pl.col("line") <= pl.col("end")).then("cell_merged").otherwise("cell")
+        return covered.select(value).to_series().alias(column.name)
+
+    def _shown(self, value: Any, at: int, style: int) -> str:
+        if isinstance(value, str):
+            # A workbook holds a control character as, say, _x000D_.
+            return (
+                re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+                if "_x" in value
+                else value
+            )
+        if style not in self._formats:
+            # What is quoted or escaped in a format is only a label.
+            written = ReadOnlyCell(self._sheet, 1, 1, None, style_id=style).number_format
+            self._formats[style] = re.sub(r'"[^"]*"|\\.', "", written)
+        layout = self._formats[style]
+        match value:
+            case bool():
+                return str(value).lower()
+            case int() | float():
+                text = repr(value).removesuffix(".0")
+                if "%" in layout and at in self._percentages:
+                    text = f"{Decimal(text).scaleb(2):f}%"
+                elif text.isdigit() and not layout.strip("0"):
+                    text = text.zfill(len(layout))
+                return text.replace(".", self._options.decimal or ".")
+            case datetime() if value.time() == time.min and "h" not in layout.lower():
+                return value.date().isoformat()
+            case timedelta():
+                hours, rest = divmod(abs(value), timedelta(hours=1))
+                return f"{'-' * (value < timedelta())}{hours:02}{str(rest)[1:]}"
+        return str(value)
+
+
+def _check_archive(file: InputFile) -> None:
+    with ZipFile(file.path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            raise ReadError(
+                f"{file.name} is a zip archive and not an xlsx workbook; unzip it, or save it as .xlsx"
+            )
+        if sum(member.file_size for member in archive.infolist()) > MAX_WORKBOOK_BYTES:
+            limit = f"{MAX_WORKBOOK_BYTES // 2**30} GiB"
+            raise ReadError(f"{file.name} unpacks to more than the limit of {limit}; save the sheet as CSV")

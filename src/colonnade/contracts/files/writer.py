@@ -1,23 +1,38 @@
 """The one writer: frames to a file, in the format that its extension names."""
 
 import gzip
+import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date
+from functools import reduce
+from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, cast
+from typing import IO, Any, TypeVar, cast
 
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from colonnade.atomic import replacing
-from colonnade.contracts.files.rendering import csv_text, json_lines
-from colonnade.contracts.files.sources import FORMATS, FileFormat, files_at, format_of
+from colonnade.contracts.files.inputs import FORMATS, FileFormat, files_at, format_of
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
 
 Add = Callable[[pl.DataFrame], None]
+Texts = TypeVar("Texts", pl.Series, pl.Expr)
+
+MAX_SHEET_ROWS = 1_048_576
+#: Comes before text that a spreadsheet would run. An apostrophe alone could not be told from a user's own.
+FORMULA_GUARD = "'\\"
+_GUARD = pl.escape_regex(FORMULA_GUARD)
+# Text that already starts with the guard gets one more, so that taking one off is always right.
+_FORMULA = rf"(?:{_GUARD})*[=+\-@\t\r]"
+_NEGATIVE_NUMBER = r"\A-[0-9]+(\.[0-9]+)?\z"
+# Spreadsheets disagree about the days before this one.
+_FIRST_DAY = date(1900, 3, 1)
 _TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
 
 
@@ -47,9 +62,7 @@ def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
             with draft.open("wb") as file, _packed(file, gzipped) as out, _text(out, file_format) as add:
                 yield add
         elif file_format == "xlsx":
-            from colonnade.contracts.files.xlsx import sheet_rows
-
-            with sheet_rows(draft) as add:
+            with _sheet_rows(draft) as add:
                 yield add
         else:
             with _columnar(draft, file_format, name=str(path)) as add:
@@ -83,13 +96,13 @@ def _text(out: IO[bytes], file_format: FileFormat) -> Iterator[Add]:
     def add(frame: pl.DataFrame) -> None:
         nonlocal started
         if file_format == "jsonl":
-            out.write(json_lines(frame))
+            out.write(_json_lines(frame))
         elif file_format != "json":
-            out.write(csv_text(frame, separator="\t" if file_format == "tsv" else ",", header=not started))
+            out.write(_csv_text(frame, separator="\t" if file_format == "tsv" else ",", header=not started))
         elif frame.is_empty():
             return
         else:
-            out.write((b",\n" if started else b"[\n") + json_lines(frame).rstrip().replace(b"\n", b",\n"))
+            out.write((b",\n" if started else b"[\n") + _json_lines(frame).rstrip().replace(b"\n", b",\n"))
         started = True
 
     yield add
@@ -120,3 +133,153 @@ def _columnar(draft: Path, file_format: FileFormat, *, name: str) -> Iterator[Ad
                 whole.sink_ipc(draft, compat_level=pl.CompatLevel.oldest())
         except pl.exceptions.PolarsError as error:
             raise PersistenceError(f"cannot write {name}: {error}") from error
+
+
+@contextmanager
+def _sheet_rows(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yield a function that adds rows. Text is written as text, so none of it runs as a formula."""
+    import xlsxwriter
+
+    with xlsxwriter.Workbook(path, {"constant_memory": True, "default_date_format": "yyyy-mm-dd"}) as book:
+        sheet = book.add_worksheet()
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))
+        sheet.freeze_panes(1, 0)
+        written = 0
+
+        def add(frame: pl.DataFrame) -> None:
+            nonlocal written
+            if max(written, 1) + frame.height > MAX_SHEET_ROWS:
+                raise UsageError(f"a sheet holds {MAX_SHEET_ROWS:,} rows; write a .csv or .parquet file")
+            if not written:
+                sheet.write_row(0, 0, frame.columns, book.add_format({"bold": True}))
+                for position, name in enumerate(frame.columns):
+                    sheet.set_column(position, position, max(12, len(name) + 2))
+                written = 1
+            for row in _rows(frame):
+                if sheet.write_row(written, 0, row):
+                    raise UsageError(
+                        f"row {written} has more text or cells than a sheet holds; write a .csv file"
+                    )
+                written += 1
+
+        yield add
+
+
+def _rows(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    columns = list(map(_values, frame))
+    if marker := _null_marker(frame):
+        position, blank = marker
+        for index in blank.arg_true():
+            columns[position][index] = "null"
+    return zip(*columns, strict=True)
+
+
+def _values(column: pl.Series) -> list[Any]:
+    """A value that a spreadsheet's cell would change is written as text."""
+    values = _as_cells(column).to_list()
+    if column.dtype.is_numeric():
+        return [value if value is None or _survives(value) else str(value) for value in values]
+    if column.dtype == pl.Date:
+        return [value.isoformat() if value and value < _FIRST_DAY else value for value in values]
+    return values
+
+
+def _survives(number: Any) -> bool:
+    return abs(number) < 10**15 and bool(type(number)(f"{number:.16g}") == number)
+
+
+def _csv_text(frame: pl.DataFrame, *, separator: str, header: bool) -> bytes:
+    out = BytesIO()
+    if header and frame.width:
+        names = _guarded(pl.Series(frame.columns)).to_frame().transpose()
+        names.write_csv(out, separator=separator, include_header=False)
+    columns = [_as_cells(column) for column in frame]
+    cells = [
+        _guarded(column) if source.dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum) else column
+        for source, column in zip(frame, columns, strict=True)
+    ]
+    if marker := _null_marker(frame):
+        position, blank = marker
+        cells[position] = cells[position].cast(pl.String).set(blank, "null")
+    pl.DataFrame(cells).write_csv(out, separator=separator, include_header=False)
+    return out.getvalue()
+
+
+def _json_lines(frame: pl.DataFrame) -> bytes:
+    out = BytesIO()
+    pl.DataFrame([_for_json(column) for column in frame]).write_ndjson(out)
+    return out.getvalue()
+
+
+def _as_cells(column: pl.Series) -> pl.Series:
+    """The column as text, unless it is of numbers, booleans or dates. Lists and structs become JSON."""
+    if not column.dtype.is_nested():
+        return column if column.dtype.is_numeric() else _for_json(column)
+    wrapped = _for_json(column).alias("v").to_frame().to_struct().struct.json_encode()
+    texts = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
+    return texts.set(column.is_null(), None).alias(column.name)
+
+
+def _for_json(column: pl.Series) -> pl.Series:
+    if column.dtype.is_integer() or column.dtype in (pl.Float64, pl.String):
+        return column
+    return (
+        column.rename("v")
+        .to_frame()
+        .select(_json_form(pl.col("v"), column.dtype))
+        .to_series()
+        .alias(column.name)
+    )
+
+
+def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
+    match dtype:
+        case pl.Datetime(time_zone=None):
+            return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f")
+        case pl.Datetime():
+            return values.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+        case pl.Time():
+            return values.dt.to_string("%H:%M:%S%.f")
+        case pl.Duration():
+            return values.dt.to_string("iso")
+        case pl.Binary():
+            return values.bin.encode("base64")
+        case pl.Categorical() | pl.Enum() | pl.Decimal():
+            return values.cast(pl.String)
+        case pl.Array(inner=inner):
+            return _json_form(values.arr.to_list(), pl.List(inner))
+        case pl.List(inner=inner) if not inner.is_float():
+            return values.list.eval(_json_form(pl.element(), inner))
+        case pl.Struct(fields=fields) if fields:
+            parts = [
+                _json_form(values.struct[i], part.dtype).alias(part.name) for i, part in enumerate(fields)
+            ]
+            return pl.when(values.is_not_null()).then(pl.struct(parts))
+    return values
+
+
+def _null_marker(frame: pl.DataFrame) -> tuple[int, pl.Series] | None:
+    """The column and the rows that must say `null`, because a row that looks blank is skipped when read."""
+    is_text = [dtype in (pl.String, pl.Binary) for dtype in frame.dtypes]
+    if all(is_text) or not all(
+        text or column.has_nulls() for text, column in zip(is_text, frame, strict=True)
+    ):
+        return None
+    empty = [
+        column.is_null() | (column.str.strip_chars() == "") if column.dtype == pl.String else column.is_null()
+        for column in frame
+    ]
+    return is_text.index(False), reduce(operator.and_, empty)
+
+
+def _guarded(texts: pl.Series) -> pl.Series:
+    runs = texts.str.contains(rf"\A{_FORMULA}")
+    if not runs.any():
+        return texts
+    runs &= ~texts.str.contains(_NEGATIVE_NUMBER)
+    return (FORMULA_GUARD + texts).zip_with(runs, texts).alias(texts.name)
+
+
+def unguarded(texts: Texts) -> Texts:
+    """The texts without the guard that this writer gave them."""
+    return texts.str.replace(rf"\A{_GUARD}({_FORMULA})", "$1")

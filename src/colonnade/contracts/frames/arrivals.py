@@ -7,8 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.batches import Batch
 from colonnade.contracts.frames.header import Header
-from colonnade.contracts.frames.sources import Chunk
 from colonnade.contracts.scalars import plain
 
 
@@ -21,15 +21,15 @@ class Arrival:
     defaults: int = 0
 
 
-def arrivals_in(chunk: Chunk, header: Header) -> dict[str, Arrival]:
+def arrivals_in(given: Batch, header: Header) -> dict[str, Arrival]:
     fields = [spec for spec in header.description.fields if not spec.computed]
-    if isinstance(chunk.data, list):
-        records = [record for record in chunk.data if type(record) is dict]
+    if isinstance(given.data, list):
+        records = [record for record in given.data if type(record) is dict]
         return {spec.name: _arrival_in(records, spec.columns, required=spec.required) for spec in fields}
-    arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(chunk.data)) for spec in fields}
-    typeless = chunk.file is not None and chunk.file.from_text
-    for name, column in header.matched(chunk.names).items():
-        arrivals[name] = Arrival() if typeless else _arrival_of(chunk.data.get_column(column).alias(""))
+    arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(given.data)) for spec in fields}
+    typeless = given.from_text
+    for name, column in header.matched(given.names).items():
+        arrivals[name] = Arrival() if typeless else _arrival_of(given.data.get_column(column).alias(""))
     return arrivals
 
 

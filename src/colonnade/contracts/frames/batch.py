@@ -1,4 +1,4 @@
-"""One chunk of data with its verdicts."""
+"""One batch of data with its verdicts."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from colonnade.contracts.batches import Batch, as_text
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.arrivals import Arrival, arrivals_in
-from colonnade.contracts.frames.dtypes import as_text, python_values, side_by_side
+from colonnade.contracts.frames.dtypes import python_values, side_by_side
 from colonnade.contracts.frames.header import Header
 from colonnade.contracts.frames.lengths import kept_rows
 from colonnade.contracts.frames.problems import ERRORS
-from colonnade.contracts.frames.sources import Chunk
+from colonnade.contracts.frames.sources import columns_of
 
 #: The most keys of refused records that become columns, beside the contract's own.
 _MOST_KEYS_KEPT = 1000
@@ -36,18 +37,18 @@ class CheckedBatch:
 
     #: The valid rows alone, or every row, with anything in the bad ones.
     _typed: pl.DataFrame
-    #: By position in the chunk, not yet by row of the whole input.
+    #: By position in the batch, not yet by row of the whole input.
     _errors: pl.DataFrame
-    #: Which of the chunk's rows are valid. None if all are.
+    #: Which of the batch's rows are valid. None if all are.
     kept: pl.Series | None
-    _chunk: Chunk
+    _input: Batch
     _header: Header
     _all_others: bool
     _hides_values: bool
 
     @property
     def size(self) -> int:
-        return len(self._chunk.data) + (self._chunk.file.unreadable.height if self._chunk.file else 0)
+        return self._input.size
 
     @property
     def rejected_count(self) -> int:
@@ -66,45 +67,47 @@ class CheckedBatch:
 
     def given(self, field: str) -> pl.Series | None:
         """A field's column as it came, aligned with `valid`. None if the input has none."""
-        column = self._header.matched(self._chunk.names).get(field)
-        return None if column is None else self._without_bad(self._chunk.columns([column])).to_series()
+        column = self._header.matched(self._input.names).get(field)
+        return (
+            None if column is None else self._without_bad(columns_of(self._input.data, [column])).to_series()
+        )
 
     def _without_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.kept is None or rows.height == self._valid_count else kept_rows(rows, self.kept)
 
     @cached_property
     def rows(self) -> pl.Series:
-        return self._chunk.rows if self.kept is None else self._chunk.rows.filter(self.kept)
+        return self._input.rows if self.kept is None else self._input.rows.filter(self.kept)
 
     @cached_property
     def others(self) -> pl.DataFrame:
-        chunk, header = self._chunk, self._header
-        names = header.others(chunk.file.others.columns if chunk.file else chunk.names)
+        given, header = self._input, self._header
+        names = header.others(given.names if given.others is None else given.others.columns)
         if not self._all_others:
             names = [name for name in names if name in header.keep]
-        if not chunk.file:
+        if given.others is None:
             names += [name for name in header.others(header.keep) if name not in names]
         if not names:
             return pl.DataFrame(height=self._valid_count)
-        others = (Chunk(chunk.file.others) if chunk.file else chunk).columns(names)
-        if chunk.nan_is_missing:
+        others = columns_of(given.data if given.others is None else given.others, names)
+        if given.nan_is_missing:
             others = others.fill_nan(None)
         return self._without_bad(others)
 
     @property
     def absent(self) -> list[FieldSpec]:
         """The fields that the input has no column for, and that so took their defaults."""
-        matched, fields = self._header.matched(self._chunk.names), self._header.description.fields
+        matched, fields = self._header.matched(self._input.names), self._header.description.fields
         return [spec for spec in fields if not (spec.required or spec.computed or spec.name in matched)]
 
     @property
     def unused(self) -> list[str]:
         """The input's columns that neither the contract nor the caller reads."""
-        return [name for name in self._header.others(self._chunk.names) if name not in self._header.keep]
+        return [name for name in self._header.others(self._input.names) if name not in self._header.keep]
 
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
-        names = self._chunk.names
+        names = self._input.names
         field_in = {column: name for name, column in self._header.matched(names).items()}
         columns = {column.name: column for frame in (self.others, self.valid) for column in frame}
         placed = [field_in.get(name, name) for name in names]
@@ -113,16 +116,18 @@ class CheckedBatch:
 
     @cached_property
     def errors(self) -> pl.DataFrame:
-        chunk, errors = self._chunk, self._errors
-        if file := chunk.file:
+        given, errors = self._input, self._errors
+        if given.file:
             positions = errors["row"]
-            errors = errors.with_columns(row=file.rows.gather(positions), line=file.lines.gather(positions))
-            if file.unreadable.height:
-                errors = pl.concat([errors, file.unreadable.select(errors.columns)], how="vertical_relaxed")
+            lines = pl.lit(None, pl.Int64) if given.lines is None else given.lines.gather(positions)
+            errors = errors.with_columns(row=given.rows.gather(positions), line=lines)
+            if given.unreadable.height:
+                unreadable = given.unreadable.with_columns(pl.col("row") + given.first_row)
+                errors = pl.concat([errors, unreadable.select(errors.columns)], how="vertical_relaxed")
                 errors = errors.sort("row", maintain_order=True)
-            errors = errors.with_columns(file=pl.lit(file.source))
-        elif chunk.first_row:
-            errors = errors.with_columns(pl.col("row") + chunk.first_row)
+            errors = errors.with_columns(file=pl.lit(given.file))
+        elif given.first_row:
+            errors = errors.with_columns(pl.col("row") + given.first_row)
         return errors.with_columns(value=pl.lit("(hidden)")) if self._hides_values else errors
 
     @cached_property
@@ -132,25 +137,25 @@ class CheckedBatch:
     @cached_property
     def rejected(self) -> pl.DataFrame:
         """The bad rows as they came. A line that could not be split into cells is in the first column."""
-        chunk = self._chunk
-        bad = pl.Series([False]).new_from_index(0, len(chunk.data)) if self.kept is None else ~self.kept
-        if chunk.file is None and isinstance(chunk.data, pl.DataFrame):
-            rows = kept_rows(chunk.data, bad)
-            return Chunk(rows).columns(chunk.names) if pl.Object in rows.dtypes else rows
-        if chunk.file is None:
-            beyond = set(self._header.others(chunk.names)[_MOST_KEYS_KEPT:])
-            names = [name for name in chunk.names if name not in beyond]
-            return Chunk(list(compress(chunk.data, bad))).columns(names or ["record"])
-        rows, unreadable = chunk.file.as_written(bad), chunk.file.unreadable
+        given = self._input
+        bad = pl.Series([False]).new_from_index(0, len(given.data)) if self.kept is None else ~self.kept
+        if given.file is None and isinstance(given.data, pl.DataFrame):
+            rows = kept_rows(given.data, bad)
+            return columns_of(rows, given.names) if pl.Object in rows.dtypes else rows
+        if given.file is None:
+            beyond = set(self._header.others(given.names)[_MOST_KEYS_KEPT:])
+            names = [name for name in given.names if name not in beyond]
+            return columns_of(list(compress(given.data, bad)), names or ["record"])
+        rows, unreadable = given.as_written(bad.arg_true()), given.unreadable
         if not unreadable.height:
             return rows
         lines = pl.DataFrame({(rows.columns or ["line"])[0]: unreadable["value"]})
-        order = pl.concat([chunk.rows.filter(bad), unreadable["row"]]).arg_sort()
+        order = pl.concat([given.rows.filter(bad) - given.first_row, unreadable["row"]]).arg_sort()
         return pl.concat([rows, lines], how="diagonal_relaxed")[order]
 
     def rejected_alike(self) -> pl.DataFrame:
         """`rejected` in columns that suit every batch. Records vary, so they go as text, with every field."""
-        if isinstance(self._chunk.data, pl.DataFrame):
+        if isinstance(self._input.data, pl.DataFrame):
             return self.rejected
         texts = {column.name: list(map(as_text, python_values(column))) for column in self.rejected}
         fields = [spec.column for spec in self._header.description.fields if not spec.computed]
@@ -159,10 +164,10 @@ class CheckedBatch:
 
     @cached_property
     def arrivals(self) -> dict[str, Arrival]:
-        return arrivals_in(self._chunk, self._header)
+        return arrivals_in(self._input, self._header)
 
     def refused_for(self, name: str) -> pl.Series:
-        """The positions in the chunk of the rows that this field, or a model validator, refused."""
+        """The positions in the batch of the rows that this field, or a model validator, refused."""
         field = pl.col("field").str.split(".").list.first()
         return self._errors.filter((field == name).fill_null(True))["row"]
 
@@ -178,7 +183,7 @@ class CheckedBatch:
             return self
         errors = pl.concat([self._errors, *map(self._errors_of, found)]).sort("row", maintain_order=True)
         bad = pl.select(pl.any_horizontal(refusal.bad.fill_null(False) for refusal in found)).to_series()
-        kept = all_but(errors["row"], len(self._chunk.data))
+        kept = all_but(errors["row"], len(self._input.data))
         return replace(self, _typed=self.valid.filter(~bad), _errors=errors, kept=kept)
 
     def _errors_of(self, refusal: Refusal) -> pl.DataFrame:

@@ -8,8 +8,9 @@ from typing import Any
 import polars as pl
 from pydantic import ValidationError
 
+from colonnade.contracts.batches import as_text
 from colonnade.contracts.contract import Contract
-from colonnade.contracts.frames.dtypes import as_text, frame_of, python_values
+from colonnade.contracts.frames.dtypes import frame_of, python_values
 from colonnade.contracts.frames.header import CHECKED_BY, Header
 from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
 from colonnade.contracts.judges import record_judge

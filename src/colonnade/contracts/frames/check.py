@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, all_but
@@ -22,7 +23,7 @@ from colonnade.contracts.frames.second_pass import (
     validated_fields,
     without_validators,
 )
-from colonnade.contracts.frames.sources import Chunk, chunks_of, chunks_of_file, is_path
+from colonnade.contracts.frames.sources import batches_of, is_path
 from colonnade.contracts.frames.summary import report
 from colonnade.contracts.frames.uniqueness import Uniqueness
 from colonnade.errors import UsageError
@@ -158,25 +159,28 @@ def check_batches(
     unique_fields = [spec for spec in description.fields if spec.unique and unique]
     uniqueness = Uniqueness(unique_fields)
     if is_path(data):
-        chunks = chunks_of_file(data, contract, keep=keep, times=times, others=others)
+        from colonnade.contracts.files import Wanted, read_batches
+
+        columns = Wanted(description.fields, keep, times, others, description.reshapes_records)
+        inputs = read_batches(data, columns)
     else:
-        chunks = chunks_of(data, batch_rows)
+        inputs = batches_of(data, batch_rows)
     if is_pandas(data):
         _require_no_field_in_index(header, data)
-    for number, chunk in enumerate(chunks):
-        judge = without_validators(contract) if is_marked_checked(contract, chunk) else contract
+    for number, given in enumerate(inputs):
+        judge = without_validators(contract) if is_marked_checked(contract, given) else contract
         wanted = header if judge is contract else replace(header, description=judge.describe())
-        if number == 0 or isinstance(chunk.data, pl.DataFrame):
-            _require_columns(wanted, chunk)
-        batch = CheckedBatch(*_verdicts(judge, wanted, chunk), chunk, wanted, others, hides_values)
+        if number == 0 or isinstance(given.data, pl.DataFrame):
+            _require_columns(wanted, given)
+        batch = CheckedBatch(*_verdicts(judge, wanted, given), given, wanted, others, hides_values)
         if judge is contract:
-            refuse_second_pass(contract, chunk, batch)
+            refuse_second_pass(contract, given, batch)
         if rule:
             batch = rule(batch)
         if unique_fields:
             batch = uniqueness.apply(batch)
         if hands_out or others:
-            remember_changed(contract, chunk, batch)
+            remember_changed(contract, given, batch)
         yield batch
 
 
@@ -196,7 +200,7 @@ def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
 
 def _would_change(contract: type[Contract], valid: pl.DataFrame) -> bool:
     try:
-        again, _, kept = _verdicts(contract, Header(contract.describe(), True, ()), Chunk(valid))
+        again, _, kept = _verdicts(contract, Header(contract.describe(), True, ()), Batch(valid))
     except Exception:  # noqa: BLE001 - a validator of raw values may fail in any way on its own result
         return True
     return kept is not None or not all(again[name].equals(valid[name]) for name in validated_fields(contract))
@@ -215,36 +219,36 @@ def _require_no_field_in_index(header: Header, data: Any) -> None:
         raise ContractError(header.description.name, errors)
 
 
-def _require_columns(header: Header, chunk: Chunk) -> None:
+def _require_columns(header: Header, given: Batch) -> None:
     """Records lack a column if none has the key, and have one if all do. Short of that, rows are at fault."""
     in_every_row: set[str] | None = None
-    if isinstance(chunk.data, list):
-        if not chunk.data or any(type(record) is not dict for record in chunk.data):
+    if isinstance(given.data, list):
+        if not given.data or any(type(record) is not dict for record in given.data):
             return
-        in_every_row = set(min(chunk.data, key=len))
-        for record in chunk.data:
+        in_every_row = set(min(given.data, key=len))
+        for record in given.data:
             in_every_row &= record.keys()
-    if problems := [*header.missing(chunk.names), *header.unknown(chunk.names, among=in_every_row)]:
+    if problems := [*header.missing(given.names), *header.unknown(given.names, among=in_every_row)]:
         errors = errors_frame(problems)
-        if chunk.file:
-            errors = errors.with_columns(line=pl.lit(None, pl.Int64), file=pl.lit(chunk.file.source))
+        if given.file:
+            errors = errors.with_columns(line=pl.lit(None, pl.Int64), file=pl.lit(given.file))
         raise ContractError(header.description.name, errors)
 
 
 def _verdicts(
-    contract: type[Contract], header: Header, chunk: Chunk
+    contract: type[Contract], header: Header, given: Batch
 ) -> tuple[pl.DataFrame, pl.DataFrame, pl.Series | None]:
     """The typed rows, the errors, and which rows are valid."""
-    data, description = chunk.data, header.description
+    data, description = given.data, header.description
     records: Iterable[Any] = data
     if isinstance(data, pl.DataFrame):
-        matched = header.matched(chunk.names)
+        matched = header.matched(given.names)
         needs_factory = any(spec.default_factory for spec in description.fields if spec.name not in matched)
         if not description.needs_whole_rows and not needs_factory:
             typed, errors = check_columns(contract, data, matched)
             return typed, errors, all_but(errors["row"], len(data))
-        names = chunk.names if description.reshapes_records else list(dict.fromkeys(matched.values()))
-        names = names + [name for name in header.computed if name in chunk.names and name not in names]
+        names = given.names if description.reshapes_records else list(dict.fromkeys(matched.values()))
+        names = names + [name for name in header.computed if name in given.names and name not in names]
         records = records_of(data, names)
     valid, errors = check_records(contract, records, header)
     return valid, errors, all_but(errors["row"], len(data))

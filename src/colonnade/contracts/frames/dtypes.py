@@ -8,6 +8,7 @@ from typing import Any
 
 import polars as pl
 
+from colonnade.contracts.batches import as_text, objects
 from colonnade.contracts.cells import to_field_cell
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
@@ -112,11 +113,6 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
     return objects(name, values)
 
 
-def objects(name: str, values: list[Any]) -> pl.Series:
-    # Polars looks at the first value even when told the dtype, and would unwrap Enums.
-    return pl.Series(name, [object(), *values], dtype=pl.Object).slice(1)
-
-
 def python_values(column: pl.Series) -> list[Any]:
     """A column's values, even if some hold a time beyond Python's range."""
     try:
@@ -139,17 +135,6 @@ def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     margin = 0 if getattr(dtype, "time_zone", None) in (None, "UTC") else 1
     start, end = (day * 86_400_000 * per_ms for day in (first_day + margin, last_day + 1 - margin))
     return times.to_physical().is_between(start, end, closed="left")
-
-
-def as_text(value: Any) -> str | None:
-    """Any value as text that a column can hold."""
-    if value is None:
-        return None
-    if isinstance(value, int) and value.bit_length() > 10_000:
-        return f"(an int of {value.bit_length()} bits)"
-    text = str(value)
-    # Python and JSON can hold half of a surrogate pair, and no column can.
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def storable(column: pl.Series) -> pl.Series:

@@ -20,10 +20,11 @@ _LEFT_OUT = object()
 
 def first_arrivals(batch: CheckedBatch, spec: FieldSpec, way: Way) -> list[str]:
     """Such as `line 212: "45000"`, `row 7: null` or `row 9: left out`."""
-    chunk, found = batch._chunk, []
-    values = ((at, plain(value)) for at, value in _values(chunk.data, spec, way))
+    given, found = batch._input, []
+    values = ((at, plain(value)) for at, value in _values(given.data, spec, way))
     for at, value in islice((pair for pair in values if _way_of(pair[1]) == way), EXAMPLES):
-        where = {"row": chunk.rows[at], "line": chunk.file.lines[at] if chunk.file else None, "value": None}
+        line = None if given.lines is None else given.lines[at]
+        where = {"row": given.rows[at], "line": line, "value": None}
         place, _ = example(spec.name, where, several_files=False)
         found.append(f"{place}: {'left out' if way == 'default' else shown(value)}")
     return found

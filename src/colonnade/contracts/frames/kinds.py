@@ -34,7 +34,7 @@ def is_arrow(data: object) -> bool:
 
 def from_arrow(data: Any) -> pl.DataFrame:
     table = data.read_all() if hasattr(data, "read_all") else data
-    _require_distinct(table.schema.names)
+    require_distinct(table.schema.names)
     return side_by_side(list(map(_from_arrow, table.schema.names, table.columns)), table.num_rows)
 
 
@@ -47,7 +47,7 @@ def _from_arrow(name: str, column: Any) -> pl.Series:
 
 
 def from_pandas(data: Any) -> pl.DataFrame:
-    _require_distinct(map(str, data.columns))
+    require_distinct(map(str, data.columns))
     arrow, columns = _pyarrow(), {str(name): column for name, column in data.items()}
     # Text is the only thing that must be copied, and Polars copies the columns of a table side by side.
     texts = {
@@ -63,7 +63,7 @@ def _is_arrow_text(dtype: Any) -> bool:
     return isinstance(dtype, sys.modules["pandas"].StringDtype) and dtype.storage.startswith("pyarrow")
 
 
-def _require_distinct(names: Iterable[str]) -> None:
+def require_distinct(names: Iterable[str]) -> None:
     for name, count in Counter(names).items():
         if count > 1:
             raise UsageError(f'{count} columns are named "{name}"; rename or drop all but one')

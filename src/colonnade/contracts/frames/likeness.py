@@ -11,8 +11,9 @@ import polars as pl
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.acceptance import accepted, is_missing, rule_checks
 from colonnade.contracts.frames.conversions import converted
-from colonnade.contracts.messages import NUMBER_WITH_UNIT, STARTS_AS_ISO
+from colonnade.contracts.messages import NUMBER_WITH_UNIT
 from colonnade.contracts.scalars import DIGITS_ALONE
+from colonnade.contracts.time_text import MAY_BE_A_DAY
 
 _IN_NO_NUMBER = "[a-df-zA-DF-Z!-*,/:-@]"
 _NUMBERS = ("int", "float", "decimal")
@@ -87,7 +88,7 @@ def _unreadable_text(value_type: ValueType) -> pl.Expr | None:
     if kind in ("date", "datetime"):
         digits = pl.when(_RAW.str.contains(DIGITS_ALONE)).then(pl.lit("digits")).otherwise(_SAME)
         # Python lets a pattern's `$` match before a last line break, and Polars does not.
-        return pl.when(~_RAW.str.contains(STARTS_AS_ISO) & ~_RAW.str.ends_with("\n")).then(digits)
+        return pl.when(~_RAW.str.contains(MAY_BE_A_DAY) & ~_RAW.str.ends_with("\n")).then(digits)
     return None
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import polars as pl
 from pydantic import ValidationError
 
+from colonnade.contracts.batches import as_text
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.dtypes import as_text
 from colonnade.contracts.messages import advised
 
 ERRORS = pl.Schema(

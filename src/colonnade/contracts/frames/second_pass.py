@@ -11,11 +11,12 @@ from weakref import WeakKeyDictionary
 
 import polars as pl
 
+from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.header import CHECKED_BY
-from colonnade.contracts.frames.sources import Chunk
+from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.frames.uniqueness import SeenValues
 from colonnade.errors import UsageError
 
@@ -36,9 +37,9 @@ def without_validators(contract: type[Contract]) -> type[Contract]:
     return built
 
 
-def is_marked_checked(contract: type[Contract], chunk: Chunk) -> bool:
+def is_marked_checked(contract: type[Contract], incoming: Batch) -> bool:
     """Whether the rows say that this contract's validators have run on them."""
-    if not validated_fields(contract) or contract.__name__ not in (marks := _marks(chunk)):
+    if not validated_fields(contract) or contract.__name__ not in (marks := _marks(incoming)):
         return False
     if len(marks) > 1:
         raise UsageError(
@@ -60,36 +61,36 @@ def remember(contract: type[Contract], valid: pl.DataFrame) -> None:
                 memory[name].drop_oldest()
 
 
-def remember_changed(contract: type[Contract], chunk: Chunk, batch: CheckedBatch) -> None:
+def remember_changed(contract: type[Contract], incoming: Batch, batch: CheckedBatch) -> None:
     """`remember`, unless the validators left every value as it came."""
-    data = chunk.data
+    data = incoming.data
     for name in validated_fields(contract):
         given = data.get_column(name, default=None) if isinstance(data, pl.DataFrame) else None
         if given is not None and batch.kept is not None:
             given = given.filter(batch.kept)
         if (
             given is None
-            or CHECKED_BY in chunk.names
+            or CHECKED_BY in incoming.names
             or not given.equals(batch.valid[name], check_dtypes=True)
         ):
             return remember(contract, batch.valid)
     return None
 
 
-def refuse_second_pass(contract: type[Contract], chunk: Chunk, batch: CheckedBatch) -> None:
+def refuse_second_pass(contract: type[Contract], incoming: Batch, batch: CheckedBatch) -> None:
     """Raise if the rows seem to have been checked before, and `batch` has changed or refused some."""
-    names = [name for name in validated_fields(contract) if name in chunk.names]
-    if not names or not len(chunk.data):
+    names = [name for name in validated_fields(contract) if name in incoming.names]
+    if not names or not len(incoming.data):
         return
-    if marks := _marks(chunk):
+    if marks := _marks(incoming):
         # Another contract has checked them, and may share these validators.
         suspects = names if marks != {""} else []
     elif _memories(contract):
-        sample = _as_typed(contract, Chunk(chunk.data[:_SAMPLE_ROWS]))
+        sample = _as_typed(contract, Batch(incoming.data[:_SAMPLE_ROWS]))
         suspects = [name for name in names if name in sample and _known(contract, name, sample[name].hash())]
     else:
         return
-    given = _as_typed(contract, chunk) if suspects else {}
+    given = _as_typed(contract, incoming) if suspects else {}
     for name in filter(given.__contains__, suspects):
         changed = _changed(given[name], batch, name) if marks else _harmed(contract, given, batch, name)
         if len(changed):
@@ -135,19 +136,19 @@ def validated_fields(contract: type[Contract]) -> list[str]:
     ]
 
 
-def _marks(chunk: Chunk) -> set[str]:
-    if CHECKED_BY not in chunk.names:
+def _marks(incoming: Batch) -> set[str]:
+    if CHECKED_BY not in incoming.names:
         return set()
-    return set(chunk.columns([CHECKED_BY]).to_series().cast(pl.String).fill_null("").unique())
+    return set(columns_of(incoming.data, [CHECKED_BY]).to_series().cast(pl.String).fill_null("").unique())
 
 
-def _as_typed(contract: type[Contract], chunk: Chunk) -> dict[str, pl.Series]:
+def _as_typed(contract: type[Contract], incoming: Batch) -> dict[str, pl.Series]:
     """The columns that could be the contract's own result, read with no validator."""
-    if isinstance(chunk.data, list) and any(type(record) is not dict for record in chunk.data):
+    if isinstance(incoming.data, list) and any(type(record) is not dict for record in incoming.data):
         return {}
     plain = without_validators(contract)
-    names = [spec.name for spec in contract.describe().fields if spec.name in chunk.names]
-    frame = chunk.data if isinstance(chunk.data, pl.DataFrame) else chunk.columns(names)
+    names = [spec.name for spec in contract.describe().fields if spec.name in incoming.names]
+    frame = incoming.data if isinstance(incoming.data, pl.DataFrame) else columns_of(incoming.data, names)
     typed, errors = check_columns(plain, frame, {name: name for name in names})
     unreadable = {field.partition(".")[0] for field in errors["field"].unique()}
     return {name: typed[name] for name in names if name not in unreadable}

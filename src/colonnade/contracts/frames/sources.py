@@ -1,125 +1,139 @@
-"""Any kind of data as a stream of chunks."""
+"""Any kind of data as a stream of batches."""
 
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 from pydantic import BaseModel
 
-from colonnade.contracts.contract import Contract, as_record
+from colonnade.contracts.batches import Batch
+from colonnade.contracts.contract import as_record
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side, storable
-from colonnade.contracts.frames.kinds import from_arrow, from_pandas, is_arrow, is_pandas
+from colonnade.contracts.frames.kinds import from_arrow, from_pandas, is_arrow, is_pandas, require_distinct
 from colonnade.errors import UsageError
 
-if TYPE_CHECKING:
-    from colonnade.contracts.files import Batch
-
-RECORDS_PER_CHUNK = 100_000
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Rows as they came: a frame, in which mixed values are objects, or records."""
-
-    data: pl.DataFrame | list[Any]
-    first_row: int = 0
-    file: "Batch | None" = None
-    #: As in pandas, which has no other way to say so.
-    nan_is_missing: bool = False
-
-    @cached_property
-    def rows(self) -> pl.Series:
-        if self.file:
-            return self.file.rows.alias("row")
-        return pl.int_range(self.first_row, self.first_row + len(self.data), eager=True).alias("row")
-
-    @cached_property
-    def names(self) -> list[str]:
-        """Its columns, or every key of its records."""
-        if isinstance(self.data, pl.DataFrame):
-            return self.data.columns
-        keys = dict.fromkeys(chain.from_iterable(record for record in self.data if type(record) is dict))
-        return [key for key in keys if isinstance(key, str)]
-
-    def columns(self, names: Sequence[str]) -> pl.DataFrame:
-        """These columns, in types that Polars can work with, whatever the contract says."""
-        if isinstance(self.data, pl.DataFrame):
-            columns = [self.data.get_column(name) for name in names]
-        else:
-            records = [record if type(record) is dict else {} for record in self.data]
-            columns = [exact_series(name, [record.get(name) for record in records]) for name in names]
-        return side_by_side([storable(column) for column in columns], len(self.data))
+RECORDS_PER_BATCH = 100_000
 
 
 def is_path(data: object) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def chunks_of_file(
-    path: Any, contract: type[Contract], *, keep: Collection[str], times: Collection[str], others: bool
-) -> Iterator[Chunk]:
-    from colonnade.contracts.files import read_batches
-
-    for batch in read_batches(path, contract, times=times, named=keep, infer_others=others):
-        yield Chunk(batch.data, file=batch)
-
-
-def chunks_of(data: Any, batch_rows: int) -> Iterator[Chunk]:
-    """At least one chunk, even of no rows."""
+def batches_of(data: Any, batch_rows: int) -> Iterator[Batch]:
+    """At least one batch, even of no rows."""
     first_row = 0
-    for part in _parts(data, batch_rows):
-        yield Chunk(part, first_row, nan_is_missing=is_pandas(data))
-        first_row += len(part)
+    for batch in _batches(data, batch_rows):
+        yield Batch(batch.data, first_row, nan_is_missing=batch.nan_is_missing) if first_row else batch
+        first_row += batch.size
 
 
-def _parts(data: Any, batch_rows: int) -> Iterable[pl.DataFrame | list[Any]]:
+def columns_of(data: pl.DataFrame | list[Any], names: Sequence[str]) -> pl.DataFrame:
+    """These columns of a frame or of records, in types that Polars can work with."""
     if isinstance(data, pl.DataFrame):
-        return [data] if data.height <= batch_rows else data.iter_slices(batch_rows)
+        columns = [data.get_column(name) for name in names]
+    else:
+        records = [record if type(record) is dict else {} for record in data]
+        columns = [exact_series(name, [record.get(name) for record in records]) for name in names]
+    return side_by_side([storable(column) for column in columns], len(data))
+
+
+def _batches(data: Any, batch_rows: int) -> Iterable[Batch]:
+    if isinstance(data, pl.DataFrame):
+        return map(Batch, [data] if data.height <= batch_rows else data.iter_slices(batch_rows))
     if isinstance(data, pl.LazyFrame):
         return _streamed(data, batch_rows)
-    if is_arrow(data):
-        return _parts(from_arrow(data), batch_rows)
     # What is in memory as Python objects stays whole, so that its other columns are typed once.
     if is_pandas(data):
-        return [from_pandas(data)]
-    if isinstance(data, list | tuple):
-        return [_records(data)]
+        return [Batch(from_pandas(data), nan_is_missing=True)]
+    if isinstance(data, list | tuple) and not (data and _is_frame(data[0])):
+        return [Batch(_records(data))]
+    if is_arrow(data) and hasattr(data, "read_next_batch"):
+        return _frames(iter(data), batch_rows, empty=data.schema.empty_table())
+    if is_arrow(data):
+        return _batches(from_arrow(data), batch_rows)
+    if _is_frame(data):
+        return _streamed(pl.scan_arrow_c_stream(data), batch_rows)
+    if hasattr(data, "fetchmany"):
+        return _fetched(data, min(batch_rows, RECORDS_PER_BATCH))
     if (
         isinstance(data, Iterable)
         and not isinstance(data, Mapping | BaseModel | bytes)
         and not hasattr(data, "shape")
     ):
-        return _gathered(iter(data), min(batch_rows, RECORDS_PER_CHUNK))
+        items = iter(data)
+        first = list(islice(items, 1))
+        if first and _is_frame(first[0]):
+            return _frames(chain(first, items), batch_rows)
+        return _gathered(chain(first, items), min(batch_rows, RECORDS_PER_BATCH))
     fix = (
         "; put one record in a list, and columns in a DataFrame"
         if isinstance(data, Mapping | BaseModel)
         else ""
     )
     raise UsageError(
-        "data must be a Polars, pandas or Arrow frame, a list of records or a file's path, "
-        f"not {type(data).__name__}{fix}"
+        "data must be a Polars, pandas or Arrow frame, a stream of those, a list of records, a cursor "
+        f"or a file's path, not {type(data).__name__}{fix}"
     )
 
 
-def _streamed(frame: pl.LazyFrame, batch_rows: int) -> Iterator[pl.DataFrame]:
-    parts = iter(frame.collect_batches(chunk_size=batch_rows))
+def _is_frame(data: Any) -> bool:
+    """Whether it is a table. One column can be an Arrow stream too."""
+    if isinstance(data, pl.LazyFrame) or is_arrow(data):
+        return True
+    return hasattr(type(data), "__arrow_c_stream__") and type(data).__name__ not in ("Series", "ChunkedArray")
+
+
+def _frames(frames: Iterator[Any], batch_rows: int, *, empty: Any = None) -> Iterator[Batch]:
+    for frame in chain([next(frames, empty)], frames):
+        if not _is_frame(frame):
+            raise UsageError(
+                f"a stream of frames holds a {type(frame).__name__}; give only frames, or only records"
+            )
+        yield from _batches(frame, batch_rows)
+
+
+def _streamed(frame: pl.LazyFrame, batch_rows: int) -> Iterator[Batch]:
+    parts = iter(frame.collect_batches(chunk_size=min(batch_rows, 2**31)))
     first = next(parts, None)
-    yield pl.DataFrame(schema=frame.collect_schema()) if first is None else first
-    yield from parts
+    yield Batch(pl.DataFrame(schema=frame.collect_schema()) if first is None else first)
+    yield from map(Batch, parts)
 
 
-def _gathered(records: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    yield _records(islice(records, size))
+def _fetched(cursor: Any, size: int) -> Iterator[Batch]:
+    """The rows of a DB-API cursor."""
+    if cursor.description is None:
+        raise UsageError("this cursor has no rows to fetch; execute a query on it first")
+    names = [column[0] for column in cursor.description]
+    require_distinct(names)
+
+    def batch(rows: Sequence[Any]) -> Batch:
+        keys = names if rows and isinstance(rows[0], Mapping) else range(len(names))
+        columns = [
+            exact_series(name, [row[key] for row in rows]) for name, key in zip(names, keys, strict=True)
+        ]
+        return Batch(side_by_side(columns, len(rows)))
+
+    yield batch(cursor.fetchmany(size))
+    while rows := cursor.fetchmany(size):
+        yield batch(rows)
+
+
+def _gathered(records: Iterator[Any], size: int) -> Iterator[Batch]:
+    yield Batch(_records(islice(records, size)))
     while part := _records(islice(records, size)):
-        yield part
+        yield Batch(part)
 
 
 def _records(records: Iterable[Any]) -> list[Any]:
-    return [
-        record if type(record) is dict else dict(record) if isinstance(record, Mapping) else as_record(record)
-        for record in records
-    ]
+    return [record if type(record) is dict else _as_dict(record) for record in records]
+
+
+def _as_dict(record: Any) -> Any:
+    """A `sqlite3.Row` has keys, though it is no mapping."""
+    return (
+        dict(record)
+        if isinstance(record, Mapping) or type(record).__module__ == "sqlite3"
+        else as_record(record)
+    )

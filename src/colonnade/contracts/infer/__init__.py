@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from colonnade.contracts.file_options import File, flag
 from colonnade.contracts.files import read_batches
-from colonnade.contracts.infer.shapes import Shape
-from colonnade.contracts.infer.source import Draft
+from colonnade.contracts.infer.draft import Draft
+from colonnade.contracts.infer.stats import ColumnStats
 from colonnade.errors import DataError
 from colonnade.paths import FilePath
 from colonnade.phrases import counted
@@ -14,12 +15,13 @@ __all__ = ["infer_source"]
 
 def infer_source(path: FilePath, *, name: str | None = None) -> str:
     """Python source that defines a contract for the rows at `path`, named `name` or after the file."""
-    rows, skipped, first_skipped = Shape(), 0, None
-    for batch in read_batches(path):
+    file = path if isinstance(path, File) else File(path)
+    rows, skipped, first_skipped = ColumnStats(), 0, None
+    for batch in read_batches(file):
         if isinstance(batch.data, list):
             rows.add_values(batch.data)
         else:
-            rows.add_frame(batch.data, from_text=batch.from_text)
+            rows.add_frame(batch.data, from_text=batch.from_text, decimal=file.decimal)
         if first_skipped is None and len(batch.unreadable):
             first_skipped = batch.unreadable["line"][0]
         skipped += len(batch.unreadable)
@@ -27,6 +29,9 @@ def infer_source(path: FilePath, *, name: str | None = None) -> str:
         raise DataError(f"{path} has no record with a field in it, so there is nothing to infer from")
     seen = counted(rows.count, "row")
     notes = [f"Inferred from {seen}. Keep only the rules that will always hold."]
+    if file.options:
+        flags = " ".join(flag(name, value) for name, value in file.options.items())
+        notes += [f"Read it as {file!r},", f"or in a command with {flags}"]
     if skipped:
         notes.append(
             f"Lines that fail any contract, such as footers: {skipped:,}, from line {first_skipped}."

@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from colonnade.contracts.files.numbers import NumberVotes, respell_numbers
-from colonnade.contracts.files.spelling import caseless, plain_values, trimmed
-from colonnade.contracts.files.times import DayVotes
-from colonnade.contracts.files.votes import Doubt
+from colonnade.contracts.files.evidence import Ambiguity, DayEvidence, NumberEvidence
+from colonnade.contracts.files.spelling import Spelling, caseless, plain_values, respelled, trimmed
 
 MAX_CHOICES = 15
 _SAMPLE = 100
@@ -21,18 +19,22 @@ _AMOUNT = re.compile(
 
 
 @dataclass
-class Texts:
+class TextStats:
+    """What has been seen in the text values of a column."""
+
     counts: Counter[str] = field(default_factory=Counter)
     """How often each value comes, until there are more than MAX_CHOICES."""
     from_text: bool = True
     """Whether the values are cells of a CSV file or a sheet, where spellings are read."""
     may_be: set[str] = field(default_factory=lambda: {"amount", "date", "datetime", "float"})
+    #: The decimal mark, if the user gave it.
+    decimal: str | None = None
     unit: str | None = None
     whole: bool = True
     missing: bool = False
     zoneless: bool = False
-    numbers: NumberVotes = field(default_factory=NumberVotes)
-    days: DayVotes = field(default_factory=DayVotes)
+    numbers: NumberEvidence = field(default_factory=NumberEvidence)
+    days: DayEvidence = field(default_factory=DayEvidence)
 
     def add(self, values: pl.Series, *, from_text: bool) -> None:
         self.from_text &= from_text
@@ -52,9 +54,9 @@ class Texts:
             self.may_be.remove("amount")
         if from_text and not self.days.seen:
             sample = cells.head(_SAMPLE)
-            self.days.add(sample, _no_lines(sample))
+            self.days.add(sample, None)
         if from_text and not self.unit and cells.head(_SAMPLE).str.contains(r"\A-?[0-9.,]+\z").all():
-            self.numbers.add(cells, _no_lines(cells))
+            self.numbers.add(cells, None)
 
     def slips(self) -> list[str]:
         """Rare spellings of a common value, in another case or with padding. The reader mends these."""
@@ -72,14 +74,14 @@ class Texts:
         """The number's type and its unit, if every value is a number with one unit."""
         if "amount" not in self.may_be or not self.unit:
             return None
-        if isinstance(self.numbers.decimal_comma(trust_points=False), Doubt):
+        if not self.decimal and isinstance(self.numbers.decimal(trust_points=False), Ambiguity):
             return None
         return "int" if self.whole else "float", self.unit
 
-    def doubt(self) -> Doubt | None:
+    def ambiguity(self) -> Ambiguity | None:
         """A cell that kept the column from being read as dates or numbers."""
-        found = self.days.order(declarable=True), self.numbers.decimal_comma(trust_points=False)
-        return next((doubt for doubt in found if isinstance(doubt, Doubt)), None)
+        found = self.days.order(has_field=True), self.numbers.decimal(trust_points=False)
+        return next((each for each in found if isinstance(each, Ambiguity)), None)
 
     def _add_amounts(self, cells: pl.Series) -> bool:
         if self.unit is None:
@@ -88,13 +90,9 @@ class Texts:
             self.unit = match[1] or match[2]
         unit = pl.escape_regex(self.unit)
         bare = cells.str.replace(rf"\A([-+]?){unit} ?|\s?{unit}\z", "$1")
-        self.numbers.add(cells, _no_lines(cells))
+        self.numbers.add(cells, None)
         if self.from_text:
-            bare = respell_numbers(bare, decimal_comma=self.numbers.commas > self.numbers.points)
+            bare = respelled(bare, "float", Spelling(self.decimal or self.numbers.likelier))
         self.whole &= not plain_values(bare, "int").has_nulls()
-        mixed = self.numbers.commas and self.numbers.points
+        mixed = self.numbers.sure[","] and self.numbers.sure["."]
         return not mixed and not plain_values(bare, "float").has_nulls()
-
-
-def _no_lines(cells: pl.Series) -> pl.Series:
-    return pl.Series(dtype=pl.Int64).clear(len(cells))

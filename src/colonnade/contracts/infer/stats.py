@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.fields import INT64_MAX, INT64_MIN
-from colonnade.contracts.infer.texts import Texts
+from colonnade.contracts.infer.texts import TextStats
 
 _KINDS = {
     pl.Boolean: "bool",
@@ -20,7 +20,9 @@ _KINDS = {
 
 
 @dataclass
-class Shape:
+class ColumnStats:
+    """The types, range and missing values of a column. A whole table is a column of structs."""
+
     kinds: set[str] = field(default_factory=set)
     count: int = 0
     nulls: int = 0
@@ -28,16 +30,17 @@ class Shape:
     high: Any = None
     zoneless: bool = False
     decimal_places: int = 0
-    texts: Texts = field(default_factory=Texts)
+    texts: TextStats = field(default_factory=TextStats)
     lengths: set[int] = field(default_factory=set)
-    item: "Shape | None" = None
-    fields: "dict[str, Shape]" = field(default_factory=dict)
+    item: "ColumnStats | None" = None
+    fields: "dict[str, ColumnStats]" = field(default_factory=dict)
 
-    def add_frame(self, frame: pl.DataFrame, *, from_text: bool = False) -> None:
+    def add_frame(self, frame: pl.DataFrame, *, from_text: bool = False, decimal: str | None = None) -> None:
         self.count += len(frame)
         self.kinds.add("struct")
         for column in frame:
-            self.fields.setdefault(column.name, Shape()).add_column(column, from_text=from_text)
+            stats = self.fields.setdefault(column.name, ColumnStats(texts=TextStats(decimal=decimal)))
+            stats.add_column(column, from_text=from_text)
 
     def add_column(self, column: pl.Series, *, from_text: bool = False) -> None:
         values = (column.fill_nan(None) if column.dtype.is_float() else column).drop_nulls()
@@ -94,7 +97,7 @@ class Shape:
             for name, value in record.items():
                 columns.setdefault(name, []).append(value)
         for name, values in columns.items():
-            self.fields.setdefault(name, Shape()).add_values(values)
+            self.fields.setdefault(name, ColumnStats()).add_values(values)
 
     def _add_numbers(self, kind: str, low: Any, high: Any) -> None:
         if low is not None:
@@ -103,8 +106,8 @@ class Shape:
         fits = kind == "float" or low is None or INT64_MIN <= low <= high <= INT64_MAX
         self.kinds.add(kind if fits else "Decimal")
 
-    def _items(self, lengths: list[int]) -> "Shape":
+    def _items(self, lengths: list[int]) -> "ColumnStats":
         self.kinds.add("list")
         self.lengths.update(lengths)
-        self.item = self.item or Shape()
+        self.item = self.item or ColumnStats()
         return self.item

@@ -1,0 +1,231 @@
+"""The columns of text in one file: how each is spelled, and so its values.
+
+A clean file is read once, and so is one whose first batch shows its spellings and whose other cells agree.
+Anything else takes one survey of the whole file, as does giving types to columns outside the contract.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+
+import polars as pl
+
+from colonnade.contracts.batches import Batch
+from colonnade.contracts.file_options import File
+from colonnade.contracts.files.evidence import Ambiguity, FormatEvidence, Points, needs_evidence
+from colonnade.contracts.files.header import Wanted
+from colonnade.contracts.files.spelling import (
+    KINDS,
+    NUMBERS,
+    TIMES,
+    Spelling,
+    clean_values,
+    field_values,
+    other_values,
+    reads_all,
+    reads_itself,
+    time_values,
+    trimmed,
+)
+
+_PLAIN_TYPES = {kind: dtype for dtype, kind in KINDS.items() if kind not in TIMES}
+_DAY_NUMBER = r"\A\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*\z"
+_IS_DAY_NUMBER = (
+    "a number, as a spreadsheet keeps a date; format the column as dates there and save it again, "
+    "or give the field a Format"
+)
+_IS_NO_TIME = (
+    "not a date or a time like the rest of its column; write it like 2024-01-15 or 2024-01-15T09:30:00Z"
+)
+
+
+class TextColumns:
+    """The columns of text called `names`. Each call of `cells` reads them from the start of the file."""
+
+    def __init__(
+        self,
+        file: str,
+        names: Collection[str],
+        cells: Callable[[], Iterable[Batch]],
+        *,
+        wanted: Wanted,
+        options: File,
+        points: Points,
+    ) -> None:
+        self.names, self._file, self._cells, self._wanted, self._points = names, file, cells, wanted, points
+        self._given = Spelling(options.decimal, options.date_order)
+        self._fields = {name: wanted.types[name] for name in names if name in wanted.types}
+        #: The kind of each field whose cells may read two ways.
+        self._open = {
+            name: found.kind
+            for name, found in self._fields.items()
+            if found.kind in NUMBERS + TIMES and not reads_itself(found)
+        }
+        self._spellings = dict.fromkeys(names, self._given)
+        self._surveyed = False
+
+    def other_types(self) -> dict[str, pl.DataType]:
+        """The type of each of these columns that the contract lacks."""
+        wanted, others = self._wanted, [name for name in self.names if name not in self._fields]
+        typed = [name for name in others if wanted.others or name in wanted.names]
+        evidence = {name: FormatEvidence("datetime" if name in wanted.times else None) for name in typed}
+        # In a file that may have decimal commas, the fields are evidence for the other columns too.
+        settled = self._survey(evidence, with_fields=self._is_wary) if evidence else ()
+        return {
+            name: evidence[name].dtype(self._spellings[name]) if name in settled else pl.String()
+            for name in others
+        }
+
+    def plain_types(self, other_types: Mapping[str, pl.DataType]) -> dict[str, pl.DataType]:
+        """The columns that a reader may parse straight to their types, where every cell allows it."""
+        kinds: dict[str, str] = {
+            name: found.kind
+            for name, found in self._fields.items()
+            if not (found.unit or reads_itself(found))
+        }
+        kinds = {name: kind for name, kind in kinds.items() if kind != "float" or not self._is_wary}
+        kinds |= {
+            name: KINDS.get(other_types.get(name, pl.String()), "str")
+            for name in self.names
+            if name not in self._fields
+        }
+        return {
+            name: _PLAIN_TYPES[kind]
+            for name, kind in kinds.items()
+            if kind in _PLAIN_TYPES and (kind != "float" or self._spellings[name].decimal != ",")
+        }
+
+    def values(
+        self, batch: Batch, other_types: Mapping[str, pl.DataType]
+    ) -> tuple[Batch, dict[str, pl.Series]]:
+        """The batch without the rows whose times cannot be read, and these columns' values in it."""
+        others = [
+            name for name in batch.frame.columns if name in self._spellings and name not in self._fields
+        ]
+        times = [name for name in others if name in self._wanted.times]
+        for name in [*times, *(name for name, kind in self._open.items() if kind in TIMES)]:
+            batch = _without_day_numbers(batch, name)
+
+        def read(name: str) -> pl.Series:
+            convert = time_values if name in times else other_values
+            return convert(batch.frame[name], other_types[name], self._spellings[name])
+
+        values = {name: read(name) for name in others}
+        for name in times:
+            if not reads_all(values[name], batch.frame[name]):
+                bad = values[name].is_null() & trimmed(batch.frame[name].cast(pl.String)).is_not_null()
+                batch = batch.set_aside(bad, type="datetime_parsing", message=_IS_NO_TIME, field=name)
+                values = {other: column.filter(~bad) for other, column in values.items()}
+        return batch, values | self._field_values(batch)
+
+    @property
+    def _is_wary(self) -> bool:
+        """Whether something hints that this file has decimal commas."""
+        commas = any(spelling.decimal == "," for spelling in self._spellings.values())
+        return commas or (self._points == "doubtful" and not self._given.decimal)
+
+    def _field_values(self, batch: Batch) -> dict[str, pl.Series]:
+        batch, clean = self._clean_values(batch)
+        if not self._surveyed and self._needs_evidence(batch, clean):
+            if batch.first_row and batch.lines is not None:
+                self._survey({}, with_fields=True, read_before=batch.lines[0])
+            elif not self._settle_by(self._floats_as_text(batch)):
+                self._survey({}, with_fields=True)
+            batch, clean = self._clean_values(batch)
+        return {
+            name: field_values(batch.frame[name], self._fields[name], self._spellings[name])
+            if values is None
+            else values
+            for name, values in clean.items()
+        }
+
+    def _clean_values(self, batch: Batch) -> tuple[Batch, dict[str, pl.Series | None]]:
+        batch = self._floats_as_text(batch) if self._is_wary else batch
+        return batch, {
+            name: clean_values(batch.frame[name], value_type, self._spellings[name])
+            for name, value_type in self._fields.items()
+        }
+
+    def _floats_as_text(self, batch: Batch) -> Batch:
+        """A float that has been parsed no longer shows whether it was written like `1.234`."""
+        if all(batch.frame[name].dtype != pl.Float64 for name in self._open):
+            return batch
+        return replace(batch, data=batch.as_written(pl.int_range(len(batch.data), eager=True)))
+
+    def _needs_evidence(self, batch: Batch, clean: Mapping[str, pl.Series | None]) -> bool:
+        wary = self._is_wary
+        return any(
+            needs_evidence(
+                batch.frame[name], kind, self._spellings[name], is_clean=clean[name] is not None, wary=wary
+            )
+            for name, kind in self._open.items()
+            if kind in TIMES or not self._given.decimal
+        )
+
+    def _field_evidence(self) -> dict[str, FormatEvidence]:
+        return {name: FormatEvidence(kind, has_field=True) for name, kind in self._open.items()}
+
+    def _settle_by(self, batch: Batch) -> bool:
+        """Take the spellings that one batch shows, unless a column is in doubt or contradicts itself."""
+        evidence = self._field_evidence()
+        self._gather(evidence, [batch])
+        spellings = {}
+        for name, found in evidence.items():
+            spelling = found.spelling(self._given, trust_points=False)
+            numbers = found.numbers
+            is_sure = (numbers.likelier or not numbers.two_ways) and len(+numbers.sure) < 2
+            if isinstance(spelling, Ambiguity) or not (is_sure and found.days.all_fit(spelling.date_order)):
+                return False
+            spellings[name] = spelling
+        self._spellings |= spellings
+        return True
+
+    def _survey(
+        self, evidence: dict[str, FormatEvidence], *, with_fields: bool, read_before: int = 0
+    ) -> set[str]:
+        """Decide columns by all of their cells, and name those that read one way.
+
+        Rows before the line `read_before` have been handed on, under the spellings known until now.
+        """
+        if with_fields:
+            evidence, self._surveyed = self._field_evidence() | evidence, True
+        self._gather(evidence, self._cells())
+        marks = {found.numbers.likelier for found in evidence.values()}
+        marks |= {spelling.decimal for name, spelling in self._spellings.items() if name not in evidence}
+        # Whether a column of nothing but `1.234` is taken as decimals.
+        trust_points = {
+            "certain": True,
+            "likely": "." in marks or "," not in marks,
+            "doubtful": marks - {None} == {"."},
+        }
+        settled = set()
+        for name, found in evidence.items():
+            spelling = found.spelling(self._given, trust_points=trust_points[self._points])
+            if isinstance(spelling, Spelling) and (spelling.decimal or ".") != (
+                self._spellings[name].decimal or "."
+            ):
+                misread = (cell for cell in found.numbers.two_ways.values() if (cell.line or 0) < read_before)
+                spelling = next(misread, spelling)
+            if isinstance(spelling, Spelling):
+                self._spellings[name] = spelling
+                settled.add(name)
+            # Any other column that reads two ways stays text, as it was written.
+            elif name in self._wanted.names or name in self._fields:
+                raise spelling.refusal(self._file, name)
+        return settled
+
+    def _gather(self, evidence: Mapping[str, FormatEvidence], batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            for cells in batch.frame:
+                if cells.name in evidence:
+                    evidence[cells.name].add(cells.cast(pl.String), batch.lines)
+        for found in evidence.values():
+            if self._points == "certain" and "." in found.numbers.two_ways:
+                found.numbers.sure["."] += 1
+
+
+def _without_day_numbers(batch: Batch, name: str) -> Batch:
+    cells = batch.frame[name].cast(pl.String)
+    if not cells.head(100).str.contains(_DAY_NUMBER).any():
+        return batch
+    bad = cells.str.contains(_DAY_NUMBER)
+    return batch.set_aside(bad, type="spreadsheet_date", message=_IS_DAY_NUMBER, field=name)
