@@ -1,7 +1,11 @@
 import json
+import runpy
 from pathlib import Path
 
 import pytest
+
+from colonnade import FeatureStore
+from colonnade.testing import FakeClock
 
 DEFINITIONS = """
 from datetime import datetime, timedelta
@@ -167,3 +171,20 @@ def test_the_table_that_is_suggested_for_an_inferred_contract_works_once_its_key
     suggested = empty("ingest", "incomes", "incomes.csv").stderr.partition("\n")[2]
     Path("features.py").write_text(inferred + suggested.replace("FIELD", "user"))
     assert "2 rows written" in empty("ingest", "incomes", "incomes.csv").output
+
+
+def test_a_gap_is_refused_until_a_flag_says_how_to_read_it(empty):
+    Path("trial.csv").write_text("user,region,at,income\n1,NA,2023-12-01T00:00:00Z,5\n")
+    declared = runpy.run_path("features.py")
+    with FeatureStore("colonnade.db", clock=FakeClock()) as store:
+        store.ingest(declared["INCOMES"], "trial.csv")
+    empty("ingest", "incomes", "incomes.csv")
+    get = "get", "incomes", 1, "NA", "--as-of", "2024-01-15", "--json"
+    join = "join", "loan", "labels.csv", "--at", "day", "-o", "out.csv"
+    for refused in (empty(*get), empty(*join)):
+        assert refused.exit_code != 0
+        assert "--no-hindsight" in refused.output
+    for flag, income in (("--no-hindsight", 5), ("--hindsight", 10)):
+        assert answer(empty(*get, flag))["row"]["income"] == income
+        assert empty(*join, flag).exit_code == 0
+        assert Path("out.csv").read_text().splitlines()[1].endswith(f",{income}.0")

@@ -365,7 +365,9 @@ class Player:
 
     def _doubts(self):
         """After a wrong clock, a question by time may be refused, and may never be answered wrongly."""
-        return [AmbiguousPastError] * (self.had_wrong_clock or bool(self.repeated))
+        # When the table began is in doubt too, and so whether a time needs reconstructing.
+        refusal = AmbiguousPastError if self.reference.can_reconstruct(self.shape.dates) else UsageError
+        return [refusal] * (self.had_wrong_clock or bool(self.repeated))
 
     def _dated(self, read):
         """For retention: its time or, if the clock then stepped back, that of the next commit."""
