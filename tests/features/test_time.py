@@ -7,10 +7,12 @@ from typing import Annotated
 
 import polars as pl
 import pytest
+from starlette.testclient import TestClient
 
 from colonnade import Contract, ContractError, FeatureStore, Format, Table
 from colonnade.errors import UsageError
 from colonnade.features import AmbiguousPastError, FutureTimeError
+from colonnade.server import audit, create_app
 from colonnade.testing import FakeClock
 from tests.features.tables import Borrower, borrower, borrowers, borrowers_with, hour, incomes, labels, market
 
@@ -179,6 +181,20 @@ def test_a_receipt_replays_its_readers_fields_and_reconstructs_only_the_rest(on_
         receipts += [later.read(table, ["ada"]).receipts[0] for table in (borrowers, wider)]
     on_file.put(wider, borrower("ada", 2, 0, w=7))
     assert [replayed(on_file, wider, receipt) for receipt in receipts] == [(1, 7), (1, None)] * 2
+
+
+def test_the_audit_is_clean_across_a_backfill_and_a_gap(on_file, clock):
+    on_file.put(borrowers, borrower("ada", 1, 0))
+    clock.advance(days=20)
+    for table in (borrowers, wider):
+        with TestClient(
+            create_app(on_file, tables=[table]), "http://localhost", client=("127.0.0.1", 1)
+        ) as client:
+            assert client.get("/tables/borrowers/rows?name=ada").json()["row"]["income"] == 1
+    clock.advance(days=20)
+    on_file.ingest(wider, [borrower("ada", 2, 0, w=7), borrower("ada", 3, 24, w=8)])
+    report = audit(on_file, tables=[wider])
+    assert (report.checked, report.differences) == (2, ())
 
 
 def test_a_receipt_of_another_store_is_refused_and_one_of_a_backup_replays(on_file, memory, clock, tmp_path):
