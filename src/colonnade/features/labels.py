@@ -11,6 +11,7 @@ from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.building import subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of
 from colonnade.contracts.frames.dtypes import in_python_range
+from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest
 from colonnade.features.columns import KEY, from_locals, key_of
 from colonnade.features.feature_set import FeatureSet, Joinable, views_of
@@ -208,6 +209,8 @@ def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl
         return nothing, values.dt.epoch("us"), _beyond_the_calendar(values)
     days_us, problems = nothing, []
     if values.dtype == pl.String:
+        spelled = values.filter(~values.str.contains(_DAY)).unique()
+        values = values.replace({text: iso for text in spelled if (iso := iso_time(text))})
         days = values.str.extract(_DAY + _MIDNIGHT * (timezone is None) + "$")
         days_us = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("us")
     elif isinstance(values.dtype, pl.Datetime) and timezone is None:

@@ -1,11 +1,10 @@
 """Instants as whole microseconds since 1970 in UTC, which compare exactly in Python, NumPy and Parquet."""
 
-import re
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
+from colonnade.contracts.time_text import read_time
 from colonnade.errors import UsageError
 from colonnade.features.errors import FutureTimeError
 from colonnade.phrases import counted
@@ -54,7 +53,7 @@ def to_datetime(time_us: int) -> datetime:
 def given_us(moment: object, *, argument: str, timezone: str | None, now_us: int) -> int:
     """A time that a caller passed: a date, a datetime, or either as ISO text."""
     if isinstance(moment, str):
-        moment = parse_time(moment) or moment
+        moment = read_time(moment) or moment
     # pandas' NaT is a datetime that does not equal itself.
     if not isinstance(moment, date) or moment != moment:
         raise UsageError(
@@ -63,14 +62,6 @@ def given_us(moment: object, *, argument: str, timezone: str | None, now_us: int
     if isinstance(moment, datetime) and moment.utcoffset() is None:
         moment = _in_zone(moment, timezone, argument)
     return not_ahead(to_us(moment, timezone), now_us, place=argument)
-
-
-def parse_time(text: str) -> date | None:
-    """The date or the datetime that a text spells, if any."""
-    if re.match(r"\d{4}-\d\d-\d\d", text := text.strip()):
-        with suppress(ValueError):
-            return (date if len(text) == len("2024-01-31") else datetime).fromisoformat(text)
-    return None
 
 
 def not_ahead(time_us: int, now_us: int, *, place: str) -> int:
