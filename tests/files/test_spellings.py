@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 from pydantic import BeforeValidator, Field
 
 from colonnade import Format, Unit
-from colonnade.contracts.files import AmbiguousFileError
-from colonnade.contracts.frames import lengths
+from colonnade.contracts.files import AmbiguousFileError, columns
 from tests.files.reading import column, contract, rows
 from tests.files.test_layout import reusing_fixtures
 
@@ -195,7 +194,7 @@ def test_a_column_of_days_is_read_rightly_or_refused(read, days, pattern):
 
 
 def test_a_choice_in_another_case_is_found_at_the_end_of_a_long_file(save, monkeypatch):
-    monkeypatch.setattr(lengths, "LONG", 0)
+    monkeypatch.setattr(columns, "_LONG_ROWS", 0)
     path = save("state\n" + "CA\nNY\n" * 10 + "ny\n CA\n")
     assert rows(path, contract(state=Literal["CA", "NY"]))[-2:] == [{"state": "NY"}, {"state": "CA"}]
 
@@ -205,7 +204,7 @@ def test_long_columns_are_decided_and_read_as_short_ones_are(save, monkeypatch):
     path = save("day;amount;count\n" + "\n".join([*lines, "soon;4;5"]))
     loans = contract(day=date | None, amount=float | None, count=int)
     short = loans.check_frame(path)
-    monkeypatch.setattr(lengths, "LONG", 0)
+    monkeypatch.setattr(columns, "_LONG_ROWS", 0)
     long = loans.check_frame(path)
     assert long.valid.rows()[1:4] == [
         (date(2024, 2, 15), 2000.25, 8),

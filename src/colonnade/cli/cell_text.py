@@ -20,8 +20,8 @@ _TYPES: dict[str, Callable[[str], Any]] = {
     "int": int,
     "float": float,
     "bytes": bytes.fromhex,
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
+    "date": lambda text: _time_of(text, date),
+    "datetime": lambda text: _time_of(text, datetime),
 }
 
 
@@ -36,9 +36,20 @@ def read_timestamp_s(text: str) -> float:
         if math.isfinite(seconds := float(text)):
             return seconds
     with suppress(ValueError):
-        if (time := datetime.fromisoformat(text)).tzinfo:
-            return time.timestamp()
+        if (time := _time_of(text, datetime)).tzinfo:
+            return float(time.timestamp())
     raise ValueError(f'"{text}" is not a time; write seconds, or one with a zone, such as 2024-01-15T09:00Z')
+
+
+def _time_of(text: str, cls: type[date]) -> Any:
+    from colonnade.contracts.time_text import read_time
+
+    moment = read_time(text)
+    if type(moment) is date and cls is datetime:
+        return datetime(moment.year, moment.month, moment.day)
+    if type(moment) is not cls:
+        raise ValueError(f"write it like 2024-01-15{'T09:00Z' if cls is datetime else ''}")
+    return moment
 
 
 def read_values(assignments: tuple[str, ...]) -> dict[str, Any]:

@@ -88,6 +88,7 @@ def iso_time(text: str) -> str | None:
     return written and f"{day}T{written}"
 
 
+@lru_cache(maxsize=2**15)
 def iso_day(text: str, order: Order | None) -> str | None:
     readings = day_readings(text)
     reading = readings.get(order) or readings.get(None)

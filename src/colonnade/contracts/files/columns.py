@@ -4,12 +4,17 @@ A clean file is read once, and so is one whose first batch shows its spellings a
 Anything else takes one survey of the whole file, as does giving types to columns outside the contract.
 """
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
+from typing import TypeVar
 
 import polars as pl
 
 from colonnade.contracts.batches import Batch
+from colonnade.contracts.fields import ValueType
 from colonnade.contracts.file_options import File
 from colonnade.contracts.files.evidence import Ambiguity, FormatEvidence, Points, needs_evidence
 from colonnade.contracts.files.header import Wanted
@@ -27,6 +32,9 @@ from colonnade.contracts.files.spelling import (
     trimmed,
 )
 
+T = TypeVar("T")
+
+_LONG_ROWS = 20_000
 _PLAIN_TYPES = {kind: dtype for dtype, kind in KINDS.items() if kind not in TIMES}
 _DAY_NUMBER = r"\A\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*\z"
 _IS_DAY_NUMBER = (
@@ -131,19 +139,25 @@ class TextColumns:
             elif not self._settle_by(self._floats_as_text(batch)):
                 self._survey({}, with_fields=True)
             batch, clean = self._clean_values(batch)
-        return {
-            name: field_values(batch.frame[name], self._fields[name], self._spellings[name])
-            if values is None
-            else values
-            for name, values in clean.items()
-        }
+        unread = [name for name, values in clean.items() if values is None]
+        values = {name: values for name, values in clean.items() if values is not None}
+        return values | self._each_field(field_values, batch, unread)
 
     def _clean_values(self, batch: Batch) -> tuple[Batch, dict[str, pl.Series | None]]:
         batch = self._floats_as_text(batch) if self._is_wary else batch
-        return batch, {
-            name: clean_values(batch.frame[name], value_type, self._spellings[name])
-            for name, value_type in self._fields.items()
-        }
+        return batch, self._each_field(clean_values, batch, list(self._fields))
+
+    def _each_field(
+        self, read: Callable[[pl.Series, ValueType, Spelling], T], batch: Batch, names: list[str]
+    ) -> dict[str, T]:
+        """Polars works on one column in one thread, so long columns get a thread each."""
+        tasks = [
+            partial(read, batch.frame[name], self._fields[name], self._spellings[name]) for name in names
+        ]
+        if len(batch.data) < _LONG_ROWS:
+            return dict(zip(names, map(operator.call, tasks), strict=True))
+        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+            return dict(zip(names, threads.map(operator.call, tasks), strict=True))
 
     def _floats_as_text(self, batch: Batch) -> Batch:
         """A float that has been parsed no longer shows whether it was written like `1.234`."""

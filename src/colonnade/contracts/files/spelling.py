@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -86,7 +87,7 @@ def clean_values(cells: pl.Series, value_type: ValueType, spelling: Spelling) ->
             return None
         cells = cells.str.replace(",", ".", literal=True)
     if kind == "date" and spelling.date_order:
-        days = _each_distinct(cells, lambda text: iso_day(text, spelling.date_order), iso_dates)
+        days = _each_distinct(cells, partial(iso_day, order=spelling.date_order), iso_dates)
         return _members(days, value_type) if reads_all(days, cells) else None
     if not reads_all(values := plain_values(cells, kind, strict=value_type.strict), cells):
         cells = trimmed(cells)
@@ -199,7 +200,7 @@ def respelled(cells: pl.Series, kind: str, spelling: Spelling) -> pl.Series:
     if kind not in TIMES:
         return cells
     days = day_parts(cells)
-    iso = _each_distinct(days, lambda text: iso_day(text, spelling.date_order)).cast(pl.String)
+    iso = _each_distinct(days, partial(iso_day, order=spelling.date_order)).cast(pl.String)
     midnight = "T00:00:00" if kind == "datetime" else ""
 
     def after_day(clock: str) -> str | None:
@@ -240,8 +241,6 @@ def _whole_numbers(cells: pl.Series) -> pl.Series:
 def _choices(cells: pl.Series, choices: tuple[Any, ...]) -> pl.Series:
     """Each cell as the one choice that it matches, whatever its case and padding."""
     texts = [choice for choice in choices if isinstance(choice, str)]
-    if cells.cast(pl.Enum(texts), strict=False).null_count() == cells.null_count():
-        return cells
     meant: dict[str, str | None] = {}
     for cell in set(cells.unique().drop_nulls()).difference(texts):
         bare = cell.strip()

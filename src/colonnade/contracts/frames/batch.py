@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -71,6 +71,14 @@ class CheckedBatch:
         return (
             None if column is None else self._without_bad(columns_of(self._input.data, [column])).to_series()
         )
+
+    @property
+    def raw(self) -> pl.DataFrame | list[Any]:
+        """The valid rows as they came: a frame, in which mixed values are objects, or records."""
+        data = self._input.data
+        if self.kept is None:
+            return data
+        return list(compress(data, self.kept)) if isinstance(data, list) else kept_rows(data, self.kept)
 
     def _without_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
         return rows if self.kept is None or rows.height == self._valid_count else kept_rows(rows, self.kept)
