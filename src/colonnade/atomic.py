@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -53,15 +53,18 @@ def is_draft(path: Path) -> bool:
     return path.name.startswith(_DRAFT_PREFIX)
 
 
-def publish(draft: Path, target: Path) -> None:
+def publish(draft: Path, target: Path, *, removing: Iterable[Path] = ()) -> None:
+    """Durably rename a draft to `target`. The files in `removing` go first, once the draft is on disk."""
     _sync(draft, os.O_RDWR)
+    for path in removing:
+        path.unlink(missing_ok=True)
     draft.replace(target)
     if os.name == "posix":
         _sync(target.parent, os.O_RDONLY)
 
 
 def _create(draft: Path, target: Path, source: FilePath | None) -> None:
-    """The mode is set at creation, since a file that someone has opened stays open to them."""
+    """Create the draft with its final mode, since a file that someone has opened stays open to them."""
     mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
     if source is not None and not os.path.exists(source):  # noqa: PTH110
         mode &= 0o700

@@ -18,10 +18,10 @@ from colonnade.errors import PersistenceError
 from colonnade.features import cluster as dask_cluster
 from colonnade.features.cluster import ClusterError, dask_executor
 from colonnade.testing import FakeClock
-from tests.engines import accounts as definitions
-from tests.engines.accounts import accounts
 from tests.locations import new_keyspace_on
 from tests.servers import HOST, free_ports, wait_until
+from tests.store.engines import accounts as definitions
+from tests.store.engines.accounts import accounts
 
 pytestmark = pytest.mark.service
 

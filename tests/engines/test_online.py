@@ -27,9 +27,9 @@ from colonnade.features.stored import MAX_MARKS, Head, bucket_of
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
-from tests.engines.accounts import Account, account, accounts, balances
 from tests.locations import needs, new_keyspace_on
 from tests.servers import Postgres, Valkey, wait_until
+from tests.store.engines.accounts import Account, account, accounts, balances
 
 pytestmark = pytest.mark.service
 

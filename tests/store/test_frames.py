@@ -7,7 +7,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade.errors import UsageError
-from colonnade.store import Column, InvalidTTLError, frame_reads
+from colonnade.store import Column, InvalidTTLError
+from colonnade.store.frame_writes import READ_BATCH_ROWS
 from tests.store.model import exactly
 
 NOON = datetime(2024, 1, 15, 12, tzinfo=UTC)
@@ -68,11 +69,11 @@ def test_a_mixed_column_is_never_cast_on_the_way_in_or_out(in_memory):
     assert list(map(exactly, in_memory.to_frame()["v"])) == list(map(exactly, mixed))
 
 
-def test_a_column_that_changes_type_between_batches_is_never_cast(in_memory, monkeypatch):
-    monkeypatch.setattr(frame_reads, "BATCH_ROWS", 2)
-    columns = {"mixed": [1, 2, 2.5, None, None, None, True], "late": [None] * 6 + [NOON]}
-    for place in range(7):
-        in_memory.put_row(str(place), {name: values[place] for name, values in columns.items()})
+def test_a_column_that_changes_type_between_batches_is_never_cast(in_memory):
+    mixed = [1] * READ_BATCH_ROWS + [2.5] + [None] * (2 * READ_BATCH_ROWS - 1) + [True]
+    columns = {"mixed": mixed, "late": [None] * (len(mixed) - 1) + [NOON]}
+    for place in range(len(mixed)):
+        in_memory.put_row(f"{place:05}", {name: values[place] for name, values in columns.items()})
     frame = in_memory.to_frame()
     assert list(map(exactly, frame["mixed"])) == list(map(exactly, columns["mixed"]))
     assert (frame["late"].dtype, frame["late"].to_list()) == (pl.Datetime("us", "UTC"), columns["late"])

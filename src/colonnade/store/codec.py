@@ -15,7 +15,10 @@ _DATE, _ZONED_DATETIME = 1, 2
 
 
 class StoredRow(msgspec.Struct, array_like=True, gc=False):
-    """`own_times` has the timestamp and end of each other cell. One of those with no value is a tombstone."""
+    """A row as it is stored: its values, and the timestamp and expiry that most of its cells share.
+
+    `own_times` has the timestamp and end of each other cell. One of those with no value is a tombstone.
+    """
 
     timestamp_s: float
     expires_s: float | None
@@ -111,7 +114,7 @@ def unpack(packed: bytes) -> StoredRow:
 
 
 def packable(value: Any) -> Any:
-    """msgpack has a type for an instant, but none for a date or for an offset from UTC."""
+    """The value as msgpack can hold it: it has a type for an instant, but none for a date or an offset."""
     if type(value) is date:
         return msgspec.msgpack.Ext(_DATE, value.isoformat().encode())
     if type(value) is datetime and value.tzinfo is not UTC:

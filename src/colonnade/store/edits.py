@@ -33,7 +33,7 @@ def edit(engine: Engine, family: int, keys: Sequence[str], change: Edit) -> int:
 
 
 def compact(engine: Engine, families: Iterable[int], grace: Duration, now_s: float) -> int:
-    """A page at a time, so that memory is bounded and other writers get their turns."""
+    """Forget dead cells and count them, a page at a time so that other writers get their turns."""
     grace_s = checked_grace(grace)
 
     def is_due(cell: Cell) -> bool:

@@ -1,4 +1,4 @@
-"""What the store raises, beside the errors that all of Colonnade shares."""
+"""The store's exceptions, beside those that all of Colonnade shares."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,8 @@ from colonnade.errors import ColonnadeError, PersistenceError, UsageError, did_y
 
 
 class _NotFoundError(ColonnadeError, KeyError):
+    """A `KeyError` whose message is a sentence."""
+
     def __str__(self) -> str:
         # A KeyError would put quotes round the whole message.
         return Exception.__str__(self)

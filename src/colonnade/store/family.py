@@ -22,7 +22,7 @@ DEFAULT_GRACE = timedelta(days=10)
 
 
 class ColumnFamily:
-    """Get one from `Keyspace.create_column_family` or `Keyspace.get_column_family`."""
+    """A named set of rows. Get one from `Keyspace.create_column_family` or `Keyspace.get_column_family`."""
 
     def __init__(self, name: str, number: int, engine: Engine, clock: Callable[[], float]) -> None:
         self._name = name
@@ -68,13 +68,12 @@ class ColumnFamily:
         `key` names the column of row keys. `timestamp` is a time for all rows, or names a column of times.
         Returns how many cells landed.
         """
-        from colonnade.store.frame_checks import CheckedFrame
-        from colonnade.store.frame_writes import write_frame
+        from colonnade.store.frame_writes import CellFrame, write_frame
 
         refuse_reserved(self._name)
         column, timestamp = (timestamp, None) if isinstance(timestamp, str) else (None, timestamp)
         write = self._checked_write(timestamp, ttl)
-        checked = CheckedFrame.of(frame, key=key, timestamp=column)
+        checked = CellFrame.of(frame, key=key, timestamp=column)
         with best_transaction(self._engine):
             return write_frame(self._engine, self._number, checked, write())
 
@@ -138,7 +137,7 @@ class ColumnFamily:
 
     def to_frame(self, *, key: str = "key") -> "pl.DataFrame":
         """The live rows as a Polars frame: their keys under the name `key`, then the columns by name."""
-        from colonnade.store.frame_reads import frame_of
+        from colonnade.store.frame_writes import frame_of
 
         with best_snapshot(self._engine):
             return frame_of(self.range_query(), key=checked_name(key))
@@ -191,7 +190,7 @@ class ColumnFamily:
         return limited(filtered(rows, names, where), limit)
 
     def _checked_write(self, timestamp: float | None, ttl: Duration | None) -> Callable[[], rules.Write]:
-        """The clock is read later, once it is this writer's turn."""
+        """A function that makes the `Write`, so that the clock is read once it is this writer's turn."""
         timestamp_s = None if timestamp is None else limits.checked_timestamp(timestamp)
         ttl_s = None if ttl is None else limits.checked_ttl(ttl)
         return lambda: rules.Write(timestamp_s, ttl_s, self._now())
@@ -219,7 +218,7 @@ class ColumnFamily:
         )
 
     def _unpacker(self) -> Callable[[bytes], StoredRow]:
-        """Ask after the rows are read, since a table may have gained a field just before."""
+        """The function that decodes rows. Get it after the read, as a table may just have gained a field."""
         return table_unpacker(self._engine, self._name) if self._is_table else unpack
 
     def _now(self) -> float:

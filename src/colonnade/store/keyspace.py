@@ -11,7 +11,7 @@ from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.codec import unpack
 from colonnade.store.edits import compact
-from colonnade.store.engines import Location, Page, best_snapshot, best_transaction, file_of, open_engine
+from colonnade.store.engines import Location, Page, best_snapshot, best_transaction, open_engine
 from colonnade.store.engines.url import redacted
 from colonnade.store.errors import ColumnFamilyAlreadyExistsError, ColumnFamilyNotFoundError
 from colonnade.store.family import DEFAULT_GRACE, ColumnFamily
@@ -20,7 +20,7 @@ from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX, is_reserved,
 
 
 class Keyspace:
-    """Opens the store at `location`, creating it unless `create=False`. With no location, it is in memory.
+    """The column families at `location`, which is created unless `create=False`. `None` is in memory.
 
     One keyspace may be shared between threads and across a fork, and many processes may open one location.
     """
@@ -102,7 +102,7 @@ class Keyspace:
                     "use FeatureStore.backup or `colonnade backup`"
                 )
             pages = {name: self._engine.scan(families[name]) for name in sorted(families)}
-            write_save_file(path, pages, source=file_of(self._engine))
+            write_save_file(path, pages, source=self._engine.path)
 
     @classmethod
     def load(

@@ -1,4 +1,4 @@
-"""What may go into a keyspace. Everything is checked at the write, so nothing stored can fail later."""
+"""The limits on keys, names, values and times. Each is checked at the write, so no read can fail on one."""
 
 import math
 import reprlib

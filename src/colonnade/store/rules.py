@@ -19,7 +19,7 @@ Cells: TypeAlias = dict[str, Cell]
 
 
 class Write(NamedTuple):
-    """When a write happens. With no timestamp of its own, it always lands."""
+    """A write's timestamp, TTL and clock time. With no timestamp of its own, it always lands."""
 
     timestamp_s: float | None
     ttl_s: float | None

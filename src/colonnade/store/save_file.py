@@ -31,18 +31,26 @@ _PLAIN = frozenset({type(None), bool, int, str})
 
 
 class _Bytes(msgspec.Struct, tag="bytes", forbid_unknown_fields=True):
+    """Bytes, as base64."""
+
     value: bytes
 
 
 class _Date(msgspec.Struct, tag="date", forbid_unknown_fields=True):
+    """A date, as ISO 8601."""
+
     value: date
 
 
 class _Datetime(msgspec.Struct, tag="datetime", forbid_unknown_fields=True):
+    """A datetime with its offset, as ISO 8601."""
+
     value: str
 
 
 class _Float(msgspec.Struct, tag="float", forbid_unknown_fields=True):
+    """A float that JSON has no number for."""
+
     value: Literal["nan", "inf", "-inf"]
 
 
@@ -50,6 +58,8 @@ _Value = bool | int | float | str | _Bytes | _Date | _Datetime | _Float | None
 
 
 class _Row(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One line of the file: a `StoredRow` with its key."""
+
     key: str
     timestamp: float
     values: dict[str, _Value]
@@ -58,16 +68,22 @@ class _Row(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True, gc=Fa
 
 
 class _Family(msgspec.Struct, forbid_unknown_fields=True):
+    """A family's name, and its lines undecoded."""
+
     name: str
     rows: list[msgspec.Raw]
 
 
 class _Header(msgspec.Struct):
+    """The fields that every version has."""
+
     format: str
     version: int
 
 
 class _File(_Header, forbid_unknown_fields=True):
+    """The whole file."""
+
     families: list[_Family]
     sha256: str
 

@@ -1,4 +1,4 @@
-"""What goes into a family and what comes out. All of it is immutable."""
+"""`Column`, `Row` and `Tombstone`: the immutable values that a family takes and returns."""
 
 from collections.abc import ItemsView, Iterator, Mapping
 from dataclasses import dataclass

@@ -3,7 +3,6 @@
 import os
 from contextlib import AbstractContextManager, nullcontext
 
-from colonnade.atomic import A_SERVER
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 from colonnade.store.engines.base import Commit, Engine, LogEntry, Page
@@ -17,7 +16,6 @@ __all__ = [
     "Page",
     "best_snapshot",
     "best_transaction",
-    "file_of",
     "open_engine",
 ]
 
@@ -47,17 +45,11 @@ def open_engine(location: Location, *, create: bool = True) -> Engine:
     raise UsageError(f"no engine for {scheme}:// locations; give a file's path, postgresql:// or valkey://")
 
 
-def file_of(engine: Engine) -> FilePath | None:
-    """The file whose mode a copy of the store follows. In memory there is none."""
-    path: FilePath | None = getattr(engine, "path", A_SERVER)
-    return path
-
-
 def best_snapshot(engine: Engine) -> AbstractContextManager[None]:
-    """A snapshot, for reads that are still of use without one."""
+    """A snapshot if the engine has them, for reads that are still of use without one."""
     return engine.snapshot() if engine.transactional else nullcontext()
 
 
 def best_transaction(engine: Engine) -> AbstractContextManager[None]:
-    """A transaction, for writes that are still right row by row without one."""
+    """A transaction if the engine has them, for writes that are still right row by row without one."""
     return engine.transaction() if engine.transactional else nullcontext()

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+from colonnade.paths import FilePath
+
 Page = list[tuple[str, bytes]]
 """Some rows, each with its key, in order."""
 
@@ -35,6 +37,10 @@ class Engine(Protocol):
 
     transactional: bool
     """Whether there are transactions, snapshots and logs. Without them, only `change` is safe from a race."""
+
+    @property
+    def path(self) -> FilePath | None:
+        """The file whose mode a copy of the store follows: `A_SERVER` for a server, and `None` in memory."""
 
     def now_s(self) -> float:
         """The database's clock, without a round trip."""

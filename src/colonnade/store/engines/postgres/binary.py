@@ -21,6 +21,8 @@ class ByteaArray(list[bytes]):
 
 
 class ByteaArrayDumper(Dumper):
+    """Sends a `ByteaArray` in binary."""
+
     format = Format.BINARY
     oid = postgres.types["bytea"].array_oid
 

@@ -13,29 +13,30 @@ SAMPLES = 3
 class ServerClock:
     """This machine's steady clock, set by the server's now and then. Its wall clock is never used."""
 
-    def __init__(self, ask_server: Callable[[], float]) -> None:
+    def __init__(self, ask_server: Callable[[], float], *, steady: Callable[[], float] = monotonic) -> None:
+        self._steady = steady
         self._ask_server = ask_server
         self._offset_s = self._due_s = 0.0
         self._set()
 
     def __call__(self) -> float:
-        if monotonic() > self._due_s:
+        if self._steady() > self._due_s:
             # Reads from an online copy go on while the server is away.
             with suppress(PersistenceError):
                 self._set()
-        return monotonic() + self._offset_s
+        return self._steady() + self._offset_s
 
     def has_passed(self, server_time_s: float) -> None:
         """Never show a time before one that the server has already given."""
-        self._offset_s = max(self._offset_s, server_time_s - monotonic())
+        self._offset_s = max(self._offset_s, server_time_s - self._steady())
 
     def _set(self) -> None:
-        self._due_s = monotonic() + SET_EVERY_S
+        self._due_s = self._steady() + SET_EVERY_S
         _, self._offset_s = min(self._sample() for _ in range(SAMPLES))
 
     def _sample(self) -> tuple[float, float]:
         """A round trip's length, and the offset if the server answered halfway through it."""
-        asked_s = monotonic()
+        asked_s = self._steady()
         server_s = self._ask_server()
-        answered_s = monotonic()
+        answered_s = self._steady()
         return answered_s - asked_s, server_s - (asked_s + answered_s) / 2

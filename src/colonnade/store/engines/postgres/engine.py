@@ -1,21 +1,19 @@
 """The `Engine` interface on PostgreSQL. Writers take turns on one lock, and readers never wait."""
 
-import os
-import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain, islice
 from typing import Any
 
+from colonnade.atomic import A_SERVER
 from colonnade.errors import PersistenceError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit, LogEntry, Page, Rule, changes
 from colonnade.store.engines.batches import batches
-from colonnade.store.engines.copying import copy_to_new_file
 from colonnade.store.engines.postgres.binary import ByteaArray, copy_data
 from colonnade.store.engines.postgres.clock import ServerClock
+from colonnade.store.engines.postgres.pool import ConnectionPool, Rows
 from colonnade.store.engines.postgres.schema import FORMAT, Statements
-from colonnade.store.engines.postgres.sessions import Block, Rows, Sessions
 from colonnade.store.engines.url import ServerUrl
 
 FIRST_PAGE_ROWS = 128
@@ -26,25 +24,24 @@ COPY_FROM_ROWS = 256
 # No UTF-8 holds this byte, so it sorts after every key.
 _END = b"\xff"
 
-# Each process, thread and location that holds a write lock.
-_writers: set[tuple[int, int, ServerUrl]] = set()
-
 
 class PostgresEngine:
     """An `Engine` on the schema that a `postgresql://` location names."""
 
     transactional = True
+    path = A_SERVER
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self._url = ServerUrl.parse(location)
         self._sql = Statements(self._url.keyspace)
-        self._sessions = Sessions(self._url)
-        self._fetch = self._sessions.fetch
+        self._pool = ConnectionPool(self._url)
+        self._fetch = self._pool.fetch
+        self._deadlock_check = refusals.DeadlockCheck(self._url, self._url.shown)
         try:
             self._find_tables(create)
             self._clock = ServerClock(lambda: self._fetch(self._sql.clock)[0][0])
         except BaseException:
-            self._sessions.close()
+            self._pool.close()
             raise
 
     def now_s(self) -> float:
@@ -104,29 +101,29 @@ class PostgresEngine:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        block = self._sessions.block
-        if block is None:
-            with self._only_writer(), self._sessions.pinned(self._sql.begin_writing, writes=True):
+        current = self._pool.transaction
+        if current is None:
+            with self._deadlock_check, self._pool.begin(self._sql.begin_writing, writes=True):
                 yield
-        elif block.writes:
-            yield from self._savepoint(block)
+        elif current.writes:
+            yield from self._pool.savepoint(current)
         else:
             raise refusals.write_in_snapshot()
 
     def snapshot(self) -> AbstractContextManager[None]:
-        if self._sessions.block:
+        if self._pool.transaction:
             return nullcontext()
-        return self._sessions.pinned(self._sql.begin_reading, writes=False)
+        return self._pool.begin(self._sql.begin_reading, writes=False)
 
     def stamp(self, now_s: float | None) -> Commit:
-        block = self._sessions.block
-        if not (block and block.writes):
+        current = self._pool.transaction
+        if not (current and current.writes):
             raise refusals.stamp_outside_transaction()
-        if block.commit is None:
+        if current.commit is None:
             [(number, time_s, clock_s)] = self._fetch(self._sql.stamp, (now_s,))
-            block.commit = Commit(number, time_s)
+            current.commit = Commit(number, time_s)
             self._clock.has_passed(clock_s)
-        return block.commit
+        return current.commit
 
     def last_commit(self) -> Commit | None:
         found = self._fetch(self._sql.last_commit)
@@ -159,7 +156,7 @@ class PostgresEngine:
             self._fetch_any(family, self._sql.remove_blobs, list(positions))
 
     def reclaim(self) -> None:
-        if self._sessions.block:
+        if self._pool.transaction:
             raise refusals.inside_block("give space back")
         if not self._fetch(self._sql.may_reclaim)[0][0]:
             raise PersistenceError(
@@ -172,14 +169,16 @@ class PostgresEngine:
         self._fetch(self._sql.verify)
 
     def backup(self, path: str) -> None:
-        if self._sessions.block and self._sessions.block.writes:
+        from colonnade.store.engines.transfer import copy_to_new_file
+
+        if self._pool.is_writing:
             raise refusals.backup_in_transaction()
         copy_to_new_file(self, path)
 
     def close(self) -> None:
-        if self._sessions.block:
+        if self._pool.transaction:
             raise refusals.inside_block("close")
-        self._sessions.close()
+        self._pool.close()
 
     def _find_tables(self, create: bool) -> None:
         if not self._has_tables():
@@ -231,33 +230,8 @@ class PostgresEngine:
         data = copy_data(family, kept)
         if self._fetch_in(family, self._sql.any_between, min(keys), max(keys) + b"\0")[0][0]:
             self._fetch_in(family, self._sql.write, keys, ByteaArray(), ByteaArray())
-        self._sessions.copy(self._sql.copy_rows, data)
+        self._pool.copy(self._sql.copy_rows, data)
 
     def _writing(self) -> AbstractContextManager[None]:
         """A transaction with no savepoint, for a step that only the database can fail halfway."""
-        block = self._sessions.block
-        return nullcontext() if block and block.writes else self.transaction()
-
-    def _savepoint(self, block: Block) -> Iterator[None]:
-        stamped = block.commit
-        self._fetch("SAVEPOINT nested", None)
-        try:
-            yield
-            self._fetch("RELEASE nested", None)
-        except BaseException:
-            block.commit = stamped
-            # If the connection is gone, so is the transaction, and the first error says why.
-            with suppress(PersistenceError):
-                self._fetch("ROLLBACK TO nested; RELEASE nested", None)
-            raise
-
-    @contextmanager
-    def _only_writer(self) -> Iterator[None]:
-        writer = (os.getpid(), threading.get_ident(), self._url)
-        if writer in _writers:
-            raise refusals.own_deadlock(self._url.shown)
-        _writers.add(writer)
-        try:
-            yield
-        finally:
-            _writers.remove(writer)
+        return nullcontext() if self._pool.is_writing else self.transaction()

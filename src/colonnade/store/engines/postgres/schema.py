@@ -13,7 +13,7 @@ _LOCK_CLASS = 0x436F6C6F
 
 
 class Statements:
-    """Each name is qualified, so that no setting of a session can send a query to another keyspace."""
+    """One keyspace's SQL. Each name is qualified, so no session setting can send a query to another."""
 
     def __init__(self, keyspace: str) -> None:
         state, families, rows, log = (

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from operator import lt
 from pathlib import Path
 from zlib import crc32
 
@@ -14,9 +15,9 @@ from colonnade.errors import PersistenceError
 from colonnade.paths import FilePath
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit, LogEntry, Page, Rule, changes
-from colonnade.store.engines.sqlite import file, tables
+from colonnade.store.engines.sqlite import failures, file, tables
 from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool
-from colonnade.store.engines.sqlite.sessions import Sessions
+from colonnade.store.engines.sqlite.transactions import Transactions
 from colonnade.store.engines.url import real_path
 
 FIRST_PAGE_ROWS = 16
@@ -31,10 +32,10 @@ class SQLiteEngine:
 
     def __init__(self, location: FilePath | None, *, create: bool = True, checksums: bool = True) -> None:
         self.path = None if location is None else file.locate(location, create=create)
-        self._sessions = Sessions(
+        self._transactions = Transactions(
             MemoryPool() if self.path is None else FilePool(self.path, checksums=checksums)
         )
-        self._query = self._sessions.query
+        self._query = self._transactions.query
         try:
             self.families()
         except BaseException:
@@ -99,34 +100,33 @@ class SQLiteEngine:
             f" {'' if stop is None else 'AND key < ?'} ORDER BY key {'DESC' if reverse else ''} LIMIT {rows}"
         )
         page, size_bytes = [], 0
-        with self._sessions.connection() as connection, closing(connection.cursor()) as cursor:
+        with self._transactions.connection() as connection, closing(connection.cursor()) as cursor:
             for row in cursor.execute(sql, (start,) if stop is None else (start, stop)):
                 page.append(row)
                 size_bytes += len(row[1])
                 if size_bytes > PAGE_BYTES:
                     break
-        # A page in the wrong place can end a run with an earlier key, and the scan would go round for ever.
-        last = page[-1][0] if page else start
-        if page and not (isinstance(last, str) and start <= last and (stop is None or last < stop)):
+        if page and not _is_in_order(page[::-1] if reverse else page, start, stop):
             raise self._damaged("its keys are out of order")
         return page
 
     def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
-        with self.transaction(), self._sessions.connection() as connection:
-            tables.write_rows(connection, family, changes(keys, self.read_many(family, keys), rule).items())
+        with self.transaction():
+            rows = [self.read(family, keys[0])] if len(keys) == 1 else self.read_many(family, keys)
+            tables.write_rows(self._query, family, changes(keys, rows, rule).items())
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
-        with self.transaction(), self._sessions.connection() as connection:
-            tables.write_rows(connection, family, rows)
+        with self.transaction():
+            tables.write_rows(self._query, family, rows)
 
     def transaction(self) -> AbstractContextManager[None]:
-        return self._sessions.transaction()
+        return self._transactions.transaction()
 
     def snapshot(self) -> AbstractContextManager[None]:
-        return self._sessions.snapshot()
+        return self._transactions.snapshot()
 
     def stamp(self, now_s: float | None) -> Commit:
-        thread = self._sessions.thread
+        thread = self._transactions.thread
         if not thread.writing:
             raise refusals.stamp_outside_transaction()
         if thread.commit is None:
@@ -189,17 +189,15 @@ class SQLiteEngine:
             )
 
     def reclaim(self) -> None:
-        if self._sessions.thread.link is not None:
+        if self._transactions.thread.link is not None:
             raise refusals.inside_block("give space back")
-        # Only a rewrite clears the copies of old rows that page splits leave behind.
-        # This checks the file, which the rewrite must not reach if it is another's.
-        with self.snapshot():
-            pass
-        with self._sessions.only_writer():
+        with self._transactions.only_writer():
+            self._transactions.check_file()
+            # Only a rewrite clears the copies of old rows that page splits leave behind.
             [(blocked, _, _)] = self._query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
         if blocked:
             raise PersistenceError(
-                f"a long read of {self._sessions.pool.where} still holds the removed rows on disk; "
+                f"a long read of {self._transactions.pool.where} still holds the removed rows on disk; "
                 "compact again when it has ended"
             )
 
@@ -209,7 +207,7 @@ class SQLiteEngine:
             self._query("PRAGMA shrink_memory")
             [(finding,), *_] = self._query("PRAGMA integrity_check(1)")
             if f"error code={apsw.SQLITE_IOERR_DATA}" in finding:
-                raise file.bad_checksum(self._sessions.pool.where)
+                raise failures.bad_checksum(self._transactions.pool.where)
             if finding != "ok":
                 raise self._damaged(finding.splitlines()[-1])
             for family in self.families().values():
@@ -226,27 +224,36 @@ class SQLiteEngine:
             raise self._damaged("a long value has lost its row")
 
     def backup(self, path: str) -> None:
-        if self._sessions.thread.writing:
+        if self._transactions.thread.writing:
             raise refusals.backup_in_transaction()
         if not file.create_new(real_path(path), self.copy_into, no_wider_than=self.path):
             raise refusals.overwriting(path)
 
     def copy_into(self, draft: Path) -> None:
         """Verify one snapshot, and write its pages to an empty file."""
-        with self.snapshot(), self._sessions.connection() as source:
+        with self.snapshot(), self._transactions.connection() as source:
             self.verify()
             try:
                 file.write_draft(draft, source)
-            except file.FAILURES as error:
-                raise file.explained(error, draft.parent) from error
+            except failures.FAILURES as error:
+                raise failures.explained(error, draft.parent) from error
 
     def close(self) -> None:
-        if self._sessions.thread.link is not None:
+        if self._transactions.thread.link is not None:
             raise refusals.inside_block("close")
-        self._sessions.pool.close()
+        self._transactions.pool.close()
 
     def _damaged(self, how: str) -> PersistenceError:
-        return file.damaged(self._sessions.pool.where, how)
+        return failures.damaged(self._transactions.pool.where, how)
+
+
+def _is_in_order(page: Page, start: str, stop: str | None) -> bool:
+    """Whether the keys rise within their bounds. A database page in the wrong place can break that."""
+    keys = [key for key, _ in page]
+    try:
+        return start <= keys[0] and all(map(lt, keys, keys[1:])) and (stop is None or keys[-1] < stop)
+    except TypeError:
+        return False
 
 
 def _json(items: Sequence[str] | Sequence[int]) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-import shlex
+import re
 import struct
 import zlib
 from collections.abc import Callable
@@ -17,6 +17,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
 from colonnade.store.engines.refusals import check_format, no_store
 from colonnade.store.engines.sqlite import locks, revision
+from colonnade.store.engines.sqlite.failures import FAILURES, RESTORE, damaged, explained
 from colonnade.store.engines.sqlite.revision import FORMAT_VERSION
 from colonnade.store.engines.url import real_path
 
@@ -24,29 +25,11 @@ APPLICATION_ID = int.from_bytes(b"Clnd")
 PAGE_BYTES = 4096
 CHECKSUM_BYTES = 8
 BUSY_TIMEOUT_S = 60
-RESTORE = "restore it from a backup"
-
-# apsw decodes text from the file as it reads, so damage can also surface as bad UTF-8.
-FAILURES = (apsw.Error, UnicodeDecodeError)
 
 MOUNTS = Path("/proc/self/mounts")
 
 # The log's index is shared memory, which one machine cannot see of another.
-_NETWORK_FILE_SYSTEMS = frozenset(
-    {
-        "nfs",
-        "nfs4",
-        "cifs",
-        "smb3",
-        "ceph",
-        "lustre",
-        "gpfs",
-        "fuse.glusterfs",
-        "fuse.sshfs",
-        "fuse.s3fs",
-        "fuse.gcsfuse",
-    }
-)
+_NETWORK_FILE_SYSTEMS = re.compile(r"nfs4?|cifs|smb3|ceph|lustre|gpfs|fuse\.(glusterfs|sshfs|s3fs|gcsfuse)")
 _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sH2xB39xI4xI")
 _SCHEMA = f"""
@@ -62,7 +45,7 @@ def connect_to_memory() -> apsw.Connection:
     connection.reserve_bytes("main", CHECKSUM_BYTES)  # A backup copies pages as they are.
     connection.pragma("temp_store", "MEMORY")
     connection.execute(_SCHEMA)
-    _add_functions(connection)
+    connection.create_scalar_function("checked", _checked, 2)
     return connection
 
 
@@ -80,7 +63,7 @@ def connect(path: Path, *, checksums: bool) -> apsw.Connection:
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;"
             "PRAGMA cache_size = -32768; PRAGMA mmap_size = 0; PRAGMA journal_size_limit = 16777216"
         )
-        _add_functions(connection)
+        connection.create_scalar_function("checked", _checked, 2)
     except BaseException:
         connection.close()
         raise
@@ -88,7 +71,7 @@ def connect(path: Path, *, checksums: bool) -> apsw.Connection:
 
 
 def leave_log_at_close(connection: apsw.Connection, leave: bool) -> None:
-    """Closing copies the log into the file, which must not happen unless the two belong together."""
+    """Stop or allow the checkpoint at close, which does harm unless the log and the file belong together."""
     connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, int(leave))
 
 
@@ -110,17 +93,12 @@ def side_files(path: Path) -> tuple[Path, Path, Path]:
     return Path(f"{path}-wal"), Path(f"{path}-wal-kept"), Path(f"{path}-shm")
 
 
-def remove_side_files(path: Path) -> None:
-    for side_file in side_files(path):
-        side_file.unlink(missing_ok=True)
-
-
 def locate(location: FilePath, *, create: bool) -> Path:
     """The real path of a store's file, which is made if it is absent and `create` allows."""
     if os.fspath(location) in ("", ":memory:"):
         raise UsageError(f"{location!r} is not a file's path; give one, or no location to work in memory")
     path = real_path(location)
-    if not is_draft(path) and (kind := _file_system(path)) in _NETWORK_FILE_SYSTEMS:
+    if not is_draft(path) and _NETWORK_FILE_SYSTEMS.fullmatch(kind := _file_system(path)):
         raise PersistenceError(
             f"{location} is on a network file system ({kind}), where two machines would damage it; "
             "keep the store on a local disk, or in PostgreSQL"
@@ -147,71 +125,23 @@ def create_new(path: Path, write: Callable[[Path], object], *, no_wider_than: Fi
             if path.exists():
                 return False
             # SQLite would replay the log of a deleted store into this one.
-            remove_side_files(path)
-            publish(draft, path)
+            publish(draft, path, removing=side_files(path))
     return True
 
 
 def is_intact(blob: object, crc: object) -> bool:
-    """Page checksums pass a page of zeros, and a page in the wrong place. A long value's own CRC does not."""
+    """Whether a long value has its CRC, which catches the zeroed or misplaced page that checksums pass."""
     return isinstance(blob, bytes) and zlib.crc32(blob) == crc
 
 
-def damaged(where: object, how: object) -> PersistenceError:
-    return PersistenceError(f"{where} is damaged ({how}); {RESTORE}")
-
-
-def bad_checksum(where: object) -> PersistenceError:
-    return PersistenceError(
-        f"{damaged(where, 'a page fails its checksum')}. If another SQLite tool made this file, or "
-        f"was the last to close it, run {repair_command(where)}"
-    )
-
-
-def repair_command(where: object) -> str:
-    return f"`colonnade repair --store {shlex.quote(str(where))}`"
-
-
-def mixed(where: object) -> PersistenceError:
-    return PersistenceError(
-        f"{where} is a mix of two stores, as when a backup is copied beside an old log; "
-        "use `colonnade restore BACKUP`"
-    )
-
-
-def unusable(where: object, why: object) -> PersistenceError:
-    return PersistenceError(f"cannot use {where} ({why}); both it and its folder must be writable")
-
-
-def busy(where: object) -> PersistenceError:
-    return PersistenceError(f"another program has held {where} for {BUSY_TIMEOUT_S} s; close it and retry")
-
-
-def explained(error: Exception, where: object) -> PersistenceError:
-    """What a failure of SQLite means to a user."""
-    if isinstance(error, apsw.FullError):
-        return PersistenceError(f"cannot write {where}: the disk is full; free some space and try again")
-    if isinstance(error, apsw.ReadOnlyError | apsw.CantOpenError | apsw.PermissionsError):
-        return unusable(where, error)
-    if isinstance(error, apsw.BusyError):
-        return busy(where)
-    if isinstance(error, apsw.TooBigError):
-        return PersistenceError(f"cannot write {where}: a blob is larger than 1 GB; write it in parts")
-    if isinstance(error, apsw.IOError):
-        if getattr(error, "extendedresult", None) == apsw.SQLITE_IOERR_DATA:
-            return bad_checksum(where)
-        return PersistenceError(f"cannot read or write {where} ({error}); check the disk and its free space")
-    return damaged(where, error)
-
-
-def _file_system(path: Path) -> str | None:
+def _file_system(path: Path) -> str:
     """The kind of file system that holds a path, where the system lists its mounts."""
     try:
         mounts = [line.split(" ") for line in os.fsdecode(MOUNTS.read_bytes()).split("\n") if line]
     except OSError:
-        return None
+        return ""
     kinds = {point.replace(r"\040", " "): kind for _device, point, kind, *_ in mounts}
-    return next((kinds[place] for place in map(str, (path, *path.parents)) if place in kinds), None)
+    return next((kinds[place] for place in map(str, (path, *path.parents)) if place in kinds), "")
 
 
 def _open(path: Path) -> apsw.Connection:
@@ -272,19 +202,8 @@ def _has_log(path: Path) -> bool:
     return log.exists() and log.stat().st_size > 0
 
 
-def _add_functions(connection: apsw.Connection) -> None:
-    connection.create_scalar_function("checked", _checked, 2)
-
-
 def _checked(*arguments: Any) -> Any:
+    """SQL's `checked(value, crc)`."""
     if not is_intact(*arguments):
         raise apsw.CorruptError("a long value fails its checksum")
     return arguments[0]
-
-
-def open_turnstile(connection: apsw.Connection) -> int:
-    """A descriptor for writers to queue on. Of the store's three files, SQLite locks all but the log."""
-    try:
-        return os.open(connection.filename_wal, os.O_RDONLY)
-    except OSError as error:
-        raise PersistenceError(f"cannot open {connection.filename_wal}: {error.strerror}") from error

@@ -2,7 +2,10 @@
 
 `cksumvfs` gives a page its checksum at the checkpoint. Any SQLite that closes the file last makes a
 checkpoint too, with no checksums, and deletes the log. So the log has a second name, which outlives that,
-and from which the next open adds the checksums. No read or write pays for it.
+and from which the next open adds the checksums.
+
+A file that is removed or replaced while open is noticed by its inode and its `revision`, which are checked
+around each commit and after reads. A log is replayed only into the file whose revision it carries on.
 """
 
 import os
@@ -16,7 +19,7 @@ from pathlib import Path
 import apsw
 
 from colonnade.errors import PersistenceError
-from colonnade.store.engines.sqlite import file, locks, revision, wal
+from colonnade.store.engines.sqlite import failures, file, locks, revision, wal
 from colonnade.store.engines.sqlite.revision import Revision
 
 READ_CHECK_INTERVAL_S = 0.0001
@@ -74,7 +77,7 @@ class Guard:
                     self._count_out()
                     raise
         except OSError as error:
-            raise file.unusable(self.path, error.strerror) from error
+            raise failures.unusable(self.path, error.strerror) from error
 
     def disconnect(self, connection: apsw.Connection) -> None:
         with locks.folder(self.path.parent), self._lock:
@@ -82,7 +85,7 @@ class Guard:
                 if not self._is_whole():
                     file.leave_log_at_close(connection, True)
                 elif self._connections == 1:
-                    with suppress(*file.FAILURES):
+                    with suppress(*failures.FAILURES):
                         if not file.leaves_log_at_close(connection):
                             file.try_to_empty_log(connection)
                     for held in self._held:
@@ -130,7 +133,7 @@ class Guard:
         except (FileNotFoundError, NotADirectoryError):
             self._is_lost = True
         except OSError as error:
-            raise file.unusable(self.path, error.strerror) from error
+            raise failures.unusable(self.path, error.strerror) from error
         return not self._is_lost
 
     def _is_checkpoint(self, changed: tuple[int, int]) -> bool:
@@ -152,7 +155,7 @@ class Guard:
             self._held.append(FileIO(self.path, "r+"))
             # From here on no other program can be the last to close.
             if not locks.share_database(self._held[0], timeout_s=file.BUSY_TIMEOUT_S):
-                raise file.busy(self.path)
+                raise failures.busy(self.path)
         self.check()
         if is_first:
             self._recover()
@@ -172,12 +175,12 @@ class Guard:
     def _check_recovery(self, connection: apsw.Connection, logged: int) -> None:
         with connection:
             if not revision.is_of_one_epoch(connection):
-                raise file.mixed(self.path)
+                raise failures.mixed(self.path)
             # Only the last commit can have been cut short, since each is synced before the next begins.
             if logged > revision.current(connection).number + 1:
                 raise PersistenceError(
-                    f"{file.damaged(self._log, 'commits in it cannot be read')}, "
-                    f"or keep the earlier commits with {file.repair_command(self.path)}"
+                    f"{failures.damaged(self._log, 'commits in it cannot be read')}, "
+                    f"or keep the earlier commits with {failures.repair_command(self.path)}"
                 )
 
     def _recover(self) -> None:

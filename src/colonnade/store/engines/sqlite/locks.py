@@ -18,11 +18,13 @@ _DATABASE_IN_USE = (2**30 + 2, 510)
 _INDEX_IN_USE = (128, 1)
 
 
-class _Thread(threading.local):
+class _HeldFolders(threading.local):
+    """The folders whose locks the calling thread holds."""
+
     folders: frozenset[Path] = frozenset()
 
 
-_thread = _Thread()
+_thread = _HeldFolders()
 
 
 def take_turn(descriptor: int) -> None:
@@ -38,7 +40,7 @@ def end_turn(descriptor: int) -> None:
 
 @contextmanager
 def folder(path: Path) -> Iterator[None]:
-    """A turn at opening, closing, creating or replacing the stores in a folder. Blocks nest."""
+    """Hold the lock for opening, closing, creating or replacing the stores in a folder. Blocks nest."""
     before = _thread.folders
     with ExitStack() as stack:
         _thread.folders |= {path}
@@ -54,6 +56,7 @@ def folder(path: Path) -> Iterator[None]:
 
 
 def share_database(database: FileIO, *, timeout_s: float) -> bool:
+    """Take the shared lock of an open connection. `False` means that the wait timed out."""
     deadline_s = time.monotonic() + timeout_s
     while not _lock(database, "F_RDLCK", *_DATABASE_IN_USE):
         if time.monotonic() > deadline_s:
@@ -67,7 +70,7 @@ def share_index(index: FileIO) -> None:
 
 
 def own_database(database: FileIO) -> bool:
-    """False if any program has it open."""
+    """Take the exclusive lock. `False` means that some program has the file open."""
     return _lock(database, "F_WRLCK", *_DATABASE_IN_USE)
 
 

@@ -19,7 +19,7 @@ from colonnade.store.engines.sqlite.guard import Guard
 FORK_WAIT_S = 10.0
 
 
-class Link:
+class PooledConnection:
     """A connection, with its place in the queue of writers."""
 
     def __init__(self, connection: apsw.Connection, guard: Guard | None = None) -> None:
@@ -38,7 +38,7 @@ class Link:
         self._leave_queue()
 
     def abandon(self, where: Path) -> None:
-        """In a child, even closing would undo the parent's transaction, in the memory that they share."""
+        """Leak the connection in a forked child, where closing it would undo the parent's transaction."""
         import ctypes
 
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.cursor))
@@ -70,28 +70,28 @@ class _Inherited:
 
 
 class MemoryPool:
-    """A database in memory has one connection, so threads take turns. A child process gets a copy."""
+    """The one connection to a database in memory, at which threads take turns. A child gets a copy."""
 
     where = "the keyspace in memory"
     guard = None
 
     def __init__(self) -> None:
-        self._link = Link(file.connect_to_memory())
+        self._link = PooledConnection(file.connect_to_memory())
         self._turn = threading.RLock()
         self._closed = False
         self._paused = False
         _watch_for_forks(self)
 
-    def borrow(self) -> Link:
+    def borrow(self) -> PooledConnection:
         if self._closed:
             raise refusals.closed(self.where)
         self._turn.acquire()
         return self._link
 
-    def give_back(self, link: Link) -> None:
+    def give_back(self, link: PooledConnection) -> None:
         self._turn.release()
 
-    def writers_turn(self, link: Link) -> AbstractContextManager[None]:
+    def writers_turn(self, link: PooledConnection) -> AbstractContextManager[None]:
         return nullcontext()
 
     def close(self) -> None:
@@ -111,7 +111,7 @@ class MemoryPool:
 
 
 class FilePool:
-    """As many connections as there are threads at work, so that a reader never waits."""
+    """Connections to a file: one for each thread at work, so that a reader never waits."""
 
     def __init__(self, path: Path, *, checksums: bool) -> None:
         if path in _inherited:
@@ -119,8 +119,9 @@ class FilePool:
         self.where = self._path = path
         self.guard = Guard.of(path)
         self._checksums = checksums
-        self._links: list[Link] = []
-        self._idle: list[Link] = []
+        self._deadlock_check = refusals.DeadlockCheck(path, path)
+        self._links: list[PooledConnection] = []
+        self._idle: list[PooledConnection] = []
         # Emptying this alone sends every borrower to `_connect`, where a pause can hold them up.
         self._lendable = self._idle
         self._connecting = threading.Lock()
@@ -128,34 +129,29 @@ class FilePool:
         weakref.finalize(self, _close_idle, self._idle, self._links)
         _watch_for_forks(self)
 
-    def borrow(self) -> Link:
+    def borrow(self) -> PooledConnection:
         try:
             return self._lendable.pop()
         except IndexError:
             return self._connect()
 
-    def give_back(self, link: Link) -> None:
+    def give_back(self, link: PooledConnection) -> None:
         self._idle.append(link)
         if self._closed:
             self._close_idle()
 
     @contextmanager
-    def writers_turn(self, link: Link) -> Iterator[None]:
-        """Queue in the kernel. SQLite alone would poll, and could starve a writer or time it out."""
-        if _writers.get(self._path) == threading.get_ident():
-            raise refusals.own_deadlock(self.where)
-        if link.turnstile is None:
-            link.turnstile = file.open_turnstile(link.connection)
-        try:
-            locks.take_turn(link.turnstile)
-            _writers[self._path] = threading.get_ident()
+    def writers_turn(self, link: PooledConnection) -> Iterator[None]:
+        """Hold the write lock, queueing in the kernel. SQLite alone would poll, and could starve a writer."""
+        with self._deadlock_check:
+            if link.turnstile is None:
+                link.turnstile = _open_turnstile(link.connection)
             try:
+                locks.take_turn(link.turnstile)
                 yield
             finally:
-                _writers.pop(self._path, None)
-        finally:
-            if link.turnstile is not None:
-                locks.end_turn(link.turnstile)
+                if link.turnstile is not None:
+                    locks.end_turn(link.turnstile)
 
     def close(self) -> None:
         """A connection that another thread is using closes when it comes back."""
@@ -184,13 +180,13 @@ class FilePool:
             self._lendable = self._idle
         self._connecting.release()
 
-    def _connect(self) -> Link:
+    def _connect(self) -> PooledConnection:
         with self._connecting:
             if self._closed:
                 raise refusals.closed(self.where)
             if self._path in _inherited:
                 raise _forked(self._path)
-            link = Link(self.guard.connect(checksums=self._checksums), self.guard)
+            link = PooledConnection(self.guard.connect(checksums=self._checksums), self.guard)
             self._links.append(link)
             return link
 
@@ -198,7 +194,7 @@ class FilePool:
         _close_idle(self._idle, self._links)
 
 
-def _close_idle(idle: list[Link], links: list[Link]) -> None:
+def _close_idle(idle: list[PooledConnection], links: list[PooledConnection]) -> None:
     while True:
         try:
             link = idle.pop()
@@ -218,7 +214,6 @@ def _forked(where: Path) -> PersistenceError:
 _pools: weakref.WeakSet[MemoryPool | FilePool] = weakref.WeakSet()
 _pools_lock = threading.Lock()
 _paused: list[MemoryPool | FilePool] = []
-_writers: dict[Path, int] = {}
 _inherited: set[Path] = set()
 _watching = False
 
@@ -245,8 +240,14 @@ def _pause_all() -> None:
 
 
 def _resume_all(*, in_child: bool) -> None:
-    if in_child:
-        _writers.clear()
     while _paused:
         _paused.pop().resume(in_child=in_child)
     _pools_lock.release()
+
+
+def _open_turnstile(connection: apsw.Connection) -> int:
+    """A descriptor for writers to queue on. Of the store's three files, SQLite locks all but the log."""
+    try:
+        return os.open(connection.filename_wal, os.O_RDONLY)
+    except OSError as error:
+        raise PersistenceError(f"cannot open {connection.filename_wal}: {error.strerror}") from error

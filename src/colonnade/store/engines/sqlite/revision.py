@@ -1,6 +1,7 @@
-"""Which state of which store a file holds. SQLite itself cannot tell whether a log belongs to a database.
+"""The revision: a row that names the store and counts its commits, and so ties a log to its file.
 
-Every commit rewrites one small row, so that row is in every log, and can be read without SQLite.
+SQLite itself cannot tell whether a log belongs to a database. Every commit rewrites this row, so it is in
+every log, where it can be read without SQLite.
 """
 
 import os
@@ -20,7 +21,7 @@ _TEXT = re.compile(rb"Clnd([0-9a-f]{16})([0-9a-f]{16})([0-9a-f]{16})([0-9]{16})"
 
 
 class Revision(NamedTuple):
-    """The defaults stand for a file that has none yet."""
+    """The identity of one commit of one store. The defaults stand for a file that has none yet."""
 
     store: str = _NONE
     """Random, and new in each backup."""

@@ -4,12 +4,10 @@
 quick and gives the value a checksum of its own. `log` holds the blobs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 from zlib import crc32
-
-import apsw
 
 # SQLite keeps a record in its page up to 1,000 bytes, header included.
 INLINE_BYTES = 990
@@ -43,17 +41,20 @@ def read_across_sql(families: tuple[int, ...]) -> str:
     return "SELECT " + ", ".join(f"({read_sql(family)})" for family in families)
 
 
-def write_rows(connection: apsw.Connection, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+def write_rows(
+    query: Callable[..., list[Any]], family: int, rows: Iterable[tuple[str, bytes | None]]
+) -> None:
     """Set or remove each row, in order. Only a few short rows are held at a time."""
-    table, long, cursor = f"family_{family}_rows", f"family_{family}_long", connection.cursor()
-    any_long = bool(cursor.execute(f"SELECT 1 FROM {long} LIMIT 1").fetchall())
+    table, long = f"family_{family}_rows", f"family_{family}_long"
+    any_long = bool(query(f"SELECT 1 FROM {long} LIMIT 1"))
     waiting: list[Any] = []
 
     def insert_waiting() -> None:
         if waiting:
             if any_long:
-                cursor.executemany(f"DELETE FROM {long} WHERE key = ?", zip(waiting[::2]))
-            cursor.execute(_insert_sql(table, len(waiting) // 2), waiting)
+                keys = waiting[::2]
+                query(f"DELETE FROM {long} WHERE key IN ({', '.join('?' * len(keys))})", keys)
+            query(_insert_sql(table, len(waiting) // 2), waiting)
             waiting.clear()
 
     for row in rows:
@@ -66,12 +67,12 @@ def write_rows(connection: apsw.Connection, family: int, rows: Iterable[tuple[st
             continue
         insert_waiting()
         if value is None:
-            cursor.execute(f"DELETE FROM {table} WHERE key = ?", (key,))
+            query(f"DELETE FROM {table} WHERE key = ?", (key,))
             if any_long:
-                cursor.execute(f"DELETE FROM {long} WHERE key = ?", (key,))
+                query(f"DELETE FROM {long} WHERE key = ?", (key,))
         else:
-            cursor.execute(_insert_sql(table, 1), (key, None))
-            cursor.execute(f"INSERT OR REPLACE INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
+            query(_insert_sql(table, 1), (key, None))
+            query(f"INSERT OR REPLACE INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
             any_long = True
     insert_waiting()
 

@@ -14,6 +14,7 @@ from itertools import chain, islice
 from typing import Any, NoReturn
 from zlib import crc32
 
+from colonnade.atomic import A_SERVER
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Page, Rule, changes
@@ -83,6 +84,7 @@ class ValkeyEngine:
     """An `Engine` with no transactions, snapshots or logs, on the cluster that a location names."""
 
     transactional = False
+    path = A_SERVER
 
     def __init__(self, location: str, *, create: bool = True) -> None:
         self._url = ServerUrl.parse(location)
@@ -252,24 +254,11 @@ class ValkeyEngine:
                 field = key.encode()
                 arguments[buckets[crc32(field) % BUCKETS]] += (field, old, _framed(new))
             (writer, request), sent_s = self._writer.next_request(), time.monotonic()
-            replies = self._nodes.run(
-                [
-                    (
-                        slot,
-                        (
-                            "EVAL",
-                            _COMPARE_AND_SET,
-                            3,
-                            key,
-                            f"{key}:keys",
-                            f"{key}:{writer}",
-                            request,
-                            *threes,
-                        ),
-                    )
-                    for (key, slot), threes in arguments.items()
-                ]
-            )
+            commands: list[tuple[int, Command]] = []
+            for (bucket, slot), threes in arguments.items():
+                keys = bucket, f"{bucket}:keys", f"{bucket}:{writer}"
+                commands.append((slot, ("EVAL", _COMPARE_AND_SET, len(keys), *keys, request, *threes)))
+            replies = self._nodes.run(commands)
             if None in replies:
                 raise self._no_bucket(family)
             for threes, places in zip(arguments.values(), replies, strict=True):

@@ -50,6 +50,8 @@ class Place(NamedTuple):
 
 
 class _SlotMap(NamedTuple):
+    """The primary that owns each range of slots."""
+
     last_slots: list[int]
     primaries: list[Address]
 

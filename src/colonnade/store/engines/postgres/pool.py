@@ -1,4 +1,8 @@
-"""Connections to PostgreSQL: one for each thread at work, replaced when they break."""
+"""Connections to PostgreSQL: one for each thread at work, replaced when they break.
+
+`psycopg_pool` connects in the background, so it would report a wrong password or a server that is down only
+as a timeout, and after the whole wait.
+"""
 
 import os
 import threading
@@ -84,7 +88,7 @@ class Session:
 
 
 @dataclass
-class Block:
+class OpenTransaction:
     """An open transaction, which owns a session until it ends."""
 
     session: Session
@@ -93,10 +97,12 @@ class Block:
 
 
 class _Current(threading.local):
-    block: Block | None = None
+    """The calling thread's open transaction."""
+
+    transaction: OpenTransaction | None = None
 
 
-class Sessions:
+class ConnectionPool:
     """Runs each query in the calling thread's open transaction, else on any idle connection."""
 
     def __init__(self, url: ServerUrl) -> None:
@@ -107,14 +113,18 @@ class Sessions:
         self._closer = weakref.finalize(self, _close_all, self._idle)
 
     @property
-    def block(self) -> Block | None:
-        block = self._current.block
-        return block if block and block.session.pid == os.getpid() else None
+    def transaction(self) -> OpenTransaction | None:
+        current = self._current.transaction
+        return current if current and current.session.pid == os.getpid() else None
+
+    @property
+    def is_writing(self) -> bool:
+        return self.transaction is not None and self.transaction.writes
 
     def fetch(self, query: str, values: Sequence[Any] | None = ()) -> Rows:
         try:
-            if block := self.block:
-                return block.session.fetch(query, values)
+            if current := self.transaction:
+                return current.session.fetch(query, values)
             session, rows = self._start(query, values)
             self._give_back(session)
             return rows
@@ -123,26 +133,40 @@ class Sessions:
 
     def copy(self, statement: str, data: bytes) -> None:
         """Copy rows in the open transaction. A failure may show only at its next statement, or its end."""
-        assert self.block is not None
+        assert self.transaction is not None
         with self._explaining():
-            self.block.session.start_copy(statement, data)
+            self.transaction.session.start_copy(statement, data)
 
     @contextmanager
-    def pinned(self, begin: str, *, writes: bool) -> Iterator[None]:
-        """Give this thread the transaction that `begin` opens, and commit it if the block succeeds."""
+    def begin(self, script: str, *, writes: bool) -> Iterator[None]:
+        """Give this thread the transaction that `script` opens, and commit it if the block succeeds."""
         with self._explaining():
-            session, _ = self._start(begin, None)
-        self._current.block = Block(session, writes=writes)
+            session, _ = self._start(script, None)
+        self._current.transaction = OpenTransaction(session, writes=writes)
         try:
             yield
             if writes and session.pid == os.getpid():
                 self._commit(session)
         finally:
-            self._current.block = None
+            self._current.transaction = None
             if session.pid == os.getpid():
                 with suppress(psycopg.Error):
                     session.finish_copy()
             self._give_back(session)
+
+    def savepoint(self, current: OpenTransaction) -> Iterator[None]:
+        """The body of a nested transaction, whose failure undoes only its own writes."""
+        stamped = current.commit
+        self.fetch("SAVEPOINT nested", None)
+        try:
+            yield
+            self.fetch("RELEASE nested", None)
+        except BaseException:
+            current.commit = stamped
+            # If the connection is gone, so is the transaction, and the first error says why.
+            with suppress(PersistenceError):
+                self.fetch("ROLLBACK TO nested; RELEASE nested", None)
+            raise
 
     def close(self) -> None:
         self._closer()

@@ -173,7 +173,7 @@ def test_a_kill_between_a_frames_header_and_its_page_is_not_taken_for_another_fi
 
 
 def test_a_file_of_format_1_is_read_unchanged_and_is_protected_from_its_first_write(tmp_path):
-    first = Path(__file__).parents[1] / "formats" / "keyspace-v1.db"
+    first = Path(__file__).parents[3] / "formats" / "keyspace-v1.db"
     path = shutil.copyfile(first, tmp_path / "first.db")
     with Keyspace(path) as school:
         school.verify()

@@ -12,11 +12,11 @@ import pytest
 from colonnade import FeatureStore
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines import Commit, open_engine
-from colonnade.store.engines.postgres import clock as server_clock
+from colonnade.store.engines.postgres.clock import ServerClock
 from colonnade.store.errors import ColumnFamilyNotFoundError
-from tests.engines.accounts import account, accounts
 from tests.locations import needs, new_keyspace_on
 from tests.servers import Postgres, wait_until
+from tests.store.engines.accounts import account, accounts
 
 pytestmark = pytest.mark.service
 
@@ -110,8 +110,7 @@ def test_times_come_from_the_server_whatever_this_machine_says(location, sql, mo
         assert engine.now_s() >= commit.time_s
 
 
-def test_the_clock_is_set_again_each_minute_and_outlives_the_server(clock, monkeypatch):
-    monkeypatch.setattr(server_clock, "monotonic", clock)
+def test_the_clock_is_set_again_each_minute_and_outlives_the_server(clock):
     ahead_s = [100]
 
     def ask():
@@ -119,7 +118,7 @@ def test_the_clock_is_set_again_each_minute_and_outlives_the_server(clock, monke
             raise PersistenceError("away")
         return clock() + ahead_s[0]
 
-    now_s, shown = server_clock.ServerClock(ask), []
+    now_s, shown = ServerClock(ask, steady=clock), []
     for ahead_s[:], wait_s in ([200], 59), ([200], 2), ([], 61):
         clock.advance(wait_s)
         shown.append(now_s() - clock())

@@ -1,7 +1,7 @@
 """Transactions and snapshots on SQLite: which connection a thread uses, and what a failure becomes."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from time import monotonic
 from typing import Any
@@ -11,25 +11,27 @@ import apsw
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite import file, revision
-from colonnade.store.engines.sqlite.pool import FilePool, Link, MemoryPool
+from colonnade.store.engines.sqlite import failures, file, revision
+from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool, PooledConnection
 
 
-class _Thread(threading.local):
-    link: Link | None = None
+class _ThreadState(threading.local):
+    """The calling thread's open transaction or snapshot."""
+
+    link: PooledConnection | None = None
     writing = False
     commit: Commit | None = None
 
 
-class Sessions:
+class Transactions:
     """Runs SQL on the connection of the calling thread's transaction or snapshot, else on any idle one."""
 
     def __init__(self, pool: MemoryPool | FilePool) -> None:
         self.pool = pool
-        self.thread = _Thread()
+        self.thread = _ThreadState()
         self._guard = pool.guard
 
-    def query(self, sql: str, parameters: tuple[Any, ...] = ()) -> list[Any]:
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         held = self.thread.link
         try:
             link = held or self.pool.borrow()
@@ -42,7 +44,7 @@ class Sessions:
             finally:
                 if held is None:
                     self.pool.give_back(link)
-        except file.FAILURES as error:
+        except failures.FAILURES as error:
             raise self.explained(error) from error
 
     @contextmanager
@@ -52,8 +54,8 @@ class Sessions:
             with self._link() as link:
                 yield link.connection
                 if not self.thread.writing:
-                    self._check_file()
-        except file.FAILURES as error:
+                    self.check_file()
+        except failures.FAILURES as error:
             raise self.explained(error) from error
 
     @contextmanager
@@ -96,8 +98,8 @@ class Sessions:
             yield link.connection
 
     def _commit(self, connection: apsw.Connection, changes_before: int) -> None:
-        """The file is checked before, since a commit may checkpoint, and after, before it is acknowledged."""
-        self._check_file()
+        """Commit with a new revision. The file is checked first, since a commit may checkpoint, and after."""
+        self.check_file()
         guard = self._guard
         try:
             if guard is None or connection.total_changes() == changes_before:
@@ -105,17 +107,18 @@ class Sessions:
                 return
             (revision.advance if guard.has_epoch else revision.begin_epoch)(connection)
             connection.execute("COMMIT")
-        except file.FAILURES as error:
+        except failures.FAILURES as error:
             raise self.explained(error) from error
         guard.check()
         if not guard.has_epoch:
             guard.has_epoch = True
             # The file now differs from every copy that was made of it while it was closed.
-            with suppress(*file.FAILURES):
+            with suppress(*failures.FAILURES):
                 file.try_to_empty_log(connection)
             guard.check()
 
-    def _check_file(self) -> None:
+    def check_file(self) -> None:
+        """Raise if the file has been removed or replaced."""
         if self._guard is not None:
             self._guard.check()
 
@@ -124,8 +127,8 @@ class Sessions:
             return refusals.dropped()
         if isinstance(error, apsw.ConnectionClosedError | apsw.CursorClosedError):
             return refusals.closed(self.pool.where)
-        self._check_file()
-        return file.explained(error, self.pool.where)
+        self.check_file()
+        return failures.explained(error, self.pool.where)
 
     def _all_or_none(self, begin: str, commit: Callable[[], object], roll_back: str) -> Iterator[None]:
         stamped = self.thread.commit
@@ -154,13 +157,13 @@ class Sessions:
             self.query(sql)
 
     @contextmanager
-    def _link(self) -> Iterator[Link]:
+    def _link(self) -> Iterator[PooledConnection]:
         if self.thread.link is not None:
             yield self.thread.link
             return
         try:
             link = self.pool.borrow()
-        except file.FAILURES as error:
+        except failures.FAILURES as error:
             raise self.explained(error) from error
         self.thread.link, link.holder = link, threading.get_ident()
         try:

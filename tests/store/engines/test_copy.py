@@ -10,8 +10,8 @@ from polars.testing import assert_frame_equal
 from colonnade import FeatureStore, Keyspace
 from colonnade.store.engines import batches
 from colonnade.store.engines.sqlite import SQLiteEngine
-from tests.engines.accounts import account, accounts, balances
 from tests.locations import new_keyspace_on
+from tests.store.engines.accounts import account, accounts, balances
 
 
 @pytest.fixture
