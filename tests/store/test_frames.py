@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from colonnade.errors import UsageError
 from colonnade.store import Column, InvalidTTLError
-from colonnade.store.frame_writes import READ_BATCH_ROWS
+from colonnade.store.frames import READ_BATCH_ROWS
 from tests.store.model import exactly
 
 NOON = datetime(2024, 1, 15, 12, tzinfo=UTC)

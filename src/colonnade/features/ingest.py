@@ -50,7 +50,7 @@ from colonnade.features.writes import KEY_REWRITTEN
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
-from colonnade.store.frame_writes import utc_datetimes
+from colonnade.store.frames import utc_datetimes
 from colonnade.store.limits import MAX_KEY_BYTES
 
 BATCH_ROWS = 1_000_000

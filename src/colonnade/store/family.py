@@ -68,7 +68,7 @@ class ColumnFamily:
         `key` names the column of row keys. `timestamp` is a time for all rows, or names a column of times.
         Returns how many cells landed.
         """
-        from colonnade.store.frame_writes import CellFrame, write_frame
+        from colonnade.store.frames import CellFrame, write_frame
 
         refuse_reserved(self._name)
         column, timestamp = (timestamp, None) if isinstance(timestamp, str) else (None, timestamp)
@@ -137,7 +137,7 @@ class ColumnFamily:
 
     def to_frame(self, *, key: str = "key") -> "pl.DataFrame":
         """The live rows as a Polars frame: their keys under the name `key`, then the columns by name."""
-        from colonnade.store.frame_writes import frame_of
+        from colonnade.store.frames import frame_of
 
         with best_snapshot(self._engine):
             return frame_of(self.range_query(), key=checked_name(key))
