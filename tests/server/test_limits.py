@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import json
 import threading
 import tracemalloc
@@ -11,9 +12,9 @@ from hypothesis import strategies as st
 from pydantic import create_model
 
 from colonnade import Contract, FeatureSet, Table
-from colonnade.server import audit, auditing, logged_rows, traffic
 from colonnade.server.bodies import MAX_NESTING, BodyLimits, read_body
-from colonnade.server.refusals import Refusal
+from colonnade.server.errors import HttpError
+from colonnade.serving import audit, auditing, logged_rows, traffic
 from tests.server.definitions import Loan, borrowers, risk
 from tests.server.records import JSON, borrower, loan, oddment
 
@@ -127,7 +128,7 @@ def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappi
         receive, {b"content-type": b"application/json"}, BodyLimits(1, 2, "", rows_depth, 10**6)
     )
     if depth_of(value) > MAX_NESTING or longest_list_at(value, rows_depth) > 2:
-        with pytest.raises(Refusal):
+        with pytest.raises(HttpError):
             asyncio.run(reading)
     else:
         assert asyncio.run(reading) == text
@@ -249,6 +250,23 @@ def test_a_long_name_is_not_repeated_in_a_refusal(client):
     assert len(client.post("/feature-sets/risk/lookup", json=loan(**{name: 1})).content) < 3000
     push = {"push_source_name": "borrowers", "df": {name: [1] * 300}}
     assert len(client.post("/push", json=push).content) < 3000
+
+
+def test_the_names_in_large_feast_requests_are_not_kept(client):
+    def ask(serial):
+        unused = {f"{serial}-{number}".ljust(1000, "x"): [1] for number in range(300)}
+        body = {"features": ["borrowers:income"], "entities": {"borrower_id": [1], **unused}}
+        assert client.post("/get-online-features", json=body).status_code == 200
+
+    ask(0)
+    tracemalloc.start()
+    try:
+        for serial in range(1, 21):
+            ask(serial)
+        gc.collect()
+        assert tracemalloc.get_traced_memory()[0] < 4 << 20  # Kept, they would come to 12 MB.
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_log_of_large_rows_is_read_back_a_part_at_a_time(client, store, clock, risk_model, monkeypatch):

@@ -68,6 +68,31 @@ def test_killed_workers_lose_no_write_and_no_count_and_are_replaced(tmp_path, st
             assert 'colonnade_writes_total{table="borrowers"} 20.0' in patient.get("/metrics").text
 
 
+WORKERS_NEVER_CLOSE = """
+import atexit, multiprocessing, os
+
+from tests.server.definitions import borrowers
+
+if multiprocessing.parent_process():
+    atexit.register(os._exit, 0)
+"""
+
+
+def test_a_write_ahead_log_that_the_workers_leave_is_folded_as_the_server_ends(tmp_path, store, pytestconfig):
+    store.close()
+    Path("features.py").write_text(WORKERS_NEVER_CLOSE)
+    path = os.pathsep.join([str(pytestconfig.rootpath), *sys.path])
+    with (
+        serving(tmp_path, "--workers", "2", definitions_file="features.py", PYTHONPATH=path) as server,
+        server.client() as client,
+    ):
+        assert client.post(ROWS, json=borrower(70, datetime.now(UTC))).status_code == 200
+        assert server.stop() == 0
+    assert not Path("colonnade.db-wal").exists()
+    with FeatureStore(store.location) as after:
+        assert after.get(borrowers, 70) is not None
+
+
 def test_workers_do_not_outlive_a_killed_main_process(tmp_path, store):
     with serving(tmp_path) as server:
         server.process.kill()
@@ -130,9 +155,9 @@ def test_a_model_with_a_plain_contract_is_served_with_no_definitions_or_store(cl
     assert result.stderr == ""
 
 
-def test_starting_names_each_table_that_has_nothing_to_serve(cli, store, monkeypatch):
-    monkeypatch.setattr(runner, "run", lambda *_arguments, **_options: None)
-    expired, empty = cli("serve", "--port", 0, "--definitions", definitions.__file__).stderr.splitlines()
+def test_starting_names_each_table_that_has_nothing_to_serve(tmp_path, store):
+    with serving(tmp_path) as server:
+        expired, empty = server.errors.read_text().splitlines()
     assert 'table "borrowers" is past its TTL' in expired
     assert 'Table "oddments" has no rows' in empty
 

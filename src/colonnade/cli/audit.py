@@ -15,13 +15,15 @@ def audit(limit: int | None, definitions: str | None, store: str | None, as_json
 
     Exits 1 if there is a difference, and 2 if the log holds answers and none could be replayed.
     """
-    from colonnade import server
+    from colonnade import serving
     from colonnade.cli.definitions import load
     from colonnade.cli.stores import open_store
 
     declared = load(definitions)
     with open_store(store) as opened:
-        report = server.audit(opened, tables=declared.tables, feature_sets=declared.feature_sets, limit=limit)
+        report = serving.audit(
+            opened, tables=declared.tables, feature_sets=declared.feature_sets, limit=limit
+        )
     show(str(report), {"clean": report.clean, **vars(report)}, as_json=as_json)
     if not report.clean:
         raise SystemExit(1)

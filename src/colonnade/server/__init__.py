@@ -1,8 +1,6 @@
-"""Features and scores over HTTP, with a log of what was served and an audit of that log."""
+"""Features and scores over HTTP. The endpoints are in `routes`, and their work is in `colonnade.serving`."""
 
 from colonnade.server.app import App, create_app
-from colonnade.server.auditing import AuditReport, audit
-from colonnade.server.replay import Difference
-from colonnade.server.traffic import logged_rows
+from colonnade.serving import AuditReport, Difference, audit, logged_rows
 
 __all__ = ["App", "AuditReport", "Difference", "audit", "create_app", "logged_rows"]

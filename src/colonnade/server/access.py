@@ -11,7 +11,7 @@ from typing import Literal
 from pydantic import SecretStr
 
 from colonnade.errors import UsageError
-from colonnade.server.refusals import Refusal
+from colonnade.server.errors import HttpError
 from colonnade.settings import Settings
 
 Right = Literal["read", "write"]
@@ -25,7 +25,7 @@ _MAKE_A_TOKEN = 'python -c "import secrets; print(secrets.token_urlsafe())"'
 
 
 class Access:
-    """Judges each request by its headers alone, before any of its body is read."""
+    """Admits or refuses each request by its headers alone, before any of its body is read."""
 
     def __init__(self, settings: Settings) -> None:
         self._read = _digest_of(settings.token)
@@ -46,13 +46,13 @@ class Access:
         held = self._right_of(_token_in(headers))
         if held is None:
             variable = "COLONNADE_TOKEN" if right == "read" else "COLONNADE_WRITE_TOKEN"
-            raise Refusal(
+            raise HttpError(
                 f'the token is missing or wrong; send "Authorization: Bearer <the server\'s {variable}>"',
                 401,
                 headers={"www-authenticate": 'Basic realm="Colonnade: the password is the token"'},
             )
         if right == "write" and held == "read":
-            raise Refusal("this token only reads; writing needs the server's COLONNADE_WRITE_TOKEN", 403)
+            raise HttpError("this token only reads; writing needs the server's COLONNADE_WRITE_TOKEN", 403)
 
     def _right_of(self, token: bytes) -> Right | None:
         # Digests all have one length, so the time taken says nothing of the token's.
@@ -97,7 +97,9 @@ def _refuse_other_sites(headers: Headers) -> None:
         and headers.get(b"sec-fetch-dest") != b"document"
     )
     if foreign or embedded:
-        raise Refusal("a web page on another site may not call this server; call it from your back end", 403)
+        raise HttpError(
+            "a web page on another site may not call this server; call it from your back end", 403
+        )
 
 
 @lru_cache(maxsize=64)
@@ -106,7 +108,7 @@ def _refuse_other_machines(host_header: bytes, client: str) -> None:
     host = host_header.decode("latin-1")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if not (is_loopback(name) and is_loopback(client)):
-        raise Refusal(
+        raise HttpError(
             "without a token this server answers only its own machine, as localhost or 127.0.0.1; "
             "set COLONNADE_TOKEN to serve others",
             403,
@@ -117,7 +119,7 @@ def _refuse_proxies(headers: Headers, http_version: str) -> None:
     """A proxy's requests come from this machine, whoever made them."""
     # As it comes, nginx adds no header, but has long passed requests on as HTTP/1.0. Granian calls that "1".
     if not _PROXY_HEADERS.isdisjoint(headers) or http_version in ("1", "1.0"):
-        raise Refusal(
+        raise HttpError(
             "this request came through a proxy, or as HTTP/1.0, and without a token this server answers "
             "only its own machine; set COLONNADE_TOKEN to serve others",
             403,

@@ -2,14 +2,13 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
 
-from pydantic_core import from_json
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
 from colonnade.server.access import Headers
-from colonnade.server.refusals import Refusal
+from colonnade.server.errors import HttpError
+from colonnade.settings import Settings
 
 MAX_NESTING = 32
 
@@ -19,7 +18,7 @@ _BRACKET_AND_COMMAS = re.compile(rb"([][{}]|^)(,*)")
 
 @dataclass(frozen=True)
 class BodyLimits:
-    """`rows_depth` says which lists hold one item for each row: 1 is the body itself.
+    """The most that a body may hold. `rows_depth` says which lists have an item per row: 1 is the body.
 
     `values` bounds the fields and list items of one row, at any depth, and likewise all that is in no row.
     """
@@ -31,10 +30,20 @@ class BodyLimits:
     values: int
 
 
+def read_limits(settings: Settings, *, rows_depth: int = 1) -> BodyLimits:
+    rows = settings.max_keys
+    return BodyLimits(settings.max_body_mb, rows, "COLONNADE_MAX_KEYS", rows_depth, settings.max_values)
+
+
+def write_limits(settings: Settings, *, rows_depth: int = 1) -> BodyLimits:
+    rows = settings.max_records
+    return BodyLimits(settings.max_body_mb, rows, "COLONNADE_MAX_RECORDS", rows_depth, settings.max_values)
+
+
 async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> bytes:
     # A web page can send any other type to another site without asking it first.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
-        raise Refusal('the body must be JSON; send the header "Content-Type: application/json"', 415)
+        raise HttpError('the body must be JSON; send the header "Content-Type: application/json"', 415)
     declared = headers.get(b"content-length", b"")
     declared_bytes = int(declared[:20]) if declared.isdigit() else -1
     _check_size(declared_bytes, limits)
@@ -58,17 +67,9 @@ async def read_body(receive: Receive, headers: Headers, limits: BodyLimits) -> b
             return b"".join(chunks)
 
 
-def parse_json(body: bytes) -> Any:
-    """The body's value. `NaN` is let through, since Python sends it and a contract reads it as missing."""
-    try:
-        return from_json(body.removeprefix(b"\xef\xbb\xbf"), cache_strings="keys")
-    except ValueError as error:
-        raise Refusal(f"the body is not valid JSON in UTF-8: {error}") from None
-
-
 def _check_size(size_bytes: int, limits: BodyLimits) -> None:
     if size_bytes > limits.size_mb << 20:
-        raise Refusal(
+        raise HttpError(
             f"the body is over the limit of {limits.size_mb} MB; send it in parts, "
             "or raise COLONNADE_MAX_BODY_MB",
             413,
@@ -114,7 +115,7 @@ class _Outline:
     def _enter(self, bracket: bytes) -> None:
         self._open.append(bracket)
         if len(self._open) > MAX_NESTING:
-            raise Refusal(f"the body is nested deeper than the limit of {MAX_NESTING} levels", 413)
+            raise HttpError(f"the body is nested deeper than the limit of {MAX_NESTING} levels", 413)
         if len(self._open) == self._limits.rows_depth and bracket == b"[":
             self._commas = self._values_in_row = 0
         else:
@@ -127,7 +128,7 @@ class _Outline:
         else:
             self._values_outside += count
         if self._values_in_row > most or self._values_outside > most:
-            raise Refusal(
+            raise HttpError(
                 f"a record has more than the limit of {most:,} fields and list items; send fewer, "
                 "or raise COLONNADE_MAX_VALUES",
                 413,
@@ -137,7 +138,7 @@ class _Outline:
         self._values_in_row = 0
         self._commas += commas
         if self._commas >= self._limits.rows:
-            raise Refusal(
+            raise HttpError(
                 f"the request has more than the limit of {self._limits.rows:,} rows; send it in parts, "
                 f"or raise {self._limits.rows_setting}",
                 413,

@@ -1,7 +1,7 @@
-"""The OpenAPI document, from the operations and the contracts that they name."""
+"""The OpenAPI document, from the endpoints and the contracts that they name."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any
 
@@ -9,16 +9,15 @@ from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, models_json_schema
 
 from colonnade.contracts import Description
-from colonnade.server.operations import Operation
-from colonnade.server.schemas import TEXT, FieldOf, Schema, holding, list_of
+from colonnade.server.endpoints import TEXT, Endpoint, FieldOf, Schema, list_of, object_of
 
 _COMPONENTS = "#/components/schemas/"
-_PROBLEM = holding(
+_BAD_VALUE = object_of(
     row={"type": ["integer", "null"]}, field={"type": ["string", "null"]}, type=TEXT, value={}, message=TEXT
 )
 # Feast's client knows an unknown name by a JSON text in place of the object.
-_REFUSAL = {"anyOf": [holding(error=TEXT, errors=list_of(_PROBLEM)), TEXT]}
-_REFUSALS = {
+_ERROR = {"anyOf": [object_of(error=TEXT, errors=list_of(_BAD_VALUE)), TEXT]}
+_ERRORS = {
     "401": "The token is missing or wrong",
     "403": "The token only reads, or the caller is a web page or another machine",
     "404": "The table has never been written, or the name or key is unknown",
@@ -30,39 +29,39 @@ _REFUSALS = {
 }
 
 
-def document(operations: Sequence[Operation], *, needs_token: bool) -> dict[str, Any]:
+def document(endpoints: Iterable[Endpoint], *, needs_token: bool) -> dict[str, Any]:
     paths: dict[str, dict[str, Any]] = {}
-    for operation in operations:
-        paths.setdefault(operation.path, {})[operation.method.lower()] = _described(operation, needs_token)
+    for endpoint in endpoints:
+        paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _described(endpoint, needs_token)
     models = _Models(paths)
-    refusals = {status: _response(meaning, _REFUSAL) for status, meaning in _REFUSALS.items()}
+    errors = {status: _response(meaning, _ERROR) for status, meaning in _ERRORS.items()}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Colonnade", "version": version("colonnade")},
         "paths": models.resolved(paths),
         "components": {
             "schemas": models.components,
-            "responses": refusals,
+            "responses": errors,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
     }
 
 
-def _described(operation: Operation, needs_token: bool) -> dict[str, Any]:
+def _described(endpoint: Endpoint, needs_token: bool) -> dict[str, Any]:
     described: dict[str, Any] = {
-        "operationId": re.sub(r"\W+", "_", operation.name.lower()),
-        "summary": operation.summary,
+        "operationId": re.sub(r"\W+", "_", endpoint.name.lower()),
+        "summary": endpoint.summary,
         "parameters": [
-            {"name": name, "in": "query", "required": name not in operation.optional_query, "schema": schema}
-            for name, schema in operation.query.items()
+            {"name": name, "in": "query", "required": name not in endpoint.optional_query, "schema": schema}
+            for name, schema in endpoint.query.items()
         ],
-        "responses": {"200": _response("Done", operation.gives or TEXT, operation.media_type)}
-        | {status: {"$ref": f"#/components/responses/{status}"} for status in _REFUSALS},
+        "responses": {"200": _response("Done", endpoint.gives or TEXT, endpoint.media_type)}
+        | {status: {"$ref": f"#/components/responses/{status}"} for status in _ERRORS},
     }
-    if operation.takes is not None:
-        content = {"application/json": {"schema": operation.takes}}
+    if endpoint.takes is not None:
+        content = {"application/json": {"schema": endpoint.takes}}
         described["requestBody"] = {"required": True, "content": content}
-    if operation.right:
+    if endpoint.right:
         described["security"] = [{"token": []}, *([] if needs_token else [{}])]
     return described
 
@@ -72,6 +71,8 @@ def _response(meaning: str, schema: Schema, media_type: str = "application/json"
 
 
 class _Generator(GenerateJsonSchema):
+    """Pydantic's JSON Schema, corrected where a contract reads a type another way."""
+
     def time_schema(self, schema: Any) -> dict[str, Any]:
         """The format `time` demands an offset, which a contract's time of day never has."""
         return {"type": "string", "format": "time-local"}

@@ -20,8 +20,8 @@ from starlette.types import ASGIApp
 
 from colonnade.errors import UsageError
 from colonnade.server.access import refuse_open_network
-from colonnade.server.metrics import SHARED_FOLDER_VARIABLE
-from colonnade.server.refusals import logger
+from colonnade.server.errors import logger
+from colonnade.serving.metrics import SHARED_FOLDER_VARIABLE
 from colonnade.settings import Settings
 
 DRAIN_S = 30
@@ -30,7 +30,7 @@ SWITCH_INTERVAL_S = 0.0002
 
 
 class _WakefulEvent(threading.Event):
-    """Python handles a signal that reached another thread only when the main one next runs."""
+    """An event whose wait wakes often: Python handles a signal only when the main thread next runs."""
 
     def wait(self, timeout: float | None = None) -> bool:
         while timeout is None and not super().wait(0.2):
@@ -72,6 +72,7 @@ def run(build_app: Callable[[], ASGIApp], settings: Settings, *, announce: Calla
             "handlers": {name: {"class": "logging.StreamHandler"} for name in ("console", "access")}
         },
     )
+    # Neither attribute is documented. The tests that stop a real server by signal fail if either changes.
     server.main_loop_interrupt = _WakefulEvent()
     threading.Thread(target=_limit_draining, args=(lambda: server.interrupt_signal,), daemon=True).start()
     threading.Thread(target=_announce_when_listening, args=(address, port, announce), daemon=True).start()

@@ -1,92 +1,190 @@
-"""Feast's `/get-online-features`. Unlike in Feast, an expired value is null."""
+"""Feast's `/get-online-features`: a column for each entity and feature, with a status and a time per cell.
 
+Unlike in Feast, an expired value is null.
+"""
+
+import base64
+import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import lru_cache, partial
+from itertools import islice, repeat
+from typing import Any
 
+from msgspec.json import encode
 from starlette.responses import Response
 
+from colonnade.contracts import FieldSpec
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
 from colonnade.features import FeatureSet, View
-from colonnade.server.feast.answers import ANSWER, Plan, Source
-from colonnade.server.feast.envelopes import ROWS_DEPTH, FeastRead, check_lengths, opened, require
-from colonnade.server.operations import Backend, Call, Operation, Pending
-from colonnade.server.reads import TableReads
-from colonnade.server.refusals import Refusal
+from colonnade.features.times import to_us
+from colonnade.server.bodies import read_limits
+from colonnade.server.endpoints import TEXT, Batchable, Call, JsonResponse, Routes, list_of, object_of
+from colonnade.server.errors import HttpError
+from colonnade.server.feast.messages import ROWS_DEPTH, Columns, FeastRead, check_lengths, parsed, require
+from colonnade.serving.backend import Backend
+from colonnade.serving.tables import Found, TableService, json_writer
+from colonnade.serving.views import table_names
 
-# A remembered plan keeps its request's names in memory.
-_REMEMBERED_BYTES = 256 << 10
+_COLUMN = object_of(values={"type": "array"}, statuses=list_of(TEXT), event_timestamps=list_of(TEXT))
+_ANSWER = object_of(results=list_of(_COLUMN), metadata=object_of(feature_names=list_of(TEXT)))
+
+_NO_TIME = "1970-01-01T00:00:00Z"
+_STATUSES = {"found": "PRESENT", "expired": "OUTSIDE_MAX_AGE", "missing": "NOT_FOUND", "deleted": "NOT_FOUND"}
+_RECEIPTS_SHOWN = 32
+_NULL_CELL_BYTES = len(f'null,"NOT_FOUND","{_NO_TIME}",')
+# A cached layout keeps its request's names in memory.
+_CACHED_BODY_BYTES = 256 << 10
 
 
-class FeastReads:
-    def __init__(
-        self, reads: Mapping[str, TableReads], feature_sets: Sequence[FeatureSet], backend: Backend
-    ) -> None:
-        self._reads = reads
-        self._services = {feature_set.name: feature_set.views for feature_set in feature_sets}
-        self._backend = backend
-        # A client asks for the same features again and again, with other keys.
-        self._plan_for = lru_cache(maxsize=64)(self._plan)
+def add_reads(
+    routes: Routes, tables: Mapping[str, TableService], feature_sets: Sequence[FeatureSet], backend: Backend
+) -> None:
+    services = {feature_set.name: feature_set.views for feature_set in feature_sets}
 
-    def operations(self) -> list[Operation]:
-        return [
-            Operation(
-                "POST",
-                "/get-online-features",
-                "Feast: read features, or a feature set's",
-                self._handle,
-                "read",
-                limits=self._backend.read_limits(rows_depth=ROWS_DEPTH),
-                takes=FeastRead,
-                gives=ANSWER,
-            )
-        ]
+    def new_layout(
+        service: str | None, features: Sequence[str] | None, entities: Sequence[str], full_names: bool
+    ) -> _AnswerLayout:
+        if service is None:
+            return _AnswerLayout(_views_of(features, tables), tables, entities, full_names=full_names)
+        require("feature set", service, services)
+        return _AnswerLayout(services[service], tables, entities, full_names=full_names)
 
-    def _handle(self, call: Call) -> Response | Pending:
-        request = opened(call.body, FeastRead)
+    # A client asks for the same features again and again, with other keys.
+    cached_layout = lru_cache(maxsize=64)(new_layout)
+
+    @routes.add(
+        "POST",
+        "/get-online-features",
+        "Feast: read features, or a feature set's",
+        pool="read",
+        limits=read_limits(backend.settings, rows_depth=ROWS_DEPTH),
+        takes=FeastRead,
+        gives=_ANSWER,
+    )
+    def get_online_features(call: Call) -> Response | Batchable:
+        request = parsed(call.body, FeastRead)
         entities, service = request.entities, request.feature_service
         check_lengths(entities, "entities")
         features = request.features if service is None else None
-        plan_for = self._plan_for if len(call.body) <= _REMEMBERED_BYTES else self._plan
-        plan = plan_for(service, features, tuple(entities), request.full_feature_names)
-        if len(next(iter(entities.values()), ())) * plan.null_row_bytes > self._backend.max_answer_bytes:
-            raise self._backend.answer_too_large()
-        if len(plan.sources) == 1:
-            (source,) = plan.sources
-            keys = source.keys_in(entities)
-            return Pending(source.reads.read, keys, partial(plan.answer, entities, [keys]))
-        asked = [source.keys_in(entities) for source in plan.sources]
-        with self._backend.store.engine.snapshot():
-            found = [source.reads.read(keys) for source, keys in zip(plan.sources, asked, strict=True)]
-        return plan.answer(entities, asked, *found)
+        layout_for = cached_layout if len(call.body) <= _CACHED_BODY_BYTES else new_layout
+        layout = layout_for(service, features, tuple(entities), request.full_feature_names)
+        if len(next(iter(entities.values()), ())) * layout.null_row_bytes > backend.max_answer_bytes:
+            raise backend.answer_too_large()
+        if len(layout.parts) == 1:
+            (part,) = layout.parts
+            keys = part.keys_in(entities)
+            return Batchable(part.service.read, keys, partial(layout.answer, entities, [keys]))
+        asked = [part.keys_in(entities) for part in layout.parts]
+        with backend.store.engine.snapshot():
+            found = [part.service.read(keys) for part, keys in zip(layout.parts, asked, strict=True)]
+        return layout.answer(entities, asked, *found)
 
-    def _plan(
-        self, service: str | None, features: Sequence[str] | None, entities: Sequence[str], full_names: bool
-    ) -> Plan:
-        if service is not None:
-            require("feature set", service, self._services)
-        views = self._views_of(features) if service is None else self._services[service]
-        names = list(entities)
+
+def _views_of(features: Sequence[str] | None, tables: Mapping[str, TableService]) -> list[View]:
+    """A view of each table that the `table:field` references name, with just those fields."""
+    if not features:
+        raise HttpError('name the features, as in "features": ["table:field"], or a "feature_service"')
+    fields: dict[str, dict[str, str]] = {}
+    for reference in features:
+        name, _, field = reference[:400].partition(":")
+        require("table", name, tables)
+        if field not in (description := tables[name].description):
+            raise HttpError(f'table "{name}" has no field "{field}"{did_you_mean(field, description.names)}')
+        fields.setdefault(name, {})[field] = field
+    return [replace(View.of(tables[name].table), columns=each) for name, each in fields.items()]
+
+
+class _AnswerLayout:
+    """The columns of the answer to every request for the same features, whatever its keys."""
+
+    def __init__(
+        self,
+        views: Sequence[View],
+        tables: Mapping[str, TableService],
+        entities: Sequence[str],
+        *,
+        full_names: bool,
+    ) -> None:
+        names, table_of = list(entities), table_names(views)
         for view in views:
             for column in set(view.key) - set(entities):
-                raise Refusal(f'entities lacks "{column}", the key of table "{view.table.name}"; add it')
+                raise HttpError(
+                    f'entities lacks "{column}", the key of table "{table_of[view.name]}"; add it'
+                )
             names += [f"{view.name}__{field}" if full_names else name for field, name in view.columns.items()]
         for name, count in Counter(names).most_common(1):
             if count > 1:
-                raise Refusal(f'two columns of the answer would be "{name}"; set "full_feature_names": true')
-        return Plan(names, [Source(view, self._reads[view.table.name]) for view in views])
-
-    def _views_of(self, features: Sequence[str] | None) -> list[View]:
-        if not features:
-            raise Refusal('name the features, as in "features": ["table:field"], or a "feature_service"')
-        fields: dict[str, dict[str, str]] = {}
-        for reference in features:
-            name, _, field = reference[:400].partition(":")
-            require("table", name, self._reads)
-            if field not in (description := self._reads[name].table.contract.describe()):
-                raise Refusal(
-                    f'table "{name}" has no field "{field}"{did_you_mean(field, description.names)}'
+                raise HttpError(
+                    f'two columns of the answer would be "{name}"; set "full_feature_names": true'
                 )
-            fields.setdefault(name, {})[field] = field
-        return [replace(View.of(self._reads[name].table), columns=each) for name, each in fields.items()]
+        self.parts = [_TableColumns(view, tables[table_of[view.name]]) for view in views]
+        self.null_row_bytes = len(names) * _NULL_CELL_BYTES
+        self._names = encode(names)
+
+    def answer(self, entities: Columns, keys: Sequence[list[Any]], *found: Sequence[Found]) -> Response:
+        """`keys` and `found` have an item for each of `parts`."""
+        count = len(next(iter(entities.values()), ()))
+        receipts: dict[str, None] = {}
+        results = _columns(map(encode, entities.values()), ["PRESENT"] * count, [_NO_TIME] * count)
+        for place, part in enumerate(self.parts):
+            part.service.log_answer(keys[place], found[place])
+            results += part.columns(found[place])
+            for _, shown in found[place]:
+                receipts[shown["receipt"]] = None
+        # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
+        header = b"colonnade-receipts", ", ".join(islice(receipts, _RECEIPTS_SHOWN)).encode()
+        body = b'{"results":[%b],"metadata":{"feature_names":%b}}' % (results[:-1], self._names)
+        return JsonResponse(body, header)
+
+
+class _TableColumns:
+    """The columns of an answer that come from one table."""
+
+    def __init__(self, view: View, service: TableService) -> None:
+        self.service = service
+        self._key = view.key
+        self._writers = [_column_writer(service.description[field]) for field in view.columns]
+        # `itemgetter` gives a tuple only for two names or more. Those past the writers are left out.
+        self._pick = operator.itemgetter(*[*view.columns, *service.table.key, service.table.event_time])
+        self._no_row = dict.fromkeys(service.description.names)
+
+    def keys_in(self, entities: Columns) -> list[Any]:
+        if len(self._key) == 1:
+            return self.service.decoded_keys(entities[self._key[0]])
+        parts = zip(*(entities[column] for column in self._key), strict=True)
+        return self.service.decoded_keys(list(map(list, parts)))
+
+    def columns(self, found: Sequence[Found]) -> bytes:
+        rows, statuses, times = [], [], []
+        for answer, shown in found:
+            rows.append(self._pick(shown["row"] or self._no_row))
+            statuses.append(status := _STATUSES[answer.status])
+            times.append(_NO_TIME if status == "NOT_FOUND" else answer.event_time)
+        values = zip(*rows, strict=True) if rows else repeat(())
+        return _columns(map(operator.call, self._writers, values), statuses, times)
+
+
+def _columns(values: Iterable[bytes], statuses: list[str], times: Sequence[object]) -> bytes:
+    """Columns as JSON, each before a comma. They share their statuses and times, which are spelled once."""
+    start, end = b'{"values":', b',"statuses":%b,"event_timestamps":%b},' % (encode(statuses), encode(times))
+    joined = (end + start).join(values)
+    return joined and start + joined + end
+
+
+def _column_writer(spec: FieldSpec) -> Callable[[Sequence[Any]], bytes]:
+    if spec.type.innermost.kind in ("date", "datetime", "bytes"):
+        return lambda values: as_json(list(map(_as_feast, values)))
+    return json_writer([spec])
+
+
+def _as_feast(value: Any) -> Any:
+    """In Feast a time is epoch seconds, and bytes are standard base64."""
+    if isinstance(value, date):
+        return to_us(value) // 1_000_000
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return list(map(_as_feast, value)) if isinstance(value, list) else value

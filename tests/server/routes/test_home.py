@@ -5,7 +5,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from colonnade import FeatureStore
-from colonnade.server.home import SKEW_KEPT_S
+from colonnade.server.routes.home import SKEW_KEPT_S
 from tests.server.process import serving
 from tests.server.records import fill
 

@@ -1,6 +1,7 @@
-"""Takes exchanges from requests without ever making one wait, and writes them to the serving log."""
+"""Writing the serving log in the background, so that no request waits for the disk."""
 
 import atexit
+import logging
 import random
 import threading
 from collections.abc import Mapping, Sequence
@@ -8,14 +9,15 @@ from collections.abc import Mapping, Sequence
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
 from colonnade.features.served import Batch, Exchange, Kind
-from colonnade.server.metrics import Metrics
-from colonnade.server.refusals import logger
+from colonnade.serving.metrics import Metrics
 from colonnade.settings import Settings
 
 FLUSH_EVERY_S = 0.25
 FORGET_EVERY_S = 60.0
 BUFFER_BYTES = 32 << 20
 _NO_ALIASES: Mapping[str, str] = {}
+
+logger = logging.getLogger("colonnade.serving")
 
 
 class Recorder:

@@ -8,7 +8,7 @@ from hypothesis import given
 from colonnade import Contract, FeatureStore
 from colonnade.contracts.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
-from colonnade.server.reads import json_writer
+from colonnade.serving.tables import json_writer
 from colonnade.testing import instances
 from tests.server.definitions import borrowers, market, oddments
 from tests.server.records import JSON, borrower, oddment, problems
@@ -215,6 +215,6 @@ class Plain(Contract):
 
 @given(instances(Plain))
 def test_the_quick_writer_spells_a_row_as_the_general_one_does(row):
-    cells, write = cells_of(Plain)(row), json_writer(Plain)
+    cells, write = cells_of(Plain)(row), json_writer(Plain.describe().fields)
     assert write is not as_json
     assert json.loads(write(cells)) == json.loads(as_json(cells))

@@ -1,14 +1,15 @@
-"""What Prometheus scrapes. Each worker counts in a shared folder, so any of them answers for all."""
+"""Prometheus metrics. Each worker counts in a shared folder, so any of them answers for all."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from colonnade.features import Answer
+from colonnade.features import Answer, TableInfo
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
@@ -58,7 +59,22 @@ class Metrics:
         return generate_latest(_Collected([*counts.collect(), *gauges]))
 
 
-def gauge_by_table(name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
+def table_gauges(tables: Sequence[TableInfo], *, now_s: float) -> list[Metric]:
+    """Each table's size and freshness."""
+
+    def age_s(moment: datetime | None) -> float | None:
+        return None if moment is None else now_s - moment.timestamp()
+
+    event_ages_s = {table.name: age_s(table.newest_event) for table in tables}
+    write_ages_s = {table.name: age_s(table.last_write) for table in tables}
+    return [
+        _gauge("rows", "Keys that hold a row.", {table.name: table.rows for table in tables}),
+        _gauge("event_age_seconds", "Time since the newest event.", event_ages_s),
+        _gauge("write_age_seconds", "Time since the last commit.", write_ages_s),
+    ]
+
+
+def _gauge(name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
     gauge = GaugeMetricFamily(f"colonnade_table_{name}", meaning, labels=["table"])
     for table, value in values.items():
         if value is not None:
@@ -67,5 +83,7 @@ def gauge_by_table(name: str, meaning: str, values: Mapping[str, float | None]) 
 
 
 class _Collected(list[Metric]):
+    """Metrics that are collected already, in the form that `generate_latest` takes."""
+
     def collect(self) -> Iterator[Metric]:
         return iter(self)

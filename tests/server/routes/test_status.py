@@ -1,11 +1,11 @@
 import os
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from colonnade import FeatureStore, PersistenceError, Table
+from colonnade import Contract, FeatureStore, PersistenceError, Table
 from colonnade.features import ContractChangeError
 from tests.server.definitions import Borrower
 from tests.server.records import borrower, loan
@@ -62,6 +62,20 @@ def test_freshness_follows_the_clock(client, clock):
     assert scraped(client, "table_write_age_seconds")["market",] == 7200
     assert scraped(client, "table_event_age_seconds")["market",] == 32 * 86400 + 7200
     assert scraped(client, "table_rows") == {("borrowers",): 2, ("market",): 2}
+
+
+def test_a_table_is_idle_just_when_its_last_row_expires_though_the_clocks_change(serve, store, clock):
+    class Daily(Contract, timezone="America/New_York"):
+        shop: int
+        day: date
+
+    daily = Table("daily", Daily, key="shop", event_time="day", ttl=timedelta(days=1))
+    clock.advance((datetime(2024, 11, 4, 4, 30, tzinfo=UTC) - clock.now()).total_seconds())
+    store.put(daily, {"shop": 1, "day": "2024-11-03"})  # A day of 25 hours, with half an hour left.
+    app = serve(tables=[daily], feature_sets=()).app
+    assert (store.get(daily, 1) is None, app.idle_tables()) == (False, {})
+    clock.advance(hours=0.5)
+    assert (store.get(daily, 1) is None, app.idle_tables()) == (True, {"daily": "expired"})
 
 
 def test_a_store_that_is_down_fails_readiness_and_reads_but_not_health_or_metrics(client, store, monkeypatch):

@@ -12,7 +12,7 @@ from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore
 from colonnade.features.served import Exchange
-from colonnade.server.bodies import parse_json
+from colonnade.serving.checking import parse_json
 
 if TYPE_CHECKING:
     from colonnade.model import Model

@@ -7,8 +7,8 @@ import pytest
 from pydantic import Field
 
 from colonnade import Contract, FeatureSet, Table, fit
-from colonnade.server import audit, auditing, logged_rows
-from colonnade.server.traffic import NothingLoggedError
+from colonnade.serving import audit, auditing, logged_rows
+from colonnade.serving.traffic import NothingLoggedError
 from tests.server import definitions
 from tests.server.definitions import Borrower, Loan, borrowers, market, oddments, risk
 from tests.server.records import borrower, loan, oddment

@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 from colonnade.server import audit
-from colonnade.server.lanes import MAX_GATHERED
+from colonnade.server.batching import MAX_BATCH_CALLS
 from tests.server.definitions import risk
 from tests.server.records import loan
 
@@ -41,7 +41,7 @@ def at_once(app, requests):
 
 
 @pytest.mark.parametrize(
-    "requests", [GOOD, [*GOOD, *BAD, *GOOD], GOOD * MAX_GATHERED], ids=["good", "mixed", "many"]
+    "requests", [GOOD, [*GOOD, *BAD, *GOOD], GOOD * MAX_BATCH_CALLS], ids=["good", "mixed", "many"]
 )
 def test_calls_that_arrive_together_get_what_each_would_get_alone(serve, store, risk_model, requests):
     app = serve(models={"default": risk_model}).app

@@ -1,6 +1,6 @@
 """Every later version must open the serving logs that earlier ones wrote. Never write a kept file again.
 
-`python -m tests.server.test_format FILE` writes one in the current format.
+`python -m tests.serving.test_format FILE` writes one in the current format.
 """
 
 import shutil

@@ -8,8 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
-from colonnade.server.bodies import parse_json
-from colonnade.server.refusals import Refusal, problems_in
+from colonnade.server.errors import HttpError
+from colonnade.serving.checking import BadRequestError, bad_values_in, parse_json
 
 # A column of rows is a list, in an object, in the body.
 ROWS_DEPTH = 3
@@ -18,7 +18,7 @@ ROWS_DEPTH = 3
 MAX_NAME_CHARACTERS = 1000
 
 Columns = dict[str, list[Any]]
-_Envelope = TypeVar("_Envelope", bound=BaseModel)
+_Message = TypeVar("_Message", bound=BaseModel)
 
 _UNKNOWN = {
     "table": (404, "FeatureViewNotFoundException"),
@@ -28,6 +28,8 @@ _UNKNOWN = {
 
 
 class FeastRead(BaseModel):
+    """The body of `/get-online-features`."""
+
     entities: Columns
     features: tuple[str, ...] | None = None
     feature_service: str | None = None
@@ -35,18 +37,22 @@ class FeastRead(BaseModel):
 
 
 class FeastWrite(BaseModel):
+    """The body of `/write-to-online-store`."""
+
     feature_view_name: str
     df: Columns
 
 
 class FeastPush(BaseModel):
+    """The body of `/push`."""
+
     push_source_name: str
     df: Columns
     to: Literal["online", "offline", "online_and_offline"] = "online"
 
 
-class _UnknownName(Refusal):
-    """Feast's client reads this form, JSON inside a JSON text, and raises the class that it names."""
+class _UnknownName(HttpError):
+    """An error as Feast's client reads it: JSON inside a JSON text, which names the class to raise."""
 
     raised_as: str
 
@@ -54,27 +60,27 @@ class _UnknownName(Refusal):
         return as_json(json.dumps({"module": "feast.errors", "class": self.raised_as, "message": str(self)}))
 
 
-def opened(body: bytes, envelope: type[_Envelope]) -> _Envelope:
+def parsed(body: bytes, message: type[_Message]) -> _Message:
     try:
-        return envelope.model_validate(parse_json(body))
+        return message.model_validate(parse_json(body))
     except ValidationError as error:
-        raise Refusal.of(problems_in(error, row=None)) from None
+        raise BadRequestError(bad_values_in(error, row=None)) from None
 
 
 def require(kind: str, name: str, known: Mapping[str, object]) -> None:
     if name not in known:
-        refusal = _UnknownName(f'there is no {kind} "{name[:200]}"{did_you_mean(name[:200], known)}')
-        refusal.status, refusal.raised_as = _UNKNOWN[kind]
-        raise refusal
+        error = _UnknownName(f'there is no {kind} "{name[:200]}"{did_you_mean(name[:200], known)}')
+        error.status, error.raised_as = _UNKNOWN[kind]
+        raise error
 
 
 def check_lengths(columns: Columns, name: str) -> None:
     if len(longest := max(columns, key=len, default="")) > MAX_NAME_CHARACTERS:
-        raise Refusal(
+        raise HttpError(
             f'the name of column "{longest[:40]}..." is over the limit of {MAX_NAME_CHARACTERS:,} characters',
             413,
         )
     if len(set(map(len, columns.values()))) > 1:
         lengths = {len(values): column for column, values in columns.items()}
         shown = ", ".join(f'"{column}" has {length}' for length, column in list(lengths.items())[:3])
-        raise Refusal(f"the columns of {name} differ in length ({shown}); give each a value for every row")
+        raise HttpError(f"the columns of {name} differ in length ({shown}); give each a value for every row")

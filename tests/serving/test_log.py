@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 from datetime import timedelta
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import pytest
 
 from colonnade import FeatureSet, FeatureStore, PersistenceError
 from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Batch, Exchange
-from colonnade.server import audit, recorder
+from colonnade.serving import audit, recorder
 from tests.server.definitions import borrowers, market, risk
 from tests.server.records import fill, loan
 
@@ -35,6 +37,27 @@ def test_the_log_holds_the_request_as_it_arrived_and_the_answer_as_it_left(clien
     assert exchange.receipts == [response.json()["receipt"]]
 
 
+MOUNTED = """
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
+
+from colonnade import FeatureStore
+from colonnade.server import create_app
+from tests.server.definitions import borrowers
+
+features = create_app(FeatureStore({location!r}), tables=[borrowers], check_access=False)
+client = TestClient(Starlette(routes=[Mount("/features", features)]))
+client.get("/features/tables/borrowers/rows?borrower_id=1").raise_for_status()
+"""
+
+
+def test_a_mounted_app_with_no_lifespan_flushes_its_log_as_the_process_exits(store, pytestconfig):
+    program = MOUNTED.format(location=str(store.location))
+    subprocess.run([sys.executable, "-c", program], cwd=pytestconfig.rootpath, check=True)
+    assert [each.source for each in store.served.newest_first()] == ["borrowers"]
+
+
 def test_a_refused_request_is_not_logged(client, store):
     client.post(LOOKUP, json=loan(amount=-1))
     assert logged(client, store) == []
@@ -48,8 +71,8 @@ def test_the_log_makes_no_commit(client, store):
 
 
 @pytest.mark.parametrize(("rate", "least", "most"), [(0, 0, 0), (0.25, 30, 70), (1, 200, 200)])
-def test_the_sample_rate_is_the_share_that_is_logged(serve, store, monkeypatch, rate, least, most):
-    monkeypatch.setattr(recorder, "random", random.Random(0))
+def test_the_sample_rate_is_the_share_that_is_logged(serve, store, rate, least, most):
+    random.seed(0)
     client = serve(log_sample_rate=rate)
     for _ in range(200):
         client.get("/tables/borrowers/rows?borrower_id=1")

@@ -1,0 +1,118 @@
+"""Running handlers: on the event loop or in a pool of threads, alone or in a batch of small calls.
+
+Calls that arrive together share one read of the store and one call of a model. None waits for company.
+"""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from starlette.responses import Response
+
+from colonnade.server.endpoints import Batchable, Call, Handler
+from colonnade.server.errors import HttpError, http_error_for
+
+SMALL_BYTES = 2048
+MAX_BATCH_CALLS = 64
+# While this many batches are at work, new calls collect into the next.
+BATCHES_AT_ONCE = 2
+
+_T = TypeVar("_T")
+_Job = tuple[Handler, Call]
+Outcome = Response | HttpError
+
+
+class _Queue(threading.local):
+    """The calls that wait for a batch. Each thread has its own, since a future belongs to one event loop."""
+
+    def __init__(self) -> None:
+        self.waiting: list[tuple[_Job, asyncio.Future[Outcome]]] = []
+        self.batches = 0
+
+
+class RequestBatcher:
+    """A pool of threads for handlers. With `batches`, small calls that arrive together run as one job.
+
+    `inline` runs those on the event loop, for work that never waits and ends before a thread could take it.
+    """
+
+    def __init__(self, name: str, *, threads: int, batches: bool = False, inline: bool = False) -> None:
+        self._pool = ThreadPoolExecutor(threads, f"colonnade-{name}")
+        self._batch_pool = None if inline else ThreadPoolExecutor(BATCHES_AT_ONCE, f"colonnade-{name}-small")
+        self._batches = batches
+        self._queue = _Queue()
+
+    def run(self, handle: Handler, call: Call) -> asyncio.Future[Outcome]:
+        loop = asyncio.get_running_loop()
+        if not self._batches or len(call.body) > SMALL_BYTES:
+            return loop.run_in_executor(self._pool, outcome_of, handle, call)
+        future: asyncio.Future[Outcome] = loop.create_future()
+        waiting = self._queue.waiting
+        if not waiting:
+            loop.call_soon(self._start_batches)
+        waiting.append(((handle, call), future))
+        return future
+
+    def _start_batches(self) -> None:
+        queue = self._queue
+        while queue.waiting and queue.batches < BATCHES_AT_ONCE:
+            jobs, futures = zip(*queue.waiting[:MAX_BATCH_CALLS], strict=True)
+            del queue.waiting[:MAX_BATCH_CALLS]
+            if self._batch_pool is None:
+                _deliver(futures, _outcomes_of(jobs))
+            else:
+                queue.batches += 1
+                work = asyncio.get_running_loop().run_in_executor(self._batch_pool, _outcomes_of, jobs)
+                work.add_done_callback(partial(self._end_batch, futures))
+
+    def _end_batch(
+        self, futures: Sequence[asyncio.Future[Outcome]], work: asyncio.Future[list[Outcome]]
+    ) -> None:
+        self._queue.batches -= 1
+        _deliver(futures, work.result())
+        self._start_batches()
+
+
+def outcome_of(handle: Handler, call: Call) -> Outcome:
+    return _outcomes_of([(handle, call)])[0]
+
+
+def _outcomes_of(jobs: Sequence[_Job]) -> list[Outcome]:
+    outcomes: list[Any] = [_attempt(handle, call) for handle, call in jobs]
+    places: dict[object, list[int]] = {}
+    for place, outcome in enumerate(outcomes):
+        if type(outcome) is Batchable:
+            places.setdefault(outcome.serve, []).append(place)
+    for sharing in places.values():
+        for place, outcome in zip(sharing, _finished([outcomes[each] for each in sharing]), strict=True):
+            outcomes[place] = outcome
+    return outcomes
+
+
+def _finished(sharing: Sequence[Batchable]) -> list[Outcome]:
+    """Each call's outcome, from one call of the `serve` that they share."""
+    results = _attempt(sharing[0].serve, [item for each in sharing for item in each.items])
+    if isinstance(results, HttpError):
+        # Alone, each gets its own verdict, with its own row numbers and none of another caller's values.
+        return [results] if len(sharing) == 1 else [_finished([each])[0] for each in sharing]
+    outcomes, end = [], 0
+    for each in sharing:
+        start, end = end, end + len(each.items)
+        outcomes.append(_attempt(each.respond, results[start:end]))
+    return outcomes
+
+
+def _attempt(work: Callable[[Any], _T], given: Any) -> _T | HttpError:
+    try:
+        return work(given)
+    except Exception as error:  # noqa: BLE001 - A user's validator or estimator can raise anything.
+        return http_error_for(error)
+
+
+def _deliver(futures: Sequence[asyncio.Future[Outcome]], outcomes: Sequence[Outcome]) -> None:
+    for future, outcome in zip(futures, outcomes, strict=True):
+        if not future.cancelled():
+            future.set_result(outcome)

@@ -1,0 +1,40 @@
+"""Every endpoint. To add one, declare it with `@routes.add` in the module for its subject, and list any new
+`add_` function below. A handler only translates HTTP: the work is done in `colonnade.serving`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from colonnade.features import FeatureSet
+from colonnade.server import feast
+from colonnade.server.endpoints import Routes
+from colonnade.server.routes import home, scoring, status, tables
+from colonnade.serving.backend import Backend
+from colonnade.serving.scoring import FeatureSetService, ModelService
+from colonnade.serving.tables import TableService
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
+
+
+def all_routes(
+    backend: Backend, feature_sets: Sequence[FeatureSet], models: Mapping[str, Model], *, needs_token: bool
+) -> Routes:
+    routes, settings = Routes(), backend.settings
+    table_services = {table.name: TableService(table, backend) for table in backend.tables}
+    lookups = {each.name: FeatureSetService(each, backend) for each in feature_sets}
+    for table in table_services.values():
+        tables.add_reads(routes, table, settings)
+        tables.add_writes(routes, table, settings)
+    for lookup in lookups.values():
+        scoring.add_lookup(routes, lookup, settings)
+    for name, model in models.items():
+        scoring.add_score(routes, ModelService(name, model, lookups, backend), settings)
+    feast.add_reads(routes, table_services, feature_sets, backend)
+    feast.add_writes(routes, table_services, backend)
+    status.add_status(routes, backend)
+    home.add_home(routes, feature_sets, models, backend)
+    status.add_openapi(routes, needs_token=needs_token)
+    return routes

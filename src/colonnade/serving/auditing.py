@@ -1,0 +1,207 @@
+"""The audit: replays each logged request through the training join, and compares the two answers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from pydantic_core import from_json
+
+from colonnade.contracts import ContractError
+from colonnade.contracts.json_spelling import as_json, record_reader
+from colonnade.features import FeatureSet, FeatureStore, Table
+from colonnade.features.feature_set import views_of
+from colonnade.features.served import Exchange
+from colonnade.phrases import counted
+from colonnade.progress import progress
+from colonnade.serving.traffic import pairs_in
+from colonnade.serving.views import DroppedHistory, all_tables, key_record
+
+BATCH_CELLS = 1_000_000
+BATCH_BYTES = 32 << 20
+# No field's name starts with an underscore.
+_RECEIPT = "_receipt"
+
+#: An exchange, and one of its requests with its answer.
+_Logged = tuple[Exchange, tuple[Any, dict[str, Any]]]
+#: A request as a label for the join, and its logged answer.
+_Labelled = tuple[dict[str, Any], dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """A value, as JSON spells it, that serving gave one way and the training join gives another."""
+
+    source: str
+    key: dict[str, Any]
+    receipt: str
+    field: str
+    served: Any
+    replayed: Any
+
+    def __str__(self) -> str:
+        key = ", ".join(f"{name}={as_json(value).decode()}" for name, value in self.key.items())
+        served, replayed = (as_json(value).decode() for value in (self.served, self.replayed))
+        return (
+            f"{self.source} ({key}), {self.field}: served {served}, but the join gives {replayed} "
+            f"(receipt {self.receipt})"
+        )
+
+
+@dataclass(frozen=True)
+class AuditReport:
+    """What an audit found.
+
+    `skipped` counts, by reason, the answers that could not be replayed, and `dropped` those never logged.
+    """
+
+    checked: int
+    differences: tuple[Difference, ...]
+    skipped: Mapping[str, int]
+    dropped: int
+
+    @property
+    def clean(self) -> bool:
+        return not self.differences
+
+    def __str__(self) -> str:
+        lines = [*map(str, self.differences), self._verdict()]
+        lines += [f"{counted(count, 'answer')} not replayed: {why}" for why, count in self.skipped.items()]
+        if self.dropped:
+            lines.append(
+                f"{counted(self.dropped, 'request')} never reached the log, under load or at an erase"
+            )
+        return "\n".join(lines)
+
+    def _verdict(self) -> str:
+        if not self.checked:
+            return "No answer could be replayed" if self.skipped else "The serving log is empty"
+        found = counted(len(self.differences), "difference") if self.differences else "no differences"
+        return f"{counted(self.checked, 'answer')} replayed through the training join: {found}"
+
+
+def audit(
+    store: FeatureStore,
+    *,
+    tables: Iterable[Table[Any]] = (),
+    feature_sets: Iterable[FeatureSet] = (),
+    limit: int | None = None,
+) -> AuditReport:
+    """Replay the serving log, or its newest `limit` answers, and report every value that differs."""
+    feature_sets = list(feature_sets)
+    skipped: Counter[str] = Counter()
+    # One snapshot, or an erase between reading the log and joining would look like a difference.
+    with store.engine.snapshot(), progress("auditing", unit="answers") as advance:
+        replays = {("read", each.name): _Replay(store, each) for each in all_tables(tables, feature_sets)}
+        replays |= {("lookup", each.name): _Replay(store, each) for each in feature_sets}
+        logged = ((each, pair) for each in store.served.newest_first() for pair in pairs_in(each))
+        newest = islice(logged, limit)
+        while taken := _take_batch(newest, replays, skipped):
+            for replay in replays.values():
+                replay.run()
+            advance(taken)
+        return AuditReport(
+            checked=sum(replay.checked for replay in replays.values()),
+            differences=tuple(each for replay in replays.values() for each in replay.differences),
+            skipped=dict(sum((replay.skipped for replay in replays.values()), skipped)),
+            dropped=store.served.summary().dropped,
+        )
+
+
+class _Replay:
+    """Replays the logged answers of one table or feature set through the join, a batch at a time."""
+
+    def __init__(self, store: FeatureStore, source: Table[Any] | FeatureSet) -> None:
+        self._store = store
+        self._source = source
+        self._views = views_of(source)
+        if isinstance(source, Table):
+            self._asked = tuple(source.contract.describe()[field] for field in source.key)
+        else:
+            self._asked = source.request.describe().fields
+        self._dropped = DroppedHistory(store, self._views)
+        self._read = record_reader(self._asked)
+        self._batch: list[_Labelled] = []
+        self.width = len(source.contract.describe().fields)
+        self.checked = 0
+        self.differences: list[Difference] = []
+        self.skipped: Counter[str] = Counter()
+
+    def add(self, request: Any, answer: dict[str, Any]) -> None:
+        if self._dropped.includes(answer["receipt"]):
+            self.skipped[f"retention has dropped that part of {self._source.name}'s history"] += 1
+            return
+        label = key_record(self._source, request) if isinstance(self._source, Table) else request
+        self._batch.append((self._read(label) if self._read else label, answer))
+
+    def run(self) -> None:
+        """_Replay what has been added since the last run."""
+        batch, self._batch = self._batch, []
+        while batch:
+            labels = [label | {_RECEIPT: answer["receipt"]} for label, answer in batch]
+            try:
+                joined = self._store.join(labels, self._source, receipts=_RECEIPT, status=True)
+            except ContractError as error:
+                batch = self._without_refused(batch, error)
+                continue
+            for (label, answer), row in zip(batch, from_json(as_json(joined.to_dicts())), strict=True):
+                self.differences += self._compare(label, answer, row)
+            self.checked += len(batch)
+            return
+
+    def _without_refused(self, batch: list[_Labelled], error: ContractError) -> list[_Labelled]:
+        refused = set(error.errors["row"])
+        kept = [] if None in refused else [each for row, each in enumerate(batch) if row not in refused]
+        self.skipped[f"{self._source.name} has changed, and now refuses them"] += len(batch) - len(kept)
+        return kept
+
+    def _compare(
+        self, label: dict[str, Any], answer: dict[str, Any], row: dict[str, Any]
+    ) -> Iterator[Difference]:
+        served = (answer["row"] or {}) | self._statuses(answer["status"], row)
+        for field, value in served.items():
+            if row.get(field, value) != value and not self._is_made_afresh(field, label):
+                key = {column: row[column] for view in self._views for column in view.key}
+                yield Difference(self._source.name, key, answer["receipt"], field, value, row[field])
+
+    def _statuses(self, served: str | dict[str, str], row: dict[str, Any]) -> dict[str, str]:
+        statuses = {}
+        for view in self._views:
+            status = served if isinstance(served, str) else served.get(view.name)
+            # Retention forgets a key whose row had expired, and the key has been missing ever since.
+            forgotten = view.name in self._dropped.views and row[view.status_column] == "missing"
+            if status is not None and (status == "found" or not forgotten):
+                statuses[view.status_column] = status
+        return statuses
+
+    def _is_made_afresh(self, field: str, label: dict[str, Any]) -> bool:
+        """A default such as the time or a random identifier differs on every call."""
+        return any(
+            spec.name == field and spec.default_factory and label.keys().isdisjoint((field, *spec.aliases))
+            for spec in self._asked
+        )
+
+
+def _take_batch(
+    logged: Iterator[_Logged], replays: Mapping[tuple[str, str], _Replay], skipped: Counter[str]
+) -> int:
+    """Hand out answers until the replays hold `BATCH_CELLS` values or `BATCH_BYTES`, and say how many."""
+    taken = cells = size_bytes = 0
+    last = None
+    for exchange, (request, answer) in logged:
+        taken += 1
+        if replay := replays.get((exchange.kind, exchange.source)):
+            replay.add(request, answer)
+            cells += replay.width
+            if exchange is not last:
+                # Counted once it is past, so that a large exchange is not cut into batches of one.
+                size_bytes += last.size_bytes if last else 0
+                last = exchange
+            if cells >= BATCH_CELLS or size_bytes >= BATCH_BYTES:
+                break
+        elif exchange.kind == "score":
+            skipped[f"{exchange.source} is scored with no lookup"] += 1
+        else:
+            skipped[f'"{exchange.source}" is not among the definitions'] += 1
+    return taken

@@ -1,0 +1,63 @@
+"""What all the services of one process share: the store, the settings, the metrics and the log."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from colonnade.features import FeatureStore, ReadTooLargeError, Table, TableInfo, TableNotFoundError
+from colonnade.features.times import day_of, from_seconds, to_us
+from colonnade.serving.metrics import Metrics
+from colonnade.serving.recorder import Recorder
+from colonnade.settings import Settings
+
+
+class Freshness(NamedTuple):
+    """Whether a table has a live row. `info` is `None` until the table is first written."""
+
+    table: Table[Any]
+    info: TableInfo | None
+    state: Literal["empty", "expired", "serving"]
+
+
+class Backend:
+    """A store as it is served. `tables` is every declared table, whose keys any request may hold."""
+
+    def __init__(self, store: FeatureStore, tables: Sequence[Table[Any]], settings: Settings) -> None:
+        self.store = store
+        self.tables = tables
+        self.settings = settings
+        self.metrics = Metrics()
+        self.recorder = Recorder(store, settings, self.metrics)
+        self.max_answer_bytes = settings.max_answer_mb << 20
+
+    def now_us(self) -> int:
+        return from_seconds(self.store.clock())
+
+    def answer_too_large(self) -> ReadTooLargeError:
+        return ReadTooLargeError(
+            f"the answer would be over the limit of {self.settings.max_answer_mb} MB; ask for fewer rows "
+            "at a time, or raise COLONNADE_MAX_ANSWER_MB"
+        )
+
+    def check_ready(self) -> None:
+        """Raise unless the store answers, and each table that it holds fits its declaration."""
+        with self.store.engine.snapshot():
+            self.store.engine.last_commit()
+        self.store.tables()
+        for table in self.tables:
+            with suppress(TableNotFoundError):
+                self.store.read(table, [])
+
+    def freshness(self) -> list[Freshness]:
+        infos = {info.name: info for info in self.store.tables()}
+        return [self._freshness_of(table, infos.get(table.name)) for table in self.tables]
+
+    def _freshness_of(self, table: Table[Any], info: TableInfo | None) -> Freshness:
+        if info is None or info.newest_event is None or not info.rows:
+            return Freshness(table, info, "empty")
+        if (expiry := table.shape.expiry) is None:
+            return Freshness(table, info, "serving")
+        event_us = to_us(info.newest_event)
+        if expiry.timezone:  # `info` has the instant at which the day began, and `expiry` takes the day.
+            event_us = to_us(day_of(event_us, expiry.timezone))
+        return Freshness(table, info, "expired" if self.now_us() >= expiry.of(event_us) else "serving")

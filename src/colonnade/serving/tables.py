@@ -1,0 +1,160 @@
+"""Serving a table: reads that are counted and logged, and writes whose errors name each bad row."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from pydantic import ValidationError
+
+from colonnade.contracts import Contract, FieldSpec
+from colonnade.contracts.cells import cells_of, to_cell
+from colonnade.contracts.json_spelling import as_json, record_reader
+from colonnade.errors import UsageError
+from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
+from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
+from colonnade.features.writes import Change, check_key
+from colonnade.serving.backend import Backend
+from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
+from colonnade.serving.views import key_record
+from colonnade.store.limits import checked_key
+
+#: The store's answer for a key, and the same as it goes out: `row`, `status` and `receipt`.
+Found = tuple[Answer, dict[str, Any]]
+
+_KINDS_SPELLED_ALIKE = ("int", "float", "bool", "str", "date", "datetime", "time", "uuid")
+
+
+class TableService:
+    """Reads and writes one table, for keys and records as JSON spells them."""
+
+    def __init__(self, table: Table[Any], backend: Backend) -> None:
+        self.table = table
+        self.description = table.contract.describe()
+        self.checker = RequestChecker(table.contract, table.name, backend.metrics)
+        self._backend = backend
+        self._store = backend.store
+        self._cells = served_cells(table.contract)
+        self._as_json = json_writer(self.description.fields)
+        self._read_key = record_reader(self.description[field] for field in table.key)
+
+    def decoded_keys(self, keys: list[Any]) -> list[Any]:
+        """The keys, each a value, a list or an object, with JSON's stand-ins read."""
+        if self._read_key is None:
+            return keys
+        return [self._read_key(key_record(self.table, key)) for key in keys]
+
+    def read(self, keys: Sequence[Any]) -> list[Found]:
+        try:
+            reading = self._store.read(self.table, keys, max_bytes=self._backend.max_answer_bytes)
+        except ReadTooLargeError:
+            raise self._backend.answer_too_large() from None
+        except (ValidationError, UsageError):
+            self.check_keys(keys)
+            raise
+        self._backend.metrics.count_reads(self.table.name, reading.answers)
+        cells = self._cells
+        return [
+            (
+                answer,
+                {
+                    "row": None if answer.row is None else cells(answer.row),
+                    "status": answer.status,
+                    "receipt": receipt,
+                },
+            )
+            for answer, receipt in zip(*reading, strict=True)
+        ]
+
+    def log_answer(self, keys: Sequence[Any], found: Sequence[Found], *, as_list: bool = True) -> bytes:
+        """Log what `read` found, and return it as JSON."""
+        name, key_texts, receipts, shown = self.table.name, [], [], []
+        for answer, each in found:
+            key_texts.append(answer.key_text or "")
+            receipts.append(each["receipt"])
+            shown.append(each)
+        request, body = self._as_json(keys), self._as_json(shown if as_list else shown[0])
+        self._backend.recorder.record("read", name, request, body, keys={name: key_texts}, receipts=receipts)
+        return body
+
+    def put(self, records: Sequence[Any]) -> Written:
+        instances = self.check_records(records)
+        try:
+            return self._counted(self._store.put_many(self.table, instances))
+        except UsageError:
+            self.check_storable(instances)
+            raise
+
+    def update(self, key: Any, changes: dict[str, Any]) -> Written:
+        try:
+            return self._counted(self._store.update(self.table, key, self.checker.decoded(changes)))
+        except ValidationError as error:
+            raise self.checker.error(bad_values_in(error, row=0)) from None
+        except FutureTimeError:
+            raise self.checker.error([self._future(0, changes.get(self.table.event_time))]) from None
+
+    def delete(self, key: Any, *, event_time: Any) -> Written:
+        try:
+            return self._counted(self._store.delete(self.table, key, event_time=event_time))
+        except (UsageError, FutureTimeError) as error:
+            if (message := str(error).removeprefix("event_time: ")) == str(error):
+                raise
+            bad_time = BadValue(0, self.table.event_time, "time", event_time, message)
+            raise self.checker.error([bad_time]) from None
+
+    def check_keys(self, keys: Sequence[Any]) -> None:
+        self._check_each(keys, lambda key: checked_key(self.table.key_text(key)))
+
+    def check_records(self, records: Sequence[Any]) -> list[Contract]:
+        """An instance for each record, or an error that names each one that is bad or from the future."""
+        table, instances = self.table, self.checker.check(records)
+        if self.description.model_validators:
+            own = iter(instances)
+            self._check_each(map(self.checker.decoded, records), lambda it: check_key(table, it, next(own)))
+        zone, latest_us = table.shape.timezone, self._backend.now_us() + MAX_AHEAD_US
+        moments = enumerate(getattr(instance, table.event_time) for instance in instances)
+        if future := [self._future(row, at) for row, at in moments if to_us(at, zone) > latest_us]:
+            raise self.checker.error(future)
+        return instances
+
+    def check_storable(self, instances: Sequence[Contract]) -> None:
+        """Name each row that passes the contract but cannot be stored, as with too long a key."""
+        check = partial(Change.of, shape=self.table.shape, now_us=self._backend.now_us())
+        self._check_each(map(self.table.cells_of, instances), check)
+
+    def _check_each(self, items: Iterable[Any], check: Callable[[Any], object]) -> None:
+        if values := bad_values_among(items, check, field=self.table.key[0]):
+            raise self.checker.error(values) from None
+
+    def _future(self, row: int, moment: object) -> BadValue:
+        message = f"The time {ahead_of(self._backend.now_us())}"
+        return BadValue(row, self.table.event_time, "time_in_future", moment, message)
+
+    def _counted(self, written: Written) -> Written:
+        self._backend.metrics.writes(written.table).inc(written.rows)
+        return written
+
+
+def put_all(records: Mapping[TableService, Sequence[Any]], backend: Backend) -> None:
+    """As `TableService.put`, for several tables in one commit."""
+    instances = {service: service.check_records(each) for service, each in records.items()}
+    try:
+        reports = backend.store.put_all({service.table: each for service, each in instances.items()})
+    except UsageError:
+        for service, each in instances.items():
+            service.check_storable(each)
+        raise
+    for written in reports:
+        backend.metrics.writes(written.table).inc(written.rows)
+
+
+def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
+    """Gives the cells of a row that the store has just made, with no copy where they are its own values."""
+    converts = any(spec.computed or to_cell(spec.type) for spec in contract.describe().fields)
+    return cells_of(contract) if converts else vars
+
+
+def json_writer(fields: Iterable[FieldSpec]) -> Callable[[Any], bytes]:
+    """`as_json`, or msgspec, which is quicker, where it spells every cell of the fields the same way."""
+    alike = all(spec.type.innermost.kind in _KINDS_SPELLED_ALIKE for spec in fields)
+    return msgspec.json.encode if alike else as_json
