@@ -1,6 +1,5 @@
 """Feast's `/write-to-online-store` and `/push`. Each row passes its contract, and reaches history too."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, time
@@ -11,6 +10,7 @@ from pydantic_core import from_json
 from starlette.responses import Response
 
 from colonnade.contracts import ValueType
+from colonnade.contracts.time_text import read_time
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import Table
 from colonnade.server.bodies import write_limits
@@ -96,7 +96,11 @@ def _types_by_column(table: Table[Any]) -> dict[str, ValueType]:
 def _refuse_zoneless(name: str, values: list[Any], zone: str | None) -> None:
     for row, value in enumerate(values):
         for each in value if isinstance(value, list) else [value]:
-            if isinstance(each, str) and re.fullmatch(r"\d{4}-\d\d-\d\d[T ][\d:.,]+", each):
+            if (
+                isinstance(each, str)
+                and isinstance(moment := read_time(each), datetime)
+                and not moment.tzinfo
+            ):
                 message = f"With no zone this is UTC to Feast, but {zone} to the contract; give its offset"
                 raise BadRequestError(
                     [BadValue(row, name, "timezone_aware", each[:SHOWN_CHARACTERS], message)]
@@ -120,7 +124,6 @@ def _moment(value: Any, value_type: ValueType) -> datetime | None:
     """In Feast a time is epoch seconds, or text that means UTC unless it has an offset."""
     if type(value) is int and value_type.format is None:
         return datetime.fromtimestamp(value, UTC)
-    if isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d[T ]", value):
-        moment = datetime.fromisoformat(value)
+    if isinstance(value, str) and isinstance(moment := read_time(value), datetime):
         return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
     return None
