@@ -15,8 +15,8 @@ from polars.testing import assert_frame_equal
 
 from colonnade import FeatureStore
 from colonnade.errors import PersistenceError
-from colonnade.features import cluster as dask_cluster
-from colonnade.features.cluster import ClusterError, dask_executor
+from colonnade.features.join import cluster as dask_cluster
+from colonnade.features.join.cluster import ClusterError, dask_executor
 from colonnade.testing import FakeClock
 from tests.locations import new_keyspace_on
 from tests.servers import HOST, free_ports, wait_until

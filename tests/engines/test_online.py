@@ -20,10 +20,10 @@ from hypothesis import strategies as st
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features import connection
-from colonnade.features.catalog import Catalog
 from colonnade.features.online import buckets, catching_up
 from colonnade.features.online import copy as online_copy
-from colonnade.features.stored import MAX_MARKS, Head, bucket_of
+from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.stored import MAX_MARKS, Head, bucket_of
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock

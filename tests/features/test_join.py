@@ -12,7 +12,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from colonnade import Contract, ContractError, FeatureSet, Table, Unique
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.shelf import Shelf
+from colonnade.features.join.spill import SpillStore
 from tests.features.tables import Request, borrower, borrowers, hour, incomes, labels, market, risk
 
 
@@ -302,7 +302,7 @@ def test_a_time_in_the_wrong_unit_is_refused_and_does_not_wrap_round(filled):
 
 
 def test_working_files_that_cannot_be_written_or_found_are_explained(tmp_path):
-    shelf = Shelf(tmp_path / "unshared", room_bytes=0)
+    shelf = SpillStore(tmp_path / "unshared", room_bytes=0)
     with pytest.raises(PersistenceError, match="cannot write a join's working files"):
         shelf.put("labels", labels(("ada", 0)))
     with pytest.raises(PersistenceError, match="every worker share"):

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade import Contract, FeatureStore, Table
-from colonnade.features.catalog import Catalog
+from colonnade.features.storage.catalog import Catalog
 from colonnade.testing import FakeClock
 from tests.features.tables import borrower, borrowers, hour, incomes
 
@@ -62,7 +62,7 @@ def test_small_budgets_change_no_answer(request, monkeypatch, contract):
     table = Table("readings", contract, key="sensor", event_time="at")
     frames, values = play(table, seed=1)
     request.getfixturevalue("tiny")
-    monkeypatch.setattr("colonnade.features.ingest.BATCH_ROWS", 50)
+    monkeypatch.setattr("colonnade.features.write.ingest.BATCH_ROWS", 50)
     cut_frames, cut_values = play(table, seed=1)
     assert cut_values == values
     for cut, whole in zip(cut_frames, frames, strict=True):
@@ -70,7 +70,7 @@ def test_small_budgets_change_no_answer(request, monkeypatch, contract):
 
 
 def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
-    monkeypatch.setattr("colonnade.features.writes.MAX_NOTES", 8)
+    monkeypatch.setattr("colonnade.features.write.changes.MAX_NOTES", 8)
     for n in range(400):
         memory.put(borrowers, borrower(f"n{n % 50}", n, 0))
     log = Catalog(memory.engine).stored("borrowers").log()
@@ -80,7 +80,7 @@ def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
 
 
 def test_large_notes_are_folded_sooner(memory, monkeypatch):
-    monkeypatch.setattr("colonnade.features.writes.MAX_NOTE_BYTES", 1000)
+    monkeypatch.setattr("colonnade.features.write.changes.MAX_NOTE_BYTES", 1000)
     for _ in range(3):
         memory.put(borrowers, borrower("ada", 1, 0, note="x" * 1000))
     assert len(Catalog(memory.engine).stored("borrowers").log().notes) == 1

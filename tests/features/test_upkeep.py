@@ -11,9 +11,9 @@ import pytest
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError
 from colonnade.features import HistoryDroppedError
-from colonnade.features.catalog import Catalog
-from colonnade.features.history import History, KeyRange
-from colonnade.features.runs import as_block
+from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.history import History, KeyRange
+from colonnade.features.storage.runs import as_block
 from tests.features.tables import Borrower, borrower, borrowers, borrowers_with, hour, incomes, market
 
 kept_ten_hours = borrowers_with(retention=timedelta(hours=10))

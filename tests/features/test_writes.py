@@ -174,7 +174,7 @@ def test_a_time_with_no_zone_is_read_in_the_contracts(memory):
 def test_an_oversized_key_or_row_is_refused_and_leaves_no_table(memory, monkeypatch):
     with pytest.raises(UsageError, match="900"):
         memory.put(borrowers, borrower("x" * 901, 1, 0))
-    monkeypatch.setattr("colonnade.features.stored.MAX_ROW_BYTES", 1000)
+    monkeypatch.setattr("colonnade.features.storage.stored.MAX_ROW_BYTES", 1000)
     for write in (memory.put_many, memory.ingest):
         with pytest.raises(UsageError, match="keep it under 1,000"):
             write(borrowers, [borrower("ada", 1, 0, note="x" * 1000)])

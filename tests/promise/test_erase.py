@@ -15,7 +15,7 @@ import pytest
 
 from colonnade import Contract, FeatureStore, Table
 from colonnade.errors import PersistenceError
-from colonnade.features.served import Batch, Exchange
+from colonnade.features.storage.serving_log import Batch, Exchange
 from colonnade.store.engines import open_engine
 
 KEY, VALUE, BYSTANDER = "Zq7xMARKEDKEYv9", "Hj3pMARKEDVALUEw5", "Yw4kBYSTANDERj2"

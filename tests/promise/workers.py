@@ -15,7 +15,8 @@ from random import Random
 from subprocess import PIPE, Popen
 
 from colonnade import Contract, FeatureSet, FeatureStore, Table
-from colonnade.features import KeyNotFoundError, writes
+from colonnade.features import KeyNotFoundError
+from colonnade.features.write import changes as writes
 
 KEYS = 8
 PAIRED_KEY = KEYS

@@ -13,7 +13,7 @@ from pydantic import Field
 from starlette.testclient import TestClient
 
 from colonnade import Contract, FeatureSet, FeatureStore, fit
-from colonnade.features.served import Batch
+from colonnade.features.storage.serving_log import Batch
 from colonnade.server import audit, create_app, logged_rows
 from colonnade.testing import FakeClock
 from tests.server.definitions import borrowers, market, oddments

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from colonnade import FeatureSet, FeatureStore, PersistenceError
-from colonnade.features.served import ERASE_SETTLES_S, FAMILY, Batch, Exchange
+from colonnade.features.storage.serving_log import ERASE_SETTLES_S, FAMILY, Batch, Exchange
 from colonnade.serving import audit, recorder
 from tests.server.definitions import borrowers, market, risk
 from tests.server.records import fill, loan

@@ -64,7 +64,7 @@ def join(
     found, missing, expired or deleted, and how many were reconstructed from before the table's first write.
     """
     from colonnade.cli.definitions import load
-    from colonnade.features.cluster import dask_executor
+    from colonnade.features.join.cluster import dask_executor
 
     if at is None and receipts is None:
         raise click.UsageError("name the labels' time column with --at, or their receipts with --receipts")

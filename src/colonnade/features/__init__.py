@@ -1,5 +1,7 @@
 """Feature tables: current rows to serve, and a history from which a join rebuilds what was served."""
 
+from colonnade.features.declarations.feature_set import FeatureSet
+from colonnade.features.declarations.table import Table, View
 from colonnade.features.errors import (
     AmbiguousPastError,
     ContractChangeError,
@@ -9,10 +11,9 @@ from colonnade.features.errors import (
     ReadTooLargeError,
     TableNotFoundError,
 )
-from colonnade.features.explanation import Explanation
-from colonnade.features.feature_set import FeatureSet
-from colonnade.features.reads import Answer, Lookup, Reading
-from colonnade.features.receipts import Receipt
+from colonnade.features.read.current import Answer, Lookup, Reading
+from colonnade.features.read.explanation import Explanation
+from colonnade.features.read.receipts import Receipt
 from colonnade.features.reports import (
     Compaction,
     Erased,
@@ -23,7 +24,6 @@ from colonnade.features.reports import (
     Written,
 )
 from colonnade.features.store import FeatureStore
-from colonnade.features.table import Table, View
 
 __all__ = [
     "AmbiguousPastError",

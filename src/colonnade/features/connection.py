@@ -11,16 +11,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from colonnade.errors import ColonnadeError, UsageError
-from colonnade.features.catalog import Catalog
-from colonnade.features.stored import Clock, Head, StoredTable
-from colonnade.features.table import Table
+from colonnade.features.declarations.table import Table
+from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.store.engines import Location, open_engine
 from colonnade.store.engines.url import is_url
 
 if TYPE_CHECKING:
     from colonnade.features.online import OnlineCopy
 
-Opened = tuple[StoredTable, Head]
+Opened = tuple[StoredTable, TableState]
 
 CHECK_COPY_EVERY_S = 1.0
 """How long a reader goes on trusting an online copy before it asks the store again."""
@@ -104,7 +104,7 @@ class Connection:
             self._may_owe_erase = True
             self.finish_erase()
 
-    def remains_of(self, head: Head) -> tuple[str, ...]:
+    def remains_of(self, head: TableState) -> tuple[str, ...]:
         """Where servers may keep the bytes of a key that was erased from this table."""
         in_postgres = (
             "PostgreSQL may keep its bytes in free space until VACUUM FULL, and in its WAL and archives"
@@ -162,7 +162,7 @@ class Connection:
         if missed:
             self._outwait_readers(missed)
 
-    def _other_copies(self, head: Head) -> list[str]:
+    def _other_copies(self, head: TableState) -> list[str]:
         """The table's online copies that this connection does not write to."""
         return [name for name in head.copies if self.online is None or name not in self.online.names]
 
@@ -173,7 +173,7 @@ class Connection:
             _warn(f"each write waits a second for the readers of the online copy at {name}; {_advice(name)}")
         time.sleep(CHECK_COPY_EVERY_S)
 
-    def _require_every_copy(self, stored: StoredTable, head: Head) -> None:
+    def _require_every_copy(self, stored: StoredTable, head: TableState) -> None:
         if self.online is not None and self._other_copies(head):
             self.online.learn_name()
         if others := self._other_copies(head):

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
-from colonnade.features import writes
 from colonnade.features.connection import Connection
-from colonnade.features.feature_set import FeatureSet, Joinable
-from colonnade.features.reads import Lookup, Reading, Serving
+from colonnade.features.declarations.feature_set import FeatureSet, Joinable
+from colonnade.features.declarations.table import Table, checked_table
+from colonnade.features.read.current import Lookup, Reading, Serving
 from colonnade.features.reports import (
     Compaction,
     Erased,
@@ -22,9 +22,9 @@ from colonnade.features.reports import (
     Verification,
     Written,
 )
-from colonnade.features.stored import Clock
-from colonnade.features.table import Table, checked_table
+from colonnade.features.storage.stored import Clock
 from colonnade.features.times import Moment, from_seconds
+from colonnade.features.write import changes as writes
 from colonnade.paths import FilePath
 from colonnade.store.engines import Engine, Location
 from colonnade.store.engines.url import redacted
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from colonnade.features.explanation import Explanation
-    from colonnade.features.served import ServedLog
+    from colonnade.features.read.explanation import Explanation
+    from colonnade.features.storage.serving_log import ServedLog
 
 C = TypeVar("C", bound=Contract)
 
@@ -89,7 +89,7 @@ class FeatureStore:
     @cached_property
     def served(self) -> ServedLog:
         """The log that a server keeps of what it was asked and what it answered."""
-        from colonnade.features.served import ServedLog
+        from colonnade.features.storage.serving_log import ServedLog
 
         return ServedLog(self.engine, lambda: self.clock())
 
@@ -100,7 +100,7 @@ class FeatureStore:
 
         With `rejects`, bad rows go to that file, and the rest are committed.
         """
-        from colonnade.features.ingest import commit_staged, staging
+        from colonnade.features.write.ingest import commit_staged, staging
 
         table, clock = checked_table(table), self._connection.writers_clock
         with staging(table, data, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
@@ -155,7 +155,7 @@ class FeatureStore:
 
     def erase(self, table: Table[Any], key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it."""
-        from colonnade.features.forgetting import erase
+        from colonnade.features.write.forgetting import erase
 
         key_text = checked_table(table).key_text(key)
         with self._connection.erasing(table) as (stored, head):
@@ -221,7 +221,7 @@ class FeatureStore:
         across a gap. With `out`, the rows stream to that file,
         or to a folder of Parquet parts, and the counts are returned.
         """
-        from colonnade.features.join import Join, JoinOptions
+        from colonnade.features.join.run import Join, JoinOptions
 
         options = JoinOptions(
             at=at,
@@ -238,7 +238,7 @@ class FeatureStore:
 
     def history(self, table: Table[Any], key: object = None) -> pl.DataFrame:
         """Every change to a key, or to the whole table, in commit order."""
-        from colonnade.features.past import as_history, changes_to
+        from colonnade.features.read.past import as_history, changes_to
 
         table, catalog = checked_table(table), self._connection.catalog()
         key_text = None if key is None else table.key_text(key)
@@ -262,17 +262,17 @@ class FeatureStore:
 
         With none named it does so for all, each with the retention of its last write.
         """
-        from colonnade.features.forgetting import compact
+        from colonnade.features.write.forgetting import compact
 
         catalog = self._connection.catalog()
-        retentions_us = {checked_table(table).name: table.shape.retention_us for table in tables}
+        retentions_us = {checked_table(table).name: table.schema.retention_us for table in tables}
         before = [
             catalog.stored(name).info() for name in catalog.names() if name in retentions_us or not tables
         ]
         dropped = []
         for info in before:
             with self._connection.upkeep(info.name) as (stored, head):
-                retention_us = retentions_us.get(stored.name, stored.shape.retention_us)
+                retention_us = retentions_us.get(stored.name, stored.schema.retention_us)
                 now_us = from_seconds(self.clock())
                 dropped.append(compact(stored, head, retention_us=retention_us, now_us=now_us))
         catalog.reclaim()
@@ -286,7 +286,7 @@ class FeatureStore:
 
     def verify(self) -> Verification:
         """Read everything, and check each current row against history. Damage is a `PersistenceError`."""
-        from colonnade.features.verifying import verify_table
+        from colonnade.features.write.verifying import verify_table
 
         catalog = self._connection.catalog()
         catalog.engine.verify()
@@ -328,7 +328,7 @@ class FeatureStore:
     def _look_back(
         self, table: Table[Any], key: object, as_of: Moment | None, hindsight: bool | None
     ) -> tuple[Explanation, UsageError | None]:
-        from colonnade.features.past import KeyPast, changes_to
+        from colonnade.features.read.past import KeyPast, changes_to
 
         key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
         at_us = self._given_us(table, as_of, "as_of", self.clock)

@@ -55,7 +55,7 @@ class Backend:
     def _freshness_of(self, table: Table[Any], info: TableInfo | None) -> Freshness:
         if info is None or info.newest_event is None or not info.rows:
             return Freshness(table, info, "empty")
-        if (expiry := table.shape.expiry) is None:
+        if (expiry := table.schema.expiry) is None:
             return Freshness(table, info, "serving")
         event_us = to_us(info.newest_event)
         if expiry.timezone:  # `info` has the instant at which the day began, and `expiry` takes the day.

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
-from colonnade.features.served import Batch, Exchange, Kind
+from colonnade.features.storage.serving_log import Batch, Exchange, Kind
 from colonnade.serving.metrics import Metrics
 from colonnade.settings import Settings
 

@@ -15,7 +15,7 @@ from colonnade.contracts.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, Lookup, ReadTooLargeError
-from colonnade.features.receipts import receipt_text
+from colonnade.features.read.receipts import receipt_text
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
 from colonnade.serving.tables import served_cells

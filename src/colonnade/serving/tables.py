@@ -13,7 +13,7 @@ from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
-from colonnade.features.writes import Change, check_key
+from colonnade.features.write.changes import Change, check_key
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
 from colonnade.serving.views import key_record
@@ -111,7 +111,7 @@ class TableService:
         if self.description.model_validators:
             own = iter(instances)
             self._check_each(map(self.checker.decoded, records), lambda it: check_key(table, it, next(own)))
-        zone, latest_us = table.shape.timezone, self._backend.now_us() + MAX_AHEAD_US
+        zone, latest_us = table.schema.timezone, self._backend.now_us() + MAX_AHEAD_US
         moments = enumerate(getattr(instance, table.event_time) for instance in instances)
         if future := [self._future(row, at) for row, at in moments if to_us(at, zone) > latest_us]:
             raise self.checker.error(future)
@@ -119,7 +119,7 @@ class TableService:
 
     def check_storable(self, instances: Sequence[Contract]) -> None:
         """Name each row that passes the contract but cannot be stored, as with too long a key."""
-        check = partial(Change.of, shape=self.table.shape, now_us=self._backend.now_us())
+        check = partial(Change.of, schema=self.table.schema, now_us=self._backend.now_us())
         self._check_each(map(self.table.cells_of, instances), check)
 
     def _check_each(self, items: Iterable[Any], check: Callable[[Any], object]) -> None:

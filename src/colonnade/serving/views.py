@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, FeatureStore, Receipt, Table, View
-from colonnade.features.catalog import Catalog
+from colonnade.features.storage.catalog import Catalog
 from colonnade.serving.checking import BadValue, bad_values_among
 
 

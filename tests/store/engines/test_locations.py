@@ -114,7 +114,11 @@ def test_a_wrong_password_is_said_to_be_wrong(request, name):
         ("psycopg", "cn.Keyspace('postgresql://' + at)", "postgres"),
         ("valkey", "cn.Keyspace('valkey://' + at)", "valkey"),
         ("valkey", "cn.FeatureStore(online='valkey://' + at).engine", "valkey"),
-        ("distributed", "from colonnade.features.cluster import *; dask_executor(at).__enter__()", "dask"),
+        (
+            "distributed",
+            "from colonnade.features.join.cluster import *; dask_executor(at).__enter__()",
+            "dask",
+        ),
     ],
 )
 def test_a_missing_extra_is_named_with_its_install_command(module, use, extra, nowhere):

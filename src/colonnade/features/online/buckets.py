@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
-from colonnade.features.stored import BUCKETS, MARK_BYTES, Head, StoredTable, bucket_of
+from colonnade.features.storage.stored import BUCKETS, MARK_BYTES, StoredTable, TableState, bucket_of
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
 
 FORMAT = 2
@@ -99,11 +99,11 @@ def commit_of(version: Version) -> int:
     return int.from_bytes(version[: _STAMP.size])
 
 
-def version_of(head: Head) -> Version:
+def version_of(head: TableState) -> Version:
     return _STAMP.pack(head.commit) + head.marks[:MARK_BYTES]
 
 
-def is_recent(version: Version, head: Head) -> bool:
+def is_recent(version: Version, head: TableState) -> bool:
     """Whether this is one of the table's last commits, or none at all."""
     return version == NO_VERSION or version[_STAMP.size :] in head.marks
 
@@ -242,7 +242,7 @@ class Delivery:
     STEP_BYTES = 8 * 2**20
 
     def __init__(
-        self, nodes: Nodes, buckets: Buckets, head: Head, index: Index, lagging: Mapping[int, int]
+        self, nodes: Nodes, buckets: Buckets, head: TableState, index: Index, lagging: Mapping[int, int]
     ) -> None:
         self._nodes, self._buckets = nodes, buckets
         self._index, self._lagging = index, lagging

@@ -18,7 +18,7 @@ from colonnade.features.online.buckets import (
     is_recent,
     version_of,
 )
-from colonnade.features.stored import BUCKETS, Head, bucket_of
+from colonnade.features.storage.stored import BUCKETS, TableState, bucket_of
 from colonnade.store.engines.valkey.nodes import Nodes
 
 ATTEMPTS = 100
@@ -44,7 +44,7 @@ class CatchUp:
         self._nodes, self._buckets, self._closing = nodes, buckets, closing
         self._stored, self._engine = buckets.stored, buckets.stored.engine
 
-    def run(self, *, mend: bool, wrote: Wrote | None = None) -> tuple[Index, Head]:
+    def run(self, *, mend: bool, wrote: Wrote | None = None) -> tuple[Index, TableState]:
         """Copy what is new and, with `mend`, check every bucket. Returns the index, and the head it has."""
         for attempt in range(ATTEMPTS):
             # The copy is read before the snapshot begins, so it can be ahead only of another history.
@@ -58,7 +58,7 @@ class CatchUp:
                 return self._deliver(head, index, unlike, wrote), head
         raise PersistenceError(f"{self._nodes.shown} changed under each of {ATTEMPTS} attempts to update it")
 
-    def _discard_unknown(self, head: Head, index: Index, unlike: dict[int, BucketState]) -> None:
+    def _discard_unknown(self, head: TableState, index: Index, unlike: dict[int, BucketState]) -> None:
         """Remove whatever may come from a commit that the store has lost, and then start again."""
         if not is_recent(index.version, head):
             self._buckets.discard_index(self._nodes, index)
@@ -68,7 +68,7 @@ class CatchUp:
             raise OvertakenError
 
     def _deliver(
-        self, head: Head, index: Index, unlike: dict[int, BucketState], wrote: Wrote | None
+        self, head: TableState, index: Index, unlike: dict[int, BucketState], wrote: Wrote | None
     ) -> Index:
         if index.commit == head.commit and not unlike:
             return index
@@ -102,7 +102,9 @@ class CatchUp:
                 with suppress(PersistenceError):
                     self._buckets.end_lease(self._nodes)
 
-    def _pages(self, delivery: Delivery, head: Head, since: int, lagging: dict[int, int]) -> Iterator[Page]:
+    def _pages(
+        self, delivery: Delivery, head: TableState, since: int, lagging: dict[int, int]
+    ) -> Iterator[Page]:
         swept = _swept(head, since)
         if lagging:
             lost_since = min(lagging.values())
@@ -128,7 +130,7 @@ class CatchUp:
         return list(zip(keys, self._engine.read_many(self._stored.family, keys), strict=True))
 
 
-def _swept(head: Head, since: int) -> set[int]:
+def _swept(head: TableState, since: int) -> set[int]:
     """The buckets that may hold a key which has left the table, and its log too, after a commit."""
     buckets = [bucket for commit, bucket in head.removals if commit > since]
     return set(range(BUCKETS)) if None in buckets else {bucket for bucket in buckets if bucket is not None}

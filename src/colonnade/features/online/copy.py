@@ -23,7 +23,7 @@ from colonnade.features.online.buckets import (
     version_of,
 )
 from colonnade.features.online.catching_up import CatchUp, Wrote
-from colonnade.features.stored import BUCKETS, MARK_BYTES, Head, StoredTable, bucket_of
+from colonnade.features.storage.stored import BUCKETS, MARK_BYTES, StoredTable, TableState, bucket_of
 from colonnade.store.engines.url import ServerUrl, is_valkey, redacted
 from colonnade.store.engines.valkey.nodes import Nodes, Place
 
@@ -36,7 +36,7 @@ class _Trust(NamedTuple):
     """An index that was found to agree with the store, and the table's head at that time."""
 
     checked: Index
-    head: Head
+    head: TableState
     may_lag: bool = False
     """The head is a standby's, or the store is away, so it says nothing about later commits."""
 
@@ -87,7 +87,9 @@ class OnlineCopy:
             self._read_store(places, answers)
         return answers  # type: ignore[return-value]
 
-    def catch_up(self, stored: StoredTable, head: Head, *, previous_commit: int, keys: Sequence[str]) -> None:
+    def catch_up(
+        self, stored: StoredTable, head: TableState, *, previous_commit: int, keys: Sequence[str]
+    ) -> None:
         """Return once the copy has the commit that left this head."""
         table = self._table(stored)
         try:
@@ -302,7 +304,13 @@ class OnlineCopy:
                 logger.warning('reading "%s" from the store, not its online copy: %s', stored.name, error)
 
     def _catch_up(
-        self, table: _Table, head: Head, *, mend: bool, wrote: Wrote | None = None, nodes: Nodes | None = None
+        self,
+        table: _Table,
+        head: TableState,
+        *,
+        mend: bool,
+        wrote: Wrote | None = None,
+        nodes: Nodes | None = None,
     ) -> None:
         nodes, started_s = nodes or self._writing, self._clock()
         try:

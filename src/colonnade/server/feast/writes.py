@@ -75,7 +75,7 @@ def _records_in(columns: Columns, table: Table[Any], *, beside: Sequence[Table[A
     types = _types_by_column(table)
     elsewhere = {_CREATED, _EVENT_TIME, *(name for other in beside for name in _types_by_column(other))}
     own = {name: values for name, values in columns.items() if name in types or name not in elsewhere}
-    if (zone := table.shape.timezone) not in (None, "UTC"):
+    if (zone := table.schema.timezone) not in (None, "UTC"):
         for name in own.keys() & types.keys() - {_EVENT_TIME, _CREATED}:
             if types[name].innermost.kind == "datetime":
                 _refuse_zoneless(name, own[name], zone)

@@ -1,0 +1,106 @@
+"""A request's fields and the tables that are looked up for it: one contract for training and serving."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from colonnade.contracts import Contract, Description, Lookup
+from colonnade.contracts.judges import field_schema
+from colonnade.contracts.schemas import layers
+from colonnade.errors import UsageError, did_you_mean
+from colonnade.features.declarations.table import (
+    Table,
+    View,
+    checked_contract,
+    checked_name,
+    refuse_clashes,
+    without_caches,
+)
+
+
+class FeatureSet:
+    """The fields of `request`, followed by those of each table, whose keys the request holds."""
+
+    def __init__(self, name: str, *, request: type[Contract], tables: Sequence[Table[Any] | View]) -> None:
+        self.name = checked_name(name, "feature set")
+        self.request = checked_contract(request, f'feature set "{name}"')
+        self.views = tuple(map(self._keyed_by_request, views_of(tables)))
+        self.tables = tuple(dict.fromkeys(view.table for view in self.views))
+        refuse_clashes(self.views, request.describe().names, owner=request.__name__)
+
+    def __repr__(self) -> str:
+        tables = ", ".join(view.name for view in self.views)
+        return f"FeatureSet({self.name!r}, request={self.request.__name__}, tables=[{tables}])"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return without_caches(self)
+
+    @cached_property
+    def contract(self) -> type[Contract]:
+        """What `join` and `lookup` give, and so what `fit` and `score` take.
+
+        Every value has passed its validators by then, so none runs again. A table's fields are nullable
+        but required, so that a request that skipped its lookup is refused.
+        """
+        fields = list(self.request.describe().settled().fields)
+        for view in self.views:
+            stored = view.table.contract.describe().settled()
+            fields += [
+                replace(stored[old].nullable_required(), name=new) for old, new in view.columns.items()
+            ]
+        lookups = tuple(Lookup(view.name, view.key, tuple(view.columns.values())) for view in self.views)
+        contract = Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
+        contract.__sources__ = (
+            ("", self.request),
+            *((f"{each.name}.", each.contract) for each in self.tables),
+        )
+        return contract
+
+    def _keyed_by_request(self, view: View) -> View:
+        self._check_key(view)
+        # Running a shared validator again, such as one that hashes an id, would miss every key.
+        validated = frozenset(
+            field
+            for field, column in zip(view.table.key, view.key, strict=True)
+            if set() < _validators(view.table.contract, field) <= _validators(self.request, column)
+        )
+        return replace(view, validated=validated)
+
+    def _check_key(self, view: View) -> None:
+        request = self.request.describe()
+        for field, column in zip(view.table.key, view.key, strict=True):
+            if column not in request:
+                raise UsageError(
+                    f'feature set "{self.name}": {request.name} has no field "{column}", the key of table '
+                    f'"{view.name}"; add it, or name the field that holds it with '
+                    f'{view.table.name}.renamed({field}="..."){did_you_mean(column, request.names)}'
+                )
+            wanted = view.table.schema.description[field]
+            if request[column].kind != wanted.kind:
+                raise UsageError(
+                    f'feature set "{self.name}": "{column}" is {request[column].type} in {request.name}, and '
+                    f'{wanted.type} in the key of table "{view.name}"; give both one type'
+                )
+
+
+def _validators(contract: type[Contract], field: str) -> set[object]:
+    """A field's validators: by name, and since two may share a name, also by the function itself."""
+    names = contract.describe()[field].type.validators
+    found: set[object] = set(names)
+    for layer in layers(field_schema(contract, field)):
+        function = layer.get("function", {}).get("function")
+        if any(name.endswith(f" {getattr(function, '__name__', '')}") for name in names):
+            found.add(getattr(function, "__func__", function))
+    return found
+
+
+Joinable = FeatureSet | Table[Any] | View | Sequence[Table[Any] | View]
+
+
+def views_of(joinable: Joinable) -> tuple[View, ...]:
+    if isinstance(joinable, FeatureSet):
+        return joinable.views
+    if isinstance(joinable, Sequence) and not isinstance(joinable, str):
+        return tuple(map(View.of, joinable))
+    return (View.of(joinable),)

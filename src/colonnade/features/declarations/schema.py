@@ -1,0 +1,70 @@
+"""All that a table's declaration says, as plain values: what the store keeps, and works from without code."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+from colonnade.contracts import Description
+from colonnade.features.times import from_local
+
+
+@dataclass(frozen=True)
+class Expiry:
+    """When a row stops being served."""
+
+    ttl_us: int
+    timezone: str | None
+    """The zone of a table of dates, whose TTL runs on local clocks so that two days end at a midnight."""
+
+    def of(self, event_us: int) -> int:
+        if self.timezone is None:
+            return event_us + self.ttl_us
+        return from_local(event_us + self.ttl_us, self.timezone)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableSchema:
+    name: str
+    description: Description
+    key: tuple[str, ...]
+    event_time: str
+    available_at: str | None
+    ttl_us: int | None
+    delay_us: int | None
+    retention_us: int | None
+    timezone: str | None
+    """The zone of its days, and of times that have none."""
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return tuple(name for name in self.description.names if name not in (*self.key, self.event_time))
+
+    @cached_property
+    def has_int_key(self) -> bool:
+        return [self.description[field].kind for field in self.key] == ["int"]
+
+    @cached_property
+    def event_zone(self) -> str | None:
+        """The zone for `from_local` of a stored event time: a date is stored as its midnight in UTC."""
+        return self.timezone if self.is_date(self.event_time) else None
+
+    @cached_property
+    def expiry(self) -> Expiry | None:
+        return None if self.ttl_us is None else Expiry(self.ttl_us, self.event_zone)
+
+    def is_date(self, field: str) -> bool:
+        return self.description[field].kind == "date"
+
+    def history_key(self, key_text: str) -> int | str:
+        """History sorts and joins a lone int key as a number, and any other as its text."""
+        return int(key_text) if self.has_int_key else key_text
+
+    def to_json(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return values | {"description": self.description.to_json(), "key": list(self.key)}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        description = Description.from_json(values["description"])
+        rebuilt: dict[str, Any] = {"description": description, "key": tuple(values["key"])}
+        return cls(**values | rebuilt)

@@ -1,0 +1,299 @@
+"""A table's declaration, and views of it under other names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from pydantic import ValidationError
+
+from colonnade.contracts import Contract, Description, FieldSpec
+from colonnade.contracts.cells import cells_of, to_cell
+from colonnade.contracts.judges import field_checker
+from colonnade.errors import UsageError, did_you_mean
+from colonnade.features.declarations.keys import KEY_KINDS, has_rules, key_text
+from colonnade.features.declarations.rows import RowCodec
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.times import MICROSECOND, given_us
+
+C = TypeVar("C", bound=Contract)
+
+MAX_SPAN = timedelta(days=365_000)
+
+
+class Table(Generic[C]):
+    """Rows that satisfy `contract`, one current row per `key`, and the history of every change.
+
+    `event_time` names the field that says when a row became true. A row is served until `ttl` after it.
+    Before the table's first write, a row counts as available from its `available_at` field, or else from
+    `delay` after its event, or with neither from just after it. `retention` lets compaction drop changes that
+    were committed longer ago. `accept_changed` names fields whose validators may differ from the stored ones.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        contract: type[C],
+        *,
+        key: str | Sequence[str],
+        event_time: str,
+        ttl: timedelta | None = None,
+        delay: timedelta | None = None,
+        available_at: str | None = None,
+        retention: timedelta | None = None,
+        accept_changed: Sequence[str] = (),
+    ) -> None:
+        self.name = checked_name(name, "table")
+        self.contract = checked_contract(contract, f'table "{name}"')
+        self.key = tuple(key) if isinstance(key, list | tuple) else (key,)
+        self.event_time = event_time
+        self.ttl = None if ttl is None else self._checked_span("ttl", ttl, least=MICROSECOND)
+        self.delay = None if delay is None else self._checked_span("delay", delay, least=timedelta(0))
+        self.available_at = available_at
+        self.retention = (
+            None if retention is None else self._checked_span("retention", retention, least=MICROSECOND)
+        )
+        self.accept_changed = (accept_changed,) if isinstance(accept_changed, str) else tuple(accept_changed)
+        self._check_key(contract.describe())
+        self._check_times(contract.describe())
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, {self.contract.__name__}, key={self.key!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return without_caches(self)
+
+    @cached_property
+    def schema(self) -> TableSchema:
+        return TableSchema(
+            name=self.name,
+            description=self.contract.describe(),
+            key=self.key,
+            event_time=self.event_time,
+            available_at=self.available_at,
+            ttl_us=None if self.ttl is None else self.ttl // MICROSECOND,
+            delay_us=None if self.delay is None else self.delay // MICROSECOND,
+            retention_us=None if self.retention is None else self.retention // MICROSECOND,
+            timezone=self.contract.describe()[self.event_time].type.timezone or self.contract.__timezone__,
+        )
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        """The fields that a join or a lookup adds: all but the key and the event time."""
+        return self.schema.features
+
+    @cached_property
+    def key_checkers(self) -> tuple[Callable[[Any], Any], ...]:
+        """For each field of the key, what validates a value and gives it as its column holds it."""
+        return tuple(_cell_checker(self.contract, field) for field in self.key)
+
+    @cached_property
+    def cells_of(self) -> Callable[[C], dict[str, Any]]:
+        return cells_of(self.contract)
+
+    @cached_property
+    def codec(self) -> RowCodec:
+        return RowCodec(self.schema)
+
+    def key_text(self, key: object) -> str:
+        """The stored form of a key given as a value, a tuple of values or a mapping of the key's fields."""
+        checkers = self.key_checkers
+        if len(checkers) == 1 and type(key) in (str, int):
+            return key_text((checkers[0](key),))
+        return key_text([check(part) for check, part in zip(checkers, self._key_parts(key), strict=True)])
+
+    def key_texts(self, keys: Iterable[object]) -> list[str]:
+        if type(keys) is not list:
+            if isinstance(keys, str | bytes | Mapping) or not isinstance(keys, Iterable):
+                raise UsageError(f"{keys!r} is one key; give a list of keys")
+            keys = list(keys)
+        return list(map(str if self._need_no_check(keys) else self.key_text, keys))
+
+    def given_us(self, moment: object, *, argument: str, now_us: int) -> int:
+        """A time that a caller passed. Text may also be spelled as the event time's `Format` says."""
+        event = self.schema.description[self.event_time].type
+        if isinstance(moment, str) and event.format:
+            spelled = Description(argument, (FieldSpec("at", replace(event, rules={}, validators=())),))
+            with suppress(ValidationError):
+                moment = field_checker(spelled.build(), "at")(moment)
+        return given_us(moment, argument=argument, timezone=self.schema.timezone, now_us=now_us)
+
+    def renamed(self, /, **names: str) -> View:
+        """This table with fields under other names. A key field's name says which label column holds it."""
+        return View.of(self).renamed(**names)
+
+    def prefixed(self, prefix: str) -> View:
+        """This table with `prefix` before the name of each field that it adds, and of its status."""
+        return View.of(self).prefixed(prefix)
+
+    @cached_property
+    def _plain_key_kind(self) -> str | None:
+        first, *others = (self.schema.description[field].type for field in self.key)
+        return None if others or has_rules(first) else first.kind
+
+    def _need_no_check(self, keys: list[Any]) -> bool:
+        """Whether the contract is sure to give each key back as it is."""
+        types = set(map(type, keys))
+        if self._plain_key_kind == "str":
+            return types == {str} and "".join(keys).isascii()
+        return self._plain_key_kind == "int" and types == {int} and max(map(abs, keys)) < 2**63
+
+    def _key_parts(self, key: object) -> Sequence[object]:
+        if isinstance(key, Mapping):
+            if key.keys() == set(self.key):
+                return [key[field] for field in self.key]
+        elif len(parts := key if isinstance(key, tuple | list) else (key,)) == len(self.key):
+            return parts
+        raise UsageError(
+            f'the key of table "{self.name}" is ({", ".join(self.key)}), and {key!r} is not; '
+            "give one value for each of those fields"
+        )
+
+    def _checked_span(self, option: str, span: timedelta, *, least: timedelta) -> timedelta:
+        if isinstance(span, timedelta) and least <= span <= MAX_SPAN:
+            return span
+        raise self._refusal(
+            f"{option} is {span!r}; give a {'positive ' if least else 'non-negative '}timedelta of at most "
+            "1,000 years, such as timedelta(hours=1)"
+        )
+
+    def _check_key(self, description: Description) -> None:
+        if not self.key or len(set(self.key)) < len(self.key):
+            raise self._refusal(f"key is {self.key!r}; name one field, or several different ones")
+        for field in self.key:
+            self._check_field(description, "key", field, KEY_KINDS)
+            if description[field].computed:
+                raise self._refusal(f'key "{field}" is computed; use the fields that it is made of')
+        if self.event_time in self.key:
+            raise self._refusal(f'"{self.event_time}" is the event time; leave it out of the key')
+
+    def _check_times(self, description: Description) -> None:
+        self._check_field(description, "event_time", self.event_time, ("datetime", "date"))
+        if self.available_at is not None:
+            self._check_field(description, "available_at", self.available_at, ("datetime", "date"))
+            if self.available_at in (self.event_time, *self.key):
+                raise self._refusal(f'available_at "{self.available_at}" must be a field of its own')
+
+    def _check_field(self, description: Description, role: str, field: str, kinds: Sequence[str]) -> None:
+        if field not in description:
+            hint = did_you_mean(str(field), description.names)
+            raise self._refusal(f'{role} "{field}" is not a field of {description.name}{hint}')
+        spec = description[field]
+        if spec.kind not in kinds:
+            raise self._refusal(f'{role} "{field}" is {spec.type}; make it {" or ".join(kinds)}')
+        if spec.nullable and role != "available_at":
+            raise self._refusal(f'{role} "{field}" may be None; make it a required value')
+
+    def _refusal(self, problem: str) -> UsageError:
+        return UsageError(f'table "{self.name}": {problem}')
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A table as a join sees it: which columns hold its key, and what its fields are called."""
+
+    table: Table[Any]
+    name: str
+    key: tuple[str, ...]
+    columns: Mapping[str, str]
+    validated: frozenset[str] = frozenset()
+    """The key's fields whose validators a feature set's request has already run."""
+
+    @classmethod
+    def of(cls, table: Table[Any] | View) -> View:
+        if isinstance(table, View):
+            return table
+        return cls(checked_table(table), table.name, table.key, {field: field for field in table.features})
+
+    @property
+    def status_column(self) -> str:
+        return f"{self.name}_status"
+
+    def key_text_in(self, request: Mapping[str, Any]) -> str | None:
+        """The stored key that a checked request asks for, or `None` if a part of it is null."""
+        parts = []
+        for field, column, check in zip(self.table.key, self.key, self.table.key_checkers, strict=True):
+            if (part := request[column]) is None:
+                return None
+            parts.append(part if field in self.validated else check(part))
+        return key_text(parts)
+
+    def renamed(self, /, **names: str) -> View:
+        known = (*self.table.key, *self.columns)
+        for field, name in names.items():
+            if field not in known:
+                raise UsageError(f'table "{self.name}" joins no field "{field}"{did_you_mean(field, known)}')
+            if not isinstance(name, str) or not name or name.startswith("_"):
+                raise UsageError(
+                    f'cannot rename "{field}" to {name!r}; give a name with no leading underscore'
+                )
+        key = tuple(names.get(field, now) for field, now in zip(self.table.key, self.key, strict=True))
+        return replace(self, key=key, columns={old: names.get(old, now) for old, now in self.columns.items()})
+
+    def prefixed(self, prefix: str) -> View:
+        name = checked_name(f"{prefix}{self.name}", "prefixed table")
+        return replace(self, name=name, columns={old: f"{prefix}{now}" for old, now in self.columns.items()})
+
+
+def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, status: bool = False) -> None:
+    """Each column of a joined row must have one source."""
+    sources = dict.fromkeys(taken, owner)
+    for place, view in enumerate(views):
+        prefix_fix = f'{view.table.name}.prefixed("{view.table.name}_")'
+        if any(view.name == earlier.name for earlier in views[:place]):
+            raise UsageError(f'table "{view.name}" is used twice; tell the two apart with {prefix_fix}')
+        if clashes := {field: name for field, name in view.columns.items() if name in sources}:
+            names = ", ".join(f'"{name}"' for name in clashes.values())
+            others = " and ".join(dict.fromkeys(sources[name] for name in clashes.values()))
+            renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
+            raise UsageError(
+                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and table "
+                f'"{view.name}"; use {view.table.name}.renamed({renames}) or {prefix_fix}'
+            )
+        sources |= dict.fromkeys(view.columns.values(), f'table "{view.name}"')
+    for view in views if status else ():
+        if view.status_column in sources:
+            raise UsageError(
+                f'the status column "{view.status_column}" is already in {sources[view.status_column]}; '
+                f'rename that column, or use {view.table.name}.prefixed("my_")'
+            )
+
+
+def checked_name(name: str, what: str) -> str:
+    # Names appear in receipts, URLs and column names.
+    if isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
+        return name
+    raise UsageError(
+        f"{name!r} cannot name a {what}; use up to 100 letters, digits, _ and -, starting with a letter"
+    )
+
+
+def checked_table(table: Table[C]) -> Table[C]:
+    if isinstance(table, Table):
+        return table
+    raise UsageError(f"{table!r} is not a Table; pass the declaration itself")
+
+
+def checked_contract(contract: type[C], owner: str) -> type[C]:
+    if isinstance(contract, type) and issubclass(contract, Contract):
+        return contract
+    raise UsageError(f"{owner}: {contract!r} is not a contract; pass a subclass of colonnade.Contract")
+
+
+def without_caches(declaration: object) -> dict[str, Any]:
+    """What to pickle: the cached values are closures and classes with no name to import."""
+    return {
+        name: value
+        for name, value in vars(declaration).items()
+        if not isinstance(getattr(type(declaration), name, None), cached_property)
+    }
+
+
+def _cell_checker(contract: type[Contract], field: str) -> Callable[[Any], Any]:
+    check, convert = field_checker(contract, field), to_cell(contract.describe()[field].type)
+    return check if convert is None else lambda value: convert(check(value))

@@ -1,0 +1,294 @@
+"""Reads a join's labels, and turns each into one question per table: a key, a time and perhaps a commit.
+
+What types the columns of a join's labels, before any table judges them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
+
+import polars as pl
+from pydantic import create_model
+
+from colonnade.contracts import Contract, Description, FieldSpec, ValueType
+from colonnade.contracts.building import subset
+from colonnade.contracts.fields import BOUNDS, LENGTHS
+from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of
+from colonnade.contracts.frames.dtypes import in_python_range
+from colonnade.contracts.time_text import iso_time
+from colonnade.errors import UsageError, nearest
+from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of
+from colonnade.features.declarations.keys import has_rules
+from colonnade.features.declarations.table import View
+from colonnade.features.problems import Problem, future_problem, judged
+from colonnade.features.read.receipts import STORE_DIGITS, TIME_PATTERN, table_pattern
+from colonnade.features.read.timeline import AT, READER, SEEN
+from colonnade.features.storage.columns import KEY, from_locals, key_of
+from colonnade.features.storage.stored import Clock, StoredTable, TableState
+from colonnade.features.times import from_seconds, given_us
+from colonnade.paths import FilePath
+
+Zone = str | None
+
+_WORD_LETTERS = 3
+_DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
+_MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
+
+
+class LabelReader:
+    def __init__(
+        self,
+        joinable: Joinable,
+        *,
+        at: str | date | None,
+        receipts: str | None,
+        tables: Mapping[str, tuple[StoredTable, TableState]],
+        clock: Clock,
+    ) -> None:
+        self._views = views_of(joinable)
+        request = joinable.request if isinstance(joinable, FeatureSet) else None
+        self.contract = label_contract(self._views, request)
+        self._request = request
+        self._at, self._receipts = at, receipts
+        self._tables = tables
+        self._clock = clock
+        self._timezone = shared_timezone(self._views, request)
+        self._questions: list[pl.DataFrame] = []
+
+    def read(
+        self, labels: Any, rejects: FilePath | None
+    ) -> Iterator[tuple[CheckedBatch, list[pl.DataFrame]]]:
+        """Each batch of labels, with its questions to each table."""
+        if self._request and _are_instances(labels, self._request):
+            self.contract = self._request
+        times = [self._at] if isinstance(self._at, str) else []
+        named = [
+            *times,
+            *filter(None, [self._receipts]),
+            *(column for view in self._views for column in view.key),
+        ]
+        keep = [column for column in dict.fromkeys(named) if column not in self.contract.describe()]
+        for batch in accepted_batches(
+            self.contract,
+            labels,
+            ignore_extra=True,
+            others=True,
+            keep=keep,
+            times=[column for column in times if column in keep],
+            rejects=rejects,
+            rule=self._ask,
+            unique=False,
+        ):
+            yield batch, self._questions
+
+    def _ask(self, batch: CheckedBatch) -> CheckedBatch:
+        """Refuses the labels that make no question, and keeps the questions of the rest."""
+        _refuse_renamed(batch)
+        labels = pl.DataFrame([*batch.valid, *batch.others])
+        problems: list[Problem] = []
+        receipts = self._receipt_texts(labels)
+        zones = list(map(self._day_zone, self._views))
+        at_us = self._times(labels, receipts, set(zones), problems)
+        questions = []
+        for view, zone in zip(self._views, zones, strict=True):
+            keys, seen = self._keys(labels, view, problems), self._seen(receipts, view, problems)
+            questions.append(pl.DataFrame({KEY: keys, AT: at_us[zone], **seen}))
+        usable = pl.repeat(True, labels.height, eager=True)
+        for problem in problems:
+            if problem.bad.any():
+                batch = problem.among(usable).refused_in(batch)
+                usable &= ~problem.bad
+        self._questions = questions if usable.all() else [frame.filter(usable) for frame in questions]
+        return batch
+
+    def _receipt_texts(self, labels: pl.DataFrame) -> pl.Series:
+        if self._receipts is None:
+            return pl.Series(dtype=pl.String).clear(labels.height)
+        if labels[self._receipts].dtype.is_nested():
+            raise UsageError(
+                f'receipts="{self._receipts}" holds {labels[self._receipts].dtype}; name a column of text'
+            )
+        return labels[self._receipts].cast(pl.String)
+
+    def _day_zone(self, view: View) -> Zone:
+        """A label's date is a day in its request's zone, and failing that in the table's."""
+        return (self._request and self._request.__timezone__) or view.table.schema.timezone
+
+    def _times(
+        self, labels: pl.DataFrame, receipts: pl.Series, zones: set[Zone], problems: list[Problem]
+    ) -> dict[Zone, pl.Series]:
+        """A label's time is its receipt's, and with no receipt the one in `at`, with days in each zone."""
+        now_us = from_seconds(self._clock())
+        if self._at is None:
+            problems.append(
+                Problem(receipts.is_null(), receipts, "missing", "A receipt is required without at=")
+            )
+            at_us = dict.fromkeys(zones, receipts.cast(pl.Int64, strict=False))
+        elif isinstance(self._at, str):
+            values = labels[self._at]
+            instants_us, days_us, found = _instants_and_days(values, self._timezone)
+            at_us = {zone: instants_us.fill_null(from_locals(days_us, zone)) for zone in zones}
+            found.append(Problem(values.is_null(), values, "missing", "A label's time is required"))
+            found += [future_problem(each, values, now_us) for each in at_us.values()]
+            problems += [replace(problem, bad=problem.bad & receipts.is_null()) for problem in found]
+        else:
+            at_us = {}
+            for zone in zones:
+                timezone = self._timezone if isinstance(self._at, datetime) else zone
+                fixed_us = given_us(self._at, argument="at", timezone=timezone, now_us=now_us)
+                at_us[zone] = pl.repeat(fixed_us, labels.height, dtype=pl.Int64, eager=True)
+        if self._receipts is None:
+            return at_us
+        read_us = receipts.str.extract(TIME_PATTERN).cast(pl.Int64)
+        message = "Input should be a receipt, as a lookup returned it"
+        problems.append(Problem(receipts.is_not_null() & read_us.is_null(), receipts, "receipt", message))
+        return {zone: read_us.fill_null(each) for zone, each in at_us.items()}
+
+    def _seen(self, receipts: pl.Series, view: View, problems: list[Problem]) -> dict[str, pl.Series]:
+        """The commit and the reader that each receipt names."""
+        if self._receipts is None:
+            return {SEEN: pl.Series(dtype=pl.Int64).clear(len(receipts))}
+        stored, head = self._tables[view.table.name]
+        parts = receipts.str.extract_groups(table_pattern(view.table.name))
+        if view.name != view.table.name:
+            own = receipts.str.extract_groups(table_pattern(view.name))
+            parts = own.zip_with(own.struct["commit"].is_not_null(), parts)
+        seen, store = parts.struct["commit"].cast(pl.Int64, strict=False), parts.struct["store"]
+        # A receipt of format 1 names no store, and can be only of a table that began in that format.
+        is_ours = (store == stored.id[:STORE_DIGITS]).fill_null(stored.declarations[0].commit == 0)
+        readers = parts.struct["reader"].fill_null("0").set(seen.is_null(), None)
+        is_declared = readers.str.extract(r"^([0-9]+)").cast(pl.Int64) < len(stored.declarations)
+        unknown = receipts.is_not_null() & ~(is_ours & is_declared & (seen <= head.commit)).fill_null(False)
+        message = f'The receipt should come from a read of table "{view.table.name}" in this store'
+        problems.append(Problem(unknown, receipts, "receipt_table", message))
+        return {SEEN: seen, READER: readers}
+
+    def _keys(self, labels: pl.DataFrame, view: View, problems: list[Problem]) -> pl.Series:
+        """The keys, once the table's own contract has passed them."""
+        parts = []
+        for field, column in zip(view.table.key, view.key, strict=True):
+            values, kept = labels[column], view.table.schema.description[field].type
+            if self._request is None:
+                problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
+            if values.dtype != dtype_of(kept) or (has_rules(kept) and field not in view.validated):
+                values, refused = judged(values, subset(view.table.contract, [field]))
+                problems += refused
+            parts.append(values.alias(field))
+        return pl.DataFrame(parts).select(key_of(view.table.schema, view.table.key)).to_series()
+
+
+def _refuse_renamed(batch: CheckedBatch) -> None:
+    """Labels have columns of their own, so only a likeness of names shows that one was meant for a field."""
+    for spec in batch.absent:
+        for column in batch.unused:
+            if nearest(column, [spec.name]) or _share_a_word(column, spec.name):
+                raise UsageError(
+                    f'the labels have no column "{spec.name}", which would take its default, and nothing '
+                    f'reads their "{column}"; rename that column, or add a column "{spec.name}"'
+                )
+
+
+def _share_a_word(first: str, second: str) -> bool:
+    """Whether one ends in the other's last word, perhaps cut short, as `income` and `annual_inc` do."""
+    short, long = sorted((name.casefold().rpartition("_")[2] for name in (first, second)), key=len)
+    return len(short) >= _WORD_LETTERS and long.startswith(short) and not ("_" in first and "_" in second)
+
+
+def _are_instances(labels: Any, request: type[Contract]) -> bool:
+    return isinstance(labels, list) and bool(labels) and all(isinstance(label, request) for label in labels)
+
+
+def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl.Series, list[Problem]]:
+    """Each time as an instant, or else as a date's midnight in UTC. What cannot be read is neither.
+
+    pandas has no type for dates, so where no zone is declared, a midnight with none counts as one.
+    """
+    nothing = pl.Series(dtype=pl.Int64).clear(len(values))
+    if values.dtype in (pl.Categorical, pl.Enum):
+        values = values.cast(pl.String)
+    if isinstance(values.dtype, pl.Datetime) and values.dtype.time_zone:
+        return values.dt.epoch("us"), nothing, _beyond_the_calendar(values)
+    if values.dtype == pl.Date:
+        return nothing, values.dt.epoch("us"), _beyond_the_calendar(values)
+    days_us, problems = nothing, []
+    if values.dtype == pl.String:
+        spelled = values.filter(~values.str.contains(_DAY)).unique()
+        values = values.replace({text: iso for text in spelled if (iso := iso_time(text))})
+        days = values.str.extract(_DAY + _MIDNIGHT * (timezone is None) + "$")
+        days_us = days.str.to_date("%Y-%m-%d", strict=False).dt.epoch("us")
+    elif isinstance(values.dtype, pl.Datetime) and timezone is None:
+        days_us = values.dt.epoch("us").set((values.dt.truncate("1d") != values).fill_null(False), None)
+        problems = _beyond_the_calendar(values)
+    if days_us.count() == values.count():
+        return nothing, days_us, problems
+    if days_us.count():
+        values = values.zip_with(days_us.is_null(), values.clear(len(values)))
+    contract = Description("labels", (FieldSpec("at", ValueType("datetime", timezone=timezone)),)).build()
+    instants, unreadable = judged(values, contract)
+    return instants.dt.epoch("us"), days_us, problems + unreadable
+
+
+def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
+    """Times in the wrong unit, which as microseconds could overflow into plausible ones."""
+    if getattr(times.dtype, "time_unit", None) == "ns":
+        return []
+    fits = pl.select(in_python_range(pl.lit(times), times.dtype)).to_series().fill_null(True)
+    message = "The time should be in the years 1 to 9999; check its unit"
+    return [Problem(~fits, times.to_physical(), "time_out_of_range", message)]
+
+
+_VERDICT_RULES = {*BOUNDS, *LENGTHS, "pattern", "multiple_of"}
+
+
+def label_contract(views: Sequence[View], request: type[Contract] | None) -> type[Contract]:
+    return _keys_contract(views) if request is None else _request_contract(request, views)
+
+
+def _request_contract(request: type[Contract], views: Sequence[View]) -> type[Contract]:
+    """What types a request's fields in the labels.
+
+    A join gives a row per label, so it lets a missing or out-of-bounds value through, for `fit` to refuse
+    or set aside. A value that a validator reads is another matter: that runs once, and so decides here.
+    """
+    description = request.describe()
+    if description.model_validators or any(spec.computed or spec.reads_row for spec in description.fields):
+        return request
+    keys = {column for view in views for column in view.key}
+    if not description.has_validators:
+        fields = (spec if spec.name in keys else _lenient(spec) for spec in description.fields)
+        return replace(description, fields=tuple(fields)).build()
+    plain = [spec for spec in description.fields if spec.name not in keys and not spec.has_validators]
+    lenient = Description(description.name, tuple(map(_lenient, plain))).build()
+    overrides: dict[str, Any] = {name: (info.annotation, info) for name, info in lenient.model_fields.items()}
+    return create_model(description.name, __base__=request, **overrides)
+
+
+def _lenient(spec: FieldSpec) -> FieldSpec:
+    rules = {name: rule for name, rule in spec.type.rules.items() if name not in _VERDICT_RULES}
+    return replace(spec, type=replace(spec.type, nullable=True, rules=rules))
+
+
+def _keys_contract(views: Sequence[View]) -> type[Contract]:
+    """Types the key columns, so that a file's `007` stays text. Each table then judges them itself."""
+    fields: dict[str, FieldSpec] = {}
+    for view in views:
+        for field, column in zip(view.table.key, view.key, strict=True):
+            spec = view.table.schema.description[field]
+            # A validator may take a key in another type than it gives.
+            if spec.kind == "str" or not spec.type.validators:
+                typed = replace(
+                    spec.type, rules={}, validators=(), choices=None if spec.type.validators else spec.choices
+                )
+                typed = typed if typed.choices else replace(typed, cls=None)
+                fields.setdefault(
+                    column, FieldSpec(column, typed, sources=spec.sources if column == field else ())
+                )
+    return Description("the join", tuple(fields.values())).build()
+
+
+def shared_timezone(views: Sequence[View], request: type[Contract] | None) -> str | None:
+    """The zone that the contracts declare for times that have none, if they agree."""
+    contracts = [view.table.contract for view in views] + ([request] if request else [])
+    zones = {contract.__timezone__ for contract in contracts} - {None}
+    return zones.pop() if len(zones) == 1 else None

@@ -1,0 +1,124 @@
+"""Cuts a join two ways: labels into chunks of rows, and each table into ranges of keys.
+
+The questions of one chunk about one range are a *piece*. Each range of history is then read once, however
+many labels there are, and each chunk of the output is put together once.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import polars as pl
+
+from colonnade.features.declarations.table import View
+from colonnade.features.join.spill import SpillStore
+from colonnade.features.join.tasks import ROW, STATUS_COLUMN, Answering, Assembling
+from colonnade.features.read.commits import CommitTimes
+from colonnade.features.storage.columns import KEY, memory_bytes
+from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeyRange
+
+CHUNK_BYTES = 256 * 2**20
+
+
+@dataclass
+class _Asked:
+    """What the labels ask of one range of keys."""
+
+    keys: KeyRange
+    pieces: list[str] = field(default_factory=list)
+    questions: int = 0
+    few_keys: list[pl.Series] = field(default_factory=list)
+
+    def add(self, piece: str, keys: pl.Series) -> None:
+        self.pieces.append(piece)
+        self.questions += len(keys)
+        if self.questions <= MAX_LISTED_KEYS:
+            self.few_keys.append(keys)
+
+    def narrowed(self) -> KeyRange:
+        return (
+            self.keys.narrowed_to(pl.concat(self.few_keys))
+            if self.questions <= MAX_LISTED_KEYS
+            else self.keys
+        )
+
+
+class Plan:
+    def __init__(
+        self, views: Sequence[View], histories: Sequence[History], shelf: SpillStore, *, least_ranges: int
+    ) -> None:
+        """Make it inside the snapshot that the histories are of."""
+        self._views = views
+        self._histories = histories
+        self._least_ranges = least_ranges
+        self._asked: list[list[_Asked]] = []
+        self._shelf = shelf
+        # What the tables add to a label limits the rows of a chunk.
+        self._row_bytes = sum(history.row_bytes() for history in histories)
+        self._pieces: list[tuple[tuple[str, ...], ...]] = []
+        self._pending: list[Sequence[pl.DataFrame]] = []
+        self._pending_bytes = 0.0
+
+    def add(self, labels: pl.DataFrame, questions: Sequence[pl.DataFrame]) -> None:
+        row_bytes = self._row_bytes + memory_bytes(labels) / max(labels.height, 1)
+        most_rows = max(int(CHUNK_BYTES / max(row_bytes, 1)), 1)
+        for start in range(0, max(labels.height, 1), most_rows):
+            frames = [frame.slice(start, most_rows) for frame in (labels, *questions)]
+            if self._pending_bytes and self._pending_bytes + row_bytes * frames[0].height > CHUNK_BYTES:
+                self.end_chunk(is_last=False)
+            self._pending.append(frames)
+            self._pending_bytes += row_bytes * frames[0].height
+
+    def end_chunk(self, *, is_last: bool) -> None:
+        labels, *questions = (
+            pl.concat(frames, how="diagonal_relaxed") for frames in zip(*self._pending, strict=True)
+        )
+        self._pending, self._pending_bytes = [], 0
+        if (chunk := len(self._pieces)) == 0:
+            self._cut_ranges(
+                [EVERY_KEY.narrowed_to(asked[KEY]) if is_last else EVERY_KEY for asked in questions]
+            )
+        self._shelf.put(f"labels-{chunk}", labels)
+        self._pieces.append(
+            tuple(tuple(self._shelve(table, chunk, asked)) for table, asked in enumerate(questions))
+        )
+
+    def answering(
+        self, *, upto: int, hindsight: bool | None, times: Mapping[View, CommitTimes | None]
+    ) -> Iterator[tuple[View, Answering]]:
+        for view, ranges in zip(self._views, self._asked, strict=True):
+            task = partial(Answering, upto=upto, hindsight=hindsight, times=times[view])
+            for asked in ranges:
+                if pieces := tuple(asked.pieces):
+                    yield view, task(keys=asked.narrowed(), pieces=pieces)
+
+    def assembling(self, *, status: bool) -> list[Assembling]:
+        columns = tuple(
+            {**view.columns, **({STATUS_COLUMN: view.status_column} if status else {})}
+            for view in self._views
+        )
+        return [
+            Assembling(chunk=chunk, pieces=pieces, columns=columns)
+            for chunk, pieces in enumerate(self._pieces)
+        ]
+
+    def _cut_ranges(self, wanted: Sequence[KeyRange]) -> None:
+        self._asked = [
+            list(map(_Asked, history.ranges(at_least=self._least_ranges, wanted=keys)))
+            for history, keys in zip(self._histories, wanted, strict=True)
+        ]
+
+    def _shelve(self, table: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:
+        ranges = self._asked[table]
+        questions = questions.with_row_index(ROW)
+        parts = {0: questions}
+        if len(ranges) > 1 and questions.height:
+            cuts = pl.Series([asked.keys.start for asked in ranges[1:]], dtype=questions[KEY].dtype)
+            places = cuts.search_sorted(questions[KEY], side="right").alias("_range")
+            split = questions.with_columns(places).partition_by("_range", as_dict=True, include_key=False)
+            parts = {place: part for (place,), part in split.items()}
+        for place, part in parts.items():
+            piece = f"{table}-{place}-{chunk}"
+            self._shelf.put(f"questions-{piece}", part)
+            ranges[place].add(piece, part[KEY])
+            yield piece

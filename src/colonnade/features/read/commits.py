@@ -1,0 +1,67 @@
+"""When a table's commits happened, where a wrong clock has left that in doubt."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from colonnade.features.storage.columns import COMMIT, COMMITTED, Ints
+from colonnade.features.storage.history import History
+from colonnade.features.storage.stored import StoredTable, TableState
+from colonnade.features.times import MAX_AHEAD_US
+
+MAJORITY = 10
+"""How many times more commits must follow one clock than another, for it to be believed."""
+
+
+@dataclass(frozen=True)
+class CommitTimes:
+    """Each commit with its earliest and its latest possible time. They are equal if its clock is believed."""
+
+    commits: Ints
+    earliest_us: Ints
+    latest_us: Ints
+
+    @classmethod
+    def in_doubt(cls, stored: StoredTable, head: TableState, *, now_us: int) -> "CommitTimes | None":
+        """`None` where every commit is in order and in the past. Call it inside a snapshot."""
+        if head.clock_went_back or head.time_us > now_us + MAX_AHEAD_US:
+            return cls.read(stored, head, now_us=now_us)
+        return None
+
+    @classmethod
+    def read(cls, stored: StoredTable, head: TableState, *, now_us: int) -> "CommitTimes":
+        history = History(stored, stored.log_under(head))
+        found = [
+            history.read(keys, features=()).select(COMMIT, COMMITTED).unique() for keys in history.ranges()
+        ]
+        ends = {COMMIT: [head.first_commit, head.commit], COMMITTED: [head.first_us, head.time_us]}
+        stamps = pl.concat([*found, pl.DataFrame(ends)]).unique(COMMIT).sort(COMMIT)
+        times_us = stamps[COMMITTED].to_numpy()
+        return cls(stamps[COMMIT].to_numpy(), *_bounds(times_us, _believed(times_us, now_us), now_us))
+
+    def places(self, commits: Ints) -> Ints:
+        return np.searchsorted(self.commits, commits).clip(max=len(self.commits) - 1)
+
+
+def _believed(times_us: Ints, now_us: int) -> NDArray[np.bool_]:
+    """Where time runs backwards, the commits before were dated by a fast clock, or those after by a slow."""
+    believed = times_us <= now_us + MAX_AHEAD_US
+    while True:
+        places = np.flatnonzero(believed)
+        kept_us = times_us[places]
+        if not len(steps := np.flatnonzero(kept_us[1:] < kept_us[:-1]) + 1):
+            return believed
+        step = steps[0]
+        fast = places[:step][kept_us[:step] > kept_us[step]]
+        slow = places[step:][kept_us[step:] < kept_us[step - 1]]
+        believed[fast] = len(fast) >= MAJORITY * len(slow)
+        believed[slow] = len(slow) >= MAJORITY * len(fast)
+
+
+def _bounds(times_us: Ints, believed: NDArray[np.bool_], now_us: int) -> tuple[Ints, Ints]:
+    """A commit that is not believed came between its believed neighbours."""
+    earliest_us = np.maximum.accumulate(np.where(believed, times_us, min(times_us.min(), now_us)))
+    last_us = max(now_us, earliest_us[-1])
+    return earliest_us, np.minimum.accumulate(np.where(believed, times_us, last_us)[::-1])[::-1]

@@ -1,0 +1,101 @@
+"""Why a key had its value at a time, as values and in words."""
+
+import reprlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from colonnade.features.declarations.rows import Status
+from colonnade.features.reports import Report
+from colonnade.features.times import show_time, to_us
+from colonnade.phrases import counted
+
+Outcome = Literal["won", "older", "late", "arrived_earlier", "tied_with_delete", "not_yet_available"]
+
+_REASONS: dict[Outcome, str] = {
+    "won": "won: the greatest event time of what was available",
+    "older": "lost: its event is older",
+    "late": "lost: it came late, after a newer event",
+    "arrived_earlier": "lost: the winner has the same event time, and arrived later",
+    "tied_with_delete": "lost: a delete has the same event time",
+    "not_yet_available": "did not count: not available until {available_at}",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedChange:
+    commit: int
+    event_time: datetime
+    available_at: datetime
+    deleted: bool
+    values: Mapping[str, Any]
+    outcome: Outcome
+
+    def __str__(self) -> str:
+        what = f"{'delete' if self.deleted else 'row'} of {_shown(self.event_time)}, commit {self.commit}"
+        return f"{what}, {_REASONS[self.outcome].format(available_at=_shown(self.available_at))}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation(Report):
+    table: str
+    key: str
+    as_of: datetime
+    status: Status
+    row: Any
+    backfilled: Mapping[str, Any]
+    """The fields of `row` that were declared after `as_of`, and come from a later load of the winner."""
+    reconstructed: bool
+    hindsight: bool
+    first_commit_at: datetime
+    expires_at: datetime | None
+    changes: tuple[ExplainedChange, ...]
+    """The winner and the changes nearest to it in strength, strongest first."""
+    changes_left_out: int
+    caution: str | None
+    """Why `get` and `join` refuse this question, if they do."""
+
+    def __str__(self) -> str:
+        lines = [f'{self.table}, key "{self.key}", at {_shown(self.as_of)}: {self._verdict()}']
+        if self.hindsight:
+            lines.append("Reconstructed with hindsight, as if nothing had come late.")
+        elif self.reconstructed:
+            lines.append(f"Reconstructed: the table was first written at {_shown(self.first_commit_at)}.")
+        for change in self.changes:
+            lines.append(f"  {change}")
+            if change.values:
+                lines.append(
+                    "    " + ", ".join(f"{name}={_value(value)}" for name, value in change.values.items())
+                )
+        if self.changes_left_out:
+            lines.append(f"  and {counted(self.changes_left_out, 'other change')}, which history() lists")
+        if self.backfilled:
+            values = ", ".join(f"{name}={_value(value)}" for name, value in self.backfilled.items())
+            lines.append(f"Declared since, and so taken from the winner's newest load: {values}")
+        return "\n".join([*lines, self.caution] if self.caution else lines)
+
+    def to_json(self) -> dict[str, Any]:
+        won = next((change.values for change in self.changes if change.outcome == "won"), {})
+        return self._json(
+            vars(self) | {"row": {**won, **self.backfilled} if self.status == "found" else None}
+        )
+
+    def _verdict(self) -> str:
+        if self.status == "missing":
+            return "missing; " + ("no change was available yet" if self.changes else "it has no history")
+        if self.expires_at is None:
+            return self.status
+        if self.status == "expired":
+            return f"expired at {_shown(self.expires_at)}; nothing falls back to an older row"
+        return f"found; it expires at {_shown(self.expires_at)}"
+
+
+def _shown(moment: datetime) -> str:
+    return show_time(to_us(moment))
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, datetime):
+        return _shown(value)
+    return reprlib.repr(value) if isinstance(value, str | bytes | list | dict) else str(value)

@@ -1,0 +1,131 @@
+"""Looks back over a table's changes: `history`, a read at an earlier time, and why it gave what it gave."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from colonnade.contracts.cells import from_cells
+from colonnade.contracts.frames import remember
+from colonnade.errors import UsageError
+from colonnade.features.declarations.table import Table
+from colonnade.features.read.commits import CommitTimes
+from colonnade.features.read.explanation import ExplainedChange, Explanation, Outcome
+from colonnade.features.read.gaps import gap_error
+from colonnade.features.read.timeline import RECONSTRUCTED, STATUSES, Timeline, ttl_error
+from colonnade.features.storage.columns import (
+    COMMIT,
+    COMMITTED,
+    DELETED,
+    EVENT,
+    INSTANT,
+    Ints,
+    with_fields,
+)
+from colonnade.features.storage.history import History, KeyRange
+from colonnade.features.storage.stored import StoredTable, TableState
+from colonnade.features.times import EARLIEST_US, LATEST_US, from_local, to_datetime
+
+# Explaining a hot key must not turn a million changes into Python objects.
+CHANGES_EACH_SIDE = 5
+
+
+def changes_to(stored: StoredTable, head: TableState, key_text: str | None) -> pl.DataFrame:
+    only = None if key_text is None else [stored.schema.history_key(key_text)]
+    return History(stored, stored.log_under(head)).read(KeyRange(only=only))
+
+
+def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
+    schema = table.schema
+    committed_at = pl.col(COMMITTED).cast(INSTANT).alias("_committed_at")
+    rows = with_fields(changes, schema).select(*schema.description.names, COMMIT, committed_at, DELETED)
+    remember(table.contract, rows)
+    return rows.sort(COMMIT, maintain_order=True)
+
+
+@dataclass(frozen=True)
+class KeyPast:
+    """Every change to one key, from the weakest to the winner."""
+
+    table: Table[Any]
+    key_text: str
+    changes: pl.DataFrame
+    stored: StoredTable
+    head: TableState
+
+    def explain(
+        self, at_us: int | None, *, now_us: int, hindsight: bool | None
+    ) -> tuple[Explanation, UsageError | None]:
+        """The explanation, and what a join would refuse it with. Call it inside the snapshot.
+
+        With no time, what a read gives now: all that is committed, even if the clock has stepped back.
+        """
+        stored, head = self.stored, self.head
+        seen = head.commit if at_us is None and not hindsight else None
+        at_us = now_us if at_us is None else at_us
+        times = None if seen or hindsight else CommitTimes.in_doubt(stored, head, now_us=now_us)
+        timeline = Timeline(self.changes, stored, head, upto=head.commit, hindsight=hindsight, times=times)
+        verdicts = timeline.judge_only_key(at_us, seen)
+        status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
+        winner = None if status == "missing" else int(verdicts.places[0])
+        available_us = timeline.available(RECONSTRUCTED if reconstructed else COMMITTED)
+        changes = self._around(winner, available_us, LATEST_US if seen else at_us)
+        row, backfilled = None, {}
+        if status == "found":
+            won = next(change for change in changes if change.outcome == "won")
+            later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
+            backfilled = {name: self.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
+            row = from_cells(self.table.contract)({**won.values, **backfilled})
+        expires_us = verdicts.expires_us if status in ("found", "expired") else None
+        disputed_us = np.array([at_us])[verdicts.disputed]
+        refusal = (
+            ttl_error(stored.schema)
+            if reconstructed
+            else gap_error(stored, head, disputed_us, labels=1, upto=head.commit, now_us=now_us)
+        )
+        explanation = Explanation(
+            table=stored.name,
+            key=self.key_text,
+            as_of=to_datetime(at_us),
+            status=status,
+            row=row,
+            backfilled=backfilled,
+            reconstructed=reconstructed,
+            hindsight=bool(hindsight),
+            first_commit_at=to_datetime(head.first_us),
+            expires_at=None if expires_us is None else to_datetime(min(int(expires_us[0]), LATEST_US)),
+            changes=changes,
+            changes_left_out=self.changes.height - len(changes),
+            caution=None if refusal is None else str(refusal),
+        )
+        return explanation, refusal
+
+    def _around(self, winner: int | None, available_us: Ints, limit_us: int) -> tuple[ExplainedChange, ...]:
+        """The winner and its nearest rivals, strongest first."""
+        schema, middle = self.table.schema, -1 if winner is None else winner
+        first = max(middle - CHANGES_EACH_SIDE, 0)
+        near = with_fields(self.changes[first : middle + CHANGES_EACH_SIDE + 1], schema)
+        rows = near.rows(named=True)
+        explained = []
+        for place, row in enumerate(rows, first):
+            since_us = int(available_us[place])
+            outcome: Outcome = "won" if place == winner else "not_yet_available"
+            if place != winner and since_us <= limit_us:
+                outcome = _why_it_lost(row, rows[middle - first])
+            change = ExplainedChange(
+                commit=row[COMMIT],
+                event_time=to_datetime(max(from_local(row[EVENT], schema.event_zone), EARLIEST_US)),
+                available_at=to_datetime(min(since_us, LATEST_US)),
+                deleted=row[DELETED],
+                values={} if row[DELETED] else {name: row[name] for name in schema.description.names},
+                outcome=outcome,
+            )
+            explained.append(change)
+        return tuple(reversed(explained))
+
+
+def _why_it_lost(row: dict[str, Any], winner: dict[str, Any]) -> Outcome:
+    if row[EVENT] < winner[EVENT]:
+        return "late" if row[COMMIT] > winner[COMMIT] else "older"
+    return "tied_with_delete" if winner[DELETED] and not row[DELETED] else "arrived_earlier"

@@ -1,0 +1,73 @@
+"""What a read saw, so that a join can replay it exactly.
+
+A receipt is a time, and then for each table `/NAME:COMMIT@STORE.READER`. `STORE` is the start of the table's
+random id. `READER` is the place of a stored declaration. Where the reader's fields differ from those, a mask
+of the ones that it lacks follows, and then a hash of each that it adds. Receipts of format 1 end at `COMMIT`.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Self
+from zlib import crc32
+
+from colonnade.errors import UsageError
+from colonnade.features.storage.versions import Declaration
+from colonnade.features.times import to_datetime
+
+STORE_DIGITS = 8
+_STORE = rf"[0-9a-f]{{{STORE_DIGITS}}}"
+_READER = r"[0-9]{1,9}(?:\.[0-9a-f]+)*"
+TIME_PATTERN = rf"^(-[0-9]{{1,16}}|[0-9]{{1,17}})(?:/[A-Za-z0-9_-]+:[0-9]{{1,18}}(?:@{_STORE}\.{_READER})?)*$"
+
+
+def table_pattern(name: str) -> str:
+    return rf"/{name}:(?P<commit>[0-9]+)(?:@(?P<store>{_STORE})\.(?P<reader>{_READER}))?"
+
+
+def receipt_text(time_us: int, seen: Mapping[str, tuple[int, str]]) -> str:
+    """`seen` has each table's commit and `signature`."""
+    return "/".join([str(time_us), *[f"{name}:{commit}@{signed}" for name, (commit, signed) in seen.items()]])
+
+
+def signature(table_id: str, declarations: Sequence[Declaration], fields: Sequence[str]) -> str:
+    """`STORE.READER`, for a reader of these fields under the last declaration."""
+    declared = declarations[-1].fields
+    lacked = sum(1 << place for place, name in enumerate(declared) if name not in fields)
+    added = [_hashed(name) for name in fields if name not in declared]
+    differences = [f"{lacked:x}", *added] if lacked or added else []
+    return ".".join([table_id[:STORE_DIGITS], str(len(declarations) - 1), *differences])
+
+
+def declaration_of(reader: str, declarations: Sequence[Declaration], fields: Iterable[str]) -> Declaration:
+    """What a receipt's `READER` served. Of the fields that it added, only those in `fields` can be named."""
+    place, *differences = reader.split(".")
+    mask, *added = differences or ["0"]
+    stored, lacked = declarations[int(place)], int(mask, 16)
+    kept = [name for bit, name in enumerate(stored.fields) if not lacked >> bit & 1]
+    return Declaration((*kept, *(name for name in fields if _hashed(name) in added)), stored.expiry)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """A receipt's time, and the commit that it saw of each table."""
+
+    time_us: int
+    commits: Mapping[str, int]
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not re.fullmatch(TIME_PATTERN, text):
+            raise UsageError(f"{text!r} is not a receipt; pass the text that a lookup returned")
+        time, *tables = text.split("/")
+        seen = (part.partition("@")[0].split(":") for part in tables)
+        return cls(int(time), {name: int(commit) for name, commit in seen})
+
+    @property
+    def time(self) -> datetime:
+        return to_datetime(self.time_us)
+
+
+def _hashed(field: str) -> str:
+    return f"{crc32(field.encode()):08x}"

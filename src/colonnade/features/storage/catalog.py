@@ -1,0 +1,141 @@
+"""Which tables a store holds, and under which declarations."""
+
+import os
+from dataclasses import replace
+from typing import Any
+
+from colonnade.errors import did_you_mean
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.declarations.table import Table
+from colonnade.features.errors import TableNotFoundError
+from colonnade.features.storage.evolution import check_change, check_same_keys
+from colonnade.features.storage.stored import Clock, StoredTable, TableState
+from colonnade.features.storage.versions import About
+from colonnade.store.engines import Engine
+from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
+
+CATALOG_FAMILY = f"{INTERNAL_PREFIX}tables"
+UNFINISHED_ERASE = "erasing"
+
+
+class Catalog:
+    def __init__(self, engine: Engine, clock: Clock | None = None) -> None:
+        self.engine = engine
+        self._clock = clock
+        self._readable: dict[Table[Any], tuple[StoredTable, int]] = {}
+        """Each with the commit up to which its rows are known to fit."""
+        self._writable: dict[Table[Any], StoredTable] = {}
+
+    def names(self) -> list[str]:
+        families = self.engine.families()
+        return sorted(name.removeprefix(TABLE_PREFIX) for name in families if name.startswith(TABLE_PREFIX))
+
+    def stored(self, name: str) -> StoredTable:
+        """A table under its stored declaration."""
+        if (stored := self._find(name)) is None:
+            names = self.names()
+            hint = did_you_mean(name, names) if names else ""
+            raise TableNotFoundError(f'table "{name}" has never been written, so ingest its rows first{hint}')
+        return stored
+
+    def for_reading(self, table: Table[Any]) -> tuple[StoredTable, TableState]:
+        """The stored table in the schema of `table`, if its rows fit that. Call it inside a snapshot."""
+        stored, checked_commit = self._readable.get(table, (None, 0))
+        if stored:
+            head = stored.head()
+            if head.version == stored.version and (head.commit == checked_commit or not stored.is_stricter):
+                return stored, head
+        stored = self.stored(table.name)
+        is_stricter = check_change(stored, table, writing=False, after_commit=checked_commit)
+        if stored.schema.description.has_validators and table not in self._readable:
+            from colonnade.features.storage.validators import check_reader
+
+            check_reader(stored, table)
+        stored, head = replace(stored, schema=table.schema, is_stricter=is_stricter), stored.head()
+        self._readable[table] = stored, head.commit
+        return stored, head
+
+    def for_writing(self, table: Table[Any], *, create: bool) -> tuple[StoredTable, TableState]:
+        """The table, created or brought up to its declaration. Call it inside a transaction.
+
+        What this transaction changes is not remembered, since it may yet be rolled back.
+        """
+        if (stored := self._writable.get(table)) and (head := stored.head()).version == stored.version:
+            return stored, head
+        stored = self._find(table.name) if create else self.stored(table.name)
+        if stored is None:
+            stored, head = self._create(table.schema)
+            _keep_validators(stored, table, is_redeclared=True)
+            return stored, head
+        is_redeclared = stored.schema.to_json() != table.schema.to_json()
+        if is_redeclared:
+            check_change(stored, table, writing=True)
+        if _keep_validators(stored, table, is_redeclared=is_redeclared) or is_redeclared:
+            return self._declare(stored.about().changed_to(table.schema), stored.head())
+        stored = self._writable[table] = replace(stored, schema=table.schema)
+        return stored, stored.head()
+
+    def for_upkeep(self, table: Table[Any] | str) -> tuple[StoredTable, TableState]:
+        """The table with all its stored fields, whatever a declaration says of them, if their keys agree."""
+        stored = self.stored(table if isinstance(table, str) else table.name)
+        if not isinstance(table, str):
+            check_same_keys(stored, table)
+        return stored, stored.head()
+
+    def begin_erase(self, stored: StoredTable, commit: int) -> None:
+        """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
+        self.engine.write(stored.catalog_family, [(UNFINISHED_ERASE, str(commit).encode())])
+
+    def unfinished_erase(self) -> bytes | None:
+        family = self.engine.families().get(CATALOG_FAMILY)
+        return None if family is None else self.engine.read(family, UNFINISHED_ERASE)
+
+    def reclaim(self) -> None:
+        """Give freed space back, which finishes each erase that was committed before this call."""
+        finished = self.unfinished_erase()
+        self.engine.reclaim()
+        if finished:
+            family = self.engine.families()[CATALOG_FAMILY]
+            self.engine.change(family, [UNFINISHED_ERASE], lambda _key, now: None if now == finished else now)
+
+    def _find(self, name: str) -> StoredTable | None:
+        families = self.engine.families()
+        if TABLE_PREFIX + name not in families:
+            return None
+        packed = self.engine.read(families[CATALOG_FAMILY], f"about/{name}")
+        return self._table(families, About.unpack(name, packed))
+
+    def _create(self, schema: TableSchema) -> tuple[StoredTable, TableState]:
+        self.engine.create_family(CATALOG_FAMILY)
+        self.engine.create_family(TABLE_PREFIX + schema.name)
+        return self._declare(About.first(os.urandom(8).hex(), schema), TableState())
+
+    def _table(self, families: dict[str, int], about: About) -> StoredTable:
+        return StoredTable(
+            engine=self.engine,
+            clock=self._clock,
+            family=families[TABLE_PREFIX + about.schema.name],
+            catalog_family=families[CATALOG_FAMILY],
+            id=about.id,
+            version=about.version,
+            schema=about.schema,
+            declarations=about.declarations,
+        )
+
+    def _declare(self, about: About, head: TableState) -> tuple[StoredTable, TableState]:
+        stored = self._table(self.engine.families(), about)
+        stored.save_about(about)
+        head.version = stored.version
+        stored.save(head)
+        return stored, head
+
+
+def _keep_validators(stored: StoredTable, table: Table[Any], *, is_redeclared: bool) -> bool:
+    """Check a writer's validators against the store's record of them, and say whether that was rewritten."""
+    if not (stored.schema.description.has_validators or table.schema.description.has_validators):
+        return False
+    from colonnade.features.storage import validators
+
+    if is_outdated := validators.check_writer(stored, table) or is_redeclared:
+        validators.save(stored, table)
+    return is_outdated

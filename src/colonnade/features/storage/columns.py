@@ -1,0 +1,131 @@
+"""Changes as a frame: a key, an event time, a commit and the features, in the order of the one rule.
+
+A contract's fields never start with an underscore, so these names cannot clash with them.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from colonnade.contracts.frames import dtype_of, series_of
+from colonnade.features.declarations.keys import ESCAPES, SEPARATOR
+from colonnade.features.declarations.rows import rank
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.storage.stored import StoredTable
+from colonnade.features.times import from_local
+
+KEY = "_key"
+EVENT = "_event_us"
+DELETED = "_deleted"
+COMMIT = "_commit"
+COMMITTED = "_committed_us"
+
+PAGE_BYTES = 4 * 2**20
+PAGE_ROWS = 4096
+
+Ints = NDArray[np.int64]
+
+INSTANT = pl.Datetime("us", "UTC")
+RANK: pl.Expr = rank(pl.col(EVENT), pl.col(DELETED).cast(pl.Int64))
+
+
+def history_schema(schema: TableSchema, features: Sequence[str]) -> pl.Schema:
+    own = {KEY: key_dtype(schema), EVENT: pl.Int64(), DELETED: pl.Boolean(), COMMIT: pl.Int64()}
+    fields = {name: dtype_of(schema.description[name].type) for name in features}
+    return pl.Schema(own | {COMMITTED: pl.Int64()} | fields)
+
+
+def key_dtype(schema: TableSchema) -> pl.DataType:
+    return pl.Int64() if schema.has_int_key else pl.String()
+
+
+def key_of(schema: TableSchema, columns: Sequence[str]) -> pl.Expr:
+    """`TableSchema.history_key` of `key_text`, for whole columns. It is null if any part is."""
+    if len(columns) == 1:
+        return pl.col(columns[0]).cast(key_dtype(schema)).alias(KEY)
+    parts = [
+        pl.col(column).str.replace_many(ESCAPES)
+        if schema.description[field].kind == "str"
+        else pl.col(column).cast(pl.String)
+        for field, column in zip(schema.key, columns, strict=True)
+    ]
+    return pl.concat_str(parts, separator=SEPARATOR).alias(KEY)
+
+
+def time_us(column: str) -> pl.Expr:
+    """A column of instants or dates, as microseconds."""
+    return pl.col(column).dt.epoch("us")
+
+
+def from_locals(local_us: pl.Series, timezone: str | None) -> pl.Series:
+    """`from_local` for a column. Its times are days, and so few are distinct."""
+    if timezone is None:
+        return local_us
+    distinct = local_us.drop_nulls().unique().to_list()
+    instants = [from_local(each, timezone) for each in distinct]
+    return local_us.replace_strict(distinct, instants, default=None, return_dtype=pl.Int64)
+
+
+def changes_of(rows: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
+    """Checked rows as changes that are not yet committed."""
+    event = time_us(schema.event_time).alias(EVENT)
+    return rows.select(key_of(schema, schema.key), event, pl.lit(False).alias(DELETED), *schema.features)
+
+
+def with_fields(changes: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
+    """Adds the fields that history holds only as its key and its event time."""
+    event = pl.col(EVENT).cast(INSTANT)
+    event = event.dt.date() if schema.is_date(schema.event_time) else event
+    key_fields = [_key_field(schema, place).alias(field) for place, field in enumerate(schema.key)]
+    return changes.with_columns(*key_fields, event.alias(schema.event_time))
+
+
+def unpacked(stored: StoredTable, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
+    """Packed rows as changes, with no commit."""
+    schema = stored.schema
+    rows = list(map(stored.codec.unpack, packed))
+    cells = stored.codec.columns(rows)
+    return pl.DataFrame(
+        [
+            pl.Series(KEY, keys, pl.String).cast(key_dtype(schema)),
+            pl.Series(EVENT, [row.event_us for row in rows], pl.Int64),
+            pl.Series(DELETED, [row.deleted for row in rows], pl.Boolean),
+            *(series_of(schema.description[name].type, cells[name]).alias(name) for name in schema.features),
+        ]
+    )
+
+
+def in_order(changes: pl.DataFrame) -> pl.DataFrame:
+    """Changes that are in order of arrival, sorted by key and then from the weakest to the winner."""
+    return changes.sort(KEY, RANK, maintain_order=True)
+
+
+def last_of(*names: str) -> pl.Expr:
+    """In sorted rows, marks the last of those that agree on these columns."""
+    return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in names)
+
+
+def memory_bytes(frame: pl.DataFrame) -> int:
+    # Polars leaves out the 16-byte view that each text has.
+    views = sum(dtype in (pl.String, pl.Binary) for dtype in frame.dtypes)
+    return int(frame.estimated_size()) + 16 * views * frame.height
+
+
+def page_rows(frame: pl.DataFrame) -> int:
+    """How many rows to turn into Python objects at once, since those take ten times the room."""
+    return min(PAGE_BYTES * frame.height // max(memory_bytes(frame), 1) + 1, PAGE_ROWS)
+
+
+def _key_field(schema: TableSchema, place: int) -> pl.Expr:
+    kind = schema.description[schema.key[place]].kind
+    part = pl.col(KEY)
+    if len(schema.key) > 1:
+        part = part.str.split_exact(SEPARATOR, len(schema.key) - 1).struct.field(f"field_{place}")
+        part = part.str.replace_many({spelled: plain for plain, spelled in ESCAPES.items()})
+    if kind == "bool":
+        return part == "true"
+    if kind == "date":
+        return part.str.to_date("%Y-%m-%d")
+    return part.cast(pl.Int64) if kind == "int" else part

@@ -1,0 +1,275 @@
+"""The serving log as it is stored: compressed segments of what a server was asked and what it answered.
+
+It lives in the store, beside the tables, so that `erase` reaches it in the same transaction.
+"""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from colonnade.errors import PersistenceError
+from colonnade.features.read.receipts import Receipt
+from colonnade.store.engines import Engine
+from colonnade.store.reserved import INTERNAL_PREFIX
+
+FAMILY = f"{INTERNAL_PREFIX}served"
+VERSION = 1
+# A quiet server adds to its last segment until it is this big or this old, so that segments stay few.
+FULL_SEGMENT_BYTES = 32 << 10
+SEGMENT_SPAN_S = 600
+# An online copy's receipts may show an old commit for ever, so age decides too. It has the erase by then.
+ERASE_SETTLES_S = 10
+
+Kind = Literal["read", "lookup", "score"]
+_Shape = TypeVar("_Shape")
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """One request and its answer, both as JSON.
+
+    `source` names a table for a read, a feature set for a lookup, and the contract of a model that needs
+    no lookup for a score. `keys` holds the stored keys that it touched, by table, and `aliases` the
+    fields that the request may name in another way.
+    """
+
+    time_s: float
+    kind: Kind
+    source: str
+    keys: dict[str, list[str]]
+    receipts: list[str]
+    request: bytes
+    answer: bytes
+    aliases: Mapping[str, str]
+
+    @property
+    def size_bytes(self) -> int:
+        return len(self.request) + len(self.answer)
+
+
+class _Label(msgspec.Struct, array_like=True, frozen=True):
+    version: int
+    oldest_s: float
+    newest_s: float
+    exchanges: int
+
+
+class _Blob(msgspec.Struct, array_like=True, frozen=True):
+    """The keys stay outside the compression, so that `erase` opens only the segments that it must."""
+
+    keys: dict[str, set[str]]
+    exchanges: bytes
+
+
+class _Erasure(NamedTuple):
+    commit: int
+    time_s: float
+
+
+class _State(msgspec.Struct):
+    """`erased` holds each table's latest erase, without its key."""
+
+    exchanges: int = 0
+    size_bytes: int = 0
+    dropped: int = 0
+    erased: dict[str, _Erasure] = {}
+
+
+class _Segment(NamedTuple):
+    family: int
+    position: int
+    size_bytes: int
+    label: _Label
+
+
+class LogSummary(NamedTuple):
+    exchanges: int
+    size_bytes: int
+    dropped: int
+
+
+class Batch:
+    """Exchanges on their way to one segment.
+
+    Each is encoded as it comes, so that the thread that stores them hardly needs the interpreter.
+    """
+
+    def __init__(self, exchanges: Iterable[Exchange] = ()) -> None:
+        self.keys: defaultdict[str, set[str]] = defaultdict(set)
+        self.receipts: set[str] = set()
+        self.size_bytes = 0
+        self._times_s: list[float] = []
+        self._encoded: list[bytes] = []
+        for exchange in exchanges:
+            self.add(exchange)
+
+    def __len__(self) -> int:
+        return len(self._encoded)
+
+    def add(self, exchange: Exchange) -> None:
+        self._encoded.append(encoded := _encode(exchange))
+        self._times_s.append(exchange.time_s)
+        self.size_bytes += len(encoded)
+        self.receipts.update(exchange.receipts)
+        for table, key_texts in exchange.keys.items():
+            self.keys[table].update(key_texts)
+
+    def exchanges(self) -> list[Exchange]:
+        return [_decode(encoded, Exchange) for encoded in self._encoded]
+
+    def label(self) -> bytes:
+        return _encode(_Label(VERSION, min(self._times_s), max(self._times_s), len(self)))
+
+    def blob(self) -> bytes:
+        listed = _encode(list(map(msgspec.Raw, self._encoded)))
+        return _encode(_Blob(self.keys, zlib.compress(listed, 1)))
+
+
+class ServedLog:
+    """Any number of processes may write it at once."""
+
+    def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
+        self._engine = engine
+        self._clock = clock
+        self._appended_position = 0
+
+    def append(self, batch: Batch, *, max_bytes: int, dropped: int = 0) -> int:
+        """Store a batch, and a count of other exchanges that were lost. Returns how many were stored."""
+        blob = batch.blob()  # Before the transaction, so that no writer waits for the compression.
+        with self._changing() as (family, state):
+            kept = _after_erases(batch, state.erased)
+            state.dropped += dropped + len(batch) - len(kept)
+            if kept and len(blob) < FULL_SEGMENT_BYTES and (earlier := self._take_unfilled(family, state)):
+                self._add(family, state, Batch(earlier + kept.exchanges()))
+            else:
+                self._add(family, state, kept, blob if kept is batch else None)
+            if state.size_bytes > max_bytes:
+                self._shrink(family, state, to_bytes=max_bytes * 0.9)
+        return len(kept)
+
+    def forget(self, *, before_s: float) -> None:
+        """Remove each segment that has anything from before a time."""
+        if any(segment.label.oldest_s < before_s for segment in self._segments()):
+            with self._changing() as (family, state):
+                self._remove(family, state, [s for s in self._segments() if s.label.oldest_s < before_s])
+
+    def erase(self, table: str, key_text: str, commit: int) -> None:
+        """Remove each exchange that touched a key, and bar those that a server has yet to append."""
+        packed_key = _encode(key_text)
+        with self._changing() as (family, state):
+            for segment in self._segments():
+                blob = self._blob(segment)
+                if packed_key in blob and key_text in _decode(blob, _Blob).keys.get(table, ()):
+                    self._remove(family, state, [segment])
+                    others = (each for each in _unpack(blob) if key_text not in each.keys.get(table, ()))
+                    self._add(family, state, Batch(others))
+            state.erased[table] = _Erasure(commit, self._clock())
+
+    def newest_first(self) -> Iterator[Exchange]:
+        """Every exchange, a segment at a time. Beside a running server, call it in a snapshot."""
+        for segment in reversed(self._segments()):
+            yield from reversed(_unpack(self._blob(segment)))
+
+    def summary(self) -> LogSummary:
+        state = _State() if (family := self._family()) is None else self._state(family)
+        return LogSummary(state.exchanges, state.size_bytes, state.dropped)
+
+    def _family(self) -> int | None:
+        return self._engine.families().get(FAMILY)
+
+    def _state(self, family: int) -> _State:
+        packed = self._engine.read(family, "state")
+        return _State() if packed is None else _decode(packed, _State)
+
+    @contextmanager
+    def _changing(self) -> Iterator[tuple[int, _State]]:
+        with self._engine.transaction():
+            if self._family() is None:
+                self._engine.create_family(FAMILY)
+            family = self._engine.families()[FAMILY]
+            yield family, (state := self._state(family))
+            self._engine.write(family, [("state", _encode(state))])
+
+    def _segments(self, *, after: int = 0) -> list[_Segment]:
+        """Oldest first. An erase appends what it rewrites, so position alone is not age."""
+        if (family := self._family()) is None:
+            return []
+        entries = self._engine.entries(family, after=after)
+        segments = [_Segment(family, e.position, e.size_bytes, _decode(e.label, _Label)) for e in entries]
+        if any(segment.label.version != VERSION for segment in segments):
+            raise PersistenceError("a newer Colonnade wrote this store's serving log; upgrade Colonnade")
+        return sorted(segments, key=lambda segment: segment.label.newest_s)
+
+    def _blob(self, segment: _Segment) -> bytes:
+        return self._engine.read_blobs(segment.family, [segment.position])[0]
+
+    def _add(self, family: int, state: _State, batch: Batch, blob: bytes | None = None) -> None:
+        if batch:
+            blob = blob or batch.blob()
+            self._appended_position = self._engine.append(family, batch.label(), blob)
+            state.exchanges += len(batch)
+            state.size_bytes += len(blob)
+
+    def _remove(self, family: int, state: _State, segments: Sequence[_Segment]) -> None:
+        self._engine.remove_blobs(family, [segment.position for segment in segments])
+        state.exchanges -= sum(segment.label.exchanges for segment in segments)
+        state.size_bytes -= sum(segment.size_bytes for segment in segments)
+
+    def _take_unfilled(self, family: int, state: _State) -> list[Exchange]:
+        for last in self._segments(after=max(0, self._appended_position - 1))[-1:]:
+            if last.size_bytes < FULL_SEGMENT_BYTES and self._clock() - last.label.oldest_s < SEGMENT_SPAN_S:
+                exchanges = _unpack(self._blob(last))
+                self._remove(family, state, [last])
+                return exchanges
+        return []
+
+    def _shrink(self, family: int, state: _State, *, to_bytes: float) -> None:
+        newest_first = self._segments()[::-1]
+        totals = accumulate(segment.size_bytes for segment in newest_first)
+        self._remove(
+            family, state, [s for s, total in zip(newest_first, totals, strict=True) if total > to_bytes]
+        )
+
+
+def _after_erases(batch: Batch, erased: Mapping[str, _Erasure]) -> Batch:
+    """Less what was read before an erase: it may hold the erased key, which nothing remembers."""
+    early = {
+        table: {receipt for receipt in batch.receipts if _predates(receipt, table, erased[table])}
+        for table in erased.keys() & batch.keys.keys()
+    }
+    if not any(early.values()):
+        return batch
+    return Batch(
+        each
+        for each in batch.exchanges()
+        if all(early[table].isdisjoint(each.receipts) for table in early.keys() & each.keys.keys())
+    )
+
+
+def _predates(receipt_text: str, table: str, erasure: _Erasure) -> bool:
+    receipt = Receipt.parse(receipt_text)
+    settled_us = 1e6 * (erasure.time_s + ERASE_SETTLES_S)
+    return receipt.commits.get(table, 0) < erasure.commit and receipt.time_us < settled_us
+
+
+def _unpack(packed: bytes) -> list[Exchange]:
+    try:
+        return _decode(zlib.decompress(_decode(packed, _Blob).exchanges), list[Exchange])
+    except zlib.error as error:
+        raise _damaged(error) from None
+
+
+def _decode(packed: bytes, schema: type[_Shape]) -> _Shape:
+    try:
+        return msgspec.msgpack.decode(packed, type=schema)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _damaged(error) from None
+
+
+def _damaged(cause: Exception) -> PersistenceError:
+    return PersistenceError(f"the serving log is damaged ({cause}); restore the store from a backup")

@@ -1,0 +1,196 @@
+"""A table as a store holds it: a family of current rows, its log, and a head that counts both."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from zlib import crc32
+
+import msgspec
+
+from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.declarations.rows import RowCodec
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.reports import TableInfo
+from colonnade.features.storage.log import Log, decode_note, encode
+from colonnade.features.storage.versions import About, Declaration
+from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
+from colonnade.store.engines import Engine
+from colonnade.store.limits import MAX_ROW_BYTES
+
+Clock = Callable[[], float]
+
+BUCKETS = 1024
+MAX_REMOVALS = 16
+MARK_BYTES = 8
+MAX_MARKS = 64
+# A database's clock is known only as well as a round trip to it.
+CLOCK_ERROR_S = 1.0
+
+
+def bucket_of(key_text: str) -> int:
+    """Ten bits of a hash: enough to narrow a search for an erased key, and too few to name it."""
+    return crc32(key_text.encode()) % BUCKETS
+
+
+class TableState(msgspec.Struct, array_like=True):
+    """Rewritten by every commit to the table. A writer changes its own copy, then saves it."""
+
+    version: int = 1
+    commit: int = 0
+    time_us: int = 0
+    first_commit: int = 0
+    first_us: int = 0
+    rows: int = 0
+    changes: int = 0
+    newest_event_us: int | None = None
+    notes: int = 0
+    note_bytes: int = 0
+    last_run: int = 0
+    removals: list[tuple[int, int | None]] = msgspec.field(default_factory=list)
+    """For an online copy: the commits that removed rows with no trace in the log, and from which bucket."""
+    cutoff_us: int | None = None
+    """Retention has dropped changes that were committed before this time."""
+    cutoff_commit: int = 0
+    copies: list[str] = msgspec.field(default_factory=list)
+    """The online copies that may hold the table's rows, each by its address with no login."""
+    marks: bytes = b""
+    """While there is a copy, a random mark for each recent commit, newest first.
+
+    A commit's number can be given twice, after a restore.
+    """
+    clock_went_back: bool = False
+    """Whether some commit is dated before an earlier one."""
+
+    def note_removal(self, bucket: int | None) -> None:
+        """`None` stands for any bucket, and so the two oldest removals can be told as one."""
+        self.removals.append((self.commit, bucket))
+        if len(self.removals) > MAX_REMOVALS:
+            self.removals[:2] = [(self.removals[1][0], None)]
+
+    def count(self, *, changes: int, rows: int, newest_event_us: int) -> None:
+        self.changes += changes
+        self.rows += rows
+        if self.newest_event_us is None or newest_event_us > self.newest_event_us:
+            self.newest_event_us = newest_event_us
+
+
+_decode_head = msgspec.msgpack.Decoder(TableState).decode
+
+
+def head_of(packed: bytes | None) -> TableState:
+    if packed is None:
+        raise PersistenceError("a table has lost its head; restore the store from a backup")
+    return _decode_head(packed)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredTable:
+    engine: Engine
+    family: int
+    catalog_family: int
+    id: str
+    """Random, and so different for a table of the same name in another store."""
+    version: int
+    """Counts the changes to the declaration."""
+    schema: TableSchema
+    declarations: tuple[Declaration, ...] = ()
+    clock: Clock | None = None
+    """`None` leaves commit times to the database, which is then the one clock of all its writers."""
+    is_stricter: bool = False
+    """Whether `schema` is a reader's, and forbids something that the table's writers may write."""
+    _last_log: dict[bytes, Log] = field(default_factory=dict, init=False)
+
+    @property
+    def name(self) -> str:
+        return self.schema.name
+
+    @cached_property
+    def codec(self) -> RowCodec:
+        return RowCodec(self.schema)
+
+    @cached_property
+    def head_place(self) -> tuple[int, str]:
+        return self.catalog_family, f"head/{self.name}"
+
+    def about(self) -> About:
+        return About.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
+
+    def save_about(self, about: About) -> None:
+        self.engine.write(self.catalog_family, [(f"about/{self.name}", about.pack())])
+
+    def save_declarations(self) -> None:
+        """Raise the table to the current format, to shut out versions that would drop part of its head."""
+        self.save_about(self.about())
+
+    def head(self) -> TableState:
+        return head_of(self.engine.read(*self.head_place))
+
+    def save(self, head: TableState) -> None:
+        family, key = self.head_place
+        self.engine.write(family, [(key, encode(head))])
+
+    def stamp(self, head: TableState) -> None:
+        """Make the open transaction the table's last commit, and save its head.
+
+        Call this last: a read between the commit's time and its end is one that only a receipt can replay.
+        """
+        commit = self.engine.stamp(None if self.clock is None else self.clock())
+        now_s = (self.clock or self.engine.now_s)()
+        # The store's time never goes back, and one fast clock must not date the commits of every table.
+        time_us = from_seconds(now_s if commit.time_s > now_s + CLOCK_ERROR_S else commit.time_s)
+        went_back = bool(head.first_commit) and head.time_us > time_us + MAX_AHEAD_US
+        if head.first_commit and not went_back:
+            time_us = max(time_us, head.time_us)
+        head.commit, head.time_us = commit.number, time_us
+        head.clock_went_back |= went_back
+        if not head.first_commit:
+            head.first_commit, head.first_us = head.commit, head.time_us
+        if went_back or self.declarations[-1].commit is None:
+            self.save_about(self.about().stamped(head.commit, head.time_us))
+        if head.copies:
+            head.marks = os.urandom(MARK_BYTES) + head.marks[: (MAX_MARKS - 1) * MARK_BYTES]
+        self.save(head)
+
+    def log(self) -> Log:
+        return Log.read(self.engine, self.family)
+
+    def log_under(self, head: TableState) -> Log:
+        """The log in the snapshot that has this head. It is read again only when the head has changed."""
+        state = encode(head)
+        if (log := self._last_log.get(state)) is None:
+            self._last_log.clear()
+            log = self._last_log[state] = self.log()
+        return log
+
+    def info(self) -> TableInfo:
+        head, schema = self.head(), self.schema
+        newest_us = head.newest_event_us
+        return TableInfo(
+            name=self.name,
+            rows=head.rows,
+            changes=head.changes,
+            history_bytes=sum(entry.size_bytes for entry in self.engine.entries(self.family)),
+            newest_event=None if newest_us is None else to_datetime(from_local(newest_us, schema.event_zone)),
+            last_write=to_datetime(head.time_us),
+            commit=head.commit,
+            ttl=None if schema.ttl_us is None else schema.ttl_us * MICROSECOND,
+            retention=None if schema.retention_us is None else schema.retention_us * MICROSECOND,
+        )
+
+    def check_sizes(self, rows: Sequence[bytes]) -> None:
+        if (size_bytes := max(map(len, rows), default=0)) > MAX_ROW_BYTES:
+            raise UsageError(
+                f'table "{self.name}": a row takes {size_bytes:,} bytes; keep it under {MAX_ROW_BYTES:,}'
+            )
+
+    def keys_changed_since(self, commit: int) -> Iterator[list[str]]:
+        """At least every key with a change after `commit`, a page at a time. Call it inside a snapshot."""
+        log = self.log().since(commit)
+        if log.runs:
+            from colonnade.features.storage.history import History
+
+            yield from History(self, Log(log.runs, {})).keys_changed_since(commit)
+        if log.notes:
+            notes = self.engine.read_blobs(self.family, list(log.notes))
+            yield list({key: None for note in notes for key, _row in decode_note(note)})

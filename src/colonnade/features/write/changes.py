@@ -1,0 +1,152 @@
+"""Small writes. Each sets current rows and adds one note to the log, and needs no data frame."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from colonnade.contracts import Contract
+from colonnade.contracts.cells import from_cells
+from colonnade.contracts.contract import as_record
+from colonnade.contracts.judges import revise
+from colonnade.errors import UsageError
+from colonnade.features.declarations.keys import key_text
+from colonnade.features.declarations.rows import is_delete, rank, rank_of
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.declarations.table import Table
+from colonnade.features.errors import KeyNotFoundError
+from colonnade.features.reports import Written
+from colonnade.features.storage.log import Note, encode
+from colonnade.features.storage.stored import StoredTable, TableState
+from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
+from colonnade.store.limits import checked_key
+
+KEY_REWRITTEN = (
+    "A model validator changes this key, so a read of it would find nothing; do that in a field validator"
+)
+MAX_NOTES = 512
+MAX_NOTE_BYTES = 4 * 2**20
+# A small write must not stall behind a large merge. An ingest or a compaction does those.
+MAX_MERGE_BYTES = 32 * 2**20
+
+
+class Change(NamedTuple):
+    key: str
+    event_us: int
+    cells: Mapping[str, Any] | None
+    """`None` for a delete."""
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Any], schema: TableSchema, *, now_us: int) -> "Change":
+        key = checked_key(key_text([cells[field] for field in schema.key]))
+        event_us = to_us(cells[schema.event_time])
+        began_us = from_local(event_us, schema.event_zone) if schema.event_zone else event_us
+        not_ahead(began_us, now_us, place=f"key {key!r}, {schema.event_time}")
+        return cls(key, event_us, cells)
+
+
+def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
+    if isinstance(records, Mapping | Contract) or not isinstance(records, Iterable):
+        raise UsageError("put_many takes a list of records; pass one record to put")
+    changes = []
+    for record in records:
+        instance = table.contract.model_validate(record)
+        check_key(table, record, instance)
+        changes.append(_put(table, instance, now_us=now_us))
+    return changes
+
+
+def check_key(table: Table[Any], record: object, instance: Contract) -> None:
+    """Refuse a record that a read by the same key would miss, since that runs no model validator."""
+    description = table.schema.description
+    if not description.model_validators or not isinstance(record := as_record(record), Mapping):
+        return
+    cells = table.cells_of(instance)
+    for field, check in zip(table.key, table.key_checkers, strict=True):
+        for column in {field, *description[field].columns} & record.keys():
+            with suppress(ValidationError):  # A read refuses that key too.
+                if check(record[column]) != cells[field]:
+                    raise UsageError(f'table "{table.name}", {field} {record[column]!r}: {KEY_REWRITTEN}')
+
+
+def _put(table: Table[Any], instance: Contract, *, now_us: int) -> Change:
+    return Change.of(table.codec.storable(table.cells_of(instance)), table.schema, now_us=now_us)
+
+
+def update(
+    stored: StoredTable, table: Table[Any], key: str, changes: Mapping[str, Any], *, now_us: int
+) -> Change:
+    schema = table.schema
+    if not isinstance(changes, Mapping):
+        raise UsageError(f"changes is {type(changes).__name__}; give a mapping of fields to their new values")
+    packed = stored.engine.read(stored.family, key)
+    row = None if packed is None else stored.codec.unpack(packed)
+    if row is None or (status := row.status(stored.declarations[-1].expiry, now_us)) != "found":
+        state = "missing" if row is None else status
+        raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {state}; put a whole row instead')
+    passed = {}
+    if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
+        # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
+        now_us = max(now_us, from_local(row.event_us, schema.event_zone))
+        passed[schema.event_time] = _event_at(now_us, schema)
+    revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
+    change = _put(table, revised, now_us=now_us)
+    if change.key != key:
+        raise UsageError(
+            f"an update cannot change key {key!r} to {change.key!r}; put the new row and delete the old"
+        )
+    return change
+
+
+def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> Change:
+    event_us = to_us(_event_at(now_us if at_us is None else at_us, stored.schema))
+    if at_us is None and (packed := stored.engine.read(stored.family, checked_key(key))) is not None:
+        event_us = max(event_us, stored.codec.unpack(packed).event_us)
+    return Change(checked_key(key), event_us, None)
+
+
+def _event_at(time_us: int, schema: TableSchema) -> date:
+    return day_of(time_us, schema.timezone) if schema.is_date(schema.event_time) else to_datetime(time_us)
+
+
+def write(stored: StoredTable, head: TableState, changes: Sequence[Change]) -> Written:
+    """Commit changes, in their order of arrival. Call it inside a transaction."""
+    # Folding comes first, so that its failure can never be taken for that of a write that has landed.
+    if head.notes >= MAX_NOTES or head.note_bytes >= MAX_NOTE_BYTES:
+        from colonnade.features.storage.runs import fold_notes, merge_newest
+
+        fold_notes(stored, head)
+        merge_newest(stored, head, max_bytes=MAX_MERGE_BYTES)
+
+    rows = [
+        (key, stored.codec.pack(event_us, cells, version=stored.version)) for key, event_us, cells in changes
+    ]
+    stored.check_sizes([row for _key, row in rows])
+    late, gained = _set_current(stored, changes, rows)
+    note = encode(rows)
+    head.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
+    head.notes += 1
+    head.note_bytes += len(note)
+    stored.stamp(head)
+    stored.engine.append(stored.family, encode(Note(head.commit, head.time_us)), note)
+    return Written(table=stored.name, commit=head.commit, rows=len(changes), late=late)
+
+
+def _set_current(
+    stored: StoredTable, changes: Sequence[Change], rows: Sequence[tuple[str, bytes]]
+) -> tuple[int, int]:
+    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
+    keys = list({change.key: None for change in changes})
+    found = zip(keys, stored.engine.read_many(stored.family, keys), strict=True)
+    before = {key: rank_of(row) for key, row in found if row is not None}
+    after, winners, late = before.copy(), {}, 0
+    for change, (key, row) in zip(changes, rows, strict=True):
+        strength = rank(change.event_us, change.cells is None)
+        late += strength < before.get(key, strength)
+        if strength >= after.get(key, strength):
+            after[key], winners[key] = strength, row
+    stored.engine.write(stored.family, sorted(winners.items()))
+    deletes_gained = sum(map(is_delete, after.values())) - sum(map(is_delete, before.values()))
+    return late, len(after) - len(before) - deletes_gained

@@ -1,0 +1,100 @@
+"""The two ways in which history loses changes: retention, and erasing a key. Both run in a transaction."""
+
+import polars as pl
+
+from colonnade.features.declarations.rows import is_delete, rank_of
+from colonnade.features.storage.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
+from colonnade.features.storage.history import KeyRange
+from colonnade.features.storage.log import Block, Key
+from colonnade.features.storage.runs import as_block, fold_notes, merge
+from colonnade.features.storage.stored import StoredTable, TableState, bucket_of
+from colonnade.features.times import DAY_US
+
+
+class Retention:
+    """Drops what was committed before a cutoff, but for each key's winner at the cutoff."""
+
+    def __init__(self, stored: StoredTable, head: TableState, cutoff_us: int) -> None:
+        self.dropped_changes = 0
+        self.dropped_keys = 0
+        self._stored = stored
+        self._head = head
+        self._cutoff_us = cutoff_us
+        self._last_old_commit = 0
+
+    def keep(self, changes: pl.DataFrame) -> pl.DataFrame:
+        is_old = changes[COMMITTED] < self._cutoff_us
+        old = changes.select(KEY, EVENT, DELETED, COMMIT).with_row_index("place").filter(is_old)
+        self._last_old_commit = max(self._last_old_commit, old.select(pl.max(COMMIT)).item() or 0)
+        winners = old.filter(last_of(KEY))
+        if (ttl_us := self._stored.schema.ttl_us) is not None:
+            # Any row that such a winner would beat has expired too, so the key needs no mark.
+            idle = ~pl.col(KEY).is_in(changes[KEY].filter(~is_old).implode())
+            # A day starts less than a day from its start in UTC, in whichever zone it was served.
+            zoned = any(each.expiry and each.expiry.timezone for each in self._stored.declarations)
+            dead = idle & (pl.col(EVENT) + ttl_us + DAY_US * zoned <= self._cutoff_us)
+            self._remove_current(winners.filter(dead))
+            winners = winners.filter(~dead)
+        self.dropped_changes += old.height - winners.height
+        return changes.filter((~is_old).scatter(winners["place"], True))
+
+    def record(self) -> None:
+        head = self._head
+        if self.dropped_changes:
+            head.changes -= self.dropped_changes
+            head.cutoff_us = max(self._cutoff_us, head.cutoff_us or self._cutoff_us)
+            head.cutoff_commit = max(head.cutoff_commit, self._last_old_commit)
+        if self.dropped_keys:
+            self._stored.stamp(head)
+            head.note_removal(None)
+
+    def _remove_current(self, dead: pl.DataFrame) -> None:
+        self._stored.engine.write(self._stored.family, ((key, None) for key in dead[KEY].cast(pl.String)))
+        self.dropped_keys += dead.height
+        self._head.rows -= dead.filter(~pl.col(DELETED)).height
+
+
+def compact(
+    stored: StoredTable, head: TableState, *, retention_us: int | None, now_us: int
+) -> tuple[int, int]:
+    """Merge a table's log into one run. Returns how many changes, and whole keys, retention dropped."""
+    log = stored.log()
+    if retention_us is None or now_us - retention_us <= head.first_us:
+        if len(log.runs) > 1 or log.notes:
+            merge(stored, head, log)
+            stored.save(head)
+        return 0, 0
+    retention = Retention(stored, head, now_us - retention_us)
+    merge(stored, head, log, retention.keep)
+    retention.record()
+    stored.save(head)
+    return retention.dropped_changes, retention.dropped_keys
+
+
+def erase(stored: StoredTable, head: TableState, key_text: str) -> int:
+    """Remove a key's current row and rewrite each block that holds it. Returns how many changes went."""
+    key = stored.schema.history_key(key_text)
+    fold_notes(stored, head)
+    wanted, erased = KeyRange(only=[key]), 0
+    for run in stored.log().runs:
+        for position, block in wanted.blocks_of(run).items():
+            erased += _erase_from_block(stored, position, block, key)
+    if (current := stored.engine.read(stored.family, key_text)) is not None:
+        stored.engine.write(stored.family, [(key_text, None)])
+        head.rows -= not is_delete(rank_of(current))
+    head.changes -= erased
+    head.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
+    stored.stamp(head)
+    head.note_removal(bucket_of(key_text))
+    stored.save(head)
+    return erased
+
+
+def _erase_from_block(stored: StoredTable, position: int, block: Block, key: Key) -> int:
+    changes = pl.read_parquet(stored.engine.read_blobs(stored.family, [position]))
+    if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
+        stored.engine.remove_blobs(stored.family, [position])
+        if kept.height:
+            label, blob = as_block(kept, run=block.run, part=block.part, version=block.version)
+            stored.engine.append(stored.family, label, blob)
+    return changes.height - kept.height

@@ -1,0 +1,236 @@
+"""Loads any amount of data into a table, as one commit.
+
+The rows are checked and sorted first, on disk if they are many. Only then is the store's write lock taken.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import chain, repeat
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import polars as pl
+from msgspec.msgpack import Ext
+
+from colonnade.contracts.building import subset
+from colonnade.contracts.frames import CheckedBatch, accepted_batches
+from colonnade.features.declarations.rows import is_delete, rank_of
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.declarations.table import Table
+from colonnade.features.problems import Problem, future_problem, judged
+from colonnade.features.reports import IngestReport
+from colonnade.features.storage.columns import (
+    COMMIT,
+    COMMITTED,
+    DELETED,
+    EVENT,
+    INSTANT,
+    KEY,
+    RANK,
+    changes_of,
+    from_locals,
+    in_order,
+    key_of,
+    last_of,
+    memory_bytes,
+    page_rows,
+    time_us,
+    with_fields,
+)
+from colonnade.features.storage.history import History
+from colonnade.features.storage.runs import RunWriter, fold_notes, merge_newest
+from colonnade.features.storage.stored import Clock, StoredTable, TableState
+from colonnade.features.times import from_seconds
+from colonnade.features.write.changes import KEY_REWRITTEN
+from colonnade.paths import FilePath
+from colonnade.progress import progress
+from colonnade.store.engines import open_engine
+from colonnade.store.frames import utc_datetimes
+from colonnade.store.limits import MAX_KEY_BYTES
+
+BATCH_ROWS = 1_000_000
+SORT_BYTES = 128 * 2**20
+# Below the rank of any change, and odd as a delete's is: a key with no row counts as one with a deleted row.
+NO_ROW = -(2**62) - 1
+TIMESTAMP_EXT = -1
+
+
+class Staged:
+    """Checked rows that wait to be committed. Those that do not fit in memory are runs of a scratch table."""
+
+    def __init__(self, schema: TableSchema, cleanup: ExitStack) -> None:
+        self.rows = 0
+        self.rejected = 0
+        self._schema = schema
+        self._cleanup = cleanup
+        self._held: list[pl.DataFrame] = []
+        self._held_bytes = 0
+        self._scratch: StoredTable | None = None
+        self._scratch_head = TableState()
+
+    def add(self, batch: CheckedBatch) -> None:
+        if self._held_bytes >= SORT_BYTES:
+            self._spill()
+        changes = changes_of(batch.valid, self._schema)
+        self.rows += changes.height
+        self.rejected += batch.rejected_count
+        self._held.append(changes)
+        self._held_bytes += memory_bytes(changes)
+
+    def finish(self) -> None:
+        if self._scratch is None:
+            self._held = [in_order(pl.concat(self._held))]
+        else:
+            self._spill()
+
+    def ranges(self) -> Iterator[pl.DataFrame]:
+        """The sorted changes. All those of one key come together."""
+        if self._scratch is None:
+            yield from self._held
+        else:
+            history = History(self._scratch)
+            yield from (history.read(keys).drop(COMMIT, COMMITTED) for keys in history.ranges())
+
+    def _spill(self) -> None:
+        self._scratch = self._scratch or self._open_scratch()
+        with self._scratch.engine.transaction():
+            writer = RunWriter(self._scratch, self._scratch_head)
+            writer.add(in_order(pl.concat(self._held)))
+            writer.seal(0, 0)
+        self._held, self._held_bytes = [], 0
+
+    def _open_scratch(self) -> StoredTable:
+        folder = self._cleanup.enter_context(TemporaryDirectory(prefix="colonnade-"))
+        engine = self._cleanup.enter_context(closing(open_engine(Path(folder, "sorting.db"))))
+        family = engine.create_family("sorting") or 0
+        return StoredTable(
+            engine=engine, family=family, catalog_family=family, id="", version=1, schema=self._schema
+        )
+
+
+@contextmanager
+def staging(
+    table: Table[Any], data: Any, *, ignore_extra: bool, rejects: FilePath | None, clock: Clock
+) -> Iterator[Staged]:
+    rule = partial(_refuse_unstorable, table=table, clock=clock)
+    with ExitStack() as cleanup:
+        staged = Staged(table.schema, cleanup)
+        with progress("checking") as advance:
+            for batch in accepted_batches(
+                table.contract,
+                data,
+                ignore_extra=ignore_extra,
+                rejects=rejects,
+                rule=rule,
+                batch_rows=BATCH_ROWS,
+            ):
+                staged.add(batch)
+                advance(batch.size)
+        staged.finish()
+        yield staged
+
+
+def commit_staged(stored: StoredTable, head: TableState, staged: Staged) -> IngestReport:
+    """Call it inside a transaction."""
+    fold_notes(stored, head)
+    merge_newest(stored, head)
+    earlier, was_empty = History(stored), head.changes == 0
+    writer, counts = RunWriter(stored, head), Counter[str]()
+    with progress("writing", total=staged.rows) as advance:
+        for changes in filter(len, staged.ranges()):
+            counts.update(_count_repeats(changes, earlier))
+            with writer.adding(changes):
+                late, gained = _set_current(stored, changes, was_empty=was_empty)
+            counts["late"] += late
+            head.count(
+                changes=changes.height, rows=gained, newest_event_us=changes.select(pl.max(EVENT)).item()
+            )
+            advance(changes.height)
+    stored.stamp(head)
+    writer.seal(head.commit, head.time_us)
+    return IngestReport(
+        table=stored.name, commit=head.commit, written=staged.rows, rejected=staged.rejected, **counts
+    )
+
+
+def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) -> CheckedBatch:
+    schema = table.schema
+    for field in table.key if schema.description.model_validators else ():
+        if (given := batch.given(field)) is not None:
+            as_read, _refused = judged(given, subset(table.contract, [field]))
+            rewritten = (as_read != batch.valid[field]).fill_null(False)
+            batch = Problem(rewritten, given.alias(field), "key_rewritten", KEY_REWRITTEN).refused_in(batch)
+    events_us = from_locals(batch.valid.select(time_us(schema.event_time)).to_series(), schema.event_zone)
+    batch = future_problem(events_us, batch.valid[schema.event_time], from_seconds(clock())).refused_in(batch)
+    if schema.has_int_key:
+        return batch
+    keys = batch.valid.select(key_of(schema, schema.key)).to_series().alias(", ".join(schema.key))
+    message = f"A key should have at most {MAX_KEY_BYTES} bytes"
+    return Problem(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
+
+
+def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool) -> tuple[int, int]:
+    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
+    ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
+    ranks = changes.select(RANK).to_series().to_numpy()
+    keys, step = changes[KEY].gather(ends).cast(pl.String), page_rows(changes)
+    before = np.full(len(ends), NO_ROW)
+    for start in () if was_empty else range(0, len(ends), step):
+        found = stored.engine.read_many(stored.family, keys[start : start + step].to_list())
+        before[start : start + step] = [NO_ROW if row is None else rank_of(row) for row in found]
+    wins = ranks[ends] >= before
+    # History has an int key in the order of its number, and an engine is fastest in that of its text.
+    places = ends[wins][keys.filter(wins).arg_sort().to_numpy()]
+    fields = with_fields(changes, stored.schema)
+    # One lazy write, so that a server stores each page while the next is packed.
+    pages = (_packed(stored, fields[places[start : start + step]]) for start in range(0, len(places), step))
+    stored.engine.write(stored.family, chain.from_iterable(pages))
+    late = ranks < np.repeat(before, np.diff(ends, prepend=-1))
+    return int(late.sum()), int((is_delete(before) & wins).sum())
+
+
+def _packed(stored: StoredTable, changes: pl.DataFrame) -> Iterator[tuple[str, bytes]]:
+    columns = [_cells(changes[name]) for name in stored.schema.description.names]
+    rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns, version=stored.version)
+    stored.check_sizes(rows)
+    return zip(changes[KEY].cast(pl.String).to_list(), rows, strict=True)
+
+
+def _cells(column: pl.Series) -> list[Any]:
+    """A `datetime` costs as much as thirty numbers, so instants go straight to msgpack's 64-bit form."""
+    if column.dtype != INSTANT:
+        return column.to_list()
+    if column.has_nulls():
+        return utc_datetimes(column)
+    whole_s, fraction_us = np.divmod(column.to_physical().to_numpy(), 1_000_000)
+    # That form has 34 bits for the seconds since 1970.
+    if (whole_s >> 34).any():
+        return utc_datetimes(column)
+    packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")
+    return list(map(Ext, repeat(TIMESTAMP_EXT), packed.tolist()))
+
+
+def _count_repeats(changes: pl.DataFrame, earlier: History) -> Counter[str]:
+    """Rows with the key and event time of another: of a later one in the batch, or of a stored one."""
+    is_last = changes.select(last_of(KEY, EVENT)).to_series()
+    counts = Counter(duplicated=changes.height - int(is_last.sum()))
+    first_us, last_us = changes.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0)
+    overlapping = History(earlier.stored, earlier.log.with_events_between(first_us, last_us))
+    if not overlapping.log.runs:
+        return counts
+    features = earlier.stored.schema.features
+    same = pl.all_horizontal(True, *(pl.col(name).eq_missing(pl.col(f"{name}/stored")) for name in features))
+    lasts = changes.filter(is_last)
+    for keys in overlapping.ranges():
+        if (new := lasts.filter(keys.holds())).height:
+            keys = replace(keys, start=new[KEY][0]).narrowed_to(new[KEY])
+            old = overlapping.read(keys).filter(~pl.col(DELETED)).filter(last_of(KEY, EVENT))
+            pairs = new.join(old, on=[KEY, EVENT], suffix="/stored")
+            redelivered = pairs.filter(same).height
+            counts.update(duplicated=redelivered, rewritten=pairs.height - redelivered)
+    return counts
