@@ -136,8 +136,8 @@ class RowCodec:
 
     def _unstorable(self, problem: str) -> UsageError:
         return UsageError(
-            f'table "{self._schema.name}": a record does not have the types of {self._schema.description.name} '
-            f"({problem}); make its validators return the declared types"
+            f'table "{self._schema.name}": a record does not have the types of '
+            f"{self._schema.description.name} ({problem}); make its validators return the declared types"
         )
 
 

@@ -293,9 +293,9 @@ class Timeline:
         if len(doubtful := at_us[differs]):
             span = " to ".join(dict.fromkeys(show_time(int(end)) for end in (doubtful.min(), doubtful.max())))
             raise AmbiguousPastError(
-                f'table "{self._schema.name}" cannot tell what it served at {span}: its commits are dated out '
-                "of order or ahead of this clock, so some clock was wrong; check the clocks, and join those "
-                "labels by receipts or with hindsight=True"
+                f'table "{self._schema.name}" cannot tell what it served at {span}: its commits are dated '
+                "out of order or ahead of this clock, so some clock was wrong; check the clocks, and join "
+                "those labels by receipts or with hindsight=True"
             )
 
     def _refuse_dropped(self, starts: Ints, stops: Ints, ends: Ints, at_us: Ints) -> None:

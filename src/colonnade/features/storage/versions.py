@@ -50,7 +50,8 @@ class About:
         return replace(self, declarations=declarations)
 
     def pack(self) -> bytes:
-        return msgspec.json.encode({"format": FORMAT, **vars(self), "shape": self.schema.to_json()})
+        kept = {"id": self.id, "version": self.version, "declarations": self.declarations}
+        return msgspec.json.encode({"format": FORMAT, **kept, "shape": self.schema.to_json()})
 
     @classmethod
     def unpack(cls, name: str, packed: bytes | None) -> Self:
