@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 Order = Literal["dmy", "mdy", "ymd"]
@@ -66,6 +66,10 @@ class DayReading:
     #: The `Format` that reads the text this way. None if it has no year.
     pattern: str | None
 
+    @cached_property
+    def iso(self) -> str | None:
+        return self.day.isoformat() if self.certain else None
+
 
 def read_time(text: str) -> date | datetime | None:
     """The date or the time that `text` spells, with a zone only if it gives one. None if neither."""
@@ -88,11 +92,10 @@ def iso_time(text: str) -> str | None:
     return written and f"{day}T{written}"
 
 
-@lru_cache(maxsize=2**15)
 def iso_day(text: str, order: Order | None) -> str | None:
     readings = day_readings(text)
     reading = readings.get(order) or readings.get(None)
-    return reading.day.isoformat() if reading and reading.certain else None
+    return reading.iso if reading else None
 
 
 def iso_clock(text: str) -> str | None:

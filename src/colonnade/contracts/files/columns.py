@@ -150,14 +150,9 @@ class TextColumns:
     def _each_field(
         self, read: Callable[[pl.Series, ValueType, Spelling], T], batch: Batch, names: list[str]
     ) -> dict[str, T]:
-        """Polars works on one column in one thread, so long columns get a thread each."""
-        tasks = [
-            partial(read, batch.frame[name], self._fields[name], self._spellings[name]) for name in names
-        ]
-        if len(batch.data) < _LONG_ROWS:
-            return dict(zip(names, map(operator.call, tasks), strict=True))
-        with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
-            return dict(zip(names, threads.map(operator.call, tasks), strict=True))
+        cells = batch.frame
+        tasks = [partial(read, cells[name], self._fields[name], self._spellings[name]) for name in names]
+        return dict(zip(names, _run(tasks, len(cells)), strict=True))
 
     def _floats_as_text(self, batch: Batch) -> Batch:
         """A float that has been parsed no longer shows whether it was written like `1.234`."""
@@ -229,9 +224,10 @@ class TextColumns:
 
     def _gather(self, evidence: Mapping[str, FormatEvidence], batches: Iterable[Batch]) -> None:
         for batch in batches:
-            for cells in batch.frame:
-                if cells.name in evidence:
-                    evidence[cells.name].add(cells.cast(pl.String), batch.lines)
+            # Whole numbers that have been parsed show nothing.
+            columns = [cells for cells in batch.frame if cells.name in evidence and cells.dtype != pl.Int64]
+            texts = (cells.cast(pl.String) for cells in columns)
+            _run([partial(evidence[cells.name].add, cells, batch.lines) for cells in texts], len(batch.data))
         for found in evidence.values():
             if self._points == "certain" and "." in found.numbers.two_ways:
                 found.numbers.sure["."] += 1
@@ -243,3 +239,11 @@ def _without_day_numbers(batch: Batch, name: str) -> Batch:
         return batch
     bad = cells.str.contains(_DAY_NUMBER)
     return batch.set_aside(bad, type="spreadsheet_date", message=_IS_DAY_NUMBER, field=name)
+
+
+def _run(tasks: list[Callable[[], T]], rows: int) -> list[T]:
+    """Polars works on one column in one thread, so tasks on long columns run side by side."""
+    if rows < _LONG_ROWS:
+        return [task() for task in tasks]
+    with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+        return list(threads.map(operator.call, tasks))

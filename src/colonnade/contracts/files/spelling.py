@@ -83,7 +83,7 @@ def clean_values(cells: pl.Series, value_type: ValueType, spelling: Spelling) ->
     ):
         return None
     if kind == "float" and spelling.decimal == ",":
-        if cells.str.contains(".", literal=True).any():
+        if cells.cast(pl.Binary).bin.contains(b".").any():
             return None
         cells = cells.str.replace(",", ".", literal=True)
     if kind == "date" and spelling.date_order:
