@@ -5,6 +5,9 @@ from pathlib import Path
 
 import click
 
+from colonnade.cli.options import file_options
+from colonnade.paths import FilePath
+
 NEXT = """
 Try next:
   cd {folder}
@@ -25,7 +28,8 @@ Try next:
     show_default=True,
     help="The folder to write in.",
 )
-def demo(loans: str | None, out: Path) -> None:
+@file_options("loans")
+def demo(loans: FilePath | None, out: Path) -> None:
     """Run the whole job on loans: check, store, join, fit, score, skew.
 
     It leaves a definitions file, data, a store and a model for the other commands. Running it again
@@ -36,7 +40,7 @@ def demo(loans: str | None, out: Path) -> None:
     from colonnade.demo.pipeline import run
 
     rows = load_loans(loans)
-    with filling(out, spare=loans) as draft:
+    with filling(out, spare=None if loans is None else str(loans)) as draft:
         run(rows, draft)
     click.echo(f"The same report, with plots, is {out / 'skew.html'}")
     click.echo(NEXT.format(folder=shlex.quote(str(out))))

@@ -241,7 +241,7 @@ def _without_day_numbers(batch: Batch, name: str) -> Batch:
     return batch.set_aside(bad, type="spreadsheet_date", message=_IS_DAY_NUMBER, field=name)
 
 
-def _run(tasks: list[Callable[[], T]], rows: int) -> list[T]:
+def _run(tasks: Iterable[Callable[[], T]], rows: int) -> list[T]:
     """Polars works on one column in one thread, so tasks on long columns run side by side."""
     if rows < _LONG_ROWS:
         return [task() for task in tasks]

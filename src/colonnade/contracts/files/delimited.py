@@ -72,15 +72,20 @@ class _Dialect:
         texts = texts.str.extract_all(rf"{blank}|{whole}|{still_open}|[^\r\n]*{_LINE_END}").explode()
         text = pl.col("text")
         is_blank, is_whole = text.str.contains(rf"\A{blank}\z"), text.str.contains(rf"\A{whole}\z")
-        row = pl.when(is_whole & ~is_blank).then(text.str.strip_chars_end("\r\n") + self.separator)
+        row = pl.when(is_whole & ~is_blank).then(text).str.strip_chars_end("\r\n") + self.separator
         cells = row.str.extract_all(cell + separator)
-        ends = [text.str.count_matches(end, literal=True).cast(pl.Int64) for end in ("\n", "\r", "\r\n")]
+        # Counting matches would take memory for each of millions of blank lines.
+        size = text.str.len_bytes()
+        ends = [
+            size - text.str.replace_all(end, "", literal=True).str.len_bytes() for end in ("\n", "\r", "\r\n")
+        ]
+        spans = ends[0] + ends[1] - ends[2] // 2
         return (
             texts.drop_nulls()
             .to_frame()
             .select(
                 text,
-                spans=ends[0] + ends[1] - ends[2],
+                spans=spans.cast(pl.Int64),
                 count=cells.list.len(),
                 cells=cells.list.head(_MOST_CELLS).list.eval(self._unquoted(pl.element().str.head(-1))),
                 blank=is_blank,
