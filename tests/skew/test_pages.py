@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 
 from colonnade import compare
-from colonnade.contracts.frames.summary import summarise
+from colonnade.contracts.summary import summarise
 from colonnade.report import write_skew_page, write_validation_page
 from tests.skew.loans import TODAY, TRAINING, Loan, spoiled
 

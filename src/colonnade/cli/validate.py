@@ -106,7 +106,7 @@ class _Verdict:
     """What has been found so far, in a fixed amount of memory."""
 
     def __init__(self, contract: str, file: FilePath) -> None:
-        from colonnade.contracts.frames.running_summary import RunningSummary
+        from colonnade.contracts.summary import RunningSummary
 
         self.contract, self.file = contract, file
         self.source = "standard input" if str(file) == "-" else str(file)
@@ -119,7 +119,7 @@ class _Verdict:
         self.errors += errors.head(MOST_ERRORS_LISTED - len(self.errors)).to_dicts()
 
     def text(self, *, out: str | None, rejects: str | None) -> str:
-        from colonnade.contracts.frames.summary import table
+        from colonnade.contracts.summary import table
 
         rows = counted(self.rows, "row")
         if self.rows_rejected:

@@ -17,7 +17,7 @@ class ContractError(DataError):
         self.errors = errors
 
     def __str__(self) -> str:
-        from colonnade.contracts.frames.summary import report
+        from colonnade.contracts.summary import report
 
         return report(self.contract, self.errors)
 

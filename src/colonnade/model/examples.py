@@ -7,8 +7,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts import Contract, ContractError, FieldSpec
-from colonnade.contracts.frames import CheckedBatch, accepted_batches
-from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, errors_frame
 from colonnade.errors import UsageError, nearest
 from colonnade.model.errors import TargetError
 from colonnade.paths import FilePath
@@ -83,7 +82,7 @@ def refuse_absent(contract: type[Contract], batch: CheckedBatch, fields: list[Fi
             fix = "add it, even if it holds only the default"
             if unused:
                 fix += f", or rename the column that holds it (unused: {', '.join(unused[:5])})"
-        errors.append(Error(None, spec.column, "missing", None, f"Missing column, so {harm}; {fix}"))
+        errors.append(ErrorRow(None, spec.column, "missing", None, f"Missing column, so {harm}; {fix}"))
     if errors:
         raise ContractError(contract.__name__, errors_frame(errors))
 

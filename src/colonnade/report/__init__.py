@@ -8,7 +8,7 @@ from colonnade.paths import FilePath
 from colonnade.theme import render
 
 if TYPE_CHECKING:
-    from colonnade.contracts.frames.summary import Problem
+    from colonnade.contracts.summary import ErrorGroup
     from colonnade.skew import SkewReport
 
 
@@ -24,7 +24,7 @@ def write_validation_page(
     source: str,
     rows: int,
     rejected_rows: int,
-    problems: Sequence["Problem"],
+    problems: Sequence["ErrorGroup"],
 ) -> None:
     facts = {"contract": contract, "source": source, "rows": rows, "rejected_rows": rejected_rows}
     _write(path, "validation.html", problems=problems, **facts)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from colonnade.contracts.frames.examples import Way
+from colonnade.contracts.frames import Way
 from colonnade.skew.evidence import Bar, Rate
 from colonnade.skew.finding import Finding
 from colonnade.skew.profile import FieldProfile

@@ -4,10 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from colonnade.contracts import Contract, FieldSpec
-from colonnade.contracts.frames import check_batches
-from colonnade.contracts.frames.running_summary import RunningSummary
-from colonnade.contracts.frames.sources import is_path
-from colonnade.contracts.frames.summary import Problem
+from colonnade.contracts.frames import check_batches, is_path
+from colonnade.contracts.summary import ErrorGroup, RunningSummary
 from colonnade.errors import UsageError
 from colonnade.skew import arrivals
 from colonnade.skew.categories import Labels, category_findings
@@ -67,7 +65,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
 
 def _profiled(
     contract: type[Contract], data: Any, training: Profile | None = None
-) -> tuple[Profile, list[Problem]]:
+) -> tuple[Profile, list[ErrorGroup]]:
     profiler, summary = Profiler(contract, training), RunningSummary(str(data) if is_path(data) else None)
     for batch in check_batches(contract, data, ignore_extra=True):
         profiler.add(batch)

@@ -7,7 +7,7 @@ from math import ceil, floor, log10
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.contracts.frames.examples import Way
+from colonnade.contracts.frames import Way
 from colonnade.skew.arrivals import rate_of
 from colonnade.skew.evidence import Rate
 from colonnade.skew.finding import Finding, Kind

@@ -8,9 +8,7 @@ from typing import get_args
 import polars as pl
 
 from colonnade.contracts import Contract, FieldSpec
-from colonnade.contracts.frames import CheckedBatch
-from colonnade.contracts.frames.examples import Way, first_arrivals
-from colonnade.contracts.frames.lengths import run_each
+from colonnade.contracts.frames import CheckedBatch, Way, first_arrivals, run_each
 from colonnade.skew.arrivals import rate_of
 from colonnade.skew.lookups import LookupTally
 from colonnade.skew.profile import FieldProfile, Profile

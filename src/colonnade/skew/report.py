@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from colonnade.contracts.frames.summary import Problem, table
+from colonnade.contracts.summary import ErrorGroup, table
 from colonnade.phrases import counted
 from colonnade.skew.finding import Finding
 from colonnade.skew.lookups import Source
@@ -68,7 +68,7 @@ class SkewReport:
     rows: int
     rejected_rows: int
     rejections_rose: bool
-    problems: tuple[Problem, ...]
+    problems: tuple[ErrorGroup, ...]
     fields: tuple[FieldReport, ...]
 
     @property

@@ -74,7 +74,7 @@ def _passes(check: Callable[[Any], object]) -> Callable[[Any], bool]:
 
 
 def _frame(contract: type[Contract], rows: list[dict[str, Any]], *, overridden: Overrides) -> "pl.DataFrame":
-    from colonnade.contracts.frames.dtypes import exact_series, series_of, side_by_side
+    from colonnade.contracts.frames import exact_series, series_of, side_by_side
 
     columns = []
     for spec in _given(contract):

@@ -27,7 +27,7 @@ from colonnade.contracts.frames.examples import Way, first_arrivals
 from colonnade.contracts.frames.header import CHECKED_BY
 from colonnade.contracts.frames.kinds import is_pandas, like
 from colonnade.contracts.frames.lengths import run_each
-from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.contracts.frames.problems import ErrorRow, errors_frame
 from colonnade.contracts.frames.rejects import Rejects
 from colonnade.contracts.frames.second_pass import remember
 from colonnade.contracts.frames.sources import is_path
@@ -37,7 +37,7 @@ __all__ = [
     "Arrival",
     "CheckedBatch",
     "CheckedFrame",
-    "Error",
+    "ErrorRow",
     "Rejects",
     "Way",
     "accepted_batches",

@@ -15,7 +15,7 @@ from colonnade.contracts.frames.conversions import converted
 from colonnade.contracts.frames.dtypes import dtype_of, series_of, side_by_side
 from colonnade.contracts.frames.judging import ColumnJudge
 from colonnade.contracts.frames.lengths import collected, is_long, positions
-from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.contracts.frames.problems import ErrorRow, errors_frame
 from colonnade.contracts.frames.shortcuts import shortcut_test, shortcut_value
 
 _PLANS_KEPT = 32
@@ -80,7 +80,7 @@ def _defaults(spec: FieldSpec, height: int) -> pl.Series:
     return series_of(spec.type, [spec.default]).new_from_index(0, height)
 
 
-def _by_row(errors: list[list[Error] | pl.DataFrame]) -> pl.DataFrame:
+def _by_row(errors: list[list[ErrorRow] | pl.DataFrame]) -> pl.DataFrame:
     """Each field's errors as one frame. Within a row they stay in the order of the fields."""
     listed = [part for part in errors if isinstance(part, list)]
     if len(listed) == len(errors):
@@ -91,7 +91,7 @@ def _by_row(errors: list[list[Error] | pl.DataFrame]) -> pl.DataFrame:
 
 def _judged(
     judge: ColumnJudge, raw: pl.Series, outcome: _Outcome
-) -> tuple[pl.Series, list[Error] | pl.DataFrame]:
+) -> tuple[pl.Series, list[ErrorRow] | pl.DataFrame]:
     if outcome.accepted is None:
         judgement = judge.judge(raw, pl.int_range(len(raw), eager=True), None)
         nothing = pl.Series(dtype=dtype_of(judge.spec.type)).clear(len(raw))

@@ -12,7 +12,7 @@ from colonnade.contracts.batches import as_text
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.frames.dtypes import frame_of, python_values
 from colonnade.contracts.frames.header import CHECKED_BY, Header
-from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
+from colonnade.contracts.frames.problems import ErrorRow, errors_frame, errors_in
 from colonnade.contracts.judges import record_judge
 
 # An instance takes many times the memory of its row, so only this many are alive at once.
@@ -30,7 +30,7 @@ def check_records(
     contract: type[Contract], records: Iterable[Any], header: Header
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The typed frame of the valid records alone, and the errors by position."""
-    errors: list[Error] = []
+    errors: list[ErrorRow] = []
     instances = _valid_instances(contract, records, header, errors)
     frames = [frame_of(contract, list(islice(instances, _ROWS_AT_ONCE)))]
     while part := list(islice(instances, _ROWS_AT_ONCE)):
@@ -39,13 +39,13 @@ def check_records(
 
 
 def _valid_instances(
-    contract: type[Contract], records: Iterable[Any], header: Header, errors: list[Error]
+    contract: type[Contract], records: Iterable[Any], header: Header, errors: list[ErrorRow]
 ) -> Iterator[Contract]:
     validate = record_judge(contract, ignore_extra=header.ignore_extra)
     misspelt = cache(lambda keys: list(header.unknown([key for key in keys if isinstance(key, str)])))
     aside = {CHECKED_BY, *(header.computed if header.ignore_extra else header.others(header.keep))}
     for row, record in enumerate(records):
-        refused: list[Error] = []
+        refused: list[ErrorRow] = []
         if type(record) is dict and header.ignore_extra and (refused := misspelt(tuple(record))):
             errors += (error._replace(row=row, value=as_text(record[error.field])) for error in refused)
         if type(record) is dict and not record.keys().isdisjoint(aside):

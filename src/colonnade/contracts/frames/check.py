@@ -14,7 +14,7 @@ from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.by_row import check_records, records_of
 from colonnade.contracts.frames.header import CHECKED_BY, Header
 from colonnade.contracts.frames.kinds import is_pandas, like, valid_like_pandas
-from colonnade.contracts.frames.problems import Error, errors_frame
+from colonnade.contracts.frames.problems import ErrorRow, errors_frame
 from colonnade.contracts.frames.rejects import Rejects
 from colonnade.contracts.frames.second_pass import (
     is_marked_checked,
@@ -24,8 +24,8 @@ from colonnade.contracts.frames.second_pass import (
     without_validators,
 )
 from colonnade.contracts.frames.sources import batches_of, is_path
-from colonnade.contracts.frames.summary import report
 from colonnade.contracts.frames.uniqueness import Uniqueness
+from colonnade.contracts.summary import report
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 
@@ -215,7 +215,7 @@ def _require_no_field_in_index(header: Header, data: Any) -> None:
     stranded = [column for name, column in header.matched(levels).items() if name not in in_columns]
     if stranded:
         message = "Missing column; it is in the index, so call reset_index() first"
-        errors = errors_frame([Error(None, column, "missing", None, message) for column in stranded])
+        errors = errors_frame([ErrorRow(None, column, "missing", None, message) for column in stranded])
         raise ContractError(header.description.name, errors)
 
 

@@ -9,9 +9,9 @@ import polars as pl
 
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.batch import CheckedBatch
-from colonnade.contracts.frames.summary import EXAMPLES, example
 from colonnade.contracts.messages import shown
 from colonnade.contracts.scalars import plain
+from colonnade.contracts.summary import EXAMPLES, example
 
 Way = Literal["number", "text", "null", "default"]
 

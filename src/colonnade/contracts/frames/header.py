@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import islice
 
 from colonnade.contracts.description import Description
-from colonnade.contracts.frames.problems import Error
+from colonnade.contracts.frames.problems import ErrorRow
 from colonnade.contracts.messages import MOST_UNKNOWN, unknown_name
 from colonnade.errors import did_you_mean, nearest
 
@@ -47,7 +47,7 @@ class Header:
     def others(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name not in self._of_contract]
 
-    def missing(self, names: Collection[str]) -> Iterator[Error]:
+    def missing(self, names: Collection[str]) -> Iterator[ErrorRow]:
         matched = self.matched(names)
         wanted = [] if self.description.reshapes_records else self.description.fields
         absent = [
@@ -67,16 +67,16 @@ class Header:
         for column in absent:
             match = None if column in unjoined else nearest(column, others)
             fix = f'is "{match}" meant to be it?' if match else supply
-            yield Error(None, column, "missing", None, f"Missing column; {fix}")
+            yield ErrorRow(None, column, "missing", None, f"Missing column; {fix}")
         for column in self.keep:
             if column not in names:
-                yield Error(None, column, "missing", None, f"Missing column{did_you_mean(column, names)}")
+                yield ErrorRow(None, column, "missing", None, f"Missing column{did_you_mean(column, names)}")
 
-    def unknown(self, names: Collection[str], *, among: Collection[str] | None = None) -> Iterator[Error]:
+    def unknown(self, names: Collection[str], *, among: Collection[str] | None = None) -> Iterator[ErrorRow]:
         """The first of the columns that are refused. If `among` is given, only those in it count."""
         return islice(self._unknown(names, among), MOST_UNKNOWN)
 
-    def _unknown(self, names: Collection[str], among: Collection[str] | None) -> Iterator[Error]:
+    def _unknown(self, names: Collection[str], among: Collection[str] | None) -> Iterator[ErrorRow]:
         if self.description.reshapes_records:
             return
         matched = self.matched(names)
@@ -87,9 +87,9 @@ class Header:
             if name in allowed or (among is not None and name not in among):
                 continue
             if absent_columns and name not in self._of_contract and nearest(name, absent_columns):
-                yield Error(None, name, "extra_forbidden", None, unknown_name("column", name, absent))
+                yield ErrorRow(None, name, "extra_forbidden", None, unknown_name("column", name, absent))
             elif not self.ignore_extra:
-                yield Error(None, name, "extra_forbidden", None, self._unwanted(name))
+                yield ErrorRow(None, name, "extra_forbidden", None, self._unwanted(name))
 
     def _unwanted(self, name: str) -> str:
         if name not in self._of_contract:

@@ -13,7 +13,7 @@ from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, dtype_of, python_values
 from colonnade.contracts.frames.lengths import collected, is_few
 from colonnade.contracts.frames.likeness import likeness
-from colonnade.contracts.frames.problems import Error, errors_frame, errors_in
+from colonnade.contracts.frames.problems import ErrorRow, errors_frame, errors_in
 from colonnade.contracts.guards import without_reader
 from colonnade.contracts.judges import field_schema, judge_of
 
@@ -26,7 +26,7 @@ class Judgement:
     """`values` is aligned with what was judged, or None if all were refused. Errors are by row."""
 
     values: pl.Series | None
-    errors: list[Error] | pl.DataFrame
+    errors: list[ErrorRow] | pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,8 @@ class ColumnJudge:
         spread = _spread(errors, raw, rows, groups) if errors else errors
         return Judgement(None if values is None else values.gather(groups), spread)
 
-    def _each(self, raw: pl.Series, rows: list[int]) -> tuple[pl.Series | None, list[Error]]:
-        validate, values, errors, refused = self._validate, list[Any](), list[Error](), 0
+    def _each(self, raw: pl.Series, rows: list[int]) -> tuple[pl.Series | None, list[ErrorRow]]:
+        validate, values, errors, refused = self._validate, list[Any](), list[ErrorRow](), 0
         for row, given in zip(rows, python_values(raw), strict=True):
             try:
                 values.append(validate(given))
@@ -157,7 +157,7 @@ def _groups(key: pl.Series) -> tuple[pl.Series, pl.Series]:
     return firsts, key.replace_strict(key.gather(firsts), numbers, return_dtype=pl.UInt32)
 
 
-def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
+def _spread(errors: list[ErrorRow], raw: pl.Series, rows: pl.Series, groups: pl.Series) -> pl.DataFrame:
     """Gives each row the errors of the first of its group, with its own value."""
     worded = errors_frame(errors).rename({"row": "group"})
     spread = pl.LazyFrame({"row": rows, "group": groups, "raw": raw}).cast(
@@ -174,4 +174,4 @@ def _spread(errors: list[Error], raw: pl.Series, rows: pl.Series, groups: pl.Ser
             else pl.col("raw")
         )
         spread = spread.with_columns(value=own.cast(pl.String).fill_null(pl.col("value")))
-    return collected(spread.select(Error._fields), len(raw))
+    return collected(spread.select(ErrorRow._fields), len(raw))

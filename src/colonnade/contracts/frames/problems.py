@@ -16,7 +16,7 @@ ERRORS = pl.Schema(
 _NO_ERRORS = pl.DataFrame(schema=ERRORS)
 
 
-class Error(NamedTuple):
+class ErrorRow(NamedTuple):
     row: int | None
     field: str | None
     type: str
@@ -24,7 +24,7 @@ class Error(NamedTuple):
     message: str
 
 
-def errors_frame(errors: Sequence[Error]) -> pl.DataFrame:
+def errors_frame(errors: Sequence[ErrorRow]) -> pl.DataFrame:
     return pl.DataFrame(errors, schema=ERRORS, orient="row") if errors else _NO_ERRORS.clone()
 
 
@@ -35,7 +35,7 @@ def errors_in(
     fields: Iterable[FieldSpec],
     *,
     within: tuple[str, ...] = (),
-) -> Iterator[Error]:
+) -> Iterator[ErrorRow]:
     """Pydantic's errors for one record, or for one value of the column `within`."""
     for problem in error.errors(include_url=False, include_context=False):
         steps = problem["loc"]
@@ -48,4 +48,4 @@ def errors_in(
         else:
             value = problem["input"] if steps and problem["type"] != "missing" else None
         place = as_text(".".join(map(str, problem["loc"])) or None)
-        yield Error(row, place, problem["type"], as_text(value), as_text(advised(problem, fields)) or "")
+        yield ErrorRow(row, place, problem["type"], as_text(value), as_text(advised(problem, fields)) or "")

@@ -14,8 +14,7 @@ from pydantic import create_model
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.building import subset
 from colonnade.contracts.fields import BOUNDS, LENGTHS
-from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of
-from colonnade.contracts.frames.dtypes import in_python_range
+from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of, in_python_range
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of

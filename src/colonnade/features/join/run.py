@@ -17,8 +17,7 @@ import polars as pl
 
 from colonnade.contracts import Description
 from colonnade.contracts.files import writing
-from colonnade.contracts.frames import like
-from colonnade.contracts.frames.kinds import is_pandas
+from colonnade.contracts.frames import is_pandas, like
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.feature_set import Joinable, views_of
 from colonnade.features.declarations.table import View, refuse_clashes

@@ -6,8 +6,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.building import subset
-from colonnade.contracts.frames import check_batches
-from colonnade.contracts.frames.header import CHECKED_BY
+from colonnade.contracts.frames import CHECKED_BY, check_batches
 from colonnade.features.declarations.table import Table
 from colonnade.features.storage.columns import DELETED, KEY, with_fields
 from colonnade.features.storage.history import History

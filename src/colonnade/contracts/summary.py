@@ -1,8 +1,11 @@
-"""Many errors as a few lines that a person can act on."""
+"""Many errors as a few lines that a person can act on.
+
+A summary of errors that is kept up batch by batch.
+"""
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import zip_longest
 from textwrap import wrap
 from typing import Any
@@ -22,7 +25,7 @@ _NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
 
 
 @dataclass(frozen=True)
-class Problem:
+class ErrorGroup:
     """The errors of one type in one field, with the first one's message."""
 
     field: str | None
@@ -33,7 +36,7 @@ class Problem:
     examples: list[tuple[str, str]]
 
 
-def summarise(errors: pl.DataFrame) -> list[Problem]:
+def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
     """The most frequent first. The items of a list count together, as `embedding[]`."""
     field, message = pl.col("field"), pl.col("message")
     is_row = pl.col("row").is_not_null()
@@ -48,7 +51,7 @@ def summarise(errors: pl.DataFrame) -> list[Problem]:
     )
     several_files = "file" in places and errors["file"].n_unique() > 1
     return [
-        Problem(name, kind, text, count, [example(name, first, several_files) for first in firsts])
+        ErrorGroup(name, kind, text, count, [example(name, first, several_files) for first in firsts])
         for name, kind, _, text, count, firsts in groups.sort(
             "len", descending=True, maintain_order=True
         ).rows()
@@ -65,7 +68,7 @@ def example(field: str | None, error: dict[str, Any], several_files: bool) -> tu
     return (f"{_printable(error['file'])}, {place}" if several_files else place), text
 
 
-def table(problems: Sequence[Problem]) -> str:
+def table(problems: Sequence[ErrorGroup]) -> str:
     rows = [("field", "problem", "count", "first rows and values")]
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
         examples = [f"{place}: {value}" if value else place for place, value in problem.examples]
@@ -93,10 +96,43 @@ def report(contract: str, errors: pl.DataFrame) -> str:
     return f"{counted(count, 'row')} of {subject} failed {contract}\n{table(problems)}"
 
 
-def _and_more(problems: Sequence[Problem]) -> str:
+def _and_more(problems: Sequence[ErrorGroup]) -> str:
     more = len(problems) - MOST_PROBLEMS_SHOWN
     return f"\n  and {counted(more, 'more problem')}" if more > 0 else ""
 
 
 def _printable(text: str) -> str:
     return text if text.isprintable() else text.encode("unicode_escape").decode()
+
+
+class RunningSummary:
+    """Counts and first examples, so that data with nothing but errors takes no more memory than clean data.
+
+    An example names its file unless that is `source`, the path that the user gave.
+    """
+
+    def __init__(self, source: str | None = None) -> None:
+        self._source = source
+        self._found: dict[tuple[str | None, str, str], ErrorGroup] = {}
+
+    @property
+    def problems(self) -> list[ErrorGroup]:
+        return sorted(self._found.values(), key=lambda problem: -problem.count)
+
+    def add(self, errors: pl.DataFrame) -> None:
+        """Take in one batch's errors."""
+        if errors.is_empty():
+            return
+        file = errors["file"][0] if "file" in errors.columns else self._source
+        prefix = "" if file == self._source else f"{file}, "
+        for problem in summarise(errors):
+            key = problem.field, problem.type, problem.message
+            # Messages that quote their value would make a new problem in every batch.
+            alike = [known for known in self._found if known[:2] == key[:2]]
+            if key not in alike and len(alike) >= MOST_WORDINGS:
+                key = alike[0]
+            before = self._found.get(key) or replace(problem, count=0, examples=[])
+            examples = before.examples + [(prefix + place, value) for place, value in problem.examples]
+            self._found[key] = replace(
+                before, count=before.count + problem.count, examples=examples[:EXAMPLES]
+            )
