@@ -3,15 +3,21 @@
 Nothing here loads Polars. The frame edge is `colonnade.contracts.frames`.
 """
 
-from colonnade.contracts.cells import trusted
-from colonnade.contracts.contract import Contract
+from colonnade.contracts.building import subset
+from colonnade.contracts.cells import cells_of, from_cells, to_cell, trusted
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
+from colonnade.contracts.contract import Contract, as_record
 from colonnade.contracts.description import Description, Lookup
 from colonnade.contracts.errors import ContractError
-from colonnade.contracts.fields import FieldSpec, Kind, ValueType
+from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.judges import field_checker, revise, validators_of
 from colonnade.contracts.markers import Format, Unique, Unit
 from colonnade.contracts.messages import explain
 
 __all__ = [
+    "BOUNDS",
+    "COLUMN_TYPES",
+    "LENGTHS",
     "Contract",
     "ContractError",
     "Description",
@@ -22,6 +28,14 @@ __all__ = [
     "Unique",
     "Unit",
     "ValueType",
+    "as_record",
+    "cells_of",
     "explain",
+    "field_checker",
+    "from_cells",
+    "revise",
+    "subset",
+    "to_cell",
     "trusted",
+    "validators_of",
 ]

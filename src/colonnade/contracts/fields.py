@@ -3,36 +3,20 @@
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from datetime import UTC, tzinfo
+from typing import Any
 
-Kind = Literal[
-    "int", "float", "bool", "str", "bytes", "date", "datetime", "time", "timedelta", "decimal", "uuid",
-    "list", "struct",
-]  # fmt: skip
+from colonnade.contracts.column_types import BOUNDS as BOUNDS
+from colonnade.contracts.column_types import COLUMN_TYPES, Kind
+from colonnade.contracts.column_types import LENGTHS as LENGTHS
+from colonnade.errors import UsageError
 
-BOUNDS = ("gt", "ge", "lt", "le")
-LENGTHS = ("min_length", "max_length")
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 _FLOAT32_MAX = 3.4e38
 DECIMAL_DIGITS = 38
 DEFAULT_DECIMAL_PLACES = 18
-
-# The rules that the frame edge can state in Polars. Any other rule leaves the field to pydantic.
-_VECTORISED_RULES: dict[Kind, set[str]] = {
-    "int": {*BOUNDS, "multiple_of"},
-    "float": {*BOUNDS},
-    "bool": set(),
-    "str": {*LENGTHS, "pattern", "strip_whitespace"},
-    "bytes": {*LENGTHS},
-    "date": {*BOUNDS},
-    "datetime": {*BOUNDS, "tz_constraint"},
-    "time": {*BOUNDS},
-    "timedelta": {*BOUNDS},
-    "decimal": {*BOUNDS, "max_digits", "decimal_places"},
-    "uuid": {"version"},
-    "list": {*LENGTHS},
-    "struct": set(),
-}
+#: The `format` of a time that is given in seconds since 1970.
+EPOCH_SECONDS = "%s"
 
 
 @dataclass(frozen=True)
@@ -64,7 +48,7 @@ class ValueType:
         elif self.kind == "struct":
             name = "{" + ", ".join(f"{spec.name}: {spec.type}" for spec in self.fields) + "}"
         else:
-            name = {"decimal": "Decimal", "uuid": "UUID"}.get(self.kind, self.kind)
+            name = COLUMN_TYPES[self.kind].python.__name__
         return f"{name} | None" if self.nullable else name
 
     @property
@@ -96,15 +80,13 @@ class ValueType:
     @property
     def vectorised(self) -> bool:
         """Whether Polars can tell that a value is certainly valid."""
-        if (
-            self.has_validators
-            or self.wants_instances
-            or not self.rules.keys() <= _VECTORISED_RULES[self.kind]
-        ):
+        if self.has_validators or self.wants_instances:
             return False
         if self.item:
-            return self.item.vectorised
-        return all(spec.type.vectorised and not spec.sources for spec in self.fields)
+            return self.rules.keys() <= set(LENGTHS) and self.item.vectorised
+        if self.kind == "struct":
+            return all(spec.type.vectorised and not spec.sources for spec in self.fields)
+        return self.rules.keys() <= set(COLUMN_TYPES[self.kind].vectorised_rules)
 
     def keeping_zone(self) -> "ValueType":
         return replace(self, keeps_zone=True, item=self.item and self.item.keeping_zone())
@@ -215,3 +197,16 @@ class FieldSpec:
         return replace(
             self, type=replace(self.type, nullable=True), required=True, default=None, default_factory=None
         )
+
+
+def zone_named(name: str) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, OSError, TypeError, ValueError):
+        raise UsageError(
+            f'timezone={name!r} is not the name of a time zone; use one such as "UTC" or "Europe/Paris"'
+        ) from None

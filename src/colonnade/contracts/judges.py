@@ -35,6 +35,19 @@ def judge_of(contract: type[Contract], schema: Schema) -> SchemaValidator:
     return validator_of(schema, layer(whole, "model")["config"])
 
 
+def value_judge(contract: type[Contract], name: str) -> Callable[[Any], Any]:
+    """Checks one value of a field. Its errors are pydantic's own, with no place and no advice."""
+    return judge_of(contract, field_schema(contract, name, with_default=True)).validate_python
+
+
+def validators_of(contract: type[Contract], name: str) -> set[object]:
+    """A field's validators: by name, and since two may share a name, also by the function itself."""
+    labels = contract.describe()[name].type.validators
+    functions = _user_code(field_schema(contract, name))
+    names = {label.partition(" ")[2] for label in labels}
+    return {*labels, *(function for function in functions if getattr(function, "__name__", None) in names)}
+
+
 def field_checker(contract: type[Contract], name: str) -> Callable[[Any], Any]:
     """One field's own validation, as for a key. It raises a `ValidationError` located at the field."""
     config = layer(_schema_of(contract), "model")["config"]

@@ -2,15 +2,15 @@
 
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime, tzinfo
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import GetCoreSchemaHandler
 
+from colonnade.contracts.fields import EPOCH_SECONDS, zone_named  # noqa: F401
 from colonnade.errors import UsageError
 
 MARKERS = "colonnade_markers"
-EPOCH_SECONDS = "%s"
 
 
 class Marker:
@@ -75,16 +75,3 @@ class Zone(Marker):
     """One field's `timezone=`, for a contract that is built from the fields of several."""
 
     name: str
-
-
-def zone_named(name: str) -> tzinfo:
-    if name == "UTC":
-        return UTC
-    from zoneinfo import ZoneInfo
-
-    try:
-        return ZoneInfo(name)
-    except (KeyError, OSError, TypeError, ValueError):
-        raise UsageError(
-            f'timezone={name!r} is not the name of a time zone; use one such as "UTC" or "Europe/Paris"'
-        ) from None

@@ -1,23 +1,12 @@
 """Rules in words, and tables in plain text."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import shown
+from colonnade.phrases import aligned  # noqa: F401
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "min_length": "length >=", "max_length": "length <="}
-# One long cell, such as a Literal of fifty states, must not push every other row's columns aside.
-_WIDEST_ALIGNED = 40
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> str:
-    """Rows of text as an indented table."""
-    widths = [
-        max(len(cell) for cell in column if len(cell) <= _WIDEST_ALIGNED)
-        for column in zip(*rows, strict=True)
-    ]
-    return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def rule_in_words(name: str, value: Any) -> str:

@@ -9,13 +9,13 @@ from typing import Any, cast, get_args
 from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.cells import to_cell
+from colonnade.contracts.column_types import Kind
 from colonnade.contracts.fields import (
     BOUNDS,
     DECIMAL_DIGITS,
     INT64_MAX,
     INT64_MIN,
     FieldSpec,
-    Kind,
     ValueType,
 )
 from colonnade.contracts.guards import type_checker

@@ -5,7 +5,8 @@ from typing import Any, get_args
 
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
-from colonnade.contracts.fields import BOUNDS, FieldSpec, Kind, ValueType
+from colonnade.contracts.column_types import Kind
+from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
 from colonnade.contracts.schemas import NOT_RULES
 
 
