@@ -119,7 +119,7 @@ def test_the_stored_form_is_stable():
 def test_any_contract_survives_storing_and_its_rebuilt_class_is_described_alike(seed):
     description = a_case(random.Random(seed), 1)[0].describe()
     assert stored(description) == description
-    settled = stored(description.settled())
+    settled = stored(description.without_validators())
     assert settled.build().describe() == settled
     if not description.has_validators:
         assert description.changes_to(stored(description).build().describe()) == ()
@@ -208,14 +208,14 @@ def test_a_settled_contract_takes_typed_rows_without_transforming_them_again():
     typed = Cents.validate_frame([{"key": "A", "amount": 250}])
     assert typed.rows() == [("a", 2.5, 10.0, 7.5)]
     assert (
-        Cents.describe().settled().build().validate_frame(pl.concat([typed, typed])).rows()
+        Cents.describe().without_validators().build().validate_frame(pl.concat([typed, typed])).rows()
         == typed.rows() * 2
     )
 
 
 def test_settling_keeps_the_rules_that_still_hold():
     def rules(annotation):
-        return contract_of(annotation).describe().settled()["x"].type.rules
+        return contract_of(annotation).describe().without_validators()["x"].type.rules
 
     assert rules(Annotated[int, Field(ge=0), BeforeValidator(int)]) == {"ge": 0}
     assert rules(Annotated[int, Field(ge=0), AfterValidator(int)]) == {}
@@ -223,7 +223,7 @@ def test_settling_keeps_the_rules_that_still_hold():
 
 
 def test_a_looked_up_field_may_be_missing_but_must_be_given():
-    field = Loan.describe().settled()["price"].nullable_required()
+    field = Loan.describe().without_validators()["price"].nullable_required()
     contract = Description("risk", (field,), feature_set="risk").build()
     assert contract(price=None).price is None
     assert "of the feature set risk" in str(contract.describe())

@@ -38,7 +38,7 @@ def get(
     prints whether the key is missing, expired or deleted.
     """
     from colonnade.cli.definitions import load
-    from colonnade.contracts.printing import aligned
+    from colonnade.phrases import aligned
     from colonnade.features import Answer, Explanation
 
     table = load(definitions).table(table_name)

@@ -75,9 +75,9 @@ class Description:
             return "each row"
         return "vectorised" if spec.type.vectorised else "each value"
 
-    def settled(self) -> "Description":
+    def without_validators(self) -> "Description":
         """This contract for values that have passed it once, so that no validator runs on them again."""
-        return replace(self, fields=tuple(spec.settled() for spec in self.fields), model_validators=())
+        return replace(self, fields=tuple(spec.without_validators() for spec in self.fields), model_validators=())
 
     def changes_to(self, new: "Description") -> tuple[Change, ...]:
         """What differs in `new`, the class's name aside."""

@@ -102,7 +102,7 @@ class ValueType:
                     rounded[near] = bound
         return rounded
 
-    def settled(self, *, keep_rules: bool = True) -> "ValueType":
+    def without_validators(self, *, keep_rules: bool = True) -> "ValueType":
         """This type for values that have passed its validators once, and must not be transformed again."""
         keep_rules = keep_rules and all(validator.startswith("before") for validator in self.validators)
         if keep_rules:
@@ -112,14 +112,14 @@ class ValueType:
             rules = {"decimal_places": self.decimal_places}
         else:
             rules = {name: rule for name, rule in self.rules.items() if name == "allow_inf_nan"}
-        fields = tuple(spec.settled(keep_rules=keep_rules) for spec in self.fields)
+        fields = tuple(spec.without_validators(keep_rules=keep_rules) for spec in self.fields)
         same_class = self.kind != "struct" or (fields == self.fields and not self.validators)
         return replace(
             self,
             strict=False,
             rules=rules,
             validators=(),
-            item=self.item and self.item.settled(keep_rules=keep_rules),
+            item=self.item and self.item.without_validators(keep_rules=keep_rules),
             fields=fields,
             cls=self.cls if same_class else None,
         )
@@ -183,11 +183,11 @@ class FieldSpec:
     def needs_whole_row(self) -> bool:
         return self.computed or self.reads_row or any(len(source) > 1 for source in self.sources)
 
-    def settled(self, *, keep_rules: bool = True) -> "FieldSpec":
+    def without_validators(self, *, keep_rules: bool = True) -> "FieldSpec":
         """This field under its own name, for values that have passed its validators once."""
         return FieldSpec(
             self.name,
-            self.type.settled(keep_rules=keep_rules and not self.computed),
+            self.type.without_validators(keep_rules=keep_rules and not self.computed),
             required=self.required or self.default_factory is not None,
             default=self.default,
         )

@@ -185,7 +185,7 @@ def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
 
 
 def _schema_of(value_type: ValueType, *, keep_rules: bool = True) -> Schema:
-    settled = replace(value_type.settled(keep_rules=keep_rules), cls=value_type.cls)
+    settled = replace(value_type.without_validators(keep_rules=keep_rules), cls=value_type.cls)
     schema: Schema = {"type": settled.kind, **settled.rules}
     if settled.kind == "struct":
         schema = {"type": "is-instance", "cls": settled.cls or object}

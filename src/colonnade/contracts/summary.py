@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.messages import shown
-from colonnade.contracts.printing import aligned
+from colonnade.phrases import aligned
 from colonnade.phrases import counted
 
 EXAMPLES = 3

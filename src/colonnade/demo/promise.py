@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import colonnade as cn
-from colonnade.contracts.printing import aligned
+from colonnade.phrases import aligned
 from colonnade.demo.definitions import market, risk
 from colonnade.testing import FakeClock
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from colonnade.contracts.printing import aligned
+from colonnade.phrases import aligned
 from colonnade.features.times import show_span
 from colonnade.phrases import counted
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
 from colonnade.contracts.behaviour import changes, code_of, record
-from colonnade.contracts.cells import cells_of
+from colonnade.contracts import cells_of
 from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.errors import ContractDriftError, ContractNeededError

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from colonnade.contracts import Contract
-from colonnade.contracts.cells import cells_of
+from colonnade.contracts import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, Lookup, ReadTooLargeError

@@ -8,7 +8,7 @@ import msgspec
 from pydantic import ValidationError
 
 from colonnade.contracts import Contract, FieldSpec
-from colonnade.contracts.cells import cells_of, to_cell
+from colonnade.contracts import cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written

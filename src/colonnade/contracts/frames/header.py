@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
-from colonnade.contracts.description import Description
+from colonnade.contracts.contract import Description
 from colonnade.contracts.frames.problems import ErrorRow
 from colonnade.contracts.messages import MOST_UNKNOWN, unknown_name
 from colonnade.errors import did_you_mean, nearest

@@ -8,7 +8,7 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.description import Description
+from colonnade.contracts.contract import Description
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side
 from colonnade.errors import MissingExtraError, UsageError

@@ -33,7 +33,7 @@ _lock = Lock()
 def without_validators(contract: type[Contract]) -> type[Contract]:
     """The contract for rows that have passed it."""
     if (built := contract.__prepared__.get("without validators")) is None:
-        built = contract.__prepared__["without validators"] = contract.describe().settled().build()
+        built = contract.__prepared__["without validators"] = contract.describe().without_validators().build()
     return built
 
 

@@ -6,8 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from colonnade.contracts import Contract, Description, Lookup
-from colonnade.contracts.judges import field_schema
-from colonnade.contracts.schemas import layers
+from colonnade.contracts import validators_of
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.declarations.table import (
     Table,
@@ -43,9 +42,9 @@ class FeatureSet:
         Every value has passed its validators by then, so none runs again. A table's fields are nullable
         but required, so that a request that skipped its lookup is refused.
         """
-        fields = list(self.request.describe().settled().fields)
+        fields = list(self.request.describe().without_validators().fields)
         for view in self.views:
-            stored = view.table.contract.describe().settled()
+            stored = view.table.contract.describe().without_validators()
             fields += [
                 replace(stored[old].nullable_required(), name=new) for old, new in view.columns.items()
             ]
@@ -63,7 +62,7 @@ class FeatureSet:
         validated = frozenset(
             field
             for field, column in zip(view.table.key, view.key, strict=True)
-            if set() < _validators(view.table.contract, field) <= _validators(self.request, column)
+            if set() < validators_of(view.table.contract, field) <= validators_of(self.request, column)
         )
         return replace(view, validated=validated)
 
@@ -82,17 +81,6 @@ class FeatureSet:
                     f'feature set "{self.name}": "{column}" is {request[column].type} in {request.name}, and '
                     f'{wanted.type} in the key of table "{view.name}"; give both one type'
                 )
-
-
-def _validators(contract: type[Contract], field: str) -> set[object]:
-    """A field's validators: by name, and since two may share a name, also by the function itself."""
-    names = contract.describe()[field].type.validators
-    found: set[object] = set(names)
-    for layer in layers(field_schema(contract, field)):
-        function = layer.get("function", {}).get("function")
-        if any(name.endswith(f" {getattr(function, '__name__', '')}") for name in names):
-            found.add(getattr(function, "__func__", function))
-    return found
 
 
 Joinable = FeatureSet | Table[Any] | View | Sequence[Table[Any] | View]

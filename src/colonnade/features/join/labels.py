@@ -12,8 +12,8 @@ import polars as pl
 from pydantic import create_model
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType
-from colonnade.contracts.building import subset
-from colonnade.contracts.fields import BOUNDS, LENGTHS
+from colonnade.contracts import subset
+from colonnade.contracts import BOUNDS, LENGTHS
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of, in_python_range
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 import msgspec
 
 from colonnade.contracts import Contract
-from colonnade.contracts.cells import cells_of, from_cells
+from colonnade.contracts import cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.rows import Row, Status

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from colonnade.contracts.cells import from_cells
+from colonnade.contracts import from_cells
 from colonnade.contracts.frames import remember
 from colonnade.errors import UsageError
 from colonnade.features.declarations.table import Table

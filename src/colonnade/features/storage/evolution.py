@@ -57,7 +57,7 @@ def newly_validated(old: Description, new: Description) -> list[str]:
 
 def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """For a reader that is stricter than the table's writers: refuses a row that breaks its rules."""
-    validate = table.schema.description.settled().build().model_validate
+    validate = table.schema.description.without_validators().build().model_validate
 
     def check(cells: dict[str, Any]) -> dict[str, Any]:
         try:

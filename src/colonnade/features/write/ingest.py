@@ -17,7 +17,7 @@ import numpy as np
 import polars as pl
 from msgspec.msgpack import Ext
 
-from colonnade.contracts.building import subset
+from colonnade.contracts import subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
 from colonnade.features.declarations.rows import is_delete, rank_of
 from colonnade.features.declarations.schema import TableSchema

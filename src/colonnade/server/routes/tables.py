@@ -34,7 +34,7 @@ _WRITTEN = object_of(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COU
 
 def add_reads(routes: Routes, service: TableService, settings: Settings) -> None:
     path, query = f"/tables/{service.table.name}", _KeyQuery(service)
-    row = replace(service.description.settled(), name=f"{service.description.name}Row")
+    row = replace(service.description.without_validators(), name=f"{service.description.name}Row")
     answer = object_of(row={"anyOf": [row, {"type": "null"}]}, status=STATUS, receipt=TEXT)
     key_forms = [object_of(**query.schemas), *(query.schemas.values() if len(query.schemas) == 1 else ())]
 
