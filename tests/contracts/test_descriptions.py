@@ -28,10 +28,10 @@ from pydantic import (
 
 from colonnade import Contract, Format, PersistenceError, Unique, Unit
 from colonnade.contracts import Description, trusted
-from colonnade.contracts.building import subset
-from colonnade.contracts.cells import cells_of, from_cells
+from colonnade.contracts.core.building import subset
+from colonnade.contracts.core.cells import cells_of, from_cells
+from colonnade.contracts.core.validators import field_checker, revise
 from colonnade.contracts.frames import frame_of
-from colonnade.contracts.judges import field_checker, revise
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of
 from tests.contracts.generated import Colour, a_case

@@ -38,8 +38,8 @@ def get(
     prints whether the key is missing, expired or deleted.
     """
     from colonnade.cli.definitions import load
-    from colonnade.phrases import aligned
     from colonnade.features import Answer, Explanation
+    from colonnade.phrases import aligned
 
     table = load(definitions).table(table_name)
     typed = typed_key(table, key)

@@ -26,9 +26,9 @@ import msgspec
 from pydantic import BaseModel
 
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.schemas import layer
+from colonnade.contracts.core.validators import judge_of
 from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
-from colonnade.contracts.judges import judge_of
-from colonnade.contracts.schemas import layer
 
 Row = dict[str, Any]
 

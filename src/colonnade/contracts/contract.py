@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Unpack, overload
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
 
+from colonnade.contracts.core.declarations import read_fields, require_enforceable
+from colonnade.contracts.core.instances import changeable, is_watched, mark_updated, set_origin
+from colonnade.contracts.core.markers import zone_named
+from colonnade.contracts.core.safe_defaults import gated, guard_model
+from colonnade.contracts.core.schemas import DESCRIPTION, layer, model_validators, validator_of
 from colonnade.contracts.description import Description, Lookup
-from colonnade.contracts.guards import gated, guard_model
-from colonnade.contracts.instances import changeable, is_watched, mark_updated, set_origin
-from colonnade.contracts.markers import zone_named
 from colonnade.contracts.messages import MANY_KEYS, with_advice, without_most_unknown
-from colonnade.contracts.reading import read_fields, require_enforceable
-from colonnade.contracts.schemas import DESCRIPTION, layer, model_validators, validator_of
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class Contract(BaseModel):
                 if type(obj) is cls and type(obj.__pydantic_fields_set__) is set and not cls.__changeable__:
                     return obj
                 if isinstance(obj, cls):
-                    from colonnade.contracts.judges import checked_instance
+                    from colonnade.contracts.core.validators import checked_instance
 
                     return checked_instance(cls, obj)
                 obj = as_record(obj)

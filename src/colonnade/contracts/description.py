@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from colonnade.contracts import stored
+from colonnade.contracts import field_json as stored
 from colonnade.contracts.changes import Change, changes_between
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.printing import aligned, rules_in_words
@@ -77,7 +77,9 @@ class Description:
 
     def without_validators(self) -> "Description":
         """This contract for values that have passed it once, so that no validator runs on them again."""
-        return replace(self, fields=tuple(spec.without_validators() for spec in self.fields), model_validators=())
+        return replace(
+            self, fields=tuple(spec.without_validators() for spec in self.fields), model_validators=()
+        )
 
     def changes_to(self, new: "Description") -> tuple[Change, ...]:
         """What differs in `new`, the class's name aside."""
@@ -85,7 +87,7 @@ class Description:
 
     def build(self) -> "type[Contract]":
         """A class with this description, made without any of the user's code."""
-        from colonnade.contracts.building import build
+        from colonnade.contracts.core.building import build
 
         return build(self)
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidator, core_schema
 
-from colonnade.contracts.fields import DECIMAL_DIGITS, ValueType
-from colonnade.contracts.fields import EPOCH_SECONDS, zone_named
+from colonnade.contracts.fields import DECIMAL_DIGITS, EPOCH_SECONDS, ValueType, zone_named
 from colonnade.contracts.time_text import iso_clock, iso_time
 
 Reader = Callable[[Any], Any]

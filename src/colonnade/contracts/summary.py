@@ -13,8 +13,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.messages import shown
-from colonnade.phrases import aligned
-from colonnade.phrases import counted
+from colonnade.phrases import aligned, counted
 
 EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12

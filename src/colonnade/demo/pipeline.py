@@ -9,10 +9,10 @@ from pydantic import ValidationError
 import colonnade as cn
 from colonnade.contracts import explain
 from colonnade.contracts.files import write
-from colonnade.phrases import aligned
 from colonnade.demo.definitions import LoanRequest, market, risk
 from colonnade.demo.promise import show_that_training_equals_serving
 from colonnade.errors import DataError
+from colonnade.phrases import aligned
 from colonnade.report import write_skew_page
 from colonnade.testing import FakeClock
 

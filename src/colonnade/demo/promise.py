@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import colonnade as cn
-from colonnade.phrases import aligned
 from colonnade.demo.definitions import market, risk
+from colonnade.phrases import aligned
 from colonnade.testing import FakeClock
 
 

@@ -7,9 +7,8 @@ from typing import Any
 
 import msgspec
 
-from colonnade.phrases import aligned
 from colonnade.features.times import show_span
-from colonnade.phrases import counted
+from colonnade.phrases import aligned, counted
 
 
 class Report:

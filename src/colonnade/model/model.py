@@ -7,9 +7,8 @@ from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any
 
-from colonnade.contracts import Contract, Description, FieldSpec, ValueType
+from colonnade.contracts import Contract, Description, FieldSpec, ValueType, cells_of
 from colonnade.contracts.behaviour import changes, code_of, record
-from colonnade.contracts import cells_of
 from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.errors import ContractDriftError, ContractNeededError

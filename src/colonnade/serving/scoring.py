@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract
-from colonnade.contracts import cells_of
+from colonnade.contracts import Contract, cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, Lookup, ReadTooLargeError

@@ -7,8 +7,7 @@ from typing import Any
 import msgspec
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, FieldSpec
-from colonnade.contracts import cells_of, to_cell
+from colonnade.contracts import Contract, FieldSpec, cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written

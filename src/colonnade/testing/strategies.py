@@ -9,8 +9,7 @@ from uuid import UUID
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, FieldSpec, ValueType
-from colonnade.contracts import field_checker
+from colonnade.contracts import Contract, FieldSpec, ValueType, field_checker
 from colonnade.testing.values import input_key, values_of
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 
 from colonnade import Contract, FeatureStore
-from colonnade.contracts.cells import cells_of
+from colonnade.contracts.core.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.serving.tables import json_writer
 from colonnade.testing import instances

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from colonnade.contracts.batches import as_text
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.validators import record_judge
 from colonnade.contracts.frames.dtypes import frame_of, python_values
 from colonnade.contracts.frames.header import CHECKED_BY, Header
 from colonnade.contracts.frames.problems import ErrorRow, errors_frame, errors_in
-from colonnade.contracts.judges import record_judge
 
 # An instance takes many times the memory of its row, so only this many are alive at once.
 _ROWS_AT_ONCE = 5_000

@@ -9,8 +9,8 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.batches import as_text, objects
-from colonnade.contracts.cells import to_field_cell
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.cells import to_field_cell
 from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
 from colonnade.contracts.scalars import plain
 

@@ -9,13 +9,13 @@ import polars as pl
 from pydantic import ValidationError
 
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.safe_defaults import without_reader
+from colonnade.contracts.core.validators import field_schema, judge_of
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.dtypes import OUT_OF_RANGE, column_of, dtype_of, python_values
 from colonnade.contracts.frames.lengths import collected, is_few
 from colonnade.contracts.frames.likeness import likeness
 from colonnade.contracts.frames.problems import ErrorRow, errors_frame, errors_in
-from colonnade.contracts.guards import without_reader
-from colonnade.contracts.judges import field_schema, judge_of
 
 _VALUES_AT_ONCE = 10_000
 _ROWS_WATCHED = 1000

@@ -6,9 +6,8 @@ from functools import partial
 
 import polars as pl
 
-from colonnade.contracts.fields import ValueType
+from colonnade.contracts.fields import EPOCH_SECONDS, ValueType, zone_named
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
-from colonnade.contracts.fields import EPOCH_SECONDS, zone_named
 
 # Polars also parses padding, signs, short fields and leap seconds, so text must first have the exact shape.
 DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"

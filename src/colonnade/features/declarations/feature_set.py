@@ -5,8 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from colonnade.contracts import Contract, Description, Lookup
-from colonnade.contracts import validators_of
+from colonnade.contracts import Contract, Description, Lookup, validators_of
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.declarations.table import (
     Table,

@@ -12,9 +12,7 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, Description, FieldSpec
-from colonnade.contracts import cells_of, to_cell
-from colonnade.contracts import field_checker
+from colonnade.contracts import Contract, Description, FieldSpec, cells_of, field_checker, to_cell
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.declarations.keys import KEY_KINDS, has_rules, key_text
 from colonnade.features.declarations.rows import RowCodec

@@ -11,9 +11,7 @@ from typing import Any
 import polars as pl
 from pydantic import create_model
 
-from colonnade.contracts import Contract, Description, FieldSpec, ValueType
-from colonnade.contracts import subset
-from colonnade.contracts import BOUNDS, LENGTHS
+from colonnade.contracts import BOUNDS, LENGTHS, Contract, Description, FieldSpec, ValueType, subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of, in_python_range
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest

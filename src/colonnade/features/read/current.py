@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import msgspec
 
-from colonnade.contracts import Contract
-from colonnade.contracts import cells_of, from_cells
+from colonnade.contracts import Contract, cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.rows import Row, Status

@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract
-from colonnade.contracts import from_cells
-from colonnade.contracts import as_record
-from colonnade.contracts import revise
+from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.rows import is_delete, rank, rank_of

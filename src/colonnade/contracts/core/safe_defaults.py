@@ -12,11 +12,8 @@ from uuid import UUID
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
 
-from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
-from colonnade.contracts.instances import is_same, is_watched, mark_checked
-from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
-from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
-from colonnade.contracts.schemas import (
+from colonnade.contracts.core.instances import is_same, is_watched, mark_checked
+from colonnade.contracts.core.schemas import (
     DESCRIPTION,
     VALIDATORS,
     Resolve,
@@ -27,6 +24,9 @@ from colonnade.contracts.schemas import (
     model_validators,
     with_fields,
 )
+from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
+from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
 
 _COLUMN_RANGES: dict[str, tuple[Any, Any]] = {
     "int": (INT64_MIN, INT64_MAX),

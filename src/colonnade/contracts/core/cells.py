@@ -10,9 +10,9 @@ from uuid import UUID
 
 from pydantic import BaseModel, ValidationError
 
+from colonnade.contracts.core.instances import mark_checked
+from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.fields import FieldSpec, ValueType
-from colonnade.contracts.guards import type_checker
-from colonnade.contracts.instances import mark_checked
 from colonnade.contracts.scalars import decimal_fitter
 from colonnade.errors import UsageError
 

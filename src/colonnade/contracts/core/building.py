@@ -12,11 +12,11 @@ from uuid import UUID
 import pydantic
 from pydantic import AliasChoices, AliasPath, Field, GetCoreSchemaHandler
 
-from colonnade.contracts.cells import cells_of, from_cell, from_cells
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.cells import cells_of, from_cell, from_cells
+from colonnade.contracts.core.markers import Format, Unique, Unit, Zone
 from colonnade.contracts.description import Description
 from colonnade.contracts.fields import FieldSpec, ValueType
-from colonnade.contracts.markers import Format, Unique, Unit, Zone
 from colonnade.errors import UsageError
 
 _CLASSES = {

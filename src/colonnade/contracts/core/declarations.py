@@ -8,20 +8,11 @@ from typing import Any, cast, get_args
 
 from pydantic_core import SchemaValidator, ValidationError
 
-from colonnade.contracts.cells import to_cell
 from colonnade.contracts.column_types import Kind
-from colonnade.contracts.fields import (
-    BOUNDS,
-    DECIMAL_DIGITS,
-    INT64_MAX,
-    INT64_MIN,
-    FieldSpec,
-    ValueType,
-)
-from colonnade.contracts.guards import type_checker
-from colonnade.contracts.markers import MARKERS, Format, Marker, Unique, Unit, Zone, zone_named
-from colonnade.contracts.scalars import in_utc
-from colonnade.contracts.schemas import (
+from colonnade.contracts.core.cells import to_cell
+from colonnade.contracts.core.markers import MARKERS, Format, Marker, Unique, Unit, Zone, zone_named
+from colonnade.contracts.core.safe_defaults import type_checker
+from colonnade.contracts.core.schemas import (
     DESCRIPTION,
     NOT_RULES,
     Resolve,
@@ -31,6 +22,15 @@ from colonnade.contracts.schemas import (
     model_validators,
     name_of,
 )
+from colonnade.contracts.fields import (
+    BOUNDS,
+    DECIMAL_DIGITS,
+    INT64_MAX,
+    INT64_MIN,
+    FieldSpec,
+    ValueType,
+)
+from colonnade.contracts.scalars import in_utc
 from colonnade.errors import UsageError
 
 _SCALARS = set(get_args(Kind)) - {"list", "struct"}

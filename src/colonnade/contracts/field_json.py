@@ -6,8 +6,8 @@ from typing import Any, get_args
 from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
 
 from colonnade.contracts.column_types import Kind
+from colonnade.contracts.core.schemas import NOT_RULES
 from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
-from colonnade.contracts.schemas import NOT_RULES
 
 
 def field_to_json(spec: FieldSpec) -> dict[str, Any]:

@@ -8,10 +8,10 @@ from typing import Any, NoReturn, TypeVar
 from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.contract import Contract, shortened
-from colonnade.contracts.guards import type_checker, without_final_step
-from colonnade.contracts.instances import Origin, is_same, mark_checked
+from colonnade.contracts.core.instances import Origin, is_same, mark_checked
+from colonnade.contracts.core.safe_defaults import type_checker, without_final_step
+from colonnade.contracts.core.schemas import Schema, around, layer, validator_of, with_fields
 from colonnade.contracts.messages import MANY_KEYS, with_advice
-from colonnade.contracts.schemas import Schema, around, layer, validator_of, with_fields
 from colonnade.errors import UsageError
 
 C = TypeVar("C", bound=Contract)
