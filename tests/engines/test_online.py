@@ -20,10 +20,11 @@ from hypothesis import strategies as st
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features import connection
-from colonnade.features.online import buckets, catching_up
+from colonnade.features.online import buckets
+from colonnade.features.online import catch_up as catching_up
 from colonnade.features.online import copy as online_copy
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.stored import MAX_MARKS, Head, bucket_of
+from colonnade.features.storage.stored import MAX_MARKS, TableState, bucket_of
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
@@ -265,7 +266,7 @@ def test_a_slow_delivery_cannot_bring_back_a_key_that_is_being_erased(store, ope
     stored = Catalog(store.engine).stored("accounts")
     table, empty = buckets.Buckets(copy.url.rpartition("=")[2], stored), buckets.Index()
     with closing(Nodes(ServerUrl.parse(copy.url))) as nodes:
-        heads = Head(commit=1, marks=b"1" * 8), Head(commit=2, marks=b"2" * 8 + b"1" * 8)
+        heads = TableState(commit=1, marks=b"1" * 8), TableState(commit=2, marks=b"2" * 8 + b"1" * 8)
         slow, erasing = (buckets.Delivery(nodes, table, head, empty, {}) for head in heads)
         slow.add([("1", b"row")])
         erasing.begin([bucket_of("1")])

@@ -34,7 +34,7 @@ def tiny(monkeypatch):
         "join.SHELF_BYTES": 5000,
         "join_plan.CHUNK_BYTES": 8000,
         "runs.BLOCK_ROWS": 16,
-        "writes.MAX_NOTES": 8,
+        "writes.MAX_DELTAS": 8,
     }.items():
         monkeypatch.setattr(f"colonnade.features.{name}", value)
 

@@ -70,7 +70,7 @@ def test_small_budgets_change_no_answer(request, monkeypatch, contract):
 
 
 def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
-    monkeypatch.setattr("colonnade.features.write.changes.MAX_NOTES", 8)
+    monkeypatch.setattr("colonnade.features.write.changes.MAX_DELTAS", 8)
     for n in range(400):
         memory.put(borrowers, borrower(f"n{n % 50}", n, 0))
     log = Catalog(memory.engine).stored("borrowers").log()
@@ -80,7 +80,7 @@ def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
 
 
 def test_large_notes_are_folded_sooner(memory, monkeypatch):
-    monkeypatch.setattr("colonnade.features.write.changes.MAX_NOTE_BYTES", 1000)
+    monkeypatch.setattr("colonnade.features.write.changes.MAX_DELTA_BYTES", 1000)
     for _ in range(3):
         memory.put(borrowers, borrower("ada", 1, 0, note="x" * 1000))
     assert len(Catalog(memory.engine).stored("borrowers").log().notes) == 1
@@ -142,4 +142,4 @@ def test_the_keys_changed_since_a_commit_are_found_in_runs_and_in_notes(memory):
     memory.put(borrowers, borrower("cy", 1, 0))
     stored = Catalog(memory.engine).stored("borrowers")
     assert list(stored.keys_changed_since(first)) == [["bo"], ["cy"]]
-    assert list(stored.keys_changed_since(stored.head().commit)) == []
+    assert list(stored.keys_changed_since(stored.state().commit)) == []

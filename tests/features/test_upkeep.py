@@ -12,7 +12,7 @@ from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError
 from colonnade.features import HistoryDroppedError
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.history import History, KeyRange
+from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.runs import as_block
 from tests.features.tables import Borrower, borrower, borrowers, borrowers_with, hour, incomes, market
 
@@ -161,11 +161,11 @@ def set_row(stored, key, income):
 
 
 def miscount(stored):
-    stored.save(msgspec.structs.replace(stored.head(), rows=9))
+    stored.save(msgspec.structs.replace(stored.state(), rows=9))
 
 
 def rewrite_block(stored, change):
-    changes, (run,) = History(stored).read(KeyRange()), stored.log().runs
+    changes, (run,) = History(stored).read(KeySelection()), stored.log().runs
     stored.engine.remove_blobs(stored.family, list(run.blocks))
     stored.engine.append(stored.family, *as_block(change(changes), run=run.seal.run, part=0, version=1))
 

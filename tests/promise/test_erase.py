@@ -15,7 +15,7 @@ import pytest
 
 from colonnade import Contract, FeatureStore, Table
 from colonnade.errors import PersistenceError
-from colonnade.features.storage.serving_log import Batch, Exchange
+from colonnade.features.serving_log import Exchange, ExchangeBatch
 from colonnade.store.engines import open_engine
 
 KEY, VALUE, BYSTANDER = "Zq7xMARKEDKEYv9", "Hj3pMARKEDVALUEw5", "Yw4kBYSTANDERj2"
@@ -94,7 +94,7 @@ def log_a_read(store, clock):
         receipts = store.read(people, [name]).receipts
         texts = {"request": name.encode(), "answer": answer.encode()}
         read = Exchange(clock(), "read", "people", {"people": [name]}, receipts, **texts, aliases={})
-        store.served.append(Batch([read]), max_bytes=2**20)
+        store.served.append(ExchangeBatch([read]), max_bytes=2**20)
 
 
 # The marked key sorts last, so that it is also a bound of whichever block holds it.

@@ -71,7 +71,7 @@ def until_told_to_stop():
 
 def write_anything(store, random):
     """Late rows, batches, updates, deletes and upkeep, on the few keys that are being looked up."""
-    writes.MAX_NOTES = 64
+    writes.MAX_DELTAS = 64
     for _ in until_told_to_stop():
         table, field = random.choice([(prices, "price"), (stocks, "stock")])
         now, key, chance = datetime.now(UTC), random.randrange(KEYS), random.random()
@@ -114,7 +114,7 @@ def die_in(operation, store, random):
 
     With no handler, the kernel ends a process on SIGALRM as it does on SIGKILL: at once, with no clean-up.
     """
-    writes.MAX_NOTES = 1 if operation == "fold" else writes.MAX_NOTES
+    writes.MAX_DELTAS = 1 if operation == "fold" else writes.MAX_DELTAS
     span_s = None
     for batch in count(store.history(entries)["batch"].max() + 1):
         rows = batch_of(batch)

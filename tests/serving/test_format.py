@@ -13,7 +13,7 @@ from pydantic import Field
 from starlette.testclient import TestClient
 
 from colonnade import Contract, FeatureSet, FeatureStore, fit
-from colonnade.features.storage.serving_log import Batch
+from colonnade.features.serving_log import ExchangeBatch
 from colonnade.server import audit, create_app, logged_rows
 from colonnade.testing import FakeClock
 from tests.server.definitions import borrowers, market, oddments
@@ -45,7 +45,7 @@ def write_sample(path):
             client.get("/tables/market/rows?state=CA&purpose=house")
             app.flush()
             store.erase(market, ("CA", "house"))
-            store.served.append(Batch(), max_bytes=1 << 20, dropped=1)
+            store.served.append(ExchangeBatch(), max_bytes=1 << 20, dropped=1)
             clock.advance(hours=1)
             client.post(
                 "/feature-sets/ask/lookup", json=[{"borrower_id": 1, "Term": "60"}, {"borrower_id": 2}]

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from colonnade import FeatureSet, FeatureStore, PersistenceError
-from colonnade.features.storage.serving_log import ERASE_SETTLES_S, FAMILY, Batch, Exchange
+from colonnade.features.serving_log import ERASE_SETTLES_S, FAMILY, Exchange, ExchangeBatch
 from colonnade.serving import audit, recorder
 from tests.server.definitions import borrowers, market, risk
 from tests.server.records import fill, loan
@@ -193,7 +193,7 @@ def test_a_value_that_no_table_takes_as_a_key_is_still_scored(serve, plain_model
 
 def test_an_erase_spares_the_same_key_of_another_table(store):
     other = Exchange(0.0, "read", "other", {"other": ["1"]}, [], b"[1]", b"[]", {})
-    store.served.append(Batch([other]), max_bytes=1000)
+    store.served.append(ExchangeBatch([other]), max_bytes=1000)
     store.erase(borrowers, 1)
     assert list(store.served.newest_first()) == [other]
 

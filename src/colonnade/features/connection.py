@@ -95,22 +95,22 @@ class Connection:
         """As `upkeep`, and then clears the disk of what the block removed."""
         catalog = self.catalog()
         try:
-            with self.upkeep(table) as (stored, head):
-                self._require_every_copy(stored, head)
-                yield stored, head
-                catalog.begin_erase(stored, head.commit)
+            with self.upkeep(table) as (stored, state):
+                self._require_every_copy(stored, state)
+                yield stored, state
+                catalog.begin_erase(stored, state.commit)
         finally:
             # Also when the online copy fails, which is after the commit.
             self._may_owe_erase = True
             self.finish_erase()
 
-    def remains_of(self, head: TableState) -> tuple[str, ...]:
+    def remains_of(self, state: TableState) -> tuple[str, ...]:
         """Where servers may keep the bytes of a key that was erased from this table."""
         in_postgres = (
             "PostgreSQL may keep its bytes in free space until VACUUM FULL, and in its WAL and archives"
         )
         in_valkey = "{} may keep its bytes in its own files until BGREWRITEAOF and BGSAVE"
-        return (*[in_postgres] * self.is_server, *map(in_valkey.format, head.copies))
+        return (*[in_postgres] * self.is_server, *map(in_valkey.format, state.copies))
 
     def drop_online(self, *, unreachable: bool) -> None:
         if self.online is None:
@@ -151,20 +151,20 @@ class Connection:
         # One transaction: a crash between a row and its history would serve what training never sees.
         with self.catalog().engine.transaction():
             opened = find()
-            previous_commits = [head.commit for _, head in opened]
+            previous_commits = [state.commit for _, state in opened]
             yield opened
         missed: set[str] = set()
-        for (stored, head), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
+        for (stored, state), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
             if self.online is not None:
-                self.online.catch_up(stored, head, previous_commit=previous_commit, keys=its_keys)
-            if head.copies and head.commit != previous_commit:
-                missed.update(self._other_copies(head))
+                self.online.catch_up(stored, state, previous_commit=previous_commit, keys=its_keys)
+            if state.copies and state.commit != previous_commit:
+                missed.update(self._other_copies(state))
         if missed:
             self._outwait_readers(missed)
 
-    def _other_copies(self, head: TableState) -> list[str]:
+    def _other_copies(self, state: TableState) -> list[str]:
         """The table's online copies that this connection does not write to."""
-        return [name for name in head.copies if self.online is None or name not in self.online.names]
+        return [name for name in state.copies if self.online is None or name not in self.online.names]
 
     def _outwait_readers(self, copies: set[str]) -> None:
         """Hold back the acknowledgement until no reader of these copies could answer with an older row."""
@@ -173,10 +173,10 @@ class Connection:
             _warn(f"each write waits a second for the readers of the online copy at {name}; {_advice(name)}")
         time.sleep(CHECK_COPY_EVERY_S)
 
-    def _require_every_copy(self, stored: StoredTable, head: TableState) -> None:
-        if self.online is not None and self._other_copies(head):
+    def _require_every_copy(self, stored: StoredTable, state: TableState) -> None:
+        if self.online is not None and self._other_copies(state):
             self.online.learn_name()
-        if others := self._other_copies(head):
+        if others := self._other_copies(state):
             raise UsageError(
                 f'nothing was erased: "{stored.name}" has an online copy at {others[0]}, which would keep the'
                 f" key; {_advice(others[0])}"

@@ -10,7 +10,7 @@ from colonnade.features.times import MAX_AHEAD_US, ahead_of
 
 
 @dataclass(frozen=True)
-class Problem:
+class BadRows:
     """Why some rows cannot be used. `bad` is aligned with `values`."""
 
     bad: pl.Series
@@ -18,7 +18,7 @@ class Problem:
     type: str
     message: str
 
-    def among(self, kept: pl.Series) -> "Problem":
+    def among(self, kept: pl.Series) -> "BadRows":
         return replace(self, bad=self.bad.filter(kept), values=self.values.filter(kept))
 
     def refused_in(self, batch: CheckedBatch) -> CheckedBatch:
@@ -26,12 +26,12 @@ class Problem:
         return batch.refuse(self.bad, field=field, type=self.type, message=self.message, values=self.values)
 
 
-def future_problem(times_us: pl.Series, values: pl.Series, now_us: int) -> Problem:
+def future_problem(times_us: pl.Series, values: pl.Series, now_us: int) -> BadRows:
     ahead = (times_us > now_us + MAX_AHEAD_US).fill_null(False)
-    return Problem(ahead, values, "time_in_future", f"The time {ahead_of(now_us)}")
+    return BadRows(ahead, values, "time_in_future", f"The time {ahead_of(now_us)}")
 
 
-def judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list[Problem]]:
+def judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list[BadRows]]:
     """The values as a contract of one field gives them, null where they were null or are refused."""
     (spec,) = contract.describe().fields
     batches = list(check_batches(contract, values.drop_nulls().to_frame(spec.name)))
@@ -43,7 +43,7 @@ def judged(values: pl.Series, contract: type[Contract]) -> tuple[pl.Series, list
     nothing = pl.repeat(False, len(values), eager=True)
     errors = pl.concat([batch.errors for batch in batches]).group_by("type", maintain_order=True)
     problems = [
-        Problem(nothing.clone().scatter(places.gather(refused), True), values, kind, message)
+        BadRows(nothing.clone().scatter(places.gather(refused), True), values, kind, message)
         for kind, refused, message in errors.agg("row", pl.first("message")).iter_rows()
     ]
     sources = pl.repeat(None, len(values), dtype=pl.Int64, eager=True)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     import polars as pl
 
     from colonnade.features.read.explanation import Explanation
-    from colonnade.features.storage.serving_log import ServedLog
+    from colonnade.features.serving_log import ServedLog
 
 C = TypeVar("C", bound=Contract)
 
@@ -89,7 +89,7 @@ class FeatureStore:
     @cached_property
     def served(self) -> ServedLog:
         """The log that a server keeps of what it was asked and what it answered."""
-        from colonnade.features.storage.serving_log import ServedLog
+        from colonnade.features.serving_log import ServedLog
 
         return ServedLog(self.engine, lambda: self.clock())
 
@@ -106,8 +106,8 @@ class FeatureStore:
         with staging(table, data, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
             if not staged.rows:
                 return IngestReport(table=table.name, commit=None, written=0, rejected=staged.rejected)
-            with self._connection.writing(table) as (stored, head):
-                return commit_staged(stored, head, staged)
+            with self._connection.writing(table) as (stored, state):
+                return commit_staged(stored, state, staged)
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:
         """Check one record and commit it, durably."""
@@ -119,8 +119,8 @@ class FeatureStore:
         changes = writes.puts(checked_table(table), records, now_us=now_us)
         if not changes:
             return Written(table=table.name, commit=None, rows=0, late=0)
-        with self._connection.writing(table, [change.key for change in changes]) as (stored, head):
-            return writes.write(stored, head, changes)
+        with self._connection.writing(table, [change.key for change in changes]) as (stored, state):
+            return writes.write(stored, state, changes)
 
     def put_all(self, records: Mapping[Table[Any], Iterable[Contract | Mapping[str, Any]]]) -> list[Written]:
         """As `put_many`, for several tables in one commit. A table with no records is left out."""
@@ -141,28 +141,28 @@ class FeatureStore:
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
         """Merge `changes` into the row being served. Unless they give an event time, it happens now."""
         key_text = checked_table(table).key_text(key)
-        with self._connection.writing(table, [key_text], create=False) as (stored, head):
+        with self._connection.writing(table, [key_text], create=False) as (stored, state):
             change = writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change])
+            return writes.write(stored, state, [change])
 
     def delete(self, table: Table[Any], key: object, *, event_time: Moment | None = None) -> Written:
         """Stop serving a key, from `event_time` or from now. Its history stays."""
         key_text = checked_table(table).key_text(key)
         event_us = self._given_us(table, event_time, "event_time", self._connection.writers_clock)
-        with self._connection.writing(table, [key_text]) as (stored, head):
+        with self._connection.writing(table, [key_text]) as (stored, state):
             change = writes.delete(stored, key_text, event_us, now_us=from_seconds(self.clock()))
-            return writes.write(stored, head, [change])
+            return writes.write(stored, state, [change])
 
     def erase(self, table: Table[Any], key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it."""
-        from colonnade.features.write.forgetting import erase
+        from colonnade.features.write.upkeep import erase
 
         key_text = checked_table(table).key_text(key)
-        with self._connection.erasing(table) as (stored, head):
-            changes = erase(stored, head, key_text)
-            self.served.erase(table.name, key_text, head.commit)
+        with self._connection.erasing(table) as (stored, state):
+            changes = erase(stored, state, key_text)
+            self.served.erase(table.name, key_text, state.commit)
         return Erased(
-            table=table.name, commit=head.commit, changes=changes, remains=self._connection.remains_of(head)
+            table=table.name, commit=state.commit, changes=changes, remains=self._connection.remains_of(state)
         )
 
     def get(
@@ -262,7 +262,7 @@ class FeatureStore:
 
         With none named it does so for all, each with the retention of its last write.
         """
-        from colonnade.features.write.forgetting import compact
+        from colonnade.features.write.upkeep import compact
 
         catalog = self._connection.catalog()
         retentions_us = {checked_table(table).name: table.schema.retention_us for table in tables}
@@ -271,10 +271,10 @@ class FeatureStore:
         ]
         dropped = []
         for info in before:
-            with self._connection.upkeep(info.name) as (stored, head):
+            with self._connection.upkeep(info.name) as (stored, state):
                 retention_us = retentions_us.get(stored.name, stored.schema.retention_us)
                 now_us = from_seconds(self.clock())
-                dropped.append(compact(stored, head, retention_us=retention_us, now_us=now_us))
+                dropped.append(compact(stored, state, retention_us=retention_us, now_us=now_us))
         catalog.reclaim()
         return Compaction(
             tables=len(before),
@@ -286,7 +286,7 @@ class FeatureStore:
 
     def verify(self) -> Verification:
         """Read everything, and check each current row against history. Damage is a `PersistenceError`."""
-        from colonnade.features.write.verifying import verify_table
+        from colonnade.features.storage.verify import verify_table
 
         catalog = self._connection.catalog()
         catalog.engine.verify()
@@ -333,8 +333,8 @@ class FeatureStore:
         key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
         at_us = self._given_us(table, as_of, "as_of", self.clock)
         with catalog.engine.snapshot():
-            stored, head = catalog.for_reading(table)
-            past = KeyPast(table, key_text, changes_to(stored, head, key_text), stored, head)
+            stored, state = catalog.for_reading(table)
+            past = KeyPast(table, key_text, changes_to(stored, state, key_text), stored, state)
             return past.explain(at_us, now_us=from_seconds(self.clock()), hindsight=hindsight)
 
     @staticmethod

@@ -12,7 +12,7 @@ from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.features import FeatureSet, FeatureStore, Table
 from colonnade.features.declarations.feature_set import views_of
-from colonnade.features.storage.serving_log import Exchange
+from colonnade.features.serving_log import Exchange
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.serving.traffic import pairs_in

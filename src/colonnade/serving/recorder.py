@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
-from colonnade.features.storage.serving_log import Batch, Exchange, Kind
+from colonnade.features.serving_log import Exchange, ExchangeBatch, Kind
 from colonnade.serving.metrics import Metrics
 from colonnade.settings import Settings
 
@@ -28,7 +28,7 @@ class Recorder:
         self._settings = settings
         self._metrics = metrics
         self._sample_rate = settings.log_sample_rate
-        self._buffer = Batch()
+        self._buffer = ExchangeBatch()
         self._dropped = 0
         self._last_failure = ""
         self._forgot_s = float("-inf")
@@ -83,7 +83,7 @@ class Recorder:
         with self._flush_lock:
             with self._buffer_lock:
                 batch, dropped = self._buffer, self._dropped
-                self._buffer, self._dropped = Batch(), 0
+                self._buffer, self._dropped = ExchangeBatch(), 0
             try:
                 if batch or dropped:
                     self._append(batch, dropped)
@@ -99,7 +99,7 @@ class Recorder:
         while not self._stopping.wait(FLUSH_EVERY_S):
             self.flush()
 
-    def _append(self, batch: Batch, dropped: int) -> None:
+    def _append(self, batch: ExchangeBatch, dropped: int) -> None:
         try:
             logged = self._store.served.append(
                 batch, max_bytes=self._settings.log_max_mb << 20, dropped=dropped

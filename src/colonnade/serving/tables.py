@@ -12,7 +12,7 @@ from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
-from colonnade.features.write.changes import Change, check_key
+from colonnade.features.write.changes import RowChange, check_key
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
 from colonnade.serving.views import key_record
@@ -118,7 +118,7 @@ class TableService:
 
     def check_storable(self, instances: Sequence[Contract]) -> None:
         """Name each row that passes the contract but cannot be stored, as with too long a key."""
-        check = partial(Change.of, schema=self.table.schema, now_us=self._backend.now_us())
+        check = partial(RowChange.of, schema=self.table.schema, now_us=self._backend.now_us())
         self._check_each(map(self.table.cells_of, instances), check)
 
     def _check_each(self, items: Iterable[Any], check: Callable[[Any], object]) -> None:

@@ -11,7 +11,7 @@ from colonnade.contracts import Description, FieldSpec
 from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore
-from colonnade.features.storage.serving_log import Exchange
+from colonnade.features.serving_log import Exchange
 from colonnade.serving.checking import parse_json
 
 if TYPE_CHECKING:

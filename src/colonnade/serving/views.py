@@ -69,11 +69,11 @@ class DroppedHistory:
 
     def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
         catalog, tables = Catalog(store.engine), table_names(views)
-        heads = {name: catalog.stored(name).head() for name in set(tables.values()) & set(catalog.names())}
+        states = {name: catalog.stored(name).state() for name in set(tables.values()) & set(catalog.names())}
         self._cutoffs = {
-            name: (head.cutoff_us, head.cutoff_commit)
-            for name, head in heads.items()
-            if head.cutoff_us is not None
+            name: (state.cutoff_us, state.cutoff_commit)
+            for name, state in states.items()
+            if state.cutoff_us is not None
         }
         self.views = {view for view, table in tables.items() if table in self._cutoffs}
 

@@ -36,7 +36,7 @@ _STORABLE_TYPES = _CELL_TYPES | {
 }
 
 
-class Row(msgspec.Struct, array_like=True, gc=False):
+class StoredRow(msgspec.Struct, array_like=True, gc=False):
     """The first four items are a row of the wide-column store, so that a keyspace can read a table."""
 
     timestamp_s: float
@@ -53,7 +53,7 @@ class Row(msgspec.Struct, array_like=True, gc=False):
         return "expired" if expiry and now_us >= expiry.of(self.event_us) else "found"
 
 
-class _Unopened(Row, array_like=True, gc=False):
+class _Unopened(StoredRow, array_like=True, gc=False):
     cells: msgspec.Raw
 
 
@@ -83,8 +83,8 @@ class RowCodec:
         self._names = schema.description.names
         self._expiry = schema.expiry
         self._cells_type = _cells_struct(schema, _CELL_TYPES)
-        row_type: Any = msgspec.defstruct("Row", [("cells", self._cells_type)], bases=(Row,))
-        self.unpack: Callable[[bytes], Row] = msgspec.msgpack.Decoder(row_type).decode
+        row_type: Any = msgspec.defstruct("StoredRow", [("cells", self._cells_type)], bases=(StoredRow,))
+        self.unpack: Callable[[bytes], StoredRow] = msgspec.msgpack.Decoder(row_type).decode
         self.named: Callable[[Any], dict[str, Any]] = (
             asdict if all(map(str.isidentifier, self._names)) else self._named
         )
@@ -101,7 +101,7 @@ class RowCodec:
                 raise self._unstorable(f"{field} is None")
         return read
 
-    def columns(self, rows: Sequence[Row]) -> dict[str, list[Any]]:
+    def columns(self, rows: Sequence[StoredRow]) -> dict[str, list[Any]]:
         cells = [astuple(row.cells) for row in rows]
         return {name: [row[place] for row in cells] for place, name in enumerate(self._names)}
 
@@ -109,7 +109,7 @@ class RowCodec:
         """A row, or with no cells the mark of a delete."""
         time_s = event_us / 1e6
         expires_s = None if self._expiry is None else self._expiry.of(event_us) / 1e6
-        return _encode(Row(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
+        return _encode(StoredRow(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
 
     def pack_columns(
         self, events_us: Sequence[int], columns: Sequence[Sequence[Any]], *, version: int

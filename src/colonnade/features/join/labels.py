@@ -18,7 +18,7 @@ from colonnade.errors import UsageError, nearest
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.declarations.keys import has_rules
 from colonnade.features.declarations.table import View
-from colonnade.features.problems import Problem, future_problem, judged
+from colonnade.features.problems import BadRows, future_problem, judged
 from colonnade.features.read.receipts import STORE_DIGITS, TIME_PATTERN, table_pattern
 from colonnade.features.read.timeline import AT, READER, SEEN
 from colonnade.features.storage.columns import KEY, from_locals, key_of
@@ -83,7 +83,7 @@ class LabelReader:
         """Refuses the labels that make no question, and keeps the questions of the rest."""
         _refuse_renamed(batch)
         labels = pl.DataFrame([*batch.valid, *batch.others])
-        problems: list[Problem] = []
+        problems: list[BadRows] = []
         receipts = self._receipt_texts(labels)
         zones = list(map(self._day_zone, self._views))
         at_us = self._times(labels, receipts, set(zones), problems)
@@ -113,20 +113,20 @@ class LabelReader:
         return (self._request and self._request.__timezone__) or view.table.schema.timezone
 
     def _times(
-        self, labels: pl.DataFrame, receipts: pl.Series, zones: set[Zone], problems: list[Problem]
+        self, labels: pl.DataFrame, receipts: pl.Series, zones: set[Zone], problems: list[BadRows]
     ) -> dict[Zone, pl.Series]:
         """A label's time is its receipt's, and with no receipt the one in `at`, with days in each zone."""
         now_us = from_seconds(self._clock())
         if self._at is None:
             problems.append(
-                Problem(receipts.is_null(), receipts, "missing", "A receipt is required without at=")
+                BadRows(receipts.is_null(), receipts, "missing", "A receipt is required without at=")
             )
             at_us = dict.fromkeys(zones, receipts.cast(pl.Int64, strict=False))
         elif isinstance(self._at, str):
             values = labels[self._at]
             instants_us, days_us, found = _instants_and_days(values, self._timezone)
             at_us = {zone: instants_us.fill_null(from_locals(days_us, zone)) for zone in zones}
-            found.append(Problem(values.is_null(), values, "missing", "A label's time is required"))
+            found.append(BadRows(values.is_null(), values, "missing", "A label's time is required"))
             found += [future_problem(each, values, now_us) for each in at_us.values()]
             problems += [replace(problem, bad=problem.bad & receipts.is_null()) for problem in found]
         else:
@@ -139,14 +139,14 @@ class LabelReader:
             return at_us
         read_us = receipts.str.extract(TIME_PATTERN).cast(pl.Int64)
         message = "Input should be a receipt, as a lookup returned it"
-        problems.append(Problem(receipts.is_not_null() & read_us.is_null(), receipts, "receipt", message))
+        problems.append(BadRows(receipts.is_not_null() & read_us.is_null(), receipts, "receipt", message))
         return {zone: read_us.fill_null(each) for zone, each in at_us.items()}
 
-    def _seen(self, receipts: pl.Series, view: View, problems: list[Problem]) -> dict[str, pl.Series]:
+    def _seen(self, receipts: pl.Series, view: View, problems: list[BadRows]) -> dict[str, pl.Series]:
         """The commit and the reader that each receipt names."""
         if self._receipts is None:
             return {SEEN: pl.Series(dtype=pl.Int64).clear(len(receipts))}
-        stored, head = self._tables[view.table.name]
+        stored, state = self._tables[view.table.name]
         parts = receipts.str.extract_groups(table_pattern(view.table.name))
         if view.name != view.table.name:
             own = receipts.str.extract_groups(table_pattern(view.name))
@@ -156,18 +156,18 @@ class LabelReader:
         is_ours = (store == stored.id[:STORE_DIGITS]).fill_null(stored.declarations[0].commit == 0)
         readers = parts.struct["reader"].fill_null("0").set(seen.is_null(), None)
         is_declared = readers.str.extract(r"^([0-9]+)").cast(pl.Int64) < len(stored.declarations)
-        unknown = receipts.is_not_null() & ~(is_ours & is_declared & (seen <= head.commit)).fill_null(False)
+        unknown = receipts.is_not_null() & ~(is_ours & is_declared & (seen <= state.commit)).fill_null(False)
         message = f'The receipt should come from a read of table "{view.table.name}" in this store'
-        problems.append(Problem(unknown, receipts, "receipt_table", message))
+        problems.append(BadRows(unknown, receipts, "receipt_table", message))
         return {SEEN: seen, READER: readers}
 
-    def _keys(self, labels: pl.DataFrame, view: View, problems: list[Problem]) -> pl.Series:
+    def _keys(self, labels: pl.DataFrame, view: View, problems: list[BadRows]) -> pl.Series:
         """The keys, once the table's own contract has passed them."""
         parts = []
         for field, column in zip(view.table.key, view.key, strict=True):
             values, kept = labels[column], view.table.schema.description[field].type
             if self._request is None:
-                problems.append(Problem(values.is_null(), values, "missing", "A label's key is required"))
+                problems.append(BadRows(values.is_null(), values, "missing", "A label's key is required"))
             if values.dtype != dtype_of(kept) or (has_rules(kept) and field not in view.validated):
                 values, refused = judged(values, subset(view.table.contract, [field]))
                 problems += refused
@@ -196,7 +196,7 @@ def _are_instances(labels: Any, request: type[Contract]) -> bool:
     return isinstance(labels, list) and bool(labels) and all(isinstance(label, request) for label in labels)
 
 
-def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl.Series, list[Problem]]:
+def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl.Series, list[BadRows]]:
     """Each time as an instant, or else as a date's midnight in UTC. What cannot be read is neither.
 
     pandas has no type for dates, so where no zone is declared, a midnight with none counts as one.
@@ -226,13 +226,13 @@ def _instants_and_days(values: pl.Series, timezone: Zone) -> tuple[pl.Series, pl
     return instants.dt.epoch("us"), days_us, problems + unreadable
 
 
-def _beyond_the_calendar(times: pl.Series) -> list[Problem]:
+def _beyond_the_calendar(times: pl.Series) -> list[BadRows]:
     """Times in the wrong unit, which as microseconds could overflow into plausible ones."""
     if getattr(times.dtype, "time_unit", None) == "ns":
         return []
     fits = pl.select(in_python_range(pl.lit(times), times.dtype)).to_series().fill_null(True)
     message = "The time should be in the years 1 to 9999; check its unit"
-    return [Problem(~fits, times.to_physical(), "time_out_of_range", message)]
+    return [BadRows(~fits, times.to_physical(), "time_out_of_range", message)]
 
 
 _VERDICT_RULES = {*BOUNDS, *LENGTHS, "pattern", "multiple_of"}

@@ -15,7 +15,7 @@ from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import ROW, STATUS_COLUMN, Answering, Assembling
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.storage.columns import KEY, memory_bytes
-from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeyRange
+from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeySelection
 
 CHUNK_BYTES = 256 * 2**20
 
@@ -24,7 +24,7 @@ CHUNK_BYTES = 256 * 2**20
 class _Asked:
     """What the labels ask of one range of keys."""
 
-    keys: KeyRange
+    keys: KeySelection
     pieces: list[str] = field(default_factory=list)
     questions: int = 0
     few_keys: list[pl.Series] = field(default_factory=list)
@@ -35,7 +35,7 @@ class _Asked:
         if self.questions <= MAX_LISTED_KEYS:
             self.few_keys.append(keys)
 
-    def narrowed(self) -> KeyRange:
+    def narrowed(self) -> KeySelection:
         return (
             self.keys.narrowed_to(pl.concat(self.few_keys))
             if self.questions <= MAX_LISTED_KEYS
@@ -102,7 +102,7 @@ class Plan:
             for chunk, pieces in enumerate(self._pieces)
         ]
 
-    def _cut_ranges(self, wanted: Sequence[KeyRange]) -> None:
+    def _cut_ranges(self, wanted: Sequence[KeySelection]) -> None:
         self._asked = [
             list(map(_Asked, history.ranges(at_least=self._least_ranges, wanted=keys)))
             for history, keys in zip(self._histories, wanted, strict=True)

@@ -148,23 +148,23 @@ class Join:
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
             tables = [self._catalog.for_reading(view.table) for view in self._views]
-            histories = [History(stored, stored.log_under(head)) for stored, head in tables]
+            histories = [History(stored, stored.log_under(state)) for stored, state in tables]
             plan = Plan(
                 self._views, histories, shelf, least_ranges=RANGES_FOR_WORKERS if options.executor else 1
             )
             last, now_us = engine.last_commit(), from_seconds(self._clock())
-            for view, (stored, head) in zip(self._views, tables, strict=True):
+            for view, (stored, state) in zip(self._views, tables, strict=True):
                 self._stored[view] = stored
                 is_timed = options.at is not None and not options.hindsight
-                self._times[view] = CommitTimes.in_doubt(stored, head, now_us=now_us) if is_timed else None
+                self._times[view] = CommitTimes.in_doubt(stored, state, now_us=now_us) if is_timed else None
         upto = self._upto(
-            last.number if last else 0, {stored.name: head.first_commit for stored, head in tables}
+            last.number if last else 0, {stored.name: state.first_commit for stored, state in tables}
         )
         reader = LabelReader(
             self._joinable,
             at=options.at,
             receipts=options.receipts,
-            tables={stored.name: (stored, head) for stored, head in tables},
+            tables={stored.name: (stored, state) for stored, state in tables},
             clock=self._clock,
         )
         return plan, reader, upto
@@ -222,7 +222,7 @@ class Join:
         stored, now_us = self._stored[view], from_seconds(self._clock())
         with stored.engine.snapshot():
             error = gap_error(
-                stored, stored.head(), disputed_us, labels=self._labels, upto=upto, now_us=now_us
+                stored, stored.state(), disputed_us, labels=self._labels, upto=upto, now_us=now_us
             )
         if error:
             raise error

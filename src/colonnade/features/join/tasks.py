@@ -19,7 +19,7 @@ from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.timeline import AT, FOUND, STATUSES, Timeline, ttl_error
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.columns import COMMIT, KEY, Ints
-from colonnade.features.storage.history import History, KeyRange
+from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable
 from colonnade.store.engines import open_engine
 from colonnade.store.engines.url import redacted
@@ -38,7 +38,7 @@ class Answered(NamedTuple):
 class Answering:
     """Answers the questions about one range of one table's keys, for each chunk of labels that has any."""
 
-    keys: KeyRange
+    keys: KeySelection
     upto: int
     hindsight: bool | None
     times: CommitTimes | None
@@ -81,18 +81,18 @@ class Answering:
 
     def _history(self, stored: StoredTable) -> tuple[pl.DataFrame, Timeline]:
         with stored.engine.snapshot():
-            head = stored.head()
-            if self.upto < head.cutoff_commit:
+            state = stored.state()
+            if self.upto < state.cutoff_commit:
                 raise HistoryDroppedError(
                     f'table "{stored.name}" cannot answer as of commit {self.upto}: its retention has '
-                    f"dropped changes up to commit {head.cutoff_commit}; give a later one, or use a backup"
+                    f"dropped changes up to commit {state.cutoff_commit}; give a later one, or use a backup"
                 )
-            changes = History(stored, stored.log_under(head)).read(self.keys)
+            changes = History(stored, stored.log_under(state)).read(self.keys)
         # Every task hides the commits since the join began, so that together they see one state.
-        if self.upto < head.commit:
+        if self.upto < state.commit:
             changes = changes.filter(pl.col(COMMIT) <= self.upto)
         return changes, Timeline(
-            changes, stored, head, upto=self.upto, hindsight=self.hindsight, times=self.times
+            changes, stored, state, upto=self.upto, hindsight=self.hindsight, times=self.times
         )
 
 

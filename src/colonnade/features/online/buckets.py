@@ -99,13 +99,13 @@ def commit_of(version: Version) -> int:
     return int.from_bytes(version[: _STAMP.size])
 
 
-def version_of(head: TableState) -> Version:
-    return _STAMP.pack(head.commit) + head.marks[:MARK_BYTES]
+def version_of(state: TableState) -> Version:
+    return _STAMP.pack(state.commit) + state.marks[:MARK_BYTES]
 
 
-def is_recent(version: Version, head: TableState) -> bool:
+def is_recent(version: Version, state: TableState) -> bool:
     """Whether this is one of the table's last commits, or none at all."""
-    return version == NO_VERSION or version[_STAMP.size :] in head.marks
+    return version == NO_VERSION or version[_STAMP.size :] in state.marks
 
 
 @dataclass(frozen=True)
@@ -188,9 +188,9 @@ class Buckets:
         """The buckets that are not just as the index says."""
         states = nodes.run([(slot, ("HGET", key, _STATE)) for key, slot in self.places])
         return {
-            bucket: BucketState.of(state)
-            for bucket, state in enumerate(states)
-            if (state or NO_VERSION) != index.needs(bucket)
+            bucket: BucketState.of(bucket_state)
+            for bucket, bucket_state in enumerate(states)
+            if (bucket_state or NO_VERSION) != index.needs(bucket)
         }
 
     def discard_index(self, nodes: Nodes, index: Index) -> None:
@@ -237,16 +237,16 @@ def unstamped(value: bytes) -> Held:
 
 
 class Delivery:
-    """Brings buckets to a head's commit, in steps that are each too short to hold up a node."""
+    """Brings buckets to a state's commit, in steps that are each too short to hold up a node."""
 
     STEP_BYTES = 8 * 2**20
 
     def __init__(
-        self, nodes: Nodes, buckets: Buckets, head: TableState, index: Index, lagging: Mapping[int, int]
+        self, nodes: Nodes, buckets: Buckets, state: TableState, index: Index, lagging: Mapping[int, int]
     ) -> None:
         self._nodes, self._buckets = nodes, buckets
         self._index, self._lagging = index, lagging
-        self._version, self._marks = version_of(head), head.marks
+        self._version, self._marks = version_of(state), state.marks
         self._id = _OWN + os.urandom(8)
         self._waiting: dict[int, list[str | bytes]] = defaultdict(list)
         self._waiting_bytes = 0

@@ -22,7 +22,7 @@ from colonnade.features.online.buckets import (
     unstamped,
     version_of,
 )
-from colonnade.features.online.catching_up import CatchUp, Wrote
+from colonnade.features.online.catch_up import CatchUp, Wrote
 from colonnade.features.storage.stored import BUCKETS, MARK_BYTES, StoredTable, TableState, bucket_of
 from colonnade.store.engines.url import ServerUrl, is_valkey, redacted
 from colonnade.store.engines.valkey.nodes import Nodes, Place
@@ -33,18 +33,18 @@ logger = logging.getLogger("colonnade")
 
 
 class _Trust(NamedTuple):
-    """An index that was found to agree with the store, and the table's head at that time."""
+    """An index that was found to agree with the store, and the table's state at that time."""
 
     checked: Index
-    head: TableState
+    state: TableState
     may_lag: bool = False
-    """The head is a standby's, or the store is away, so it says nothing about later commits."""
+    """The state is a standby's, or the store is away, so it says nothing about later commits."""
 
     def knows(self, bucket: int, version: Version) -> bool:
         return (
             version == self.checked.needs(bucket)
-            or is_recent(version, self.head)
-            or (self.may_lag and commit_of(version) > self.head.commit)
+            or is_recent(version, self.state)
+            or (self.may_lag and commit_of(version) > self.state.commit)
         )
 
 
@@ -72,7 +72,7 @@ class OnlineCopy:
         self._keyspace, self._address = url.keyspace, url.address
         self._clock, self._check_every_s = clock, check_every_s
         self.names = {url.address}
-        """What a table's head may call this copy: its address here, and where it was first used."""
+        """What a table's state may call this copy: its address here, and where it was first used."""
         # Only a writer waits out a failover. A read has the store, and a repair is tried every second.
         self._reading = Nodes(url, patience_s=0, timeout_s=READ_TIMEOUT_S)
         self._repairing = Nodes(url, patience_s=0)
@@ -88,12 +88,12 @@ class OnlineCopy:
         return answers  # type: ignore[return-value]
 
     def catch_up(
-        self, stored: StoredTable, head: TableState, *, previous_commit: int, keys: Sequence[str]
+        self, stored: StoredTable, state: TableState, *, previous_commit: int, keys: Sequence[str]
     ) -> None:
-        """Return once the copy has the commit that left this head."""
+        """Return once the copy has the commit that left this state."""
         table = self._table(stored)
         try:
-            self._catch_up(table, head, mend=not keys, wrote=Wrote(previous_commit, head.commit, keys))
+            self._catch_up(table, state, mend=not keys, wrote=Wrote(previous_commit, state.commit, keys))
         except PersistenceError as error:
             raise PersistenceError(
                 f'the write to "{stored.name}" is safe in the store and need not be repeated,'
@@ -115,22 +115,22 @@ class OnlineCopy:
         return self.verify(stored)
 
     def drop(self, stored: StoredTable, *, unreachable: bool) -> None:
-        """Remove the table's rows from the copy, and the copy from the table's head."""
+        """Remove the table's rows from the copy, and the copy from the table's state."""
         with stored.engine.transaction():
             if not unreachable:
                 self.learn_name()
                 self._table(stored).buckets.discard_all(self._writing)
-            head = stored.head()
-            head.copies = [name for name in head.copies if name not in self.names]
-            head.marks = head.marks if head.copies else b""
-            stored.save(head)
+            state = stored.state()
+            state.copies = [name for name in state.copies if name not in self.names]
+            state.marks = state.marks if state.copies else b""
+            stored.save(state)
         self._tables.pop(stored.id, None)
 
     def verify(self, stored: StoredTable) -> int:
         """Catch up, compare the copy with the store key by key, and count the keys. Safe beside writers."""
         self._refuse_standby(stored)
         table, count = self._table(stored), 0
-        self._catch_up(table, stored.head(), mend=True)
+        self._catch_up(table, stored.state(), mend=True)
         for page in stored.engine.scan(stored.family):
             self._require_equal(table, [key for key, _ in page])
             count += len(page)
@@ -164,7 +164,7 @@ class OnlineCopy:
         # A write may be on its way from one to the other. None can be while this is the writer.
         stored = table.buckets.stored
         with stored.engine.transaction():
-            self._catch_up(table, stored.head(), mend=True)
+            self._catch_up(table, stored.state(), mend=True)
             if wrong := table.buckets.differing(self._writing, suspects):
                 raise PersistenceError(
                     f'{self._writing.shown} differs from the store at key {wrong[0]!r} of "{stored.name}";'
@@ -192,9 +192,11 @@ class OnlineCopy:
             for _, table, *_ in asked:
                 self._distrust(table)
             return answers
-        for (position, table, bucket, needs, commit), (state, value) in zip(asked, replies, strict=True):
-            if (state or NO_VERSION) != needs:
-                has, touched = BucketState.of(state)
+        for (position, table, bucket, needs, commit), (bucket_state, value) in zip(
+            asked, replies, strict=True
+        ):
+            if (bucket_state or NO_VERSION) != needs:
+                has, touched = BucketState.of(bucket_state)
                 if has < commit_of(needs) or not self._is_known(table, bucket, touched):
                     self._distrust(table)
                     continue
@@ -214,7 +216,7 @@ class OnlineCopy:
             table = self._table(stored)
             served_commit = table.served_commit
             with stored.engine.snapshot():
-                commit = stored.head().commit
+                commit = stored.state().commit
                 if commit < served_commit and stored.engine.is_standby():
                     raise PersistenceError(
                         f'the copy at {self._reading.shown} cannot answer for "{stored.name}", and the'
@@ -258,24 +260,24 @@ class OnlineCopy:
         buckets, before = table.buckets, table.trust
         index = buckets.index(self._reading)
         try:
-            head = buckets.stored.head()
+            state = buckets.stored.state()
             is_standby = buckets.stored.engine.is_standby()
         except PersistenceError:
             # The store is away, so nothing new can be written, and the copy is all there is.
             if before is None:
                 return None
-            return _Trust(max(before.checked, index, key=lambda one: one.commit), before.head, may_lag=True)
-        if index.commit < table.floor_commit and (is_standby or index.commit < head.commit):
+            return _Trust(max(before.checked, index, key=lambda one: one.commit), before.state, may_lag=True)
+        if index.commit < table.floor_commit and (is_standby or index.commit < state.commit):
             return None
-        if is_standby and index.commit > head.commit:
-            return _Trust(index, head, may_lag=True)
-        if self.names.isdisjoint(head.copies):
+        if is_standby and index.commit > state.commit:
+            return _Trust(index, state, may_lag=True)
+        if self.names.isdisjoint(state.copies):
             self.learn_name(self._reading)
-        if self.names.isdisjoint(head.copies) or not index.commit or not is_recent(index.version, head):
+        if self.names.isdisjoint(state.copies) or not index.commit or not is_recent(index.version, state):
             return None
-        is_level = index.commit == head.commit
-        if is_level or not must_be_level or buckets.publishing(self._reading) == version_of(head):
-            return _Trust(index, head, may_lag=is_standby)
+        is_level = index.commit == state.commit
+        if is_level or not must_be_level or buckets.publishing(self._reading) == version_of(state):
+            return _Trust(index, state, may_lag=is_standby)
         return None
 
     def _distrust(self, table: _Table) -> None:
@@ -297,7 +299,7 @@ class OnlineCopy:
             if stored.engine.is_standby() or table.buckets.is_leased(self._repairing):
                 table.failing = False
             else:
-                self._catch_up(table, stored.head(), mend=True, nodes=self._repairing)
+                self._catch_up(table, stored.state(), mend=True, nodes=self._repairing)
         except ColonnadeError as error:
             table.failing = True
             if not was_failing and not self._closing.is_set():
@@ -306,7 +308,7 @@ class OnlineCopy:
     def _catch_up(
         self,
         table: _Table,
-        head: TableState,
+        state: TableState,
         *,
         mend: bool,
         wrote: Wrote | None = None,
@@ -314,7 +316,7 @@ class OnlineCopy:
     ) -> None:
         nodes, started_s = nodes or self._writing, self._clock()
         try:
-            if self.names.isdisjoint(head.copies) and (name := self.learn_name(nodes)) not in head.copies:
+            if self.names.isdisjoint(state.copies) and (name := self.learn_name(nodes)) not in state.copies:
                 _register(table.buckets.stored, name)
             trust = _Trust(*CatchUp(nodes, table.buckets, self._closing).run(mend=mend, wrote=wrote))
         except BaseException:
@@ -324,10 +326,10 @@ class OnlineCopy:
 
 
 def _register(stored: StoredTable, name: str) -> None:
-    """Name a copy in the table's head before any row goes to it, so that no write or erase overlooks it."""
+    """Name a copy in the table's state before any row goes to it, so that no write or erase overlooks it."""
     with stored.engine.transaction():
-        head = stored.head()
-        head.copies = sorted({*head.copies, name})
-        head.marks = head.marks or os.urandom(MARK_BYTES)
-        stored.save(head)
+        state = stored.state()
+        state.copies = sorted({*state.copies, name})
+        state.marks = state.marks or os.urandom(MARK_BYTES)
+        stored.save(state)
         stored.save_declarations()

@@ -24,19 +24,19 @@ class CommitTimes:
     latest_us: Ints
 
     @classmethod
-    def in_doubt(cls, stored: StoredTable, head: TableState, *, now_us: int) -> "CommitTimes | None":
+    def in_doubt(cls, stored: StoredTable, state: TableState, *, now_us: int) -> "CommitTimes | None":
         """`None` where every commit is in order and in the past. Call it inside a snapshot."""
-        if head.clock_went_back or head.time_us > now_us + MAX_AHEAD_US:
-            return cls.read(stored, head, now_us=now_us)
+        if state.clock_went_back or state.time_us > now_us + MAX_AHEAD_US:
+            return cls.read(stored, state, now_us=now_us)
         return None
 
     @classmethod
-    def read(cls, stored: StoredTable, head: TableState, *, now_us: int) -> "CommitTimes":
-        history = History(stored, stored.log_under(head))
+    def read(cls, stored: StoredTable, state: TableState, *, now_us: int) -> "CommitTimes":
+        history = History(stored, stored.log_under(state))
         found = [
             history.read(keys, features=()).select(COMMIT, COMMITTED).unique() for keys in history.ranges()
         ]
-        ends = {COMMIT: [head.first_commit, head.commit], COMMITTED: [head.first_us, head.time_us]}
+        ends = {COMMIT: [state.first_commit, state.commit], COMMITTED: [state.first_us, state.time_us]}
         stamps = pl.concat([*found, pl.DataFrame(ends)]).unique(COMMIT).sort(COMMIT)
         times_us = stamps[COMMITTED].to_numpy()
         return cls(stamps[COMMIT].to_numpy(), *_bounds(times_us, _believed(times_us, now_us), now_us))

@@ -14,13 +14,13 @@ import msgspec
 from colonnade.contracts import Contract, cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.feature_set import FeatureSet
-from colonnade.features.declarations.rows import Row, Status
+from colonnade.features.declarations.rows import Status, StoredRow
 from colonnade.features.declarations.table import Table, View, checked_table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.evolution import row_check
-from colonnade.features.storage.stored import Clock, StoredTable, head_of
+from colonnade.features.storage.stored import Clock, StoredTable, state_of
 from colonnade.features.times import from_seconds, to_datetime
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ C = TypeVar("C", bound=Contract)
 Seen = tuple[bytes | None, int]
 """A key's packed row, and a commit of its table as of which that row was current."""
 
-# Up to here, one statement for the rows and their heads is quicker than a snapshot.
+# Up to here, one statement for the rows and their states is quicker than a snapshot.
 FEW_PLACES = 24
 # How many keys a read with `max_bytes` fetches before it weighs what it has.
 KEYS_PER_FETCH = 1000
@@ -99,7 +99,7 @@ class TableReader(Generic[C]):
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
-            stored, _head = self._catalog.for_reading(self._table)
+            stored, _state = self._catalog.for_reading(self._table)
         named = self._table.codec.named
         if stored.is_stricter:
             check = row_check(self._table)
@@ -108,7 +108,7 @@ class TableReader(Generic[C]):
             self._named = named
         self.stored = stored
 
-    def _open(self, packed: bytes) -> Row:
+    def _open(self, packed: bytes) -> StoredRow:
         # Another writer may have changed the declaration since this one was found to fit.
         try:
             row = self._unpack(packed)
@@ -135,7 +135,7 @@ class Serving:
 
     def reader(self, table: Table[C]) -> TableReader[C]:
         reader = self._readers.get(checked_table(table))
-        if reader is None or (reader.awaits_declaration and reader.stored.head().version > reader.version):
+        if reader is None or (reader.awaits_declaration and reader.stored.state().version > reader.version):
             reader = self._readers[table] = TableReader(self._catalog, table)
         return reader
 
@@ -239,16 +239,16 @@ class Serving:
                 return [self._fetch_many(stored, keys) for stored, keys in tables]
         places = []
         for stored, keys in tables:
-            places.append(stored.head_place)
+            places.append(stored.state_place)
             places += [(stored.family, key) for key in keys if key is not None]
         found, seen = iter(self._engine.read_across(places)), []
         for keys in key_texts:
-            commit = head_of(next(found)).commit
+            commit = state_of(next(found)).commit
             seen.append([(None if key is None else next(found), commit) for key in keys])
         return seen
 
     def _fetch_many(self, stored: StoredTable, keys: Sequence[str | None]) -> list[Seen]:
-        commit = stored.head().commit
+        commit = stored.state().commit
         rows = iter(self._engine.read_many(stored.family, [key for key in keys if key is not None]))
         return [(None if key is None else next(rows), commit) for key in keys]
 

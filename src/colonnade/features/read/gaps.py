@@ -19,7 +19,7 @@ MAX_DISPUTED_SHARE = 0.05
 
 
 def gap_error(
-    stored: StoredTable, head: TableState, disputed_us: Ints, *, labels: int, upto: int, now_us: int
+    stored: StoredTable, state: TableState, disputed_us: Ints, *, labels: int, upto: int, now_us: int
 ) -> AmbiguousPastError | None:
     """The refusal, if too many of the times that `Verdicts.disputed` marks do lie in gaps.
 
@@ -27,10 +27,10 @@ def gap_error(
     """
     if len(disputed_us) <= MAX_DISPUTED_SHARE * labels:
         return None
-    times = CommitTimes.read(stored, head, now_us=now_us)
+    times = CommitTimes.read(stored, state, now_us=now_us)
     # Pause n is the one that commit n ends.
     pauses = np.searchsorted(times.latest_us, disputed_us, side="right")
-    pauses = pauses[np.isin(pauses, _gaps(stored, head, times, upto))]
+    pauses = pauses[np.isin(pauses, _gaps(stored, state, times, upto))]
     if len(pauses) <= MAX_DISPUTED_SHARE * labels:
         return None
     worst = np.bincount(pauses).argmax()
@@ -45,9 +45,9 @@ def gap_error(
     )
 
 
-def _gaps(stored: StoredTable, head: TableState, times: CommitTimes, upto: int) -> Ints:
+def _gaps(stored: StoredTable, state: TableState, times: CommitTimes, upto: int) -> Ints:
     """The pauses that are long, and that late rows were due in or were ended by."""
-    schema, history = stored.schema, History(stored, stored.log_under(head))
+    schema, history = stored.schema, History(stored, stored.log_under(state))
     is_new = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in (KEY, EVENT))
     filled = np.zeros(len(times.commits) + 1, dtype=bool)
     for keys in history.ranges():

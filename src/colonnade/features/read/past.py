@@ -23,7 +23,7 @@ from colonnade.features.storage.columns import (
     Ints,
     with_fields,
 )
-from colonnade.features.storage.history import History, KeyRange
+from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import EARLIEST_US, LATEST_US, from_local, to_datetime
 
@@ -31,9 +31,9 @@ from colonnade.features.times import EARLIEST_US, LATEST_US, from_local, to_date
 CHANGES_EACH_SIDE = 5
 
 
-def changes_to(stored: StoredTable, head: TableState, key_text: str | None) -> pl.DataFrame:
+def changes_to(stored: StoredTable, state: TableState, key_text: str | None) -> pl.DataFrame:
     only = None if key_text is None else [stored.schema.history_key(key_text)]
-    return History(stored, stored.log_under(head)).read(KeyRange(only=only))
+    return History(stored, stored.log_under(state)).read(KeySelection(only=only))
 
 
 def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
@@ -52,7 +52,7 @@ class KeyPast:
     key_text: str
     changes: pl.DataFrame
     stored: StoredTable
-    head: TableState
+    state: TableState
 
     def explain(
         self, at_us: int | None, *, now_us: int, hindsight: bool | None
@@ -61,11 +61,11 @@ class KeyPast:
 
         With no time, what a read gives now: all that is committed, even if the clock has stepped back.
         """
-        stored, head = self.stored, self.head
-        seen = head.commit if at_us is None and not hindsight else None
+        stored, state = self.stored, self.state
+        seen = state.commit if at_us is None and not hindsight else None
         at_us = now_us if at_us is None else at_us
-        times = None if seen or hindsight else CommitTimes.in_doubt(stored, head, now_us=now_us)
-        timeline = Timeline(self.changes, stored, head, upto=head.commit, hindsight=hindsight, times=times)
+        times = None if seen or hindsight else CommitTimes.in_doubt(stored, state, now_us=now_us)
+        timeline = Timeline(self.changes, stored, state, upto=state.commit, hindsight=hindsight, times=times)
         verdicts = timeline.judge_only_key(at_us, seen)
         status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
         winner = None if status == "missing" else int(verdicts.places[0])
@@ -82,7 +82,7 @@ class KeyPast:
         refusal = (
             ttl_error(stored.schema)
             if reconstructed
-            else gap_error(stored, head, disputed_us, labels=1, upto=head.commit, now_us=now_us)
+            else gap_error(stored, state, disputed_us, labels=1, upto=state.commit, now_us=now_us)
         )
         explanation = Explanation(
             table=stored.name,
@@ -93,7 +93,7 @@ class KeyPast:
             backfilled=backfilled,
             reconstructed=reconstructed,
             hindsight=bool(hindsight),
-            first_commit_at=to_datetime(head.first_us),
+            first_commit_at=to_datetime(state.first_us),
             expires_at=None if expires_us is None else to_datetime(min(int(expires_us[0]), LATEST_US)),
             changes=changes,
             changes_left_out=self.changes.height - len(changes),

@@ -101,7 +101,7 @@ class Timeline:
         self,
         changes: pl.DataFrame,
         stored: StoredTable,
-        head: TableState,
+        state: TableState,
         *,
         upto: int,
         hindsight: bool | None,
@@ -110,7 +110,7 @@ class Timeline:
         self._changes = changes
         self._schema = stored.schema
         self._declarations = stored.declarations
-        self._head = head
+        self._state = state
         self._upto = upto
         self._hindsight = hindsight
         self._times = times
@@ -144,7 +144,7 @@ class Timeline:
 
     def _judge(self, starts: Ints, stops: Ints, at_us: Ints, seen: Ints, served: Served) -> Verdicts:
         receipted = seen != NO_RECEIPT
-        first_us = self._head.first_us if self._times is None else self._times.latest_us[0]
+        first_us = self._state.first_us if self._times is None else self._times.latest_us[0]
         reconstructed = ~receipted & (bool(self._hindsight) | (at_us < first_us))
         timed = ~receipted & ~reconstructed
 
@@ -204,7 +204,7 @@ class Timeline:
 
     def _in_pauses(self, at_us: Ints, asked: Mask) -> Mask:
         """The pauses of these changes include those of the table, which take all its history to find."""
-        ends_us = [self._head.first_us, self._head.time_us]
+        ends_us = [self._state.first_us, self._state.time_us]
         if self._times is not None:
             times_us = self._times.latest_us
         elif ends_us[1] - ends_us[0] > GAP_US and asked.any():
@@ -300,9 +300,9 @@ class Timeline:
 
     def _refuse_dropped(self, starts: Ints, stops: Ints, ends: Ints, at_us: Ints) -> None:
         """Retention keeps each key's winner at the cutoff, and cannot answer for what came before that."""
-        if (cutoff_us := self._head.cutoff_us) is None:
+        if (cutoff_us := self._state.cutoff_us) is None:
             return
-        kept = self._search(COMMIT, starts, stops, np.full_like(starts, self._head.cutoff_commit))
+        kept = self._search(COMMIT, starts, stops, np.full_like(starts, self._state.cutoff_commit))
         if (lost := (at_us < cutoff_us) | (ends < kept)).any():
             raise HistoryDroppedError(
                 f'table "{self._schema.name}" cannot answer for {show_time(int(at_us[lost].min()))}: its '

@@ -10,7 +10,7 @@ from colonnade.features.declarations.table import Table
 from colonnade.features.errors import TableNotFoundError
 from colonnade.features.storage.evolution import check_change, check_same_keys
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
-from colonnade.features.storage.versions import About
+from colonnade.features.storage.versions import CatalogEntry
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX, TABLE_PREFIX
 
@@ -42,45 +42,45 @@ class Catalog:
         """The stored table in the schema of `table`, if its rows fit that. Call it inside a snapshot."""
         stored, checked_commit = self._readable.get(table, (None, 0))
         if stored:
-            head = stored.head()
-            if head.version == stored.version and (head.commit == checked_commit or not stored.is_stricter):
-                return stored, head
+            state = stored.state()
+            if state.version == stored.version and (state.commit == checked_commit or not stored.is_stricter):
+                return stored, state
         stored = self.stored(table.name)
         is_stricter = check_change(stored, table, writing=False, after_commit=checked_commit)
         if stored.schema.description.has_validators and table not in self._readable:
             from colonnade.features.storage.validators import check_reader
 
             check_reader(stored, table)
-        stored, head = replace(stored, schema=table.schema, is_stricter=is_stricter), stored.head()
-        self._readable[table] = stored, head.commit
-        return stored, head
+        stored, state = replace(stored, schema=table.schema, is_stricter=is_stricter), stored.state()
+        self._readable[table] = stored, state.commit
+        return stored, state
 
     def for_writing(self, table: Table[Any], *, create: bool) -> tuple[StoredTable, TableState]:
         """The table, created or brought up to its declaration. Call it inside a transaction.
 
         What this transaction changes is not remembered, since it may yet be rolled back.
         """
-        if (stored := self._writable.get(table)) and (head := stored.head()).version == stored.version:
-            return stored, head
+        if (stored := self._writable.get(table)) and (state := stored.state()).version == stored.version:
+            return stored, state
         stored = self._find(table.name) if create else self.stored(table.name)
         if stored is None:
-            stored, head = self._create(table.schema)
+            stored, state = self._create(table.schema)
             _keep_validators(stored, table, is_redeclared=True)
-            return stored, head
+            return stored, state
         is_redeclared = stored.schema.to_json() != table.schema.to_json()
         if is_redeclared:
             check_change(stored, table, writing=True)
         if _keep_validators(stored, table, is_redeclared=is_redeclared) or is_redeclared:
-            return self._declare(stored.about().changed_to(table.schema), stored.head())
+            return self._declare(stored.about().changed_to(table.schema), stored.state())
         stored = self._writable[table] = replace(stored, schema=table.schema)
-        return stored, stored.head()
+        return stored, stored.state()
 
     def for_upkeep(self, table: Table[Any] | str) -> tuple[StoredTable, TableState]:
         """The table with all its stored fields, whatever a declaration says of them, if their keys agree."""
         stored = self.stored(table if isinstance(table, str) else table.name)
         if not isinstance(table, str):
             check_same_keys(stored, table)
-        return stored, stored.head()
+        return stored, stored.state()
 
     def begin_erase(self, stored: StoredTable, commit: int) -> None:
         """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
@@ -103,14 +103,14 @@ class Catalog:
         if TABLE_PREFIX + name not in families:
             return None
         packed = self.engine.read(families[CATALOG_FAMILY], f"about/{name}")
-        return self._table(families, About.unpack(name, packed))
+        return self._table(families, CatalogEntry.unpack(name, packed))
 
     def _create(self, schema: TableSchema) -> tuple[StoredTable, TableState]:
         self.engine.create_family(CATALOG_FAMILY)
         self.engine.create_family(TABLE_PREFIX + schema.name)
-        return self._declare(About.first(os.urandom(8).hex(), schema), TableState())
+        return self._declare(CatalogEntry.first(os.urandom(8).hex(), schema), TableState())
 
-    def _table(self, families: dict[str, int], about: About) -> StoredTable:
+    def _table(self, families: dict[str, int], about: CatalogEntry) -> StoredTable:
         return StoredTable(
             engine=self.engine,
             clock=self._clock,
@@ -122,12 +122,12 @@ class Catalog:
             declarations=about.declarations,
         )
 
-    def _declare(self, about: About, head: TableState) -> tuple[StoredTable, TableState]:
+    def _declare(self, about: CatalogEntry, state: TableState) -> tuple[StoredTable, TableState]:
         stored = self._table(self.engine.families(), about)
         stored.save_about(about)
-        head.version = stored.version
-        stored.save(head)
-        return stored, head
+        state.version = stored.version
+        stored.save(state)
+        return stored, state
 
 
 def _keep_validators(stored: StoredTable, table: Table[Any], *, is_redeclared: bool) -> bool:

@@ -17,7 +17,7 @@ from colonnade.features.storage.columns import (
     memory_bytes,
     unpacked,
 )
-from colonnade.features.storage.log import Block, Key, Log, Run, decode_note
+from colonnade.features.storage.log import Block, Key, Log, Run, decode_delta
 from colonnade.features.storage.stored import StoredTable
 from colonnade.progress import progress
 
@@ -27,18 +27,18 @@ MAX_LISTED_KEYS = 20_000
 
 
 @dataclass(frozen=True)
-class KeyRange:
+class KeySelection:
     """The keys from `start` up to, and not including, `stop`. `only` lists a few of them, in order."""
 
     start: Key | None = None
     stop: Key | None = None
     only: Sequence[Key] | None = None
 
-    def narrowed_to(self, keys: pl.Series) -> "KeyRange":
+    def narrowed_to(self, keys: pl.Series) -> "KeySelection":
         """This range, without the blocks that hold none of `keys`, where that is worth working out."""
         if len(keys) > MAX_LISTED_KEYS:
             return self
-        return KeyRange(self.start, self.stop, keys.unique().drop_nulls().sort().to_list())
+        return KeySelection(self.start, self.stop, keys.unique().drop_nulls().sort().to_list())
 
     def touches(self, first: Any, last: Any) -> bool:
         """Whether it has a key from `first` to `last`."""
@@ -66,7 +66,7 @@ class KeyRange:
         )
 
 
-EVERY_KEY = KeyRange()
+EVERY_KEY = KeySelection()
 
 
 class History:
@@ -76,7 +76,7 @@ class History:
         self.stored = stored
         self.log = stored.log() if log is None else log
 
-    def ranges(self, *, at_least: int = 1, wanted: KeyRange = EVERY_KEY) -> list[KeyRange]:
+    def ranges(self, *, at_least: int = 1, wanted: KeySelection = EVERY_KEY) -> list[KeySelection]:
         """Ranges that cover every key, each of about `RANGE_BYTES` in memory. One key is never split.
 
         Only the blocks of `wanted` keys count towards that size.
@@ -93,7 +93,7 @@ class History:
                 cuts.append(block.first_key)
                 held_bytes = 0
             held_bytes += block.memory_bytes
-        return [KeyRange(start, stop) for start, stop in pairwise([None, *cuts, None])]
+        return [KeySelection(start, stop) for start, stop in pairwise([None, *cuts, None])]
 
     def row_bytes(self) -> float:
         """About how much memory one change takes."""
@@ -103,12 +103,12 @@ class History:
             return memory_bytes(changes) / max(changes.height, 1)
         return sum(block.memory_bytes for block in self.log.blocks()) / rows
 
-    def read(self, keys: KeyRange, *, features: Sequence[str] | None = None) -> pl.DataFrame:
+    def read(self, keys: KeySelection, *, features: Sequence[str] | None = None) -> pl.DataFrame:
         """The changes to a range of keys, sorted by key and then from the weakest to the winner."""
         dtypes = history_schema(
             self.stored.schema, self.stored.schema.features if features is None else features
         )
-        found = [*(self._scan_run(run, keys, dtypes) for run in self.log.runs), self._scan_notes(keys)]
+        found = [*(self._scan_run(run, keys, dtypes) for run in self.log.runs), self._scan_deltas(keys)]
         parts = [part.select(dtypes.names()) for part in found if part is not None]
         filled = [part for part in pl.collect_all(parts) if part.height]
         if not filled:
@@ -129,24 +129,24 @@ class History:
             for page in changed.select(pl.col(KEY).unique().cast(pl.String)).iter_slices():
                 yield page[KEY].to_list()
 
-    def _scan_run(self, run: Run, keys: KeyRange, dtypes: pl.Schema) -> pl.LazyFrame | None:
+    def _scan_run(self, run: Run, keys: KeySelection, dtypes: pl.Schema) -> pl.LazyFrame | None:
         if not (touched := keys.blocks_of(run)):
             return None
         blocks = pl.scan_parquet(self.stored.engine.read_blobs(self.stored.family, list(touched)))
-        # A run lacks the fields that were declared after it, and an ingest's has its commit in its seal.
-        shared = {COMMIT: run.seal.commit, COMMITTED: run.seal.time_us}
+        # A run lacks the fields that were declared after it, and an ingest's has its commit in its footer.
+        shared = {COMMIT: run.footer.commit, COMMITTED: run.footer.time_us}
         absent = dtypes.keys() - blocks.collect_schema().keys()
         return blocks.filter(keys.holds()).with_columns(
             pl.lit(shared.get(name), dtypes[name]).alias(name) for name in absent
         )
 
-    def _scan_notes(self, keys: KeyRange) -> pl.LazyFrame | None:
-        notes, history_key = self.log.notes, self.stored.schema.history_key
-        blobs = self.stored.engine.read_blobs(self.stored.family, list(notes)) if notes else []
+    def _scan_deltas(self, keys: KeySelection) -> pl.LazyFrame | None:
+        deltas, history_key = self.log.deltas, self.stored.schema.history_key
+        blobs = self.stored.engine.read_blobs(self.stored.family, list(deltas)) if deltas else []
         changes = [
-            (key_text, row, note.commit, note.time_us)
-            for note, blob in zip(notes.values(), blobs, strict=True)
-            for key_text, row in decode_note(blob)
+            (key_text, row, delta.commit, delta.time_us)
+            for delta, blob in zip(deltas.values(), blobs, strict=True)
+            for key_text, row in decode_delta(blob)
             if keys.touches(key := history_key(key_text), key)
         ]
         if not changes:

@@ -1,8 +1,8 @@
 """A table's log of blobs, as its labels describe it.
 
-History is a few *runs*, oldest first, and then the *notes* of the small writes since. A run is sorted by key
+History is a few *runs*, oldest first, and then the *deltas* of the small writes since. A run is sorted by key
 and cut into Parquet *blocks*, whose labels say which keys they hold, so a read opens only those that it
-needs. A *seal* closes a run. It is written last, and so can hold a commit time that was taken last.
+needs. A *footer* closes a run. It is written last, and so can hold a commit time that was taken last.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from colonnade.store.engines import Engine
 Key = int | str
 
 
-class Note(msgspec.Struct, array_like=True, tag=0):
+class DeltaLabel(msgspec.Struct, array_like=True, tag=0):
     """Labels one small commit: a msgpack list of keys, each with its packed row."""
 
     commit: int
@@ -35,7 +35,7 @@ class Block(msgspec.Struct, array_like=True, tag=1):
     memory_bytes: int
 
 
-class Seal(msgspec.Struct, array_like=True, tag=2):
+class RunFooter(msgspec.Struct, array_like=True, tag=2):
     """A run's last commit. Blocks with no commit column, as an ingest writes them, are all of this one."""
 
     run: int
@@ -44,14 +44,14 @@ class Seal(msgspec.Struct, array_like=True, tag=2):
 
 
 encode = msgspec.msgpack.Encoder().encode
-decode_note = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
-_decode_label = msgspec.msgpack.Decoder[Note | Block | Seal](Note | Block | Seal).decode
+decode_delta = msgspec.msgpack.Decoder(list[tuple[str, bytes]]).decode
+_decode_label = msgspec.msgpack.Decoder[DeltaLabel | Block | RunFooter](DeltaLabel | Block | RunFooter).decode
 
 
 @dataclass(frozen=True)
 class Run:
-    seal: Seal
-    seal_position: int
+    footer: RunFooter
+    footer_position: int
     blocks: dict[int, Block]
     """By position in the log, in key order."""
 
@@ -63,40 +63,40 @@ class Run:
 @dataclass(frozen=True)
 class Log:
     runs: tuple[Run, ...]
-    notes: dict[int, Note]
+    deltas: dict[int, DeltaLabel]
     """By position in the log, in commit order."""
 
     @classmethod
     def read(cls, engine: Engine, family: int) -> Self:
-        notes: dict[int, Note] = {}
+        deltas: dict[int, DeltaLabel] = {}
         blocks: dict[int, list[tuple[int, Block]]] = {}
-        seals: dict[int, tuple[Seal, int]] = {}
+        footers: dict[int, tuple[RunFooter, int]] = {}
         for position, packed, _size in engine.entries(family):
             match label := _decode_label(packed):
-                case Note():
-                    notes[position] = label
+                case DeltaLabel():
+                    deltas[position] = label
                 case Block():
                     blocks.setdefault(label.run, []).append((position, label))
-                case Seal():
-                    seals[label.run] = label, position
+                case RunFooter():
+                    footers[label.run] = label, position
         runs = [
-            Run(*seals[run], dict(sorted(blocks.get(run, ()), key=lambda entry: entry[1].part)))
-            for run in sorted(seals)
+            Run(*footers[run], dict(sorted(blocks.get(run, ()), key=lambda entry: entry[1].part)))
+            for run in sorted(footers)
         ]
-        return cls(tuple(runs), notes)
+        return cls(tuple(runs), deltas)
 
     def blocks(self) -> Iterator[Block]:
         for run in self.runs:
             yield from run.blocks.values()
 
     def positions(self) -> list[int]:
-        return [place for run in self.runs for place in (*run.blocks, run.seal_position)] + [*self.notes]
+        return [place for run in self.runs for place in (*run.blocks, run.footer_position)] + [*self.deltas]
 
     def since(self, commit: int) -> "Log":
         """The part that holds every change after `commit`."""
         return Log(
-            tuple(run for run in self.runs if run.seal.commit > commit),
-            {position: note for position, note in self.notes.items() if note.commit > commit},
+            tuple(run for run in self.runs if run.footer.commit > commit),
+            {position: delta for position, delta in self.deltas.items() if delta.commit > commit},
         )
 
     def with_events_between(self, first_us: int, last_us: int) -> "Log":
@@ -109,5 +109,5 @@ class Log:
                 if block.first_event_us <= last_us and first_us <= block.last_event_us
             }
             if blocks:
-                runs.append(Run(run.seal, run.seal_position, blocks))
-        return Log(tuple(runs), self.notes)
+                runs.append(Run(run.footer, run.footer_position, blocks))
+        return Log(tuple(runs), self.deltas)

@@ -1,4 +1,4 @@
-"""Writes history: cuts sorted changes into blocks, folds notes into runs, and merges runs."""
+"""Writes history: cuts sorted changes into blocks, folds deltas into runs, and merges runs."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ import polars as pl
 
 from colonnade.features.storage.columns import EVENT, KEY, memory_bytes
 from colonnade.features.storage.history import History
-from colonnade.features.storage.log import Block, Log, Seal, encode
+from colonnade.features.storage.log import Block, Log, RunFooter, encode
 from colonnade.features.storage.stored import StoredTable, TableState
 
 BLOCK_ROWS = 4096
@@ -20,12 +20,12 @@ FAN_IN = 4
 
 
 class RunWriter:
-    """Appends one run to a table's log. Give it sorted changes in key order, then seal it."""
+    """Appends one run to a table's log. Give it sorted changes in key order, then finish it."""
 
-    def __init__(self, stored: StoredTable, head: TableState) -> None:
-        head.last_run += 1
+    def __init__(self, stored: StoredTable, state: TableState) -> None:
+        state.last_run += 1
         self._stored = stored
-        self._run = head.last_run
+        self._run = state.last_run
         self._parts = itertools.count()
 
     def add(self, changes: pl.DataFrame) -> None:
@@ -39,8 +39,8 @@ class RunWriter:
             yield
         self._append(blocks.result())
 
-    def seal(self, commit: int, time_us: int) -> None:
-        self._stored.engine.append(self._stored.family, encode(Seal(self._run, commit, time_us)), b"")
+    def finish(self, commit: int, time_us: int) -> None:
+        self._stored.engine.append(self._stored.family, encode(RunFooter(self._run, commit, time_us)), b"")
 
     def _blocks(self, changes: pl.DataFrame) -> Iterator[tuple[bytes, bytes]]:
         count = max(ceil(changes.height / BLOCK_ROWS), ceil(memory_bytes(changes) / BLOCK_BYTES), 1)
@@ -71,13 +71,13 @@ def as_block(changes: pl.DataFrame, *, run: int, part: int, version: int) -> tup
     return encode(label), blob.getvalue()
 
 
-def fold_notes(stored: StoredTable, head: TableState) -> None:
-    if head.notes:
-        merge(stored, head, Log((), stored.log().notes))
+def fold_deltas(stored: StoredTable, state: TableState) -> None:
+    if state.deltas:
+        merge(stored, state, Log((), stored.log().deltas))
 
 
-def merge_newest(stored: StoredTable, head: TableState, *, max_bytes: float = inf) -> None:
-    """Merge the newest runs once together they are `FAN_IN` times their largest. There must be no notes.
+def merge_newest(stored: StoredTable, state: TableState, *, max_bytes: float = inf) -> None:
+    """Merge the newest runs once together they are `FAN_IN` times their largest. There must be no deltas.
 
     A row is thus rewritten only into a run that is `FAN_IN` times larger, and so only a few times.
     """
@@ -86,21 +86,21 @@ def merge_newest(stored: StoredTable, head: TableState, *, max_bytes: float = in
     rows = [run.rows for run in runs]
     for first in range(len(runs) - 1):
         if FAN_IN * max(rows[first:]) <= sum(rows[first:]) and sum(sizes_bytes[first:]) <= max_bytes:
-            merge(stored, head, Log(runs[first:], {}))
+            merge(stored, state, Log(runs[first:], {}))
             return
 
 
 def merge(
     stored: StoredTable,
-    head: TableState,
+    state: TableState,
     newest: Log,
     keep: Callable[[pl.DataFrame], pl.DataFrame] | None = None,
 ) -> None:
-    """Replace the newest part of a log, which must include any notes, by one run."""
-    writer = RunWriter(stored, head)
+    """Replace the newest part of a log, which must include any deltas, by one run."""
+    writer = RunWriter(stored, state)
     for changes in History(stored, newest).walk("merging history"):
         writer.add(changes if keep is None else keep(changes))
-    last = [*(run.seal for run in newest.runs), *newest.notes.values()][-1]
-    writer.seal(last.commit, last.time_us)  # type: ignore[attr-defined]
+    last = [*(run.footer for run in newest.runs), *newest.deltas.values()][-1]
+    writer.finish(last.commit, last.time_us)  # type: ignore[attr-defined]
     stored.engine.remove_blobs(stored.family, newest.positions())
-    head.notes = head.note_bytes = 0
+    state.deltas = state.delta_bytes = 0

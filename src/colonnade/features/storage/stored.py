@@ -1,4 +1,4 @@
-"""A table as a store holds it: a family of current rows, its log, and a head that counts both."""
+"""A table as a store holds it: a family of current rows, its log, and a state that counts both."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +12,8 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.reports import TableInfo
-from colonnade.features.storage.log import Log, decode_note, encode
-from colonnade.features.storage.versions import About, Declaration
+from colonnade.features.storage.log import Log, decode_delta, encode
+from colonnade.features.storage.versions import CatalogEntry, Declaration
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
 from colonnade.store.limits import MAX_ROW_BYTES
@@ -44,8 +44,8 @@ class TableState(msgspec.Struct, array_like=True):
     rows: int = 0
     changes: int = 0
     newest_event_us: int | None = None
-    notes: int = 0
-    note_bytes: int = 0
+    deltas: int = 0
+    delta_bytes: int = 0
     last_run: int = 0
     removals: list[tuple[int, int | None]] = msgspec.field(default_factory=list)
     """For an online copy: the commits that removed rows with no trace in the log, and from which bucket."""
@@ -62,7 +62,7 @@ class TableState(msgspec.Struct, array_like=True):
     clock_went_back: bool = False
     """Whether some commit is dated before an earlier one."""
 
-    def note_removal(self, bucket: int | None) -> None:
+    def record_removal(self, bucket: int | None) -> None:
         """`None` stands for any bucket, and so the two oldest removals can be told as one."""
         self.removals.append((self.commit, bucket))
         if len(self.removals) > MAX_REMOVALS:
@@ -75,13 +75,13 @@ class TableState(msgspec.Struct, array_like=True):
             self.newest_event_us = newest_event_us
 
 
-_decode_head = msgspec.msgpack.Decoder(TableState).decode
+_decode_state = msgspec.msgpack.Decoder(TableState).decode
 
 
-def head_of(packed: bytes | None) -> TableState:
+def state_of(packed: bytes | None) -> TableState:
     if packed is None:
-        raise PersistenceError("a table has lost its head; restore the store from a backup")
-    return _decode_head(packed)
+        raise PersistenceError("a table has lost its state; restore the store from a backup")
+    return _decode_state(packed)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,28 +110,28 @@ class StoredTable:
         return RowCodec(self.schema)
 
     @cached_property
-    def head_place(self) -> tuple[int, str]:
+    def state_place(self) -> tuple[int, str]:
         return self.catalog_family, f"head/{self.name}"
 
-    def about(self) -> About:
-        return About.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
+    def about(self) -> CatalogEntry:
+        return CatalogEntry.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
 
-    def save_about(self, about: About) -> None:
+    def save_about(self, about: CatalogEntry) -> None:
         self.engine.write(self.catalog_family, [(f"about/{self.name}", about.pack())])
 
     def save_declarations(self) -> None:
-        """Raise the table to the current format, to shut out versions that would drop part of its head."""
+        """Raise the table to the current format, to shut out versions that would drop part of its state."""
         self.save_about(self.about())
 
-    def head(self) -> TableState:
-        return head_of(self.engine.read(*self.head_place))
+    def state(self) -> TableState:
+        return state_of(self.engine.read(*self.state_place))
 
-    def save(self, head: TableState) -> None:
-        family, key = self.head_place
-        self.engine.write(family, [(key, encode(head))])
+    def save(self, state: TableState) -> None:
+        family, key = self.state_place
+        self.engine.write(family, [(key, encode(state))])
 
-    def stamp(self, head: TableState) -> None:
-        """Make the open transaction the table's last commit, and save its head.
+    def stamp(self, state: TableState) -> None:
+        """Make the open transaction the table's last commit, and save its state.
 
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
         """
@@ -139,41 +139,41 @@ class StoredTable:
         now_s = (self.clock or self.engine.now_s)()
         # The store's time never goes back, and one fast clock must not date the commits of every table.
         time_us = from_seconds(now_s if commit.time_s > now_s + CLOCK_ERROR_S else commit.time_s)
-        went_back = bool(head.first_commit) and head.time_us > time_us + MAX_AHEAD_US
-        if head.first_commit and not went_back:
-            time_us = max(time_us, head.time_us)
-        head.commit, head.time_us = commit.number, time_us
-        head.clock_went_back |= went_back
-        if not head.first_commit:
-            head.first_commit, head.first_us = head.commit, head.time_us
+        went_back = bool(state.first_commit) and state.time_us > time_us + MAX_AHEAD_US
+        if state.first_commit and not went_back:
+            time_us = max(time_us, state.time_us)
+        state.commit, state.time_us = commit.number, time_us
+        state.clock_went_back |= went_back
+        if not state.first_commit:
+            state.first_commit, state.first_us = state.commit, state.time_us
         if went_back or self.declarations[-1].commit is None:
-            self.save_about(self.about().stamped(head.commit, head.time_us))
-        if head.copies:
-            head.marks = os.urandom(MARK_BYTES) + head.marks[: (MAX_MARKS - 1) * MARK_BYTES]
-        self.save(head)
+            self.save_about(self.about().stamped(state.commit, state.time_us))
+        if state.copies:
+            state.marks = os.urandom(MARK_BYTES) + state.marks[: (MAX_MARKS - 1) * MARK_BYTES]
+        self.save(state)
 
     def log(self) -> Log:
         return Log.read(self.engine, self.family)
 
-    def log_under(self, head: TableState) -> Log:
-        """The log in the snapshot that has this head. It is read again only when the head has changed."""
-        state = encode(head)
-        if (log := self._last_log.get(state)) is None:
+    def log_under(self, state: TableState) -> Log:
+        """The log in the snapshot that has this state. It is read again only when the state has changed."""
+        packed = encode(state)
+        if (log := self._last_log.get(packed)) is None:
             self._last_log.clear()
-            log = self._last_log[state] = self.log()
+            log = self._last_log[packed] = self.log()
         return log
 
     def info(self) -> TableInfo:
-        head, schema = self.head(), self.schema
-        newest_us = head.newest_event_us
+        state, schema = self.state(), self.schema
+        newest_us = state.newest_event_us
         return TableInfo(
             name=self.name,
-            rows=head.rows,
-            changes=head.changes,
+            rows=state.rows,
+            changes=state.changes,
             history_bytes=sum(entry.size_bytes for entry in self.engine.entries(self.family)),
             newest_event=None if newest_us is None else to_datetime(from_local(newest_us, schema.event_zone)),
-            last_write=to_datetime(head.time_us),
-            commit=head.commit,
+            last_write=to_datetime(state.time_us),
+            commit=state.commit,
             ttl=None if schema.ttl_us is None else schema.ttl_us * MICROSECOND,
             retention=None if schema.retention_us is None else schema.retention_us * MICROSECOND,
         )
@@ -191,6 +191,6 @@ class StoredTable:
             from colonnade.features.storage.history import History
 
             yield from History(self, Log(log.runs, {})).keys_changed_since(commit)
-        if log.notes:
-            notes = self.engine.read_blobs(self.family, list(log.notes))
-            yield list({key: None for note in notes for key, _row in decode_note(note)})
+        if log.deltas:
+            deltas = self.engine.read_blobs(self.family, list(log.deltas))
+            yield list({key: None for delta in deltas for key, _row in decode_delta(delta)})

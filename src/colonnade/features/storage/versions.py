@@ -23,7 +23,7 @@ class Declaration(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class About:
+class CatalogEntry:
     """A table's entry in the catalog."""
 
     id: str

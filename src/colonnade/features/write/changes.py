@@ -1,4 +1,4 @@
-"""Small writes. Each sets current rows and adds one note to the log, and needs no data frame."""
+"""Small writes. Each sets current rows and adds one delta to the log, and needs no data frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +15,7 @@ from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
 from colonnade.features.reports import Written
-from colonnade.features.storage.log import Note, encode
+from colonnade.features.storage.log import DeltaLabel, encode
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.store.limits import checked_key
@@ -23,20 +23,20 @@ from colonnade.store.limits import checked_key
 KEY_REWRITTEN = (
     "A model validator changes this key, so a read of it would find nothing; do that in a field validator"
 )
-MAX_NOTES = 512
-MAX_NOTE_BYTES = 4 * 2**20
+MAX_DELTAS = 512
+MAX_DELTA_BYTES = 4 * 2**20
 # A small write must not stall behind a large merge. An ingest or a compaction does those.
 MAX_MERGE_BYTES = 32 * 2**20
 
 
-class Change(NamedTuple):
+class RowChange(NamedTuple):
     key: str
     event_us: int
     cells: Mapping[str, Any] | None
     """`None` for a delete."""
 
     @classmethod
-    def of(cls, cells: Mapping[str, Any], schema: TableSchema, *, now_us: int) -> "Change":
+    def of(cls, cells: Mapping[str, Any], schema: TableSchema, *, now_us: int) -> "RowChange":
         key = checked_key(key_text([cells[field] for field in schema.key]))
         event_us = to_us(cells[schema.event_time])
         began_us = from_local(event_us, schema.event_zone) if schema.event_zone else event_us
@@ -44,7 +44,7 @@ class Change(NamedTuple):
         return cls(key, event_us, cells)
 
 
-def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[Change]:
+def puts(table: Table[Any], records: Iterable[object], *, now_us: int) -> list[RowChange]:
     if isinstance(records, Mapping | Contract) or not isinstance(records, Iterable):
         raise UsageError("put_many takes a list of records; pass one record to put")
     changes = []
@@ -68,13 +68,13 @@ def check_key(table: Table[Any], record: object, instance: Contract) -> None:
                     raise UsageError(f'table "{table.name}", {field} {record[column]!r}: {KEY_REWRITTEN}')
 
 
-def _put(table: Table[Any], instance: Contract, *, now_us: int) -> Change:
-    return Change.of(table.codec.storable(table.cells_of(instance)), table.schema, now_us=now_us)
+def _put(table: Table[Any], instance: Contract, *, now_us: int) -> RowChange:
+    return RowChange.of(table.codec.storable(table.cells_of(instance)), table.schema, now_us=now_us)
 
 
 def update(
     stored: StoredTable, table: Table[Any], key: str, changes: Mapping[str, Any], *, now_us: int
-) -> Change:
+) -> RowChange:
     schema = table.schema
     if not isinstance(changes, Mapping):
         raise UsageError(f"changes is {type(changes).__name__}; give a mapping of fields to their new values")
@@ -97,42 +97,42 @@ def update(
     return change
 
 
-def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> Change:
+def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> RowChange:
     event_us = to_us(_event_at(now_us if at_us is None else at_us, stored.schema))
     if at_us is None and (packed := stored.engine.read(stored.family, checked_key(key))) is not None:
         event_us = max(event_us, stored.codec.unpack(packed).event_us)
-    return Change(checked_key(key), event_us, None)
+    return RowChange(checked_key(key), event_us, None)
 
 
 def _event_at(time_us: int, schema: TableSchema) -> date:
     return day_of(time_us, schema.timezone) if schema.is_date(schema.event_time) else to_datetime(time_us)
 
 
-def write(stored: StoredTable, head: TableState, changes: Sequence[Change]) -> Written:
+def write(stored: StoredTable, state: TableState, changes: Sequence[RowChange]) -> Written:
     """Commit changes, in their order of arrival. Call it inside a transaction."""
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
-    if head.notes >= MAX_NOTES or head.note_bytes >= MAX_NOTE_BYTES:
-        from colonnade.features.storage.runs import fold_notes, merge_newest
+    if state.deltas >= MAX_DELTAS or state.delta_bytes >= MAX_DELTA_BYTES:
+        from colonnade.features.storage.runs import fold_deltas, merge_newest
 
-        fold_notes(stored, head)
-        merge_newest(stored, head, max_bytes=MAX_MERGE_BYTES)
+        fold_deltas(stored, state)
+        merge_newest(stored, state, max_bytes=MAX_MERGE_BYTES)
 
     rows = [
         (key, stored.codec.pack(event_us, cells, version=stored.version)) for key, event_us, cells in changes
     ]
     stored.check_sizes([row for _key, row in rows])
     late, gained = _set_current(stored, changes, rows)
-    note = encode(rows)
-    head.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
-    head.notes += 1
-    head.note_bytes += len(note)
-    stored.stamp(head)
-    stored.engine.append(stored.family, encode(Note(head.commit, head.time_us)), note)
-    return Written(table=stored.name, commit=head.commit, rows=len(changes), late=late)
+    delta = encode(rows)
+    state.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
+    state.deltas += 1
+    state.delta_bytes += len(delta)
+    stored.stamp(state)
+    stored.engine.append(stored.family, encode(DeltaLabel(state.commit, state.time_us)), delta)
+    return Written(table=stored.name, commit=state.commit, rows=len(changes), late=late)
 
 
 def _set_current(
-    stored: StoredTable, changes: Sequence[Change], rows: Sequence[tuple[str, bytes]]
+    stored: StoredTable, changes: Sequence[RowChange], rows: Sequence[tuple[str, bytes]]
 ) -> tuple[int, int]:
     """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
     keys = list({change.key: None for change in changes})

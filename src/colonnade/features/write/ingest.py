@@ -22,7 +22,7 @@ from colonnade.contracts.frames import CheckedBatch, accepted_batches
 from colonnade.features.declarations.rows import is_delete, rank_of
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
-from colonnade.features.problems import Problem, future_problem, judged
+from colonnade.features.problems import BadRows, future_problem, judged
 from colonnade.features.reports import IngestReport
 from colonnade.features.storage.columns import (
     COMMIT,
@@ -43,7 +43,7 @@ from colonnade.features.storage.columns import (
     with_fields,
 )
 from colonnade.features.storage.history import History
-from colonnade.features.storage.runs import RunWriter, fold_notes, merge_newest
+from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.times import from_seconds
 from colonnade.features.write.changes import KEY_REWRITTEN
@@ -71,7 +71,7 @@ class Staged:
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
         self._scratch: StoredTable | None = None
-        self._scratch_head = TableState()
+        self._scratch_state = TableState()
 
     def add(self, batch: CheckedBatch) -> None:
         if self._held_bytes >= SORT_BYTES:
@@ -99,9 +99,9 @@ class Staged:
     def _spill(self) -> None:
         self._scratch = self._scratch or self._open_scratch()
         with self._scratch.engine.transaction():
-            writer = RunWriter(self._scratch, self._scratch_head)
+            writer = RunWriter(self._scratch, self._scratch_state)
             writer.add(in_order(pl.concat(self._held)))
-            writer.seal(0, 0)
+            writer.finish(0, 0)
         self._held, self._held_bytes = [], 0
 
     def _open_scratch(self) -> StoredTable:
@@ -135,26 +135,26 @@ def staging(
         yield staged
 
 
-def commit_staged(stored: StoredTable, head: TableState, staged: Staged) -> IngestReport:
+def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> IngestReport:
     """Call it inside a transaction."""
-    fold_notes(stored, head)
-    merge_newest(stored, head)
-    earlier, was_empty = History(stored), head.changes == 0
-    writer, counts = RunWriter(stored, head), Counter[str]()
+    fold_deltas(stored, state)
+    merge_newest(stored, state)
+    earlier, was_empty = History(stored), state.changes == 0
+    writer, counts = RunWriter(stored, state), Counter[str]()
     with progress("writing", total=staged.rows) as advance:
         for changes in filter(len, staged.ranges()):
             counts.update(_count_repeats(changes, earlier))
             with writer.adding(changes):
                 late, gained = _set_current(stored, changes, was_empty=was_empty)
             counts["late"] += late
-            head.count(
+            state.count(
                 changes=changes.height, rows=gained, newest_event_us=changes.select(pl.max(EVENT)).item()
             )
             advance(changes.height)
-    stored.stamp(head)
-    writer.seal(head.commit, head.time_us)
+    stored.stamp(state)
+    writer.finish(state.commit, state.time_us)
     return IngestReport(
-        table=stored.name, commit=head.commit, written=staged.rows, rejected=staged.rejected, **counts
+        table=stored.name, commit=state.commit, written=staged.rows, rejected=staged.rejected, **counts
     )
 
 
@@ -164,14 +164,14 @@ def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) 
         if (given := batch.given(field)) is not None:
             as_read, _refused = judged(given, subset(table.contract, [field]))
             rewritten = (as_read != batch.valid[field]).fill_null(False)
-            batch = Problem(rewritten, given.alias(field), "key_rewritten", KEY_REWRITTEN).refused_in(batch)
+            batch = BadRows(rewritten, given.alias(field), "key_rewritten", KEY_REWRITTEN).refused_in(batch)
     events_us = from_locals(batch.valid.select(time_us(schema.event_time)).to_series(), schema.event_zone)
     batch = future_problem(events_us, batch.valid[schema.event_time], from_seconds(clock())).refused_in(batch)
     if schema.has_int_key:
         return batch
     keys = batch.valid.select(key_of(schema, schema.key)).to_series().alias(", ".join(schema.key))
     message = f"A key should have at most {MAX_KEY_BYTES} bytes"
-    return Problem(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
+    return BadRows(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
 
 
 def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool) -> tuple[int, int]:

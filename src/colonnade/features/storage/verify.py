@@ -1,4 +1,4 @@
-"""Checks that a table's current rows are the winners of its history, and that its head counts them."""
+"""Checks that a table's current rows are the winners of its history, and that its state counts them."""
 
 from typing import NoReturn
 
@@ -15,7 +15,7 @@ def verify_table(stored: StoredTable) -> tuple[int, int]:
     """Returns how many keys and changes agree. Call it inside a snapshot."""
     keys = rows = count = 0
     try:
-        head = stored.head()
+        state = stored.state()
         for changes in History(stored).walk(f"verifying {stored.name}"):
             _check_order(stored, changes)
             winners = changes.filter(last_of(KEY))
@@ -27,10 +27,10 @@ def verify_table(stored: StoredTable) -> tuple[int, int]:
         _fail(stored, f"a row or a block cannot be read ({error})")
     if (current := sum(map(len, stored.engine.scan(stored.family)))) != keys:
         _fail(stored, f"it has {current:,} current keys, and its history has {keys:,}")
-    if (head.rows, head.changes) != (rows, count):
+    if (state.rows, state.changes) != (rows, count):
         _fail(
             stored,
-            f"it counts {head.rows:,} rows and {head.changes:,} changes, and holds {rows:,} and {count:,}",
+            f"it counts {state.rows:,} rows and {state.changes:,} changes, and holds {rows:,} and {count:,}",
         )
     return keys, count
 

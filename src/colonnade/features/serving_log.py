@@ -93,7 +93,7 @@ class LogSummary(NamedTuple):
     dropped: int
 
 
-class Batch:
+class ExchangeBatch:
     """Exchanges on their way to one segment.
 
     Each is encoded as it comes, so that the thread that stores them hardly needs the interpreter.
@@ -138,14 +138,14 @@ class ServedLog:
         self._clock = clock
         self._appended_position = 0
 
-    def append(self, batch: Batch, *, max_bytes: int, dropped: int = 0) -> int:
+    def append(self, batch: ExchangeBatch, *, max_bytes: int, dropped: int = 0) -> int:
         """Store a batch, and a count of other exchanges that were lost. Returns how many were stored."""
         blob = batch.blob()  # Before the transaction, so that no writer waits for the compression.
         with self._changing() as (family, state):
             kept = _after_erases(batch, state.erased)
             state.dropped += dropped + len(batch) - len(kept)
             if kept and len(blob) < FULL_SEGMENT_BYTES and (earlier := self._take_unfilled(family, state)):
-                self._add(family, state, Batch(earlier + kept.exchanges()))
+                self._add(family, state, ExchangeBatch(earlier + kept.exchanges()))
             else:
                 self._add(family, state, kept, blob if kept is batch else None)
             if state.size_bytes > max_bytes:
@@ -167,7 +167,7 @@ class ServedLog:
                 if packed_key in blob and key_text in _decode(blob, _Blob).keys.get(table, ()):
                     self._remove(family, state, [segment])
                     others = (each for each in _unpack(blob) if key_text not in each.keys.get(table, ()))
-                    self._add(family, state, Batch(others))
+                    self._add(family, state, ExchangeBatch(others))
             state.erased[table] = _Erasure(commit, self._clock())
 
     def newest_first(self) -> Iterator[Exchange]:
@@ -208,7 +208,7 @@ class ServedLog:
     def _blob(self, segment: _Segment) -> bytes:
         return self._engine.read_blobs(segment.family, [segment.position])[0]
 
-    def _add(self, family: int, state: _State, batch: Batch, blob: bytes | None = None) -> None:
+    def _add(self, family: int, state: _State, batch: ExchangeBatch, blob: bytes | None = None) -> None:
         if batch:
             blob = blob or batch.blob()
             self._appended_position = self._engine.append(family, batch.label(), blob)
@@ -236,7 +236,7 @@ class ServedLog:
         )
 
 
-def _after_erases(batch: Batch, erased: Mapping[str, _Erasure]) -> Batch:
+def _after_erases(batch: ExchangeBatch, erased: Mapping[str, _Erasure]) -> ExchangeBatch:
     """Less what was read before an erase: it may hold the erased key, which nothing remembers."""
     early = {
         table: {receipt for receipt in batch.receipts if _predates(receipt, table, erased[table])}
@@ -244,7 +244,7 @@ def _after_erases(batch: Batch, erased: Mapping[str, _Erasure]) -> Batch:
     }
     if not any(early.values()):
         return batch
-    return Batch(
+    return ExchangeBatch(
         each
         for each in batch.exchanges()
         if all(early[table].isdisjoint(each.receipts) for table in early.keys() & each.keys.keys())

@@ -45,46 +45,54 @@ class CatchUp:
         self._stored, self._engine = buckets.stored, buckets.stored.engine
 
     def run(self, *, mend: bool, wrote: Wrote | None = None) -> tuple[Index, TableState]:
-        """Copy what is new and, with `mend`, check every bucket. Returns the index, and the head it has."""
+        """Copy what is new and, with `mend`, check every bucket. Returns the index, and the state it has."""
         for attempt in range(ATTEMPTS):
             # The copy is read before the snapshot begins, so it can be ahead only of another history.
             index = self._buckets.index(self._nodes)
             unlike = self._buckets.unlike(self._nodes, index) if mend or attempt or not index.commit else {}
             with suppress(OvertakenError), self._engine.snapshot():
-                head = self._stored.head()
-                if not head.copies:
+                state = self._stored.state()
+                if not state.copies:
                     raise PersistenceError(f"the copy at {self._nodes.shown} was dropped")
-                self._discard_unknown(head, index, unlike)
-                return self._deliver(head, index, unlike, wrote), head
+                self._discard_unknown(state, index, unlike)
+                return self._deliver(state, index, unlike, wrote), state
         raise PersistenceError(f"{self._nodes.shown} changed under each of {ATTEMPTS} attempts to update it")
 
-    def _discard_unknown(self, head: TableState, index: Index, unlike: dict[int, BucketState]) -> None:
+    def _discard_unknown(self, state: TableState, index: Index, unlike: dict[int, BucketState]) -> None:
         """Remove whatever may come from a commit that the store has lost, and then start again."""
-        if not is_recent(index.version, head):
+        if not is_recent(index.version, state):
             self._buckets.discard_index(self._nodes, index)
             raise OvertakenError
-        if unknown := {n: state.touched for n, state in unlike.items() if not is_recent(state.touched, head)}:
+        if unknown := {
+            n: bucket_state.touched
+            for n, bucket_state in unlike.items()
+            if not is_recent(bucket_state.touched, state)
+        }:
             self._buckets.discard(self._nodes, unknown)
             raise OvertakenError
 
     def _deliver(
-        self, head: TableState, index: Index, unlike: dict[int, BucketState], wrote: Wrote | None
+        self, state: TableState, index: Index, unlike: dict[int, BucketState], wrote: Wrote | None
     ) -> Index:
-        if index.commit == head.commit and not unlike:
+        if index.commit == state.commit and not unlike:
             return index
         if not index.commit:
             self._buckets.discard_older_formats(self._nodes)
-        lagging = {n: state.commit for n, state in unlike.items() if state.commit < commit_of(index.needs(n))}
-        delivery = Delivery(self._nodes, self._buckets, head, index, lagging)
+        lagging = {
+            n: bucket_state.commit
+            for n, bucket_state in unlike.items()
+            if bucket_state.commit < commit_of(index.needs(n))
+        }
+        delivery = Delivery(self._nodes, self._buckets, state, index, lagging)
         delivery.begin(unlike)
         publishing = (
-            wrote and not lagging and (wrote.previous_commit, wrote.commit) == (index.commit, head.commit)
+            wrote and not lagging and (wrote.previous_commit, wrote.commit) == (index.commit, state.commit)
         )
         if publishing and wrote and wrote.keys:
             delivery.add(self._rows(wrote.keys))
             return delivery.finish()
-        pages = self._pages(delivery, head, index.commit, lagging)
-        return self._under_lease(delivery, pages, publishing=version_of(head) if publishing else None)
+        pages = self._pages(delivery, state, index.commit, lagging)
+        return self._under_lease(delivery, pages, publishing=version_of(state) if publishing else None)
 
     def _under_lease(self, delivery: Delivery, pages: Iterator[Page], *, publishing: Version | None) -> Index:
         # Writers that race each repair a few rows, and a lease for those would keep readers off the copy.
@@ -103,16 +111,16 @@ class CatchUp:
                     self._buckets.end_lease(self._nodes)
 
     def _pages(
-        self, delivery: Delivery, head: TableState, since: int, lagging: dict[int, int]
+        self, delivery: Delivery, state: TableState, since: int, lagging: dict[int, int]
     ) -> Iterator[Page]:
-        swept = _swept(head, since)
+        swept = _swept(state, since)
         if lagging:
             lost_since = min(lagging.values())
-            swept |= _swept(head, lost_since) & lagging.keys()
+            swept |= _swept(state, lost_since) & lagging.keys()
         delivery.begin(swept)
         for held in self._buckets.pages(self._nodes, swept):
             yield [(key, row) for key, row in self._rows(held) if row is None]
-        if since < head.commit:
+        if since < state.commit:
             yield from self._changed(since)
         if lagging:
             for page in self._changed(lost_since):
@@ -130,7 +138,7 @@ class CatchUp:
         return list(zip(keys, self._engine.read_many(self._stored.family, keys), strict=True))
 
 
-def _swept(head: TableState, since: int) -> set[int]:
+def _swept(state: TableState, since: int) -> set[int]:
     """The buckets that may hold a key which has left the table, and its log too, after a commit."""
-    buckets = [bucket for commit, bucket in head.removals if commit > since]
+    buckets = [bucket for commit, bucket in state.removals if commit > since]
     return set(range(BUCKETS)) if None in buckets else {bucket for bucket in buckets if bucket is not None}

@@ -4,9 +4,9 @@ import polars as pl
 
 from colonnade.features.declarations.rows import is_delete, rank_of
 from colonnade.features.storage.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
-from colonnade.features.storage.history import KeyRange
+from colonnade.features.storage.history import KeySelection
 from colonnade.features.storage.log import Block, Key
-from colonnade.features.storage.runs import as_block, fold_notes, merge
+from colonnade.features.storage.runs import as_block, fold_deltas, merge
 from colonnade.features.storage.stored import StoredTable, TableState, bucket_of
 from colonnade.features.times import DAY_US
 
@@ -14,11 +14,11 @@ from colonnade.features.times import DAY_US
 class Retention:
     """Drops what was committed before a cutoff, but for each key's winner at the cutoff."""
 
-    def __init__(self, stored: StoredTable, head: TableState, cutoff_us: int) -> None:
+    def __init__(self, stored: StoredTable, state: TableState, cutoff_us: int) -> None:
         self.dropped_changes = 0
         self.dropped_keys = 0
         self._stored = stored
-        self._head = head
+        self._state = state
         self._cutoff_us = cutoff_us
         self._last_old_commit = 0
 
@@ -39,54 +39,54 @@ class Retention:
         return changes.filter((~is_old).scatter(winners["place"], True))
 
     def record(self) -> None:
-        head = self._head
+        state = self._state
         if self.dropped_changes:
-            head.changes -= self.dropped_changes
-            head.cutoff_us = max(self._cutoff_us, head.cutoff_us or self._cutoff_us)
-            head.cutoff_commit = max(head.cutoff_commit, self._last_old_commit)
+            state.changes -= self.dropped_changes
+            state.cutoff_us = max(self._cutoff_us, state.cutoff_us or self._cutoff_us)
+            state.cutoff_commit = max(state.cutoff_commit, self._last_old_commit)
         if self.dropped_keys:
-            self._stored.stamp(head)
-            head.note_removal(None)
+            self._stored.stamp(state)
+            state.record_removal(None)
 
     def _remove_current(self, dead: pl.DataFrame) -> None:
         self._stored.engine.write(self._stored.family, ((key, None) for key in dead[KEY].cast(pl.String)))
         self.dropped_keys += dead.height
-        self._head.rows -= dead.filter(~pl.col(DELETED)).height
+        self._state.rows -= dead.filter(~pl.col(DELETED)).height
 
 
 def compact(
-    stored: StoredTable, head: TableState, *, retention_us: int | None, now_us: int
+    stored: StoredTable, state: TableState, *, retention_us: int | None, now_us: int
 ) -> tuple[int, int]:
     """Merge a table's log into one run. Returns how many changes, and whole keys, retention dropped."""
     log = stored.log()
-    if retention_us is None or now_us - retention_us <= head.first_us:
-        if len(log.runs) > 1 or log.notes:
-            merge(stored, head, log)
-            stored.save(head)
+    if retention_us is None or now_us - retention_us <= state.first_us:
+        if len(log.runs) > 1 or log.deltas:
+            merge(stored, state, log)
+            stored.save(state)
         return 0, 0
-    retention = Retention(stored, head, now_us - retention_us)
-    merge(stored, head, log, retention.keep)
+    retention = Retention(stored, state, now_us - retention_us)
+    merge(stored, state, log, retention.keep)
     retention.record()
-    stored.save(head)
+    stored.save(state)
     return retention.dropped_changes, retention.dropped_keys
 
 
-def erase(stored: StoredTable, head: TableState, key_text: str) -> int:
+def erase(stored: StoredTable, state: TableState, key_text: str) -> int:
     """Remove a key's current row and rewrite each block that holds it. Returns how many changes went."""
     key = stored.schema.history_key(key_text)
-    fold_notes(stored, head)
-    wanted, erased = KeyRange(only=[key]), 0
+    fold_deltas(stored, state)
+    wanted, erased = KeySelection(only=[key]), 0
     for run in stored.log().runs:
         for position, block in wanted.blocks_of(run).items():
             erased += _erase_from_block(stored, position, block, key)
     if (current := stored.engine.read(stored.family, key_text)) is not None:
         stored.engine.write(stored.family, [(key_text, None)])
-        head.rows -= not is_delete(rank_of(current))
-    head.changes -= erased
-    head.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
-    stored.stamp(head)
-    head.note_removal(bucket_of(key_text))
-    stored.save(head)
+        state.rows -= not is_delete(rank_of(current))
+    state.changes -= erased
+    state.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
+    stored.stamp(state)
+    state.record_removal(bucket_of(key_text))
+    stored.save(state)
     return erased
 
 
