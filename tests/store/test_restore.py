@@ -15,6 +15,7 @@ from colonnade.cli import upkeep
 from colonnade.errors import UsageError
 from colonnade.store import Keyspace, PersistenceError, restore
 from colonnade.store.engines.copying import copy_store
+from colonnade.store.restoring import repairing, restoring
 from tests.store import others, processes
 
 
@@ -145,6 +146,24 @@ def test_a_repair_keeps_the_commits_before_the_damage_to_a_log(path, backup):
     assert run(upkeep.repair, "--store", path, "--yes").exit_code == 0
     with Keyspace(path) as school:
         assert school.get_column_family("grades").row_count() == 5
+
+
+def test_a_repair_never_drops_a_write_that_was_made_while_it_waited(path, backup):
+    with pytest.raises(PersistenceError, match="written to during its repair"), repairing(path):
+        processes.run(processes.write_and_die, path, 0, 10)
+    with Keyspace(path) as school:
+        assert school.get_column_family("grades").row_count() == 10
+
+
+def test_a_restore_whose_draft_never_reaches_the_disk_leaves_the_old_log(path, backup):
+    processes.run(processes.write_and_die, path, 0, 10)
+    log = Path(f"{path}-wal")
+    log.write_bytes(content := log.read_bytes().replace(b"note 0005", b"nose 0005"))
+    with pytest.raises(PersistenceError, match="cannot write"), restoring(backup, path) as draft:
+        draft.unlink()
+        # A folder cannot be opened for writing, so its sync fails.
+        draft.mkdir()
+    assert log.read_bytes() == content
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640])

@@ -84,8 +84,8 @@ def swapped(place, value):
 any_piece = st.deferred(lambda: st.sampled_from(list(pieces(json.loads(SAVED.read_bytes())))))
 
 
-@pytest.mark.parametrize("kept", ["keyspace-v1.json", "keyspace-v1.db"])
-def test_a_file_written_by_version_one_still_opens(kept, tmp_path):
+@pytest.mark.parametrize("kept", ["keyspace-v1.json", "keyspace-v1.db", "keyspace-v2.db"])
+def test_a_file_of_each_released_format_still_opens(kept, tmp_path):
     clock = FakeClock(100)
     copy = shutil.copy(FORMATS / kept, tmp_path)
     with (Keyspace.load if kept.endswith("json") else Keyspace)(copy, clock=clock) as school:

@@ -28,6 +28,8 @@ def checked_key(key: object) -> str:
 
 
 def checked_name(name: object, what: str = "column name") -> str:
+    if type(name) is str and name.isascii() and len(name) <= MAX_NAME_BYTES:
+        return name
     return _checked_text(name, what, MAX_NAME_BYTES)
 
 

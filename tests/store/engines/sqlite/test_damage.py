@@ -135,6 +135,32 @@ def test_verify_finds_a_valid_page_in_the_wrong_place(whole, path, full):
     assert verdicts.keys() <= {"refused", "harmless", "wrong, and verify says so"}
 
 
+@pytest.mark.parametrize("step", [-1, 1])
+def test_a_leaf_in_the_wrong_place_gives_no_key_another_row_and_no_scan_disorder(path, step):
+    with closing(open_engine(path)) as engine:
+        family = engine.create_family("rows")
+        engine.write(family, [(key, f"<{key}>".encode() * 40) for key in KEYS])
+    whole = path.read_bytes()
+    pages = [whole[at : at + PAGE] for at in range(0, len(whole), PAGE)]
+    leaves = [number for number, page in enumerate(pages) if page[0] == 10 and b"><" in page]
+    for target, source in zip(leaves[2:-2], leaves[2 + 2 * step :], strict=False):
+        path.write_bytes(with_page(whole, target, pages[source]))
+        with closing(open_engine(path)) as engine:
+            for key in KEYS:
+                right = None, f"<{key}>".encode() * 40
+                assert outcome(engine.read, family, key) in ("PersistenceError", *right)
+                for found in (
+                    outcome(engine.read_many, family, [key]),
+                    outcome(engine.read_across, [(family, key)]),
+                ):
+                    assert found == "PersistenceError" or found[0] in right
+            for reverse in (False, True):
+                scanned = outcome(list, engine.scan(family, reverse=reverse))
+                if scanned != "PersistenceError":
+                    keys = [key for page in scanned for key, _ in page]
+                    assert keys == sorted(set(keys), reverse=reverse)
+
+
 def test_verify_reads_the_disk_and_not_its_cache(whole, path):
     path.write_bytes(whole)
     with Keyspace(path) as school:

@@ -192,6 +192,22 @@ def test_a_file_of_format_1_is_read_unchanged_and_is_protected_from_its_first_wr
         Keyspace(path)
 
 
+def test_a_file_of_format_2_is_read_unchanged_and_its_revision_is_understood(tmp_path):
+    second = Path(__file__).parents[3] / "formats" / "keyspace-v2.db"
+    path = shutil.copyfile(second, tmp_path / "second.db")
+    with Keyspace(path) as school:
+        school.verify()
+    assert path.read_bytes() == second.read_bytes()
+    assert path.read_bytes()[60:64] == (2).to_bytes(4)
+    crash(path)
+    with Keyspace(path) as school:
+        assert school.get_column_family("grades").get_row("0079")["math"] == 79
+    crash(path, 80)
+    copy_over(second, path)
+    with pytest.raises(PersistenceError, match="log of another file"):
+        Keyspace(path)
+
+
 def test_a_crashed_stores_folder_can_be_copied(path, tmp_path_factory):
     crash(path)
     elsewhere = shutil.copytree(path.parent, tmp_path_factory.mktemp("else") / "where")

@@ -67,12 +67,13 @@ class SQLiteEngine:
             self._query("DELETE FROM families WHERE number = ?", (family,))
 
     def read(self, family: int, key: str) -> bytes | None:
-        found = self._query(tables.read_sql(family), (key,))
-        return found[0][0] if found else None
+        value: bytes | None = self._query(tables.read_sql(family), (key,), scalar=True)
+        return value
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
+        value = tables.value_sql(family, "wanted.value")
         found = self._query(
-            f"SELECT iif(r.key IS NULL, NULL, {tables.value_sql(family)}) FROM json_each(?) AS wanted"
+            f"SELECT iif(r.key IS NULL, NULL, {value}) FROM json_each(?) AS wanted"
             f" LEFT JOIN family_{family}_rows AS r ON r.key = wanted.value",
             (_json(keys),),
         )

@@ -54,7 +54,7 @@ def connect(path: Path, *, checksums: bool) -> apsw.Connection:
     connection = _open(path)
     try:
         connection.set_busy_timeout(BUSY_TIMEOUT_S * 1000)
-        leave_log_at_close(connection, _has_log(path))
+        leave_log_at_close(connection, has_log(path))
         _check_header(connection, path)
         if not checksums:
             connection.pragma("checksum_verification", "OFF")
@@ -193,11 +193,11 @@ def _check_header(connection: apsw.Connection, path: Path) -> None:
     if (page_bytes, checksum_bytes) != (PAGE_BYTES, CHECKSUM_BYTES):
         raise damaged(path, "its page checksums are off")
     # A full disk can cut a checkpoint short, but then the log still holds the page.
-    if size_bytes % PAGE_BYTES and not _has_log(path):
+    if size_bytes % PAGE_BYTES and not has_log(path):
         raise damaged(path, "it ends inside a page")
 
 
-def _has_log(path: Path) -> bool:
+def has_log(path: Path) -> bool:
     log = Path(f"{path}-wal")
     return log.exists() and log.stat().st_size > 0
 
@@ -205,5 +205,5 @@ def _has_log(path: Path) -> bool:
 def _checked(*arguments: Any) -> Any:
     """SQL's `checked(value, crc)`."""
     if not is_intact(*arguments):
-        raise apsw.CorruptError("a long value fails its checksum")
+        raise apsw.CorruptError("a value is out of place or fails its checksum")
     return arguments[0]

@@ -35,13 +35,19 @@ def replacing_checksums(target: Path) -> Iterator[Path]:
         _refuse_if_open(target)
         with closing(SQLiteEngine(target, create=False, checksums=False)) as engine:
             # Noted before the copy, so that a write during the copy is noticed too.
-            copied_ns = target.stat().st_mtime_ns
+            copied_ns = _written_ns(target)
             engine.copy_into(draft)
         yield draft
         with locks.folder(target.parent):
-            if target.stat().st_mtime_ns != copied_ns:
+            if _written_ns(target) != copied_ns:
                 raise PersistenceError(f"{target} was written to during its repair; repair it again")
             _swap(draft, target)
+
+
+def _written_ns(path: Path) -> int:
+    """When the store was last written. A commit may have reached only its log."""
+    files = [path, Path(f"{path}-wal")] if file.has_log(path) else [path]
+    return max(each.stat().st_mtime_ns for each in files)
 
 
 def _swap(draft: Path, target: Path) -> None:

@@ -25,20 +25,24 @@ def create_sql(family: int) -> str:
         )"""
 
 
-def value_sql(family: int) -> str:
-    """The value of row `r`, wherever it is kept. A row that has none fails the check."""
-    long_value = f"(SELECT checked(value, crc) FROM family_{family}_long WHERE key = r.key)"
-    return f"iif(typeof(r.value) = 'blob', r.value, coalesce({long_value}, checked(NULL, NULL)))"
+def value_sql(family: int, wanted: str | None = None) -> str:
+    """The value of row `r`, wherever it is kept. A row that has none fails the check.
+
+    So does a search for `wanted` that a page in the wrong place has led to the row of another key.
+    """
+    is_inline = "typeof(r.value) = 'blob'" + (f" AND r.key = {wanted}" if wanted else "")
+    long_value = f"(SELECT checked(value, crc) FROM family_{family}_long WHERE key = {wanted or 'r.key'})"
+    return f"iif({is_inline}, r.value, ifnull({long_value}, checked(0, 0)))"
 
 
 @lru_cache(maxsize=1024)
-def read_sql(family: int) -> str:
-    return f"SELECT {value_sql(family)} FROM family_{family}_rows AS r WHERE key = ?"
+def read_sql(family: int, key: str = "?1") -> str:
+    return f"SELECT {value_sql(family, key)} FROM family_{family}_rows AS r WHERE key = {key}"
 
 
 @lru_cache(maxsize=1024)
 def read_across_sql(families: tuple[int, ...]) -> str:
-    return "SELECT " + ", ".join(f"({read_sql(family)})" for family in families)
+    return "SELECT " + ", ".join(f"({read_sql(family, f'?{n}')})" for n, family in enumerate(families, 1))
 
 
 def write_rows(

@@ -31,16 +31,18 @@ class Transactions:
         self.thread = _ThreadState()
         self._guard = pool.guard
 
-    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def query(self, sql: str, parameters: Sequence[Any] = (), *, scalar: bool = False) -> Any:
+        """The rows of a statement or, with `scalar`, its one value, which is `None` if there is no row."""
         held = self.thread.link
         try:
             link = held or self.pool.borrow()
             try:
-                rows = link.cursor.execute(sql, parameters).fetchall()
+                cursor = link.cursor.execute(sql, parameters)
+                found = cursor.get if scalar else cursor.fetchall()
                 # After the read, so that a change during it is seen. A transaction checks as it commits.
                 if (guard := self._guard) and monotonic() > guard.trusted_until_s and not self.thread.writing:
                     guard.check()
-                return rows
+                return found
             finally:
                 if held is None:
                     self.pool.give_back(link)
@@ -65,7 +67,7 @@ class Transactions:
             return
         with self._link():
             try:
-                [(seen,)] = self.query(f"BEGIN; {revision.CURRENT_SQL}")
+                seen = self.query(f"BEGIN; {revision.CURRENT_SQL}", scalar=True)
                 yield
                 if self._guard is not None:
                     self._guard.check_snapshot(revision.Revision.find(str(seen).encode()))
