@@ -10,35 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from pathlib import Path
-from zlib import crc32
 
-import numpy as np
-
-from benchmarks.detector.sources import IDENTIFIERS
-from benchmarks.detector.trials import CASES, Case, Trial
 from benchmarks.environments import NO_TELEMETRY, python_of
-from colonnade import compare
+from tests.skew.public_sources import IDENTIFIERS
+from tests.skew.trials import CASES, Case, Trial, ours, trials_of
 
 # The detector was tuned on seeds 1 to 3.
 PUBLISHED_SEED = 2027
-
-
-def trials_of(name: str, seed: int, count: int) -> Iterator[Trial]:
-    """Each trial has a seed of its own, so a short run is the start of a long one."""
-    for index in range(count):
-        yield CASES[name].draw(np.random.default_rng([seed, crc32(name.encode()), index]))
-
-
-def ours(case: Case, trial: Trial) -> tuple[bool, list[str]]:
-    """Whether the planted fault was found with its field, kind and factor, and what else was reported."""
-    findings = compare(trial.source.contract, trial.reference, trial.current).findings
-    scored = [each for each in findings if each.kind == "unit" or not case.units_only]
-    scored = [each for each in scored if each.field != case.unscored]
-    planted = (trial.field, trial.kind, trial.factor) if trial.kind else (trial.field,)
-    others = [
-        each.message for each in scored if (each.field, each.kind, each.factor)[: len(planted)] != planted
-    ]
-    return len(others) < len(scored), others
 
 
 @contextmanager

@@ -28,7 +28,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from colonnade import Contract, Model, PersistenceError, Unit, fit
 from colonnade.model import ContractDriftError, ContractNeededError, EstimatorError, UntrustedTypeError
-from colonnade.model.forest import NODE
+from colonnade.model.predictors.tree import NODE
 from tests.model.loans import REQUEST, Loan, loans
 
 

@@ -26,7 +26,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
 from colonnade import Contract, Model, fit
-from colonnade.model.linear import Linear
+from colonnade.model.predictors.linear import Linear
 from tests.model.loans import Loan, loans, records
 
 

@@ -1,12 +1,13 @@
 """Ways to a wrong or misread score that the contract alone would let through."""
 
+import json
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal
 
 import polars as pl
 import pytest
-from pydantic import AfterValidator, create_model
+from pydantic import AfterValidator, ValidationError, create_model
 from sklearn.linear_model import LogisticRegression
 
 from colonnade import Contract, ContractError, FeatureSet, FeatureStore, Model, Table, fit
@@ -56,6 +57,75 @@ def test_the_commands_refuse_a_renamed_column(cli, model):
     ]:
         result = cli(*command)
         assert (result.exit_code, "annual_inc" in result.stderr, result.stdout) == (1, True, "")
+
+
+class Lenient(Person, extra="ignore"):
+    pass
+
+
+def test_a_renamed_key_is_refused_though_the_contract_ignores_unknown_keys(path):
+    fit(ROWS, contract=Lenient, target="y").save(path)
+    model = Model.load(path, contract=Lenient)
+    for record in ({"age": 30, "earnings": 9e4}, RENAMED.to_pandas().iloc[0]):
+        with pytest.raises(ValidationError, match=r"(?s)annual_inc.*Missing field.*earnings"):
+            model.score(record)
+    assert model.score({"age": 40, "annual_inc": 9e4, "note": "x"}).prediction == "good"
+    assert model.score({"age": 30}) == model.score({"age": 30, "annual_inc": 0})
+    never_had_it = fit(ROWS.drop("annual_inc"), contract=Lenient, target="y")
+    assert never_had_it.score({"age": 30, "earnings": 9e4}).prediction == "bad"
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_key_that_is_renamed_in_only_some_records_rejects_those(model, tmp_path, in_file):
+    data = [
+        {"id": 0, "age": "old"},
+        {"id": 1, "age": 30, "annual_inc": 1e4},
+        {"id": 2, "age": 30, "earnings": 9e4},
+        {"id": 3, "age": 30},
+    ]
+    if in_file:
+        (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, data)))
+        data = tmp_path / "rows.jsonl"
+    with pytest.raises(ContractError, match=r"(?s)annual_inc.*Missing field.*earnings"):
+        model.score_frame(data)
+    scores = model.score_frame(data, rejects=tmp_path / "aside.csv")
+    assert scores["prediction"].is_null().to_list() == [True, False, True, False]
+
+
+class Job(Contract, extra="ignore"):
+    years: int
+    pay: float = 0.0
+    bonus: float = 0.0
+
+
+class Worker(Contract):
+    job: Job
+
+
+def workers(**pay):
+    return ROWS.select("y", job=pl.struct(years="age", **pay))
+
+
+@pytest.fixture(scope="module")
+def nested():
+    return fit(workers(pay="annual_inc"), contract=Worker, target="y")
+
+
+@pytest.mark.parametrize("data", [workers(), workers(wage="annual_inc"), workers(wage="age").to_pandas()])
+def test_a_nested_field_that_training_had_is_never_left_to_its_default(nested, path, data):
+    nested.save(path)
+    with pytest.raises(ContractError, match=r"(?s)job\.pay.*Missing"):
+        Model.load(path, contract=Worker).score_frame(data)
+    assert nested.score_frame(workers(pay="annual_inc")).height == 40
+
+
+def test_a_record_may_leave_out_a_nested_field_but_not_rename_it(nested):
+    renamed, short = {"job": {"years": 30, "wage": 9e4}}, {"job": {"years": 30}}
+    with pytest.raises(ValidationError, match=r"(?s)job\.pay.*wage"):
+        nested.score(renamed)
+    with pytest.raises(ContractError, match=r"(?s)job\.pay.*wage"):
+        nested.score_frame([short, renamed])
+    assert nested.score_frame([short]).to_dicts() == [nested.score(short).as_dict()]
 
 
 def by_100(value):

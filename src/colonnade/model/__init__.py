@@ -10,18 +10,17 @@ from colonnade.model.errors import (
     TargetError,
     UntrustedTypeError,
 )
-from colonnade.model.evaluation import Evaluation
 from colonnade.model.model import Model
-from colonnade.model.scores import Score
+from colonnade.model.scoring import Evaluation, Score
 
 if TYPE_CHECKING:
-    from colonnade.model.fitting import fit, train
+    from colonnade.model.training import fit, train
 else:
 
     def __getattr__(name: str) -> Any:
-        # Fitting needs Polars and scikit-learn. A server that only loads and scores needs neither.
+        # Training needs Polars and scikit-learn. A server that only loads and scores needs neither.
         if name in ("fit", "train"):
-            return getattr(import_module("colonnade.model.fitting"), name)
+            return getattr(import_module("colonnade.model.training"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

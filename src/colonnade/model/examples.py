@@ -6,9 +6,9 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts import Contract, ContractError, FieldSpec
-from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, errors_frame
-from colonnade.errors import UsageError, nearest
+from colonnade.contracts import Contract
+from colonnade.contracts.frames import CheckedBatch, accepted_batches
+from colonnade.errors import UsageError
 from colonnade.model.errors import TargetError
 from colonnade.paths import FilePath
 from colonnade.progress import progress
@@ -16,6 +16,8 @@ from colonnade.progress import progress
 
 @dataclass(frozen=True)
 class Examples:
+    """Valid rows, with their targets and, if a time column was named, their times."""
+
     features: pl.DataFrame
     targets: pl.Series
     times: pl.Series | None
@@ -69,22 +71,6 @@ def read_examples(
         )
     features = frame.select(pl.selectors.by_name(contract.describe().names))
     return Examples(features, frame[target], frame[at] if at else None, rows_rejected)
-
-
-def refuse_absent(contract: type[Contract], batch: CheckedBatch, fields: list[FieldSpec], harm: str) -> None:
-    """A default stands in for a value, never for a whole column that a model depends on."""
-    errors = []
-    for spec in fields:
-        unused = batch.unused
-        if match := nearest(spec.column, unused):
-            fix = f'is "{match}" meant to be it?'
-        else:
-            fix = "add it, even if it holds only the default"
-            if unused:
-                fix += f", or rename the column that holds it (unused: {', '.join(unused[:5])})"
-        errors.append(ErrorRow(None, spec.column, "missing", None, f"Missing column, so {harm}; {fix}"))
-    if errors:
-        raise ContractError(contract.__name__, errors_frame(errors))
 
 
 def _refuse_leak(contract: type[Contract], target: str) -> None:

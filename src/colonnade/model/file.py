@@ -15,11 +15,12 @@ from colonnade.atomic import replacing
 from colonnade.contracts import Description
 from colonnade.contracts.behaviour import Behaviour
 from colonnade.errors import PersistenceError
-from colonnade.model.encoder import Encoder, Matrix
+from colonnade.model.defaults import arrived_fields
+from colonnade.model.encoding import Encoder, Matrix
 from colonnade.model.errors import EstimatorError, UntrustedTypeError
-from colonnade.model.fitted import Fitted
-from colonnade.model.forest import Forest, ForestV1
-from colonnade.model.outputs import Predictor, agree
+from colonnade.model.predictors.forest import Forest, ForestV1
+from colonnade.model.predictors.outputs import Predictor, agree
+from colonnade.model.scoring import Fitted
 from colonnade.model.target import Target
 from colonnade.paths import FilePath
 
@@ -31,15 +32,21 @@ _MAX_HEADER_BYTES = 100
 
 @dataclass(frozen=True)
 class Contents:
+    """All that a model file holds, ready for use."""
+
     description: Description
     fitted: Fitted
     profile: dict[str, Any]
     rows: int
     rows_rejected: int
     behaviour: dict[str, Behaviour] | None  # version 1 has none
+    #: The fields that training gave values for, and did not leave to a default. A nested one is dotted.
+    supplied: tuple[str, ...]
 
 
 class _Skops(msgspec.Struct, frozen=True, tag="skops"):
+    """A predictor that is stored as its estimator, in a skops archive."""
+
     archive: bytes
     likeliest_wins: bool
     versions: dict[str, str]
@@ -48,6 +55,8 @@ class _Skops(msgspec.Struct, frozen=True, tag="skops"):
 
 
 class _Body(msgspec.Struct, frozen=True):
+    """The file's map, as it is stored."""
+
     contract: bytes
     profile: bytes
     rows: int
@@ -58,6 +67,7 @@ class _Body(msgspec.Struct, frozen=True):
     probes: list[list[float]]
     answers: list[list[float]]
     behaviour: dict[str, Behaviour] | None = None
+    supplied: tuple[str, ...] | None = None
 
 
 def write(contents: Contents, path: FilePath) -> None:
@@ -73,6 +83,7 @@ def write(contents: Contents, path: FilePath) -> None:
         probes=fitted.probes.tolist(),
         answers=fitted.answers().numbers().tolist(),
         behaviour=contents.behaviour,
+        supplied=contents.supplied,
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -87,10 +98,11 @@ def read(path: FilePath, *, trust: list[str]) -> Contents:
         description = Description.from_json(msgspec.json.decode(body.contract))
         profile = msgspec.json.decode(body.profile, type=dict[str, Any])
         _check_parts(body, description)
-    except ValueError as error:
+        supplied = tuple(arrived_fields(profile)) if body.supplied is None else body.supplied
+    except (ValueError, LookupError, TypeError) as error:
         raise PersistenceError(f"{path} is damaged ({error}); restore it, or train again") from error
     fitted = _restored(body, path, trust)
-    return Contents(description, fitted, profile, body.rows, body.rows_rejected, body.behaviour)
+    return Contents(description, fitted, profile, body.rows, body.rows_rejected, body.behaviour, supplied)
 
 
 def _checked_bytes(path: FilePath) -> bytes:
@@ -126,11 +138,11 @@ def _check_parts(body: _Body, description: Description) -> None:
 
 def _archived(fitted: Fitted) -> _Skops:
     """The estimator is loaded back at once: the time to learn that it cannot be is before it is lost."""
-    from colonnade.model.archive import archive_of, packages_in
-    from colonnade.model.estimators import Transformed
+    from colonnade.model.estimators.adapter import PipelinePredictor
+    from colonnade.model.estimators.archive import archive_of, packages_in
 
     kept, forest = fitted.estimator, None
-    if isinstance(fitted.predictor, Transformed) and isinstance(fitted.predictor.last, Forest):
+    if isinstance(fitted.predictor, PipelinePredictor) and isinstance(fitted.predictor.last, Forest):
         kept, forest = fitted.predictor.transformers, fitted.predictor.last
     try:
         archive = archive_of(kept)
@@ -152,8 +164,8 @@ def _unarchived(
     saved: _Skops, target: Target, probes: Matrix, *, trust: Collection[str]
 ) -> tuple[Predictor, Any]:
     """The predictor, and the estimator if the archive holds it whole."""
-    from colonnade.model.archive import estimator_in
-    from colonnade.model.estimators import Asked, Transformed, quickest
+    from colonnade.model.estimators.adapter import EstimatorPredictor, PipelinePredictor, fastest_predictor
+    from colonnade.model.estimators.archive import estimator_in
 
     found = estimator_in(saved.archive, trust=trust)
     if saved.forest:
@@ -161,8 +173,8 @@ def _unarchived(
         for step in found:
             matrix = step.transform(matrix)
         saved.forest.check(columns=matrix.shape[1])
-        return Transformed(found, saved.forest), None
-    return quickest(Asked(found, target.classes, saved.likeliest_wins), probes), found
+        return PipelinePredictor(found, saved.forest), None
+    return fastest_predictor(EstimatorPredictor(found, target.classes, saved.likeliest_wins), probes), found
 
 
 def _restored(body: _Body, path: FilePath, trust: list[str]) -> Fitted:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType, cells_of
 from colonnade.contracts.behaviour import changes, code_of, record
 from colonnade.errors import UsageError
 from colonnade.model import file
+from colonnade.model.defaults import record_validator, refuse_defaulted
 from colonnade.model.errors import ContractDriftError, ContractNeededError
-from colonnade.model.evaluation import Evaluation
-from colonnade.model.scores import Score, scores_of
+from colonnade.model.scoring import Evaluation, Score, scores_of
 from colonnade.paths import FilePath
 
 if TYPE_CHECKING:
@@ -23,10 +23,11 @@ if TYPE_CHECKING:
     from colonnade.skew import Profile, SkewReport
 
 Record = Mapping[str, Any] | Contract
+C = TypeVar("C", bound=Contract)
 
 
 class Model:
-    """Made by `fit` or `Model.load`."""
+    """A fitted estimator with its contract and encoder. `fit` and `Model.load` make one."""
 
     def __init__(
         self, contents: file.Contents, contract: type[Contract] | None, accepted: Collection[str] = ()
@@ -47,6 +48,7 @@ class Model:
         self.rows_rejected = contents.rows_rejected
         self._cell_readers: dict[type, Callable[[Any], dict[str, Any]]] = {}
         self.admit(self.contract)
+        self._validate = self.validator(self.contract)
 
     def score(self, record: Record) -> Score:
         """Score a mapping, once it passes the contract, or an instance of the contract, which already has."""
@@ -158,7 +160,7 @@ class Model:
 
     def _cells(self, record: Record) -> dict[str, Any]:
         if not isinstance(record, Contract):
-            return self._cell_readers[self.contract](self.contract.model_validate(record))
+            return self._cell_readers[self.contract](self._validate(record))
         contract = type(record)
         if contract not in self._cell_readers:
             self.admit(contract)
@@ -167,13 +169,8 @@ class Model:
 
     def _as_trained(self, data: Any, batch: CheckedBatch) -> CheckedBatch:
         """Refuse what the contract allows, but the model could only score wrongly."""
-        from colonnade.model.examples import refuse_absent
-
-        # Records may leave a field out, as one that is scored alone may, if no other key could be it.
-        if batch.absent and (batch.unused or not isinstance(data, list | tuple)):
-            trained = self.profile.fields
-            had = [spec for spec in batch.absent if trained[spec.name].defaults < trained[spec.name].arrived]
-            refuse_absent(self.contract, batch, had, "its default would stand in for what training had")
+        is_list = isinstance(data, list | tuple)
+        batch = refuse_defaulted(self.contract, batch, self._contents.supplied, is_list=is_list)
         for path, length in self._fitted.encoder.fixed_lengths:
             lists = reduce(lambda nested, name: nested.struct.field(name), path[1:], batch.valid[path[0]])
             message = f"The model was fitted on lists of {length:,} numbers; send as many, or train again"
@@ -181,6 +178,10 @@ class Model:
                 lists.list.len() != length, field=".".join(path), type="length", message=message, values=lists
             )
         return batch
+
+    def validator(self, contract: type[C]) -> Callable[[Any], C]:
+        """`model_validate` of the model's contract or its request, which also refuses a renamed key."""
+        return record_validator(contract, self._contents.supplied)
 
     def admit(self, contract: type[Contract]) -> None:
         """Trust instances of `contract` from now on, or refuse it if the model was fitted with another.

@@ -22,6 +22,8 @@ MAX_CLASSES = 1000
 
 
 class Target(msgspec.Struct, frozen=True):
+    """The column that a model predicts, and its classes if it has any."""
+
     name: str
     classes: tuple[Label, ...] = ()  # in order; none for regression
     chosen: Label | None = None  # the positive class, if one was named

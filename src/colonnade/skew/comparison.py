@@ -1,4 +1,4 @@
-"""Compares current data with training, field by field."""
+"""Compares current data with training: profiles both, runs the detectors on each field, and reports."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,16 +7,13 @@ from colonnade.contracts import Contract, FieldSpec
 from colonnade.contracts.frames import check_batches, is_path
 from colonnade.contracts.summary import ErrorGroup, RunningSummary
 from colonnade.errors import UsageError
-from colonnade.skew import arrivals
-from colonnade.skew.categories import Labels, category_findings
-from colonnade.skew.evidence import Bar, Rate
-from colonnade.skew.finding import Finding
-from colonnade.skew.lookups import REQUEST, Source, sources_of
-from colonnade.skew.numbers import number_findings
-from colonnade.skew.profile import FieldProfile, Profile
-from colonnade.skew.profiler import Profiler, profiled_fields
-from colonnade.skew.report import FieldReport, SkewReport
-from colonnade.skew.shifts import below, shift, time_has_passed
+from colonnade.skew.detectors import DETECTORS
+from colonnade.skew.detectors.finding import FieldComparison
+from colonnade.skew.detectors.lookups import LookedUp, looked_up_fields
+from colonnade.skew.detectors.significance import Significance
+from colonnade.skew.profile.profiler import Profiler, profiled_fields
+from colonnade.skew.profile.profiles import FieldProfile, Profile, Rate
+from colonnade.skew.report.result import FieldReport, SkewReport
 
 _MIN_REJECTED_RISE = 0.01
 
@@ -39,8 +36,8 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
             f"the profile was not made with {contract.__name__}: only one of them has {', '.join(unshared)}"
         )
     now, problems = _profiled(contract, current, before)
-    bar = Bar.for_fields(len(specs))
-    sources = sources_of(contract.describe().lookups, before, now, bar)
+    test = Significance.for_fields(len(specs))
+    looked_up = looked_up_fields(contract.describe().lookups, before, now, test)
     rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
     return SkewReport(
         contract=contract.__name__,
@@ -48,15 +45,15 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         reference_rejected_rows=before.rejected_rows,
         rows=now.rows,
         rejected_rows=now.rejected_rows,
-        rejections_rose=rejected[1].share == 1 or bar.rose(*rejected, by=_MIN_REJECTED_RISE),
+        rejections_rose=rejected[1].share == 1 or test.rose(*rejected, by=_MIN_REJECTED_RISE),
         problems=tuple(problems),
         fields=tuple(
-            _judged(
+            _field_report(
                 spec,
-                before.fields[spec.name].naming(now.fields[spec.name].labels),
+                before.fields[spec.name],
                 now.fields[spec.name],
-                bar,
-                sources.get(spec.name.partition(".")[0], REQUEST),
+                test,
+                looked_up.get(spec.name.partition(".")[0]),
             )
             for spec in specs
         ),
@@ -73,38 +70,18 @@ def _profiled(
     return profiler.finish(), summary.problems
 
 
-def _judged(
-    spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar, source: Source
+def _field_report(
+    spec: FieldSpec, before: FieldProfile, now: FieldProfile, test: Significance, looked_up: LookedUp | None
 ) -> FieldReport:
-    findings: list[Finding] = []
-    if finding := arrivals.coercion(spec.name, before, now, bar):
-        findings.append(finding)
-    old, new, bar = before, now, replace(bar, sharing=source.sharing)
-    failing_table = source.table if source.failing else None
-    if absence := arrivals.moved_nulls(spec.name, old, new, bar, failing_table=failing_table):
-        findings.append(absence.finding)
-        old, new = absence.before, absence.now
-    # A field that defaults to None is null either way, so its null rate says it all.
-    has_default = not spec.required and (spec.default is not None or spec.default_factory is not None)
-    if has_default and (absence := arrivals.moved_defaults(spec.name, old, new, bar)):
-        findings.append(absence.finding)
-        old, new = absence.before, absence.now
-    if old.present and new.present:
-        findings += _value_findings(spec, old, new, bar)
-    return FieldReport(
-        name=spec.name, type=str(spec.type), before=before, now=now, source=source, findings=tuple(findings)
+    before = before.naming(now.labels)
+    field = FieldComparison(
+        spec=spec,
+        before=before,
+        now=now,
+        test=replace(test, design=looked_up.design) if looked_up else test,
+        failing_table=looked_up.table if looked_up and looked_up.failing else None,
     )
-
-
-def _value_findings(spec: FieldSpec, before: FieldProfile, now: FieldProfile, bar: Bar) -> list[Finding]:
-    match before.role:
-        case "identifier" | "nested":
-            return []
-        case "category":
-            old, new = Labels(before.labels, before.present), Labels(now.labels, now.present)
-            return list(category_findings(spec.name, old, new, bar))
-        case "number":
-            return list(number_findings(spec, before, now, bar))
-    later = before.role == "time" and time_has_passed(before.histogram, now.histogram)
-    finding = shift(spec.name, before, now, bar, only=below if later else None)
-    return [finding] if finding else []
+    findings = tuple(finding for detector in DETECTORS for finding in detector(field))
+    return FieldReport(
+        name=spec.name, type=str(spec.type), before=before, now=now, looked_up=looked_up, findings=findings
+    )

@@ -1,0 +1,1 @@
+"""All that needs scikit-learn: fitting an estimator, converting it to a predictor, and archiving it."""

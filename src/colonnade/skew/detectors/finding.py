@@ -1,0 +1,109 @@
+"""What a detector takes and gives, and how its messages write values."""
+
+import json
+import re
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any, Literal
+
+from colonnade.contracts import FieldSpec
+from colonnade.skew.detectors.significance import Significance
+from colonnade.skew.profile.profiles import FieldProfile, Role
+
+Kind = Literal["coercion", "unit", "new_category", "missing", "distribution"]
+
+MAX_EXAMPLES = 5
+_EPOCH = date(1970, 1, 1)
+_MAX_LABEL_CHARS = 40
+
+# The harm done to one row: a wrong value is worse than an absent or shifted one, and a coerced one is right.
+_HARM: dict[Kind, float] = {
+    "unit": 100,
+    "new_category": 10,
+    "missing": 10,
+    "distribution": 1,
+    "coercion": 0.01,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """One cause of skew in one field.
+
+    `share` is the part of the field's values that is affected. Only a `unit` finding has a `factor`.
+    """
+
+    field: str
+    kind: Kind
+    message: str
+    share: float
+    examples: tuple[str, ...] = ()
+    factor: float | None = None
+    # For a plot to mark: the labels that it is about, or a value from each such bin.
+    marked: tuple[str | float, ...] = ()
+
+    @property
+    def severity(self) -> float:
+        return _HARM[self.kind] * self.share
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether values are wrong or lost, and have not only shifted or come in another type."""
+        return _HARM[self.kind] > 1
+
+    @property
+    def further_examples(self) -> list[str]:
+        """The examples that say more than the message does."""
+        if self.kind == "new_category" and len(self.examples) == 1:
+            return []
+        said = f" {self.message} "
+        return [each for each in self.examples if not re.search(rf" {re.escape(each)}[,?]? ", said)]
+
+    def to_json(self) -> dict[str, Any]:
+        facts = {name: getattr(self, name) for name in ("field", "kind", "message", "share")}
+        return facts | {"examples": list(self.examples), "factor": self.factor}
+
+    def __repr__(self) -> str:
+        return f"<Finding {self.kind}: {self.message}>"
+
+    def __str__(self) -> str:
+        return self.message
+
+
+@dataclass(kw_only=True)
+class FieldComparison:
+    """What a detector is given: one field, in training and now.
+
+    A detector that explains some values takes them out of `before` and `now`, so later ones see the rest.
+    """
+
+    spec: FieldSpec
+    before: FieldProfile
+    now: FieldProfile
+    test: Significance
+    # The field's table, if more lookups in it find nothing than did in training.
+    failing_table: str | None
+
+    def has_values(self, *roles: Role) -> bool:
+        """Whether the field has one of these roles, and values on both sides."""
+        return self.before.role in roles and bool(self.before.present and self.now.present)
+
+
+def number(value: float, *, digits: int = 12) -> str:
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded + 0.0:,.12g}"
+
+
+def measure(value: float, role: Role, *, digits: int = 12) -> str:
+    """A value from the histogram of a field in this role."""
+    if role != "time":
+        return number(value, digits=digits)
+    days = min(max(value, (date.min - _EPOCH).days), (date.max - _EPOCH).days)
+    return (_EPOCH + timedelta(days=round(days))).isoformat()
+
+
+def quoted(label: str) -> str:
+    """A label in quotes, with whatever cannot be seen (a tab, a no-break space) spelled out."""
+    shown = label if len(label) <= _MAX_LABEL_CHARS else label[: _MAX_LABEL_CHARS - 1] + "…"
+    text = json.dumps(shown, ensure_ascii=False)
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -1,0 +1,1 @@
+"""Summarises a data set in counts, which is all that the detectors ever see of it."""

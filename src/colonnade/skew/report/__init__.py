@@ -1,0 +1,1 @@
+"""Shows a comparison as text, as JSON and as HTML with plots."""
