@@ -80,6 +80,7 @@ def test_a_feast_time_that_two_zones_claim_is_refused(client, store):
     assert problems(push(client, "visits", shop="a", at="2023-06-01 09:00")) == [
         (0, "at", "2023-06-01 09:00")
     ]
+    assert push(client, "visits", shop="a", at="1 Jun 2023 09:00").status_code == 422
     push(client, "visits", shop="a", at="2023-06-01 09:00+09:00")
     push(client, "visits", shop="b", event_timestamp="2023-06-01T00:00:00")
     assert [row.at for row in store.get_many(visits, ["a", "b"])] == [datetime(2023, 6, 1, tzinfo=UTC)] * 2

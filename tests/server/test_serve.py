@@ -69,12 +69,12 @@ def test_killed_workers_lose_no_write_and_no_count_and_are_replaced(tmp_path, st
 
 
 WORKERS_NEVER_CLOSE = """
-import atexit, multiprocessing, os
+import multiprocessing, os, threading
 
 from tests.server.definitions import borrowers
 
 if multiprocessing.parent_process():
-    atexit.register(os._exit, 0)
+    threading.Thread(target=lambda: (threading.main_thread().join(), os._exit(0))).start()
 """
 
 

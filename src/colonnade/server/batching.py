@@ -77,10 +77,17 @@ class RequestBatcher:
 
 
 def outcome_of(handle: Handler, call: Call) -> Outcome:
-    return _outcomes_of([(handle, call)])[0]
+    """The outcome of a call that runs alone."""
+    try:
+        work = handle(call)
+        return work.respond(work.serve(work.items)) if isinstance(work, Batchable) else work
+    except Exception as error:  # noqa: BLE001 - As in `_attempt`.
+        return http_error_for(error)
 
 
 def _outcomes_of(jobs: Sequence[_Job]) -> list[Outcome]:
+    if len(jobs) == 1:
+        return [outcome_of(*jobs[0])]
     outcomes: list[Any] = [_attempt(handle, call) for handle, call in jobs]
     places: dict[object, list[int]] = {}
     for place, outcome in enumerate(outcomes):

@@ -42,8 +42,8 @@ class Batchable(Struct, frozen=True):
     `serve` gives a result for each of the items of all those calls, and `respond` gets this call's results.
     """
 
-    serve: Callable[[list[Any]], Sequence[Any]]
-    items: Sequence[Any]
+    serve: Callable[[Sequence[Any]], Sequence[Any]]
+    items: list[Any]
     respond: Callable[[Sequence[Any]], Response]
 
 
