@@ -53,7 +53,7 @@ def skew(
 
 def _served(model: Model, location: str | None) -> list[dict[str, Any]]:
     from colonnade.cli.stores import open_store
-    from colonnade.server import logged_rows
+    from colonnade.serving import logged_rows
     from colonnade.store.errors import StoreNotFoundError
 
     try:

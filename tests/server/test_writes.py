@@ -1,4 +1,4 @@
-"""A write means the same, and is as whole, whichever door it comes through."""
+"""A write means the same, and is as whole, whichever endpoint it comes through."""
 
 from datetime import UTC, date, datetime
 from pathlib import Path
