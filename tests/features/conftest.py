@@ -28,13 +28,13 @@ def on_file(tmp_path, clock):
 def tiny(monkeypatch):
     """Shrinks every budget, so that hundreds of rows are cut, spilled, folded and merged as millions are."""
     for name, value in {
-        "columns.PAGE_BYTES": 500,
-        "history.RANGE_BYTES": 4000,
-        "ingest.SORT_BYTES": 3000,
-        "join.SHELF_BYTES": 5000,
-        "join_plan.CHUNK_BYTES": 8000,
-        "runs.BLOCK_ROWS": 16,
-        "writes.MAX_DELTAS": 8,
+        "storage.columns.PAGE_BYTES": 500,
+        "storage.history.RANGE_BYTES": 4000,
+        "write.ingest.SORT_BYTES": 3000,
+        "join.run.SHELF_BYTES": 5000,
+        "join.plan.CHUNK_BYTES": 8000,
+        "storage.runs.BLOCK_ROWS": 16,
+        "write.changes.MAX_DELTAS": 8,
     }.items():
         monkeypatch.setattr(f"colonnade.features.{name}", value)
 
