@@ -143,12 +143,10 @@ class SQLiteEngine:
         return Commit(*found[0]) if found else None
 
     def restore_commit(self, commit: Commit) -> None:
-        with self.transaction():
-            self._query("INSERT OR REPLACE INTO last_commit VALUES (1, ?, ?)", commit)
+        self._transactions.write("INSERT OR REPLACE INTO last_commit VALUES (1, ?, ?)", commit)
 
     def append(self, family: int, label: bytes, blob: bytes) -> int:
-        with self.transaction():
-            return self._insert_blob(family, None, label, blob)
+        return self._insert_blob(family, None, label, blob)
 
     def restore_blobs(self, family: int, entries: Iterable[tuple[int, bytes, bytes]]) -> None:
         with self.transaction():
@@ -156,7 +154,7 @@ class SQLiteEngine:
                 self._insert_blob(family, *entry)
 
     def _insert_blob(self, family: int, position: int | None, label: bytes, blob: bytes) -> int:
-        [[position]] = self._query(
+        [[position]] = self._transactions.write(
             f"INSERT INTO family_{family}_log VALUES (?, ?, ?, ?, ?); SELECT last_insert_rowid()",
             (position, crc32(label), crc32(blob), label, blob),
         )
@@ -183,11 +181,10 @@ class SQLiteEngine:
         return [blob for _, blob in found]
 
     def remove_blobs(self, family: int, positions: Sequence[int]) -> None:
-        with self.transaction():
-            self._query(
-                f"DELETE FROM family_{family}_log WHERE position IN (SELECT value FROM json_each(?))",
-                (_json(positions),),
-            )
+        self._transactions.write(
+            f"DELETE FROM family_{family}_log WHERE position IN (SELECT value FROM json_each(?))",
+            (_json(positions),),
+        )
 
     def reclaim(self) -> None:
         if self._transactions.thread.link is not None:

@@ -49,6 +49,14 @@ class Transactions:
         except failures.FAILURES as error:
             raise self.explained(error) from error
 
+    def write(self, sql: str, parameters: Sequence[Any]) -> Any:
+        """Run one statement that writes. That is atomic, so inside a transaction it needs no savepoint."""
+        if self.thread.writing:
+            self._require_open()
+            return self.query(sql, parameters)
+        with self.transaction():
+            return self.query(sql, parameters)
+
     @contextmanager
     def connection(self) -> Iterator[apsw.Connection]:
         """This thread's connection, for the length of the block."""
