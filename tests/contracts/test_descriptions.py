@@ -27,10 +27,7 @@ from pydantic import (
 )
 
 from colonnade import Contract, Format, PersistenceError, Unique, Unit
-from colonnade.contracts import Description, trusted
-from colonnade.contracts.core.building import subset
-from colonnade.contracts.core.cells import cells_of, from_cells
-from colonnade.contracts.core.validators import field_checker, revise
+from colonnade.contracts import Description, cells_of, field_checker, from_cells, revise, subset, trusted
 from colonnade.contracts.frames import frame_of
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of

@@ -9,8 +9,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, field_validator, model_validator
 
 from colonnade import Contract
-from colonnade.contracts.core.cells import from_cells
-from colonnade.contracts.core.validators import revise
+from colonnade.contracts import from_cells, revise
 from colonnade.errors import UsageError
 
 Percent = Annotated[float, AfterValidator(lambda value: value / 100)]

@@ -1,15 +1,18 @@
 """Contracts: one pydantic class that gives one verdict on a record and on each row of a frame.
 
-Nothing here loads Polars. The frame edge is `colonnade.contracts.frames`.
+Start at `contract.py`. To add a type of column, see `column_types.py`. Nothing imported here loads Polars:
+`frames` checks frames, `files` reads and writes files, and `infer` drafts a contract from data.
 """
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
-from colonnade.contracts.contract import Contract, as_record
-from colonnade.contracts.core.building import subset
-from colonnade.contracts.core.cells import cells_of, from_cells, to_cell, trusted
+from colonnade.contracts.contract import Contract, Description, Lookup, subset
+from colonnade.contracts.core.cells import cells_of, from_cells, to_cell
+from colonnade.contracts.core.instances import trusted
 from colonnade.contracts.core.markers import Format, Unique, Unit
-from colonnade.contracts.core.validators import field_checker, revise, validators_of
-from colonnade.contracts.description import Description, Lookup
+from colonnade.contracts.core.model import as_record
+from colonnade.contracts.core.revalidation import revise
+from colonnade.contracts.core.user_code import validators_of
+from colonnade.contracts.core.validators import field_checker
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import explain

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, partial
@@ -25,9 +25,9 @@ from uuid import UUID
 import msgspec
 from pydantic import BaseModel
 
+from colonnade.contracts.column_types import COLUMN_TYPES
 from colonnade.contracts.contract import Contract
-from colonnade.contracts.core.schemas import layer
-from colonnade.contracts.core.validators import judge_of
+from colonnade.contracts.core.user_code import default_functions, field_probe, record_probe, users_functions
 from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
 
 Row = dict[str, Any]
@@ -56,7 +56,6 @@ _TEXTS = [
 ]
 _MADE_UP: dict[str, Sequence[Any]] = {
     "bool": [True, False],
-    "str": _TEXTS,
     "bytes": [b"Quartz", b"", b"\x00\xff 7"],
     "date": [moment.date() for moment in _MOMENTS],
     "datetime": _MOMENTS,
@@ -64,12 +63,13 @@ _MADE_UP: dict[str, Sequence[Any]] = {
     "timedelta": [timedelta(seconds=seconds) for seconds in (90, 0, 1.5, 7200, 200_000, 4e7, -600)],
     "uuid": [UUID(int=n * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128, version=4) for n in (1, 2, 3)],
 }
-_TAGGED = {cls.__name__: cls for cls in (bytes, datetime, date, time, timedelta, Decimal, UUID)}
+# Reversed, so that a datetime is not taken for the date that it also is.
+_TAGGED = {each.python.__name__: each.python for each in reversed(COLUMN_TYPES.values()) if not each.in_json}
 
 
 @dataclass(frozen=True)
 class Code:
-    """Something to ask: a field's validators, or a plain function. `call` raises to refuse a row."""
+    """User code to probe: a field's validators, or a plain function. `call` raises to refuse a row."""
 
     call: Callable[[Row], Any]
     #: The type of each value in a row.
@@ -85,7 +85,7 @@ class Code:
 
 
 class Behaviour(msgspec.Struct, frozen=True):
-    """Rows, each with its answer in a list, or an empty list if it was refused.
+    """What some code did: rows, each with its answer in a list, or an empty list if it was refused.
 
     Code that reads the clock, answers at random or refuses every row has a `fingerprint` in their place.
     """
@@ -104,72 +104,30 @@ def code_of(contract: type[Contract]) -> dict[str, Code]:
     description = contract.describe()
     if not description.has_validators:
         return {}
-    whole: Any = contract.__pydantic_core_schema__
     given = {spec.name: spec.type for spec in description.fields if not spec.computed}
-    schemas = {name: each["schema"] for name, each in layer(whole, "model-fields")["fields"].items()}
-    checks = {name: _field_judge(contract, name, schemas[name]) for name in given}
+    checks = {name: field_probe(contract, name, patterns=True) for name in given}
     # A pattern that no made-up text fits would keep every row from the code behind it.
     for name, value_type in given.items():
         if value_type.kind != "str" or not any(_answer(checks[name], {name: text}) for text in _TEXTS):
-            schemas[name] = _without_patterns(schemas[name])
-            checks[name] = _field_judge(contract, name, schemas[name])
-    validate = judge_of(contract, _without_patterns(whole)).validate_python
-    shared = whole.get("definitions", [])
+            checks[name] = field_probe(contract, name, patterns=False)
+    validate = record_probe(contract)
 
     def of_rows(answer: Callable[[Any], Any]) -> Code:
         alone = {name: check for name, check in checks.items() if not description[name].reads_row}
-        functions = list(_functions_in(whole, ("function", "missing")))
-        return Code(lambda row: answer(validate(row, by_name=True)), given, functions, alone)
+        return Code(lambda row: answer(validate(row)), given, users_functions(contract), alone)
 
     codes = {}
     for spec in description.fields:
+        name = spec.name
         if spec.computed or spec.reads_row:
-            codes[spec.name] = of_rows(attrgetter(spec.name))
+            codes[name] = of_rows(attrgetter(name))
         elif spec.has_validators:
-            functions = _functions_in([schemas[spec.name], shared], ("function", "missing"))
-            takes = {spec.name: spec.type}
-            codes[spec.name] = Code(checks[spec.name], takes, list(functions))
+            codes[name] = Code(checks[name], {name: spec.type}, users_functions(contract, name))
         if spec.default_factory and not spec.reads_row:
-            functions = _functions_in(schemas[spec.name], ("function", "default_factory"))
-            codes[f"{spec.name}.default"] = Code(checks[spec.name], {}, list(functions))
+            codes[f"{name}.default"] = Code(checks[name], {}, default_functions(contract, name))
     if description.model_validators:
         codes["model_validators"] = of_rows(lambda row: {name: getattr(row, name) for name in given})
     return codes
-
-
-def _field_judge(contract: type[Contract], name: str, schema: Any) -> Callable[[Row], Any]:
-    fields = {name: {"type": "typed-dict-field", "schema": schema}}
-    config = layer(dict(contract.__pydantic_core_schema__), "model")["config"]
-    validate = judge_of(contract, {"type": "typed-dict", "fields": fields, "config": config}).validate_python
-    return lambda row: validate(row)[name]
-
-
-def _without_patterns(schema: Any) -> Any:
-    if type(schema) is list:
-        return list(map(_without_patterns, schema))
-    if type(schema) is not dict:
-        return schema
-    dropped = "pattern" if schema.get("type") == "str" else None
-    return {key: _without_patterns(each) for key, each in schema.items() if key != dropped}
-
-
-def _functions_in(schema: Any, keys: Collection[str]) -> Iterator[Any]:
-    """The user's functions in a core schema: those under `keys`, and those that a model class brings."""
-    found: list[Any] = []
-    if isinstance(schema, dict):
-        found = [schema[key] for key in keys if callable(schema.get(key))]
-        if schema.get("type") == "model":
-            cls = schema["cls"]
-            properties = [each.wrapped_property for each in cls.model_computed_fields.values()]
-            found += [getattr(each, "fget", None) or each.func for each in properties]
-            found += [cls.__init__, cls.model_post_init]
-        schema = list(schema.values())
-    for function in found:
-        module = getattr(getattr(function, "func", function), "__module__", None) or ""
-        if module.partition(".")[0] not in ("colonnade", "pydantic"):
-            yield function
-    for part in schema if isinstance(schema, list) else ():
-        yield from _functions_in(part, keys)
 
 
 def record(codes: Mapping[str, Code]) -> dict[str, Behaviour]:
@@ -269,7 +227,7 @@ def _values(value_type: ValueType, source: "_Source") -> list[Any]:
         sized = [("Qz7" * rules["min_length"])[: rules["min_length"]]] if "min_length" in rules else []
         values = [*_TEXTS, *sized, *source.words]
     else:
-        values = [*_MADE_UP[kind], *bounds]
+        values = [*_MADE_UP.get(kind, [COLUMN_TYPES[kind].example]), *bounds]
     if value_type.reads_raw:
         values += [*_TEXTS, *source.words, *_NUMBERS] if kind != "str" else _NUMBERS
     return values + [None] * (value_type.nullable or value_type.reads_raw)

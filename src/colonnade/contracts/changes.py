@@ -2,13 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
 from colonnade.contracts.printing import default_in_words, rule_in_words
-
-if TYPE_CHECKING:
-    from colonnade.contracts.description import Description
 
 ChangeKind = Literal["added_optional", "added", "removed", "looser", "tighter", "type", "unit", "other"]
 
@@ -29,10 +26,9 @@ class Change:
         return f"{self.field}: {self.message}" if self.field else self.message
 
 
-def changes_between(old: "Description", new: "Description") -> Iterator[Change]:
+def changes_between(old: Declaration, new: Declaration) -> Iterator[Change]:
     yield from _field_changes(old.fields, new.fields, within="")
-    yield from _other(None, "model validators", old.model_validators, new.model_validators)
-    yield from _other(None, "feature set", old.feature_set, new.feature_set)
+    yield from other_change(None, "model validators", old.model_validators, new.model_validators)
 
 
 def _field_changes(old: Sequence[FieldSpec], new: Sequence[FieldSpec], *, within: str) -> Iterator[Change]:
@@ -60,9 +56,9 @@ def _declaration_changes(place: str, old: FieldSpec, new: FieldSpec) -> Iterator
     sources = (
         [".".join(map(str, source)) for source in spec.sources or [[spec.name]]] for spec in (old, new)
     )
-    yield from _other(place, "read from", *sources)
+    yield from other_change(place, "read from", *sources)
     for flag in ("unique", "computed", "reads_row"):
-        yield from _other(place, flag.replace("_", " "), getattr(old, flag), getattr(new, flag))
+        yield from other_change(place, flag.replace("_", " "), getattr(old, flag), getattr(new, flag))
 
 
 def _type_changes(place: str, old: ValueType, new: ValueType) -> Iterator[Change]:
@@ -88,7 +84,7 @@ def _type_changes(place: str, old: ValueType, new: ValueType) -> Iterator[Change
             words = (None if rule is None else rule_in_words(name, rule) for rule in (before, after))
             yield Change(place, _direction(name, before, after), _was("rule", *words))
     for name in ("strict", "format", "timezone", "validators"):
-        yield from _other(place, name, getattr(old, name), getattr(new, name))
+        yield from other_change(place, name, getattr(old, name), getattr(new, name))
     if old.item and new.item:
         yield from _type_changes(f"{place}[]", old.item, new.item)
     yield from _field_changes(old.fields, new.fields, within=f"{place}.")
@@ -104,7 +100,7 @@ def _choice_changes(place: str, old: Sequence[Any] | None, new: Sequence[Any] | 
     if gained := [choice for choice in new if choice not in old]:
         yield Change(place, "looser", f"now allows {', '.join(map(repr, gained))}")
     if not lost and not gained:
-        yield from _other(place, "order of choices", old, new)
+        yield from other_change(place, "order of choices", old, new)
 
 
 def _direction(name: str, old: Any, new: Any) -> ChangeKind:
@@ -118,7 +114,8 @@ def _direction(name: str, old: Any, new: Any) -> ChangeKind:
     return "looser" if wider else "tighter"
 
 
-def _other(place: str | None, what: str, old: Any, new: Any) -> Iterator[Change]:
+def other_change(place: str | None, what: str, old: Any, new: Any) -> Iterator[Change]:
+    """A change that is neither looser nor tighter, if the two differ."""
     if old != new:
         yield Change(place, "other", _was(what, old, new))
 

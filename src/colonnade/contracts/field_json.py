@@ -3,10 +3,10 @@
 from dataclasses import MISSING, fields, replace
 from typing import Any, get_args
 
-from pydantic_core import SchemaValidator, core_schema, to_jsonable_python
+from pydantic_core import to_jsonable_python
 
 from colonnade.contracts.column_types import Kind
-from colonnade.contracts.core.schemas import NOT_RULES
+from colonnade.contracts.core.schemas import parser_of, rules_of
 from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
 
 
@@ -46,7 +46,7 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
     said = ValueType(**value, cls=None)
     if said.kind not in get_args(Kind) or (said.kind == "list") != (said.item is not None):
         raise ValueError(f"unknown kind {said.kind!r}")
-    if unknown := said.rules.keys() - _rules_of(said.kind):
+    if unknown := said.rules.keys() - rules_of(said.kind):
         raise ValueError(f"unknown rules {sorted(unknown)}")
     return replace(
         said,
@@ -61,13 +61,6 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
     )
 
 
-def _rules_of(kind: Kind) -> set[str]:
-    if kind == "struct":
-        return set()
-    schema = getattr(core_schema, "StringSchema" if kind == "str" else f"{kind.title()}Schema")
-    return set(schema.__annotations__) - NOT_RULES
-
-
 def _cell_from_json(value_type: ValueType, value: Any) -> Any:
     if value is None:
         return None
@@ -80,5 +73,4 @@ def _cell_from_json(value_type: ValueType, value: Any) -> Any:
             return bytes.fromhex(value)
         case "uuid":
             return str(value)
-    schema: Any = {"type": value_type.kind}
-    return SchemaValidator(schema).validate_python(value)
+    return parser_of(value_type.kind)(value)

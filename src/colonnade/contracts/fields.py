@@ -1,15 +1,16 @@
-"""What a contract says of each field, as plain values."""
+"""What a contract declares, as plain values: the type of a value, a field, and all the fields."""
 
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
+from functools import cached_property
 from typing import Any
 
 from colonnade.contracts.column_types import BOUNDS as BOUNDS
 from colonnade.contracts.column_types import COLUMN_TYPES, Kind
 from colonnade.contracts.column_types import LENGTHS as LENGTHS
-from colonnade.errors import UsageError
+from colonnade.errors import UsageError, did_you_mean
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
 _FLOAT32_MAX = 3.4e38
@@ -89,11 +90,12 @@ class ValueType:
         return self.rules.keys() <= set(COLUMN_TYPES[self.kind].vectorised_rules)
 
     def keeping_zone(self) -> "ValueType":
+        """This type with its times left in the zone that they were given in."""
         return replace(self, keeps_zone=True, item=self.item and self.item.keeping_zone())
 
     @property
     def float32_bounds(self) -> dict[float, float]:
-        """Each bound that 32 bits round to its wrong side, such as 0.1 for `le`, by its rounded value."""
+        """The bounds that fail their own rule as a Float32, such as `le=0.1`: rounded value to bound."""
         rounded = {}
         for name in BOUNDS if self.kind == "float" else ():
             if 0 < abs(bound := self.rules.get(name, 0)) < _FLOAT32_MAX:
@@ -103,7 +105,7 @@ class ValueType:
         return rounded
 
     def without_validators(self, *, keep_rules: bool = True) -> "ValueType":
-        """This type for values that have passed its validators once, and must not be transformed again."""
+        """This type for values that have been checked, and so must not be transformed again."""
         keep_rules = keep_rules and all(validator.startswith("before") for validator in self.validators)
         if keep_rules:
             # A date that was in the future when it was written stays valid.
@@ -199,7 +201,56 @@ class FieldSpec:
         )
 
 
+@dataclass(frozen=True, repr=False)
+class Declaration:
+    """What a class declares: its fields, and the validators of a whole record."""
+
+    name: str
+    fields: tuple[FieldSpec, ...]
+    #: Each as when it runs, then its name: "after check_dates".
+    model_validators: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> FieldSpec:
+        for spec in self.fields:
+            if spec.name == name:
+                return spec
+        raise UsageError(f'{self.name} has no field "{name}"{did_you_mean(name, self.names)}')
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.names
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(spec.name for spec in self.fields)
+
+    @property
+    def has_validators(self) -> bool:
+        """Whether it needs the user's Python: validators, computed fields or default factories."""
+        return bool(self.model_validators) or any(spec.has_validators for spec in self.fields)
+
+    @cached_property
+    def reshapes_records(self) -> bool:
+        """Whether user code sees a record before its fields are read, and so may add or rename them."""
+        return any(not validator.startswith("after") for validator in self.model_validators)
+
+    @cached_property
+    def sees_rows(self) -> bool:
+        """Whether any of the user's code sees more than one field."""
+        return bool(self.model_validators) or any(spec.reads_row for spec in self.fields)
+
+    @cached_property
+    def needs_whole_rows(self) -> bool:
+        return bool(self.model_validators) or any(spec.needs_whole_row for spec in self.fields)
+
+    def path_of(self, spec: FieldSpec) -> str:
+        """How a frame's column is checked: in Polars, or by pydantic for each distinct value or each row."""
+        if self.needs_whole_rows:
+            return "each row"
+        return "vectorised" if spec.type.vectorised else "each value"
+
+
 def zone_named(name: str) -> tzinfo:
+    """The zone that `timezone=` names."""
     if name == "UTC":
         return UTC
     from zoneinfo import ZoneInfo

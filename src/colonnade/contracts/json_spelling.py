@@ -5,17 +5,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
 from functools import partial
 from itertools import accumulate
 from typing import Any
-from uuid import UUID
 
 import jiter
 from pydantic import TypeAdapter
 from pydantic_core import to_json
 
+from colonnade.contracts.column_types import COLUMN_TYPES
 from colonnade.contracts.fields import FieldSpec, ValueType
 
 Reader = Callable[[Any], Any]
@@ -24,15 +22,6 @@ as_json = partial(to_json, bytes_mode="base64", inf_nan_mode="strings", fallback
 
 MAX_NESTING = 64
 _BRACKET = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|([][{}])')
-_SPELLED_AS_TEXT = {
-    "date": date,
-    "datetime": datetime,
-    "time": time,
-    "timedelta": timedelta,
-    "decimal": Decimal,
-    "uuid": UUID,
-}
-_TYPED_IN_JSON = {"int": int, "float": float, "bool": bool}
 
 
 class NotBase64:
@@ -73,13 +62,12 @@ def value_reader(value_type: ValueType, *, all_text: bool = False) -> Reader | N
     if value_type.kind == "bytes":
         return _from_base64
     exact = value_type.strict or value_type.choices is not None
-    spelled = _SPELLED_AS_TEXT | (_TYPED_IN_JSON if all_text else {})
+    column = COLUMN_TYPES[value_type.kind]
+    is_spelled = column.python is not str and (all_text or not column.in_json)
     if value_type.strict and value_type.cls:
         return partial(_or_unread, TypeAdapter(value_type.cls).validate_python)
-    if exact and value_type.kind in spelled and value_type.format is None:
-        return partial(
-            _or_unread, partial(TypeAdapter(spelled[value_type.kind]).validate_strings, strict=True)
-        )
+    if exact and is_spelled and value_type.format is None:
+        return partial(_or_unread, partial(TypeAdapter(column.python).validate_strings, strict=True))
     return None
 
 

@@ -1,10 +1,9 @@
-"""Rules in words, and tables in plain text."""
+"""A field's rules and default in words, for a description and for a list of changes."""
 
 from typing import Any
 
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import shown
-from colonnade.phrases import aligned  # noqa: F401
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "min_length": "length >=", "max_length": "length <="}
 

@@ -4,10 +4,13 @@ import re
 from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
+from functools import cache
 from typing import Any
 
-from pydantic_core import PydanticCustomError, PydanticKnownError, SchemaValidator, core_schema
+from pydantic import TypeAdapter
+from pydantic_core import PydanticCustomError, PydanticKnownError
 
+from colonnade.contracts.column_types import COLUMN_TYPES
 from colonnade.contracts.fields import DECIMAL_DIGITS, EPOCH_SECONDS, ValueType, zone_named
 from colonnade.contracts.time_text import iso_clock, iso_time
 
@@ -84,7 +87,7 @@ def _never_a_number(value: Any) -> Any:
 
 def _number_reader(value_type: ValueType) -> Reader:
     kind, unit = value_type.kind, value_type.unit
-    usual = {"int": int, "float": int, "decimal": Decimal, "timedelta": timedelta}[kind]
+    usual = int if kind == "float" else COLUMN_TYPES[kind].python
     error_type = "time_delta_type" if kind == "timedelta" else f"{kind}_type"
     if value_type.choices is not None:
         error_type = "enum" if value_type.cls else "literal_error"
@@ -119,7 +122,7 @@ def _without_unit(text: str, unit: str) -> str:
 
 def _time_reader(value_type: ValueType) -> Reader:
     kind, pattern = value_type.kind, value_type.format
-    usual = {"date": date, "datetime": datetime, "time": time}[kind]
+    usual = COLUMN_TYPES[kind].python
     respell, is_iso = iso_clock if kind == "time" else iso_time, re.compile(_ISO).fullmatch
     is_digits = re.compile(DIGITS_ALONE).match
 
@@ -177,7 +180,7 @@ def _parse(text: str, pattern: str) -> datetime:
 
 def _instant_reader(value_type: ValueType) -> Reader:
     read_time = _time_reader(value_type)
-    parse = SchemaValidator(core_schema.datetime_schema(strict=value_type.strict)).validate_python
+    parse = _datetime_parser(strict=value_type.strict)
     takes_zoneless = value_type.timezone and "tz_constraint" not in value_type.rules
     zone = zone_named(value_type.timezone) if takes_zoneless and value_type.timezone else None
 
@@ -190,6 +193,11 @@ def _instant_reader(value_type: ValueType) -> Reader:
         return None if value is None else placed(parse(value), zone)
 
     return read
+
+
+@cache
+def _datetime_parser(*, strict: bool) -> Reader:
+    return TypeAdapter(datetime, config={"strict": strict}).validator.validate_python
 
 
 def _in_own_zone(moment: datetime, zone: tzinfo | None) -> datetime:

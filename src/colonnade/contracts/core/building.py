@@ -1,28 +1,21 @@
-"""New contracts: one from a description, and one from some fields of another."""
+"""Makes new classes: one from a declaration, and one from some fields of another class."""
 
-import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
-from functools import lru_cache
-from typing import Annotated, Any, Literal, cast
-from uuid import UUID
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import pydantic
 from pydantic import AliasChoices, AliasPath, Field, GetCoreSchemaHandler
 
-from colonnade.contracts.contract import Contract
-from colonnade.contracts.core.cells import cells_of, from_cell, from_cells
+from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.core.cells import from_cell
+from colonnade.contracts.core.compiled import declaration_of
 from colonnade.contracts.core.markers import Format, Unique, Unit, Zone
-from colonnade.contracts.description import Description
-from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.core.model import SafeModel
+from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
 from colonnade.errors import UsageError
 
-_CLASSES = {
-    cls.__name__.lower(): cls
-    for cls in (int, float, bool, str, bytes, date, datetime, time, timedelta, Decimal, UUID)
-}
+S = TypeVar("S", bound=SafeModel)
 _VALIDATORS_BY_MODE: dict[str, Any] = {
     "before": pydantic.BeforeValidator,
     "after": pydantic.AfterValidator,
@@ -41,34 +34,28 @@ class _Rules:
         return {**handler(source), **self.of.rules, **({"strict": True} if self.of.strict else {})}
 
 
-def build(description: Description, *, nested: bool = False) -> type[Contract]:
-    """A `nested` class also reads the instances of the class that it stands in for."""
-    if description.has_validators:
-        raise UsageError(
-            f"{description.name} has Python validators, computed fields or default factories, which a "
-            "description does not hold; use the class itself"
-        )
-    types = {
-        spec.name: _with_classes(spec.type, f"{description.name}_{spec.name}") for spec in description.fields
-    }
-    return _new_class(
-        description.name,
-        {
-            spec.name: Annotated[_annotation(types[spec.name]), *_field(spec, types[spec.name])]
-            for spec in description.fields
-        },
-        model_config={"validate_by_name": False, "from_attributes": nested},
-        __feature_set__=description.feature_set,
-        __lookups__=description.lookups,
-        __reduce__=_reduce,
-    )
+def build_class(
+    base: type[S],
+    declaration: Declaration,
+    build_nested: Callable[[str, tuple[FieldSpec, ...]], type[S]],
+    *,
+    nested: bool,
+    **attributes: Any,
+) -> type[S]:
+    """A class with these fields. A `nested` one also reads instances of the class that it stands in for."""
+    annotations = {}
+    for spec in declaration.fields:
+        value_type = _with_classes(spec.type, f"{declaration.name}_{spec.name}", build_nested)
+        annotations[spec.name] = Annotated[_annotation(value_type), *_field(spec, value_type)]
+    config = {"validate_by_name": False, "from_attributes": nested}
+    return _new_class(base, declaration.name, annotations, model_config=config, **attributes)
 
 
-def subset(contract: type[Contract], names: Iterable[str]) -> type[Contract]:
-    """Some of a contract's fields with their own validators, but no model validators and no `Unique`."""
+def subset_class(base: type[S], contract: type[S], names: Iterable[str]) -> type[S]:
+    """A subclass of `base` with some fields of `contract`, each with its own validators."""
     annotations = {}
     for name in names:
-        if contract.describe()[name].computed:
+        if declaration_of(contract)[name].computed:
             raise UsageError(f"{contract.__name__}.{name} is computed; name a field that is given")
         validators = [
             _VALIDATORS_BY_MODE[found.info.mode](found.func)
@@ -78,24 +65,32 @@ def subset(contract: type[Contract], names: Iterable[str]) -> type[Contract]:
         info = contract.model_fields[name]
         annotations[name] = Annotated[info.annotation, info, *validators]
     part = _new_class(
-        contract.__name__, annotations, model_config=contract.model_config, __timezone__=contract.__timezone__
+        base,
+        contract.__name__,
+        annotations,
+        model_config=contract.model_config,
+        __timezone__=contract.__timezone__,
     )
-    fields = tuple(replace(spec, unique=False) for spec in part.describe().fields)
-    part.__description__ = replace(part.describe(), fields=fields)
+    declaration = declaration_of(part)
+    fields = tuple(replace(spec, unique=False) for spec in declaration.fields)
+    part.__compiled__ = replace(part.__compiled__, declaration=replace(declaration, fields=fields))
     return part
 
 
-def _new_class(name: str, annotations: dict[str, Any], **attributes: Any) -> type[Contract]:
+def _new_class(base: type[S], name: str, annotations: dict[str, Any], **attributes: Any) -> type[S]:
     namespace = {"__annotations__": annotations, "__module__": __name__, "__built__": True, **attributes}
-    return cast(type[Contract], type(name, (Contract,), namespace))
+    return cast(type[S], type(name, (base,), namespace))
 
 
-def _with_classes(value_type: ValueType, name: str) -> ValueType:
+def _with_classes(
+    value_type: ValueType, name: str, build: Callable[[str, tuple[FieldSpec, ...]], type[S]]
+) -> ValueType:
+    """The type with a class for its nested fields, which a stored description lacks."""
     if value_type.item:
-        return replace(value_type, item=_with_classes(value_type.item, name))
+        return replace(value_type, item=_with_classes(value_type.item, name, build))
     if value_type.kind == "struct" and value_type.cls is None:
-        nested = build(Description(name, value_type.fields), nested=True)
-        return replace(value_type, cls=nested, fields=nested.describe().fields)
+        nested = build(name, value_type.fields)
+        return replace(value_type, cls=nested, fields=declaration_of(nested).fields)
     return value_type
 
 
@@ -107,7 +102,7 @@ def _annotation(value_type: ValueType) -> Any:
     elif value_type.cls:
         base = value_type.cls
     else:
-        base = Literal[value_type.choices] if value_type.choices else _CLASSES[value_type.kind]
+        base = Literal[value_type.choices] if value_type.choices else COLUMN_TYPES[value_type.kind].python
     said = ((Unit, value_type.unit), (Format, value_type.format), (Zone, value_type.timezone))
     markers: list[Any] = [_Rules(value_type)] if value_type.rules or value_type.strict else []
     markers += [marker(text) for marker, text in said if text]
@@ -124,19 +119,3 @@ def _field(spec: FieldSpec, value_type: ValueType) -> list[Any]:
         convert = from_cell(value_type)
         options["default"] = convert(spec.default) if convert else spec.default
     return [Field(**options), *([Unique()] if spec.unique else [])]
-
-
-def _reduce(instance: Contract) -> tuple[Any, ...]:
-    """A built class has no name to be imported by, so its instances are pickled with its description."""
-    contract = type(instance)
-    cells = cells_of(contract)(contract.model_validate(instance))
-    return _restore, (json.dumps(contract.describe().to_json()), cells)
-
-
-def _restore(description: str, cells: dict[str, Any]) -> Contract:
-    return from_cells(_built(description))(cells)
-
-
-@lru_cache(maxsize=64)
-def _built(description: str) -> type[Contract]:
-    return build(Description.from_json(json.loads(description)))

@@ -1,62 +1,34 @@
-"""Between instances and cells, with no validation.
+"""Converts instances to cells and back, with no validation.
 
 A cell is a value as its column holds it: an Enum's value, a UUID's text, a nested contract as a dict.
 """
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, TypeVar
-from uuid import UUID
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from colonnade.contracts.core.instances import mark_checked
+from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.core.compiled import compiled, declaration_of, is_contract
+from colonnade.contracts.core.instances import mark_checked, trusted
 from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.scalars import decimal_fitter
 from colonnade.errors import UsageError
 
-if TYPE_CHECKING:
-    from colonnade.contracts.contract import Contract
-
 M = TypeVar("M", bound=BaseModel)
-C = TypeVar("C", bound="Contract")
 Convert = Callable[[Any], Any]
 
 
-def trusted(model: type[M]) -> Callable[[dict[str, Any]], M]:
-    """Makes instances from values that are already valid. It keeps the dict, which must hold every field."""
-    new, names, computed = object.__new__, set(model.model_fields), tuple(model.model_computed_fields)
-    set_values, set_names, set_extra, set_private = (
-        vars(BaseModel)[slot].__set__
-        for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
-    )
-
-    def make(values: dict[str, Any]) -> M:
-        instance = new(model)
-        set_values(instance, values)
-        set_names(instance, names)
-        set_extra(instance, None)
-        set_private(instance, None)
-        return instance
-
-    def make_in_full(values: dict[str, Any]) -> M:
-        instance = make({name: value for name, value in values.items() if name not in computed})
-        if model.__private_attributes__:
-            instance.model_post_init(None)
-        return instance
-
-    return make_in_full if computed or model.__private_attributes__ else make
-
-
-def cells_of(contract: type[C]) -> Callable[[C], dict[str, Any]]:
+def cells_of(contract: type[M]) -> Callable[[M], dict[str, Any]]:
     """Gives an instance's cells, computed fields included."""
-    return _cells_of(contract.describe().fields)
+    return _cells_of(declaration_of(contract).fields)
 
 
-def from_cells(contract: type[C]) -> Callable[[dict[str, Any]], C]:
+def from_cells(contract: type[M]) -> Callable[[dict[str, Any]], M]:
     """Makes trusted instances from the rows of a valid frame."""
-    return _from_cells(contract, contract.describe().fields)
+    return _from_cells(contract, declaration_of(contract).fields)
 
 
 def to_cell(value_type: ValueType) -> Convert | None:
@@ -68,10 +40,10 @@ def to_cell(value_type: ValueType) -> Convert | None:
         convert = _cells_of(value_type.fields)
     elif value_type.cls:
         convert = attrgetter("value")
-    elif value_type.kind == "uuid":
-        convert = str
     elif value_type.kind == "decimal":
         convert = decimal_fitter(value_type.decimal_places)
+    elif (column := COLUMN_TYPES[value_type.kind]).cell is not column.python:
+        convert = column.cell
     return _passing_none(convert)
 
 
@@ -102,8 +74,8 @@ def from_cell(value_type: ValueType) -> Convert | None:
         convert = _each(from_cell(value_type.item), value_type.cls)
     elif value_type.kind == "struct" and value_type.cls:
         convert = _from_cells(value_type.cls, value_type.fields)
-    elif value_type.kind == "uuid":
-        convert = UUID
+    elif (column := COLUMN_TYPES.get(value_type.kind)) and column.cell is not column.python:
+        convert = column.python
     return _passing_none(convert)
 
 
@@ -121,7 +93,7 @@ def _cells_of(fields: Iterable[FieldSpec]) -> Callable[[Any], dict[str, Any]]:
 
 def _from_cells(model: type[M], fields: Iterable[FieldSpec]) -> Callable[[dict[str, Any]], M]:
     make = trusted(model)
-    if getattr(model, "__watched__", False):
+    if is_contract(model) and compiled(model).watched:
         make = _watching(make)
     converters = [(spec.name, convert) for spec in fields if (convert := from_cell(spec.type))]
     if not converters:

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC
-from typing import Any, cast, get_args
+from typing import Any, cast
 
-from pydantic_core import SchemaValidator, ValidationError
+from pydantic_core import ValidationError
 
-from colonnade.contracts.column_types import Kind
+from colonnade.contracts.column_types import COLUMN_TYPES, Kind
 from colonnade.contracts.core.cells import to_cell
-from colonnade.contracts.core.markers import MARKERS, Format, Marker, Unique, Unit, Zone, zone_named
+from colonnade.contracts.core.markers import MARKERS, Format, Marker, Unique, Unit, Zone
 from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.core.schemas import (
-    DESCRIPTION,
+    DECLARATION,
     NOT_RULES,
     Resolve,
     Schema,
@@ -21,6 +21,7 @@ from colonnade.contracts.core.schemas import (
     layer,
     model_validators,
     name_of,
+    parser_of,
 )
 from colonnade.contracts.fields import (
     BOUNDS,
@@ -29,11 +30,11 @@ from colonnade.contracts.fields import (
     INT64_MIN,
     FieldSpec,
     ValueType,
+    zone_named,
 )
 from colonnade.contracts.scalars import in_utc
 from colonnade.errors import UsageError
 
-_SCALARS = set(get_args(Kind)) - {"list", "struct"}
 _UNSAID = (("microseconds_precision", "truncate"), ("regex_engine", "rust-regex"))
 _RECURSIVE = "no column can hold a type that contains itself; refer to it by a key"
 _RULES_IN_CONFIG = {
@@ -69,7 +70,7 @@ _INSTEAD_OF_KEYWORD = {
     "unit": 'write Annotated[float, Unit("%")]',
 }
 _HELD = (
-    "use int, float, bool, str, bytes, date, datetime, time, timedelta, Decimal, UUID, a Literal, an Enum, "
+    f"use {', '.join(column.python.__name__ for column in COLUMN_TYPES.values())}, a Literal, an Enum, "
     "a list or a nested contract"
 )
 
@@ -106,6 +107,8 @@ def require_enforceable(owner: str, fields: Iterable[FieldSpec], *, nested: bool
 
 @dataclass(frozen=True)
 class _Reader:
+    """Reads one model's schema, under that model's settings."""
+
     resolve: Resolve
     config: Schema
     timezone: str | None
@@ -191,7 +194,7 @@ class _Reader:
         return value_type
 
     def _unmarked(self, schema: Schema, seen: list[object]) -> ValueType:
-        if nested := schema.get("metadata", {}).get(DESCRIPTION):
+        if nested := schema.get("metadata", {}).get(DECLARATION):
             cls = layer(schema, "model")["cls"]
             return ValueType("struct", fields=nested.fields, validators=nested.model_validators, cls=cls)
         match schema["type"]:
@@ -221,7 +224,7 @@ class _Reader:
             case "model":
                 fields, validators = self.fields(schema), model_validators(schema)
                 return ValueType("struct", fields=fields, validators=validators, cls=schema["cls"])
-            case kind if kind in _SCALARS:
+            case kind if kind in COLUMN_TYPES:
                 zone = self.timezone if kind == "datetime" else None
                 return ValueType(
                     kind, strict=self._is_strict(schema), rules=self._rules(schema), timezone=zone
@@ -270,7 +273,7 @@ class _Reader:
 
     def _bound(self, kind: str, bound: Any) -> Any:
         try:
-            value = SchemaValidator({"type": kind}).validate_python(bound)
+            value = parser_of(kind)(bound)
         except ValidationError:
             raise _Undeclarable(f"its bound {bound!r} is no {kind}; give one that is") from None
         return (

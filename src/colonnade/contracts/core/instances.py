@@ -1,16 +1,22 @@
-"""What an instance knows of how it was made, so that no value goes unchecked and none is checked twice."""
+"""The inside of an instance: making one with no validation, and recording which of its values are unchecked.
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+With that record no value goes unchecked, and none passes its validators twice.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
+
+M = TypeVar("M", bound=BaseModel)
 
 
 class Origin(set[str]):
-    """Takes the place of an instance's set of given fields, which pydantic copies and pickles with it.
+    """Which of an instance's values have been checked.
 
+    It takes the place of the set of given fields, because pydantic copies and pickles that with an instance.
     An instance without one holds only checked values, though a list in it may have been changed since.
     """
 
@@ -39,6 +45,7 @@ def mark_checked(instance: BaseModel, *, watched: bool) -> None:
 
 
 def mark_updated(copy: BaseModel, original: BaseModel, update: Mapping[str, Any]) -> None:
+    """Record that `copy` is `original` with values that no check has seen."""
     origin = original.__pydantic_fields_set__
     if isinstance(origin, Origin):
         set_origin(copy, origin.values, {**origin.unchecked, **update}, passed=origin.passed)
@@ -52,9 +59,10 @@ def changeable(model: type[BaseModel], fields: Iterable[FieldSpec]) -> tuple[str
     return tuple(spec.name for spec in fields if not spec.computed and (not frozen or _is_mutable(spec.type)))
 
 
-def is_watched(model: type[BaseModel], fields: Iterable[FieldSpec], *, has_model_validators: bool) -> bool:
+def is_watched(model: type[BaseModel], declaration: Declaration) -> bool:
     """Whether its instances can change in place, and cannot simply be checked again."""
-    has_validators = has_model_validators or any(spec.type.has_validators for spec in fields)
+    fields = declaration.fields
+    has_validators = bool(declaration.model_validators) or any(spec.type.has_validators for spec in fields)
     return has_validators and bool(changeable(model, fields))
 
 
@@ -89,3 +97,28 @@ def _copy_of(value: Any) -> Any:
         vars(copy).update(_copies(vars(value)))
         return copy
     return value
+
+
+def trusted(model: type[M]) -> Callable[[dict[str, Any]], M]:
+    """Makes instances from values that are already valid. It keeps the dict, which must hold every field."""
+    new, names, computed = object.__new__, set(model.model_fields), tuple(model.model_computed_fields)
+    set_values, set_names, set_extra, set_private = (
+        vars(BaseModel)[slot].__set__
+        for slot in ("__dict__", "__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+    )
+
+    def make(values: dict[str, Any]) -> M:
+        instance = new(model)
+        set_values(instance, values)
+        set_names(instance, names)
+        set_extra(instance, None)
+        set_private(instance, None)
+        return instance
+
+    def make_in_full(values: dict[str, Any]) -> M:
+        instance = make({name: value for name, value in values.items() if name not in computed})
+        if model.__private_attributes__:
+            instance.model_post_init(None)
+        return instance
+
+    return make_in_full if computed or model.__private_attributes__ else make

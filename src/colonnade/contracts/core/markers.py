@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import GetCoreSchemaHandler
 
-from colonnade.contracts.fields import EPOCH_SECONDS, zone_named  # noqa: F401
+from colonnade.contracts.fields import EPOCH_SECONDS
 from colonnade.errors import UsageError
 
 MARKERS = "colonnade_markers"

@@ -1,4 +1,8 @@
-"""Writes the safe defaults into pydantic's core schema, so that they hold wherever the class is used."""
+"""Writes the safe defaults into pydantic's core schema, so that they hold wherever the class is used.
+
+To guard a schema is to put a reader from `scalars` before each value, and a check that the value still fits
+its column after each piece of the user's code.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -12,9 +16,11 @@ from uuid import UUID
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
 
+from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.core.compiled import is_contract
 from colonnade.contracts.core.instances import is_same, is_watched, mark_checked
 from colonnade.contracts.core.schemas import (
-    DESCRIPTION,
+    DECLARATION,
     VALIDATORS,
     Resolve,
     Schema,
@@ -24,7 +30,7 @@ from colonnade.contracts.core.schemas import (
     model_validators,
     with_fields,
 )
-from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, Declaration, FieldSpec, ValueType
 from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
 from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
 
@@ -32,23 +38,20 @@ _COLUMN_RANGES: dict[str, tuple[Any, Any]] = {
     "int": (INT64_MIN, INT64_MAX),
     "timedelta": (timedelta(microseconds=-INT64_MAX), timedelta(microseconds=INT64_MAX)),
 }
-_NATIVE_TO_JSON = ("int", "float", "bool", "str")
+_NATIVE_TO_JSON = {kind for kind, column in COLUMN_TYPES.items() if column.in_json}
 _CHOICE_TYPES = (int, float, bool, str, bytes)
 _READER = "colonnade_reader"
 _FINAL_STEP = "colonnade_final_step"
 
 
-def guard_model(
-    schema: Schema, fields: Sequence[FieldSpec], validators: Sequence[str], resolve: Resolve
-) -> Schema:
-    """A model's schema with the safe defaults. `validators` are those of the whole model."""
-    sees_rows = bool(validators) or any(spec.reads_row for spec in fields)
+def guard_model(schema: Schema, declaration: Declaration, resolve: Resolve) -> Schema:
+    """A model's schema with the safe defaults."""
+    fields, sees_rows = declaration.fields, declaration.sees_rows
     types = {spec.name: spec.type.keeping_zone() if sees_rows else spec.type for spec in fields}
     guarded = with_fields(schema, lambda name, declared: _guard_field(declared, types[name], resolve))
     model = layer(schema, "model")["cls"]
-    watched = _is_contract(model) and is_watched(model, fields, has_model_validators=bool(validators))
-    reshapes = any(not validator.startswith("after") for validator in validators)
-    if reshapes and model.model_config.get("extra") == "forbid":
+    watched = is_contract(model) and is_watched(model, declaration)
+    if declaration.reshapes_records and model.model_config.get("extra") == "forbid":
         # Only after such a validator is it known which keys are unknown.
         holder = next(
             found for found in layers(guarded) if found.get("schema", {}).get("type") == "model-fields"
@@ -56,19 +59,20 @@ def guard_model(
         holder["schema"] = around("before", lambda record: _shortened(record, fields), holder["schema"])
     if not (sees_rows or watched or any(spec.computed for spec in fields)):
         return guarded
-    step = _final_step(model, fields, reshapes=reshapes, sees_rows=sees_rows, watched=watched)
+    step = _final_step(model, declaration, watched=watched)
     ref = {"ref": guarded.pop("ref")} if "ref" in guarded else {}
     return {**around("wrap", step, guarded), **ref, "metadata": {_FINAL_STEP: True}}
 
 
 def _final_step(
-    model: type[BaseModel], fields: Sequence[FieldSpec], *, reshapes: bool, sees_rows: bool, watched: bool
+    model: type[BaseModel], declaration: Declaration, *, watched: bool
 ) -> Callable[[Any, Reader], Any]:
     """What runs around the user's code for a whole record."""
+    fields, reshapes, sees_rows = declaration.fields, declaration.reshapes_records, declaration.sees_rows
     computed = {spec.name: type_checker(spec.type) for spec in fields if spec.computed}
     check_types = _types_checker([spec for spec in fields if not spec.computed])
     # An assignment comes here too, as the instance that is assigned to.
-    takes_instances = _is_contract(model) and not model.model_config.get("validate_assignment")
+    takes_instances = is_contract(model) and not model.model_config.get("validate_assignment")
 
     def run(record: Any, validate: Reader) -> Any:
         stated = {}
@@ -101,7 +105,7 @@ def _types_checker(fields: Sequence[FieldSpec]) -> Reader:
         spec.name: {"type": "typed-dict-field", "schema": _schema_of(spec.type, keep_rules=False)}
         for spec in fields
     }
-    quick = gated({"type": "model-fields", "fields": typed}, fields)["fields"]
+    quick = with_fast_path({"type": "model-fields", "fields": typed}, fields)["fields"]
     accept, judge = (
         SchemaValidator({"type": "typed-dict", "fields": each}).validate_python for each in (quick, typed)
     )
@@ -133,17 +137,13 @@ def without_final_step(schema: Schema) -> Schema:
     return schema["schema"] if _FINAL_STEP in schema.get("metadata", {}) else schema
 
 
-def _is_contract(model: type) -> bool:
-    return hasattr(model, "__changeable__")
-
-
 def _shortened(record: Any, fields: Iterable[FieldSpec]) -> Any:
     return (
         without_most_unknown(record, fields) if type(record) is dict and len(record) > MANY_KEYS else record
     )
 
 
-def gated(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
+def with_fast_path(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
     """A guarded model in which a value of exactly the right type skips its reader, and so skips Python.
 
     It gives the same values, but words its errors as a union's, so it is only for accepting records.
@@ -185,21 +185,21 @@ def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
 
 
 def _schema_of(value_type: ValueType, *, keep_rules: bool = True) -> Schema:
-    settled = replace(value_type.without_validators(keep_rules=keep_rules), cls=value_type.cls)
-    schema: Schema = {"type": settled.kind, **settled.rules}
-    if settled.kind == "struct":
-        schema = {"type": "is-instance", "cls": settled.cls or object}
+    checked = replace(value_type.without_validators(keep_rules=keep_rules), cls=value_type.cls)
+    schema: Schema = {"type": checked.kind, **checked.rules}
+    if checked.kind == "struct":
+        schema = {"type": "is-instance", "cls": checked.cls or object}
     elif value_type.item:
         item = _schema_of(value_type.item, keep_rules=keep_rules)
         items = around("before", plain, {**schema, "items_schema": item})
-        schema = around("after", tuple, items) if settled.cls else items
-    elif settled.cls:
-        schema = _guard_leaf({"type": "enum", "cls": settled.cls, "members": list(settled.cls)}, settled)
-    elif settled.choices:
-        schema = _guard_leaf({"type": "literal", "expected": list(settled.choices)}, settled)
+        schema = around("after", tuple, items) if checked.cls else items
+    elif checked.cls:
+        schema = _guard_leaf({"type": "enum", "cls": checked.cls, "members": list(checked.cls)}, checked)
+    elif checked.choices:
+        schema = _guard_leaf({"type": "literal", "expected": list(checked.choices)}, checked)
     else:
-        schema = _guard_leaf(schema, settled)
-    return around("before", plain, {"type": "nullable", "schema": schema}) if settled.nullable else schema
+        schema = _guard_leaf(schema, checked)
+    return around("before", plain, {"type": "nullable", "schema": schema}) if checked.nullable else schema
 
 
 def _guard_field(schema: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
@@ -225,10 +225,10 @@ def _guard_value(schema: Schema, value_type: ValueType, resolve: Resolve) -> Sch
 
 def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
     schema = {key: value for key, value in resolve(declared).items() if key != "ref"}
-    if DESCRIPTION in schema.get("metadata", {}):
+    if DECLARATION in schema.get("metadata", {}):
         return around("wrap", _nested_reader(value_type), declared)
     if _is_model(schema):
-        guarded = guard_model(schema, value_type.fields, model_validators(schema), resolve)
+        guarded = guard_model(schema, Declaration("", value_type.fields, model_validators(schema)), resolve)
         return around("wrap", _nested_reader(value_type), guarded)
     match schema["type"]:
         case "nullable":
@@ -264,7 +264,7 @@ def _nested_reader(value_type: ValueType) -> Callable[[Any, Reader], Any]:
             return validate(
                 _shortened(value, fields) if may_shorten and type(value) is dict else plain(value)
             )
-        if _is_contract(model):
+        if is_contract(model):
             return model.model_validate(value)
         # Nothing says how this instance was made, so its values must pass, but they are kept as they are.
         held = vars(value)
@@ -312,7 +312,7 @@ def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schem
 
 
 def _numbers_reader(unguarded: Schema, number: type) -> Callable[[Any, Reader], Any]:
-    """Spares an embedding a Python call for each of its numbers."""
+    """Reads a list of plain numbers, such as an embedding, with no Python call for each of them."""
     check, container = (
         SchemaValidator(unguarded).validate_python,
         tuple if unguarded["type"] == "tuple" else list,
@@ -401,5 +401,5 @@ def _limited(schema: Schema, value_type: ValueType) -> Schema:
 
 
 def _by_input(*, json: Schema, python: Schema) -> Schema:
-    """JSON has no dates or tuples, and a strict field no longer allows for that once a reader has run."""
+    """One schema for JSON and one for Python. After a reader, a strict date would refuse JSON's text."""
     return {"type": "json-or-python", "json_schema": json, "python_schema": python}

@@ -1,19 +1,20 @@
-"""Finding one's way around pydantic's core schema of a model."""
+"""The shape of pydantic's core schema, which is nested dicts: how to walk, copy and compile one."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import SchemaValidator
+from pydantic_core import SchemaValidator, core_schema
 
 Schema = dict[str, Any]
 Resolve = Callable[[Any], Any]
 
-#: Holds the description, in the metadata of a contract's schema whose safe defaults are in place.
-DESCRIPTION = "colonnade_description"
+#: Holds the `Declaration`, in the metadata of a contract's schema whose safe defaults are in place.
+DECLARATION = "colonnade_declaration"
 NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
 VALIDATORS = ("function-before", "function-after", "function-wrap")
+_NOT_VALIDATION = ("metadata", "serialization", "default")
 
 
 def layers(schema: Schema) -> Iterator[Schema]:
@@ -23,7 +24,19 @@ def layers(schema: Schema) -> Iterator[Schema]:
         yield from layers(schema["schema"])
 
 
+def every_part(schema: Any) -> Iterator[Schema]:
+    """Each dict, at any depth, that bears on validation."""
+    if isinstance(schema, dict):
+        yield schema
+        # In a dict of fields, these keys would be the user's own names.
+        skipped = _NOT_VALIDATION if isinstance(schema.get("type"), str) else ()
+        schema = [part for key, part in schema.items() if key not in skipped]
+    for part in schema if isinstance(schema, list) else ():
+        yield from every_part(part)
+
+
 def layer(schema: Schema, wanted: str) -> Schema:
+    """The outermost of the `layers` that has this type."""
     return next(found for found in layers(schema) if found["type"] == wanted)
 
 
@@ -39,8 +52,21 @@ def with_fields(schema: Schema, change: Callable[[str, Schema], Schema]) -> Sche
 
 
 def validator_of(schema: Schema, config: Any) -> SchemaValidator:
-    """By default pydantic would use a class's finished validator in place of a changed copy of its schema."""
+    """Compiles a changed copy of a class's schema. By default pydantic would use the class's validator."""
     return SchemaValidator(schema, config, _use_prebuilt=False)
+
+
+def parser_of(kind: str) -> Callable[[Any], Any]:
+    """Pydantic's own parser for a type of single values, with no rules and no safe defaults."""
+    return SchemaValidator({"type": kind}).validate_python
+
+
+def rules_of(kind: str) -> set[str]:
+    """The names of all the rules that pydantic has for a type."""
+    if kind == "struct":
+        return set()
+    schema = getattr(core_schema, "StringSchema" if kind == "str" else f"{kind.title()}Schema")
+    return set(schema.__annotations__) - NOT_RULES
 
 
 def is_enum_value(schema: Schema) -> bool:
@@ -49,6 +75,7 @@ def is_enum_value(schema: Schema) -> bool:
 
 
 def around(when: str, function: Callable[..., Any], schema: Schema) -> Schema:
+    """The schema with a function that runs "before", "after" or as a "wrap" around it."""
     return {
         "type": f"function-{when}",
         "function": {"type": "no-info", "function": function},

@@ -1,0 +1,43 @@
+"""What is worked out once for each contract's class, and kept on it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from colonnade.contracts.fields import Declaration
+from colonnade.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A class's declaration, and what follows from it."""
+
+    declaration: Declaration
+    #: The fields whose values can be changed in place.
+    changeable: tuple[str, ...]
+    #: Whether an instance keeps a copy of its values, to notice such a change.
+    watched: bool
+    #: What has been prepared on first use, such as validators of some of its fields.
+    prepared: dict[object, Any] = field(default_factory=dict)
+
+
+def is_contract(model: type) -> bool:
+    """False for a nested class that is a plain pydantic model."""
+    return hasattr(model, "__compiled__")
+
+
+def compiled(contract: type[BaseModel]) -> Compiled:
+    """Raises if the class is not complete: it is generic, or names a class that is still undefined."""
+    if not contract.__pydantic_complete__:
+        # Using the validator retries a forward reference, and raises pydantic's error if it still fails.
+        contract.__pydantic_validator__.title  # noqa: B018
+    found: Compiled | None = vars(contract).get("__compiled__")
+    if found is None:
+        name = contract.__name__
+        raise UsageError(f"{name} is generic; give it its types, as in {name}[float]")
+    return found
+
+
+def declaration_of(contract: type[BaseModel]) -> Declaration:
+    return compiled(contract).declaration
