@@ -52,9 +52,17 @@ class BadRequestError(ColonnadeError):
 class RequestChecker:
     """Checks records as JSON spells them. The metrics count under `source`: a table, feature set or model."""
 
-    def __init__(self, contract: type[Contract], source: str, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        contract: type[Contract],
+        source: str,
+        metrics: Metrics,
+        *,
+        validate: Callable[[Any], Contract] | None = None,
+    ) -> None:
         fields = contract.describe().fields
         self.contract = contract
+        self._validate = validate or contract.model_validate
         self._source = source
         self._metrics = metrics
         self._read = record_reader(fields)
@@ -71,9 +79,9 @@ class RequestChecker:
         """An instance for each record, or an error with every bad value."""
         decoded = list(map(self._read, records)) if self._read else records
         try:
-            instances = list(map(self.contract.model_validate, decoded))
+            instances = list(map(self._validate, decoded))
         except ValidationError:
-            raise self.error(bad_values_among(decoded, self.contract.model_validate, field=None)) from None
+            raise self.error(bad_values_among(decoded, self._validate, field=None)) from None
         for record in records:
             if isinstance(record, dict):
                 sent = zip(record, map(type, record.values()), strict=True)

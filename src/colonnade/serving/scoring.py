@@ -88,7 +88,9 @@ class ModelService:
         self.name = name
         self.model = model
         self.features = features = _features_for(name, model, feature_sets)
-        self.checker = features.checker if features else RequestChecker(model.contract, name, backend.metrics)
+        request = features.feature_set.request if features else model.contract
+        source = features.feature_set.name if features else name
+        self.checker = RequestChecker(request, source, backend.metrics, validate=model.validator(request))
         self._backend = backend
         self._referenced = ReferencedKeys(model.contract, backend.tables)
 

@@ -140,3 +140,21 @@ def test_a_model_is_not_served_through_an_edited_validator(serve, loans):
     serve(feature_sets=[scaled(100)], models={"loss": model})
     with pytest.raises(UsageError, match=r"(?s)has changed since.*amount"):
         serve(feature_sets=[scaled(1000)], models={"loss": model})
+
+
+@pytest.mark.parametrize("looked_up", [False, True])
+def test_a_renamed_key_is_not_scored_on_its_default_though_unknown_keys_are_ignored(serve, looked_up):
+    class Ask(Contract, extra="ignore"):
+        borrower_id: int
+        debt: float = 0.0
+
+    ask = FeatureSet("ask", request=Ask, tables=[borrowers])
+    rows = [{"borrower_id": 1, "debt": n, "income": 1.0, "note": None, "y": n > 9} for n in range(20)]
+    model = fit(rows, contract=ask.contract if looked_up else Ask, target="y")
+    client = serve(feature_sets=[ask], models={"m": model})
+    requests = [{"borrower_id": 1} | more for more in ({}, {"debt": 15, "trace": "a"}, {"owed": 15})]
+    assert [each[:2] for each in problems(client.post("/models/m/score", json=requests))] == [(2, "debt")]
+    assert [each["prediction"] for each in client.post("/models/m/score", json=requests[:2]).json()] == [
+        False,
+        True,
+    ]

@@ -25,7 +25,7 @@ MAX_TABLE_CELLS = 32_000_000
 
 _FEW_ROWS = 8
 _ROWS_A_TASK = 8192
-_CELLS_IN_CACHE = 128_000
+_BYTES_IN_CACHE = 512_000
 
 
 def leaf_table(forest: Sequence[Tree], *, outputs: int) -> LeafTable | None:
@@ -95,7 +95,7 @@ class LeafTable:
         found = np.empty((len(self._ranges), len(matrix)), dtype=np.intp)
         for place, (column, ends, start) in enumerate(self._ranges):
             found[place] = start + np.searchsorted(ends, matrix[:, column])
-        step = max(_CELLS_IN_CACHE // len(self._leaves), 1)
+        step = max(_BYTES_IN_CACHE // (len(self._leaves) * self._open.itemsize), 1)
         return np.concatenate(
             [self._add_leaves(found[:, at : at + step]) for at in range(0, len(matrix), step)]
         )
