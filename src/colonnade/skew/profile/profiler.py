@@ -1,8 +1,10 @@
 """Builds a profile in one pass over checked batches."""
 
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import assert_never, get_args
@@ -11,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts import Contract, FieldSpec, Lookup
-from colonnade.contracts.frames import CheckedBatch, Way, first_arrivals, run_each
+from colonnade.contracts.frames import CheckedBatch, Way, first_arrivals
 from colonnade.skew.profile.histogram import EMPTY, Floats, Histogram
 from colonnade.skew.profile.profiles import FieldProfile, LookupProfile, Profile, Role, digest_of, rare_below
 
@@ -21,6 +23,7 @@ _MAX_STORED_BINS = 512
 # Wild current values must not crowd the rest into bins coarser than training's.
 _MAX_CURRENT_BINS = 2_048
 _SAMPLE_SIZE = 2_000
+_ROWS_WORTH_THREADS = 50_000
 
 # Up to this many values are a category whatever their counts, unless hardly any row repeats another.
 _FEW_VALUES = 50
@@ -69,7 +72,12 @@ class Profiler:
     def _add_valid(self, valid: pl.DataFrame) -> None:
         jobs = [partial(self._tallies[name].add, column) for name, column in _columns(valid)]
         jobs += [partial(tally.add, valid) for tally in self._lookups]
-        run_each(jobs, valid.height)
+        if valid.height < _ROWS_WORTH_THREADS:
+            for job in jobs:
+                job()
+        else:
+            with ThreadPoolExecutor(pl.thread_pool_size()) as threads:
+                list(threads.map(operator.call, jobs))
 
     def finish(self) -> Profile:
         return Profile(
