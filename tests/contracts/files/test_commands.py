@@ -10,7 +10,7 @@ import pytest
 from colonnade import ContractError, FeatureStore, Model
 from colonnade.cli.definitions import Definitions
 from colonnade.demo import load_loans
-from tests.files.forms import CLEAN, DEFINITIONS, FORMS, ROWS, text
+from tests.contracts.files.forms import CLEAN, DEFINITIONS, FORMS, ROWS, text
 
 
 def succeeded(result):

@@ -12,8 +12,8 @@ from pydantic import BeforeValidator, Field
 
 from colonnade import Format, Unit
 from colonnade.contracts.files import AmbiguousFileError, columns
-from tests.files.reading import column, contract, rows
-from tests.files.test_layout import reusing_fixtures
+from tests.contracts.files.reading import column, contract, rows
+from tests.contracts.files.test_layout import reusing_fixtures
 
 BAD = "rejected"
 

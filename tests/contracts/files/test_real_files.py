@@ -23,8 +23,8 @@ from colonnade import File
 from colonnade.contracts.files import AmbiguousFileError, ReadError
 from colonnade.contracts.infer import infer_source
 from colonnade.errors import UsageError
-from tests.files.reading import contract, read_batches, rows
-from tests.files.test_layout import reusing_fixtures
+from tests.contracts.files.reading import contract, read_batches, rows
+from tests.contracts.files.test_layout import reusing_fixtures
 
 Person = contract(id=int, name=str, city=(str | None, None))
 PEOPLE = "class Person(Contract):\n    id: int\n    name: str\n    city: str | None = None\n"

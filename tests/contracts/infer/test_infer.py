@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from colonnade.cli.definitions import Definitions
 from colonnade.contracts.files import write
 from colonnade.contracts.infer import infer_source
-from tests.files.forms import FORMS
-from tests.files.reading import column
-from tests.files.test_layout import reusing_fixtures
+from tests.contracts.files.forms import FORMS
+from tests.contracts.files.reading import column
+from tests.contracts.files.test_layout import reusing_fixtures
 
 
 def passed(path):

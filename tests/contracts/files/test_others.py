@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from colonnade.contracts.files import AmbiguousFileError, ReadError
-from tests.files.reading import column, contract, others, read_batches, unreadable
+from tests.contracts.files.reading import column, contract, others, read_batches, unreadable
 
 NOON = datetime(2024, 1, 15, 12, tzinfo=UTC)
 

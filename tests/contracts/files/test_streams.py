@@ -12,7 +12,7 @@ from pydantic import Field
 
 from colonnade.contracts.frames import check_batches
 from colonnade.errors import UsageError
-from tests.files.reading import contract
+from tests.contracts.files.reading import contract
 
 Person = contract(id=(int, Field(gt=0)), name=str | None)
 ROWS = [(1, "Ann"), (2, None), (-3, "Cy"), (4, "Di")]

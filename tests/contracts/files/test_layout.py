@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from colonnade.contracts.files import AmbiguousFileError
-from tests.files.reading import contract, read_batches, rows, unreadable
+from tests.contracts.files.reading import contract, read_batches, rows, unreadable
 
 Texts = contract(a=str | None, b=str | None, c=str | None)
 reusing_fixtures = settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from colonnade import Contract, FeatureStore, Table
 from colonnade.contracts.time_text import read_time
-from tests.files.reading import column, contract
+from tests.contracts.files.reading import column, contract
 
 MOMENT = datetime(2021, 5, 5, 12, 30, tzinfo=UTC)
 Row = contract(n=int, x=datetime)

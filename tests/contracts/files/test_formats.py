@@ -23,7 +23,7 @@ from colonnade.contracts.files import ReadError, write
 from colonnade.contracts.files.errors import MAX_COLUMNS, MAX_ROW_BYTES
 from colonnade.contracts.json_spelling import MAX_NESTING, read_cell
 from colonnade.errors import ColonnadeError
-from tests.files.reading import contract, read_batches, rows, unreadable
+from tests.contracts.files.reading import contract, read_batches, rows, unreadable
 
 RECORDS = [{"n": number, "text": 'é "]},\n' * number, "items": [{"x": 1.5e10}]} for number in range(12)]
 

@@ -16,8 +16,8 @@ from pydantic import Field
 from colonnade import Contract
 from colonnade.contracts.files import write, writing
 from colonnade.errors import UsageError
-from tests.files.reading import contract, rows
-from tests.files.test_layout import reusing_fixtures
+from tests.contracts.files.reading import contract, rows
+from tests.contracts.files.test_layout import reusing_fixtures
 
 EXTENSIONS = ["csv", "tsv", "csv.gz", "json", "jsonl", "jsonl.gz", "parquet", "arrow", "xlsx"]
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", "'=1", "{=1}"]
