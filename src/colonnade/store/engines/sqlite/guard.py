@@ -138,7 +138,8 @@ class Guard:
 
     def _is_checkpoint(self, changed: tuple[int, int]) -> bool:
         """Whether a change to the file is a checkpoint, and not another file's bytes copied over it."""
-        with self._lock:
+        # Always the folder first: the collector may close a forgotten store here, which takes that lock.
+        with locks.folder(self.path.parent), self._lock:
             if not self._held:
                 return True
             # A checkpoint may be writing the page just as it is read, so a bad answer is asked for twice.
