@@ -25,10 +25,10 @@ from uuid import UUID
 import msgspec
 from pydantic import BaseModel
 
-from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.user_code import default_functions, field_probe, record_probe, users_functions
-from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
+from colonnade.contracts.fields import FieldSpec, ValueType
 
 Row = dict[str, Any]
 

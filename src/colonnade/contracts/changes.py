@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
+from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 from colonnade.contracts.printing import default_in_words, rule_in_words
 
 ChangeKind = Literal["added_optional", "added", "removed", "looser", "tighter", "type", "unit", "other"]
@@ -26,7 +26,7 @@ class Change:
         return f"{self.field}: {self.message}" if self.field else self.message
 
 
-def changes_between(old: Declaration, new: Declaration) -> Iterator[Change]:
+def changes_between(old: ContractSpec, new: ContractSpec) -> Iterator[Change]:
     yield from _field_changes(old.fields, new.fields, within="")
     yield from other_change(None, "model validators", old.model_validators, new.model_validators)
 

@@ -13,7 +13,7 @@ from colonnade.contracts.core.compiled import compiled
 from colonnade.contracts.core.model import SafeModel
 from colonnade.contracts.core.model import as_record as as_record
 from colonnade.contracts.field_json import field_from_json, field_to_json
-from colonnade.contracts.fields import Declaration
+from colonnade.contracts.fields import ContractSpec
 from colonnade.contracts.printing import rules_in_words
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.phrases import aligned
@@ -87,7 +87,7 @@ class Lookup:
 
 
 @dataclass(frozen=True, repr=False)
-class Description(Declaration):
+class Description(ContractSpec):
     """A contract as a plain value, to print, store, compare or build again. Validators appear by name."""
 
     feature_set: str | None = None

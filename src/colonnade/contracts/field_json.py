@@ -5,9 +5,9 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from colonnade.contracts.column_types import Kind
+from colonnade.contracts.column_types import BOUNDS, Kind
 from colonnade.contracts.core.schemas import parser_of, rules_of
-from colonnade.contracts.fields import BOUNDS, FieldSpec, ValueType
+from colonnade.contracts.fields import FieldSpec, ValueType
 
 
 def field_to_json(spec: FieldSpec) -> dict[str, Any]:

@@ -202,7 +202,7 @@ class FieldSpec:
 
 
 @dataclass(frozen=True, repr=False)
-class Declaration:
+class ContractSpec:
     """What a class declares: its fields, and the validators of a whole record."""
 
     name: str

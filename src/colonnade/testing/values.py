@@ -10,7 +10,8 @@ from typing import Any
 
 from hypothesis import strategies as st
 
-from colonnade.contracts.fields import BOUNDS, DECIMAL_DIGITS, INT64_MAX, INT64_MIN, FieldSpec, ValueType
+from colonnade.contracts import BOUNDS, FieldSpec, ValueType
+from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN
 from colonnade.errors import UsageError
 
 _TICK = timedelta(microseconds=1)

@@ -12,7 +12,7 @@ from colonnade.contracts.core.cells import from_cell
 from colonnade.contracts.core.compiled import declaration_of
 from colonnade.contracts.core.markers import Format, Unique, Unit, Zone
 from colonnade.contracts.core.model import SafeModel
-from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
+from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 from colonnade.errors import UsageError
 
 S = TypeVar("S", bound=SafeModel)
@@ -36,7 +36,7 @@ class _Rules:
 
 def build_class(
     base: type[S],
-    declaration: Declaration,
+    declaration: ContractSpec,
     build_nested: Callable[[str, tuple[FieldSpec, ...]], type[S]],
     *,
     nested: bool,

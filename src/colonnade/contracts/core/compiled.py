@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from colonnade.contracts.fields import Declaration
+from colonnade.contracts.fields import ContractSpec
 from colonnade.errors import UsageError
 
 
@@ -13,7 +13,7 @@ from colonnade.errors import UsageError
 class Compiled:
     """A class's declaration, and what follows from it."""
 
-    declaration: Declaration
+    declaration: ContractSpec
     #: The fields whose values can be changed in place.
     changeable: tuple[str, ...]
     #: Whether an instance keeps a copy of its values, to notice such a change.
@@ -39,5 +39,5 @@ def compiled(contract: type[BaseModel]) -> Compiled:
     return found
 
 
-def declaration_of(contract: type[BaseModel]) -> Declaration:
+def declaration_of(contract: type[BaseModel]) -> ContractSpec:
     return compiled(contract).declaration

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from pydantic_core import ValidationError
 
-from colonnade.contracts.column_types import COLUMN_TYPES, Kind
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, Kind
 from colonnade.contracts.core.cells import to_cell
 from colonnade.contracts.core.markers import MARKERS, Format, Marker, Unique, Unit, Zone
 from colonnade.contracts.core.safe_defaults import type_checker
@@ -24,7 +24,6 @@ from colonnade.contracts.core.schemas import (
     parser_of,
 )
 from colonnade.contracts.fields import (
-    BOUNDS,
     DECIMAL_DIGITS,
     INT64_MAX,
     INT64_MIN,
@@ -215,8 +214,7 @@ class _Reader:
                 return replace(_one_of(schema["expected"]), strict=schema.get("strict", False))
             case "enum":
                 values = _one_of([member.value for member in schema["members"]])
-                hook = ("before _missing_",) if schema.get("missing") else ()
-                return replace(values, strict=self._is_strict(schema), validators=hook, cls=schema["cls"])
+                return replace(values, strict=self._is_strict(schema), cls=schema["cls"])
             case "list":
                 return self._list(schema, schema.get("items_schema", {"type": "any"}), seen)
             case "tuple" if schema.get("variadic_item_index") == 0 and len(schema["items_schema"]) == 1:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from colonnade.contracts.fields import Declaration, FieldSpec, ValueType
+from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -59,7 +59,7 @@ def changeable(model: type[BaseModel], fields: Iterable[FieldSpec]) -> tuple[str
     return tuple(spec.name for spec in fields if not spec.computed and (not frozen or _is_mutable(spec.type)))
 
 
-def is_watched(model: type[BaseModel], declaration: Declaration) -> bool:
+def is_watched(model: type[BaseModel], declaration: ContractSpec) -> bool:
     """Whether its instances can change in place, and cannot simply be checked again."""
     fields = declaration.fields
     has_validators = bool(declaration.model_validators) or any(spec.type.has_validators for spec in fields)

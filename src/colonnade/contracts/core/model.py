@@ -12,7 +12,7 @@ from colonnade.contracts.core.revalidation import checked_instance
 from colonnade.contracts.core.safe_defaults import guard_model, with_fast_path
 from colonnade.contracts.core.schemas import DECLARATION, layer, model_validators, validator_of
 from colonnade.contracts.core.validators import advised_error, shortened
-from colonnade.contracts.fields import Declaration, zone_named
+from colonnade.contracts.fields import ContractSpec, zone_named
 from colonnade.contracts.messages import MANY_KEYS
 
 
@@ -45,7 +45,7 @@ class SafeModel(BaseModel):
         fields = read_fields(schema, handler.resolve_ref_schema, timezone=cls.__timezone__)
         if not cls.__built__:
             require_enforceable(cls.__name__, fields)
-        declaration = Declaration(cls.__name__, fields, model_validators(schema))
+        declaration = ContractSpec(cls.__name__, fields, model_validators(schema))
         watched = is_watched(cls, declaration)
         cls.__compiled__ = Compiled(declaration, changeable(cls, fields), watched)
         cls.__prepared__ = cls.__compiled__.prepared

@@ -51,7 +51,7 @@ def checked_instance(contract: type[C], instance: C) -> C:
 
 
 def revise(instance: C, changes: Mapping[str, Any], *, passed: Mapping[str, Any] | None = None) -> C:
-    """A checked instance with `changes`, which pass their validators, and with `passed`, which need not.
+    """A copy of a checked instance with new values: `changes` are validated, and `passed` already were.
 
     Code that sees the whole row runs again. If it would change a kept value a second time, and the
     changes bear on it, there is no right row, and this raises `UsageError`.
@@ -118,14 +118,15 @@ def _bears_on_rows(contract: type[BaseModel], stored: dict[str, Any], names: Col
 
 def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any], *, final: bool = True) -> C:
     """Validates a record in which the `kept` values skip their fields' validators."""
-    declaration = declaration_of(contract)
-    if (judge := compiled(contract).prepared.get(("revising", final))) is None:
+    prepared = compiled(contract).prepared
+    if (judge := prepared.get(("revising", final))) is None:
+        declaration = declaration_of(contract)
         schema = with_fields(
             schema_of(contract),
             lambda name, field: field if declaration[name].reads_row else _unless_kept(name, field),
         )
         schema = schema if final else without_final_step(schema)
-        judge = compiled(contract).prepared["revising", final] = judge_of(contract, schema)
+        judge = prepared["revising", final] = judge_of(contract, schema)
     outer = _KEPT.set(kept)
     try:
         # A validator may change a list in place, and the instance that these values are from shares it.

@@ -16,7 +16,7 @@ from uuid import UUID
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
 
-from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.core.compiled import is_contract
 from colonnade.contracts.core.instances import is_same, is_watched, mark_checked
 from colonnade.contracts.core.schemas import (
@@ -30,7 +30,7 @@ from colonnade.contracts.core.schemas import (
     model_validators,
     with_fields,
 )
-from colonnade.contracts.fields import BOUNDS, INT64_MAX, INT64_MIN, Declaration, FieldSpec, ValueType
+from colonnade.contracts.fields import INT64_MAX, INT64_MIN, ContractSpec, FieldSpec, ValueType
 from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
 from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
 
@@ -44,7 +44,7 @@ _READER = "colonnade_reader"
 _FINAL_STEP = "colonnade_final_step"
 
 
-def guard_model(schema: Schema, declaration: Declaration, resolve: Resolve) -> Schema:
+def guard_model(schema: Schema, declaration: ContractSpec, resolve: Resolve) -> Schema:
     """A model's schema with the safe defaults."""
     fields, sees_rows = declaration.fields, declaration.sees_rows
     types = {spec.name: spec.type.keeping_zone() if sees_rows else spec.type for spec in fields}
@@ -65,7 +65,7 @@ def guard_model(schema: Schema, declaration: Declaration, resolve: Resolve) -> S
 
 
 def _final_step(
-    model: type[BaseModel], declaration: Declaration, *, watched: bool
+    model: type[BaseModel], declaration: ContractSpec, *, watched: bool
 ) -> Callable[[Any, Reader], Any]:
     """What runs around the user's code for a whole record."""
     fields, reshapes, sees_rows = declaration.fields, declaration.reshapes_records, declaration.sees_rows
@@ -228,7 +228,7 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
     if DECLARATION in schema.get("metadata", {}):
         return around("wrap", _nested_reader(value_type), declared)
     if _is_model(schema):
-        guarded = guard_model(schema, Declaration("", value_type.fields, model_validators(schema)), resolve)
+        guarded = guard_model(schema, ContractSpec("", value_type.fields, model_validators(schema)), resolve)
         return around("wrap", _nested_reader(value_type), guarded)
     match schema["type"]:
         case "nullable":

@@ -10,7 +10,7 @@ from pydantic_core import SchemaValidator, core_schema
 Schema = dict[str, Any]
 Resolve = Callable[[Any], Any]
 
-#: Holds the `Declaration`, in the metadata of a contract's schema whose safe defaults are in place.
+#: Holds the `ContractSpec`, in the metadata of a contract's schema whose safe defaults are in place.
 DECLARATION = "colonnade_declaration"
 NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
 VALIDATORS = ("function-before", "function-after", "function-wrap")

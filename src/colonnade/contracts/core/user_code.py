@@ -30,7 +30,7 @@ def users_functions(contract: type[BaseModel], name: str | None = None) -> list[
     """The user's code that may run on one field's value or, with no `name`, on a whole record."""
     whole = schema_of(contract)
     schema = whole if name is None else [_declared(contract, name), whole.get("definitions", [])]
-    return _users(schema, ("function", "missing"))
+    return _users(schema, ("function",))
 
 
 def default_functions(contract: type[BaseModel], name: str) -> list[Any]:
