@@ -8,7 +8,7 @@ import pytest
 
 from colonnade import Contract, FeatureStore, Table
 from colonnade.store import Keyspace
-from tests.features.test_types import FULL, Everything, everything
+from tests.features.storage.test_types import FULL, Everything, everything
 
 
 class Pupil(Contract):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from colonnade.errors import ColonnadeError, UsageError
 from colonnade.features.declarations.table import Table
@@ -26,7 +26,18 @@ CHECK_COPY_EVERY_S = 1.0
 """How long a reader goes on trusting an online copy before it asks the store again."""
 
 
+class _Write(NamedTuple):
+    """One table's part in a transaction. The writer moves `state` on from `previous_commit`."""
+
+    stored: StoredTable
+    state: TableState
+    previous_commit: int
+    keys: Sequence[str]
+
+
 class Connection:
+    """Opens the store, runs each write's transaction, and brings the online copy up to it afterwards."""
+
     def __init__(self, location: Location, *, clock: Clock | None, online: str | None) -> None:
         self.address = _address(location)
         self.is_server = self.address is not None and is_url(self.address)
@@ -72,23 +83,34 @@ class Connection:
         self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
     ) -> Iterator[Opened]:
         """A transaction on a table under its declaration. `keys` spares the online copy a search."""
-        with self.writing_all({table: keys}, create=create) as (opened,):
-            yield opened
-
-    def writing_all(
-        self, keys: Mapping[Table[Any], Sequence[str]], *, create: bool = True
-    ) -> AbstractContextManager[list[Opened]]:
-        """One transaction on several tables, in the order of `keys`."""
         catalog = self.catalog(create=create)
-        return self._committing(
-            lambda: [catalog.for_writing(table, create=create) for table in keys], keys.values()
-        )
+        with self._transaction():
+            stored, state = catalog.for_writing(table, create=create)
+            write = _Write(stored, state, state.commit, keys)
+            yield stored, state
+        self._publish([write])
+
+    @contextmanager
+    def writing_all(self, keys: Mapping[Table[Any], Sequence[str]]) -> Iterator[list[Opened]]:
+        """One transaction on several tables, in the order of `keys`."""
+        catalog = self.catalog(create=True)
+        with self._transaction():
+            opened = [catalog.for_writing(table, create=True) for table in keys]
+            writes = [
+                _Write(stored, state, state.commit, its_keys)
+                for (stored, state), its_keys in zip(opened, keys.values(), strict=True)
+            ]
+            yield opened
+        self._publish(writes)
 
     @contextmanager
     def upkeep(self, table: Table[Any] | str) -> Iterator[Opened]:
         """A transaction on a table as it is stored."""
-        with self._committing(lambda: [self.catalog().for_upkeep(table)], [()]) as (opened,):
-            yield opened
+        with self._transaction():
+            stored, state = self.catalog().for_upkeep(table)
+            write = _Write(stored, state, state.commit, ())
+            yield stored, state
+        self._publish([write])
 
     @contextmanager
     def erasing(self, table: Table[Any]) -> Iterator[Opened]:
@@ -125,7 +147,7 @@ class Connection:
             self.catalog().reclaim()
 
     def try_to_finish_erase(self) -> None:
-        """That needs room for a second copy of the file, and its lack must not stop other work."""
+        """As `finish_erase`, but a failure only warns: a disk too full for it must not stop other work."""
         self._may_owe_erase = False
         try:
             self.finish_erase()
@@ -142,21 +164,18 @@ class Connection:
         if catalog is not None:
             catalog.engine.close()
 
-    @contextmanager
-    def _committing(
-        self, find: Callable[[], list[Opened]], keys: Iterable[Sequence[str]]
-    ) -> Iterator[list[Opened]]:
+    def _transaction(self) -> AbstractContextManager[None]:
         if self._may_owe_erase:
             self.try_to_finish_erase()
         # One transaction: a crash between a row and its history would serve what training never sees.
-        with self.catalog().engine.transaction():
-            opened = find()
-            previous_commits = [state.commit for _, state in opened]
-            yield opened
+        return self.catalog().engine.transaction()
+
+    def _publish(self, writes: Iterable[_Write]) -> None:
+        """Return once no reader of any online copy could miss these committed writes."""
         missed: set[str] = set()
-        for (stored, state), previous_commit, its_keys in zip(opened, previous_commits, keys, strict=True):
+        for stored, state, previous_commit, keys in writes:
             if self.online is not None:
-                self.online.catch_up(stored, state, previous_commit=previous_commit, keys=its_keys)
+                self.online.catch_up(stored, state, previous_commit=previous_commit, keys=keys)
             if state.copies and state.commit != previous_commit:
                 missed.update(self._other_copies(state))
         if missed:
@@ -164,7 +183,7 @@ class Connection:
 
     def _other_copies(self, state: TableState) -> list[str]:
         """The table's online copies that this connection does not write to."""
-        return [name for name in state.copies if self.online is None or name not in self.online.names]
+        return [name for name in state.copies if self.online is None or name not in self.online.server.names]
 
     def _outwait_readers(self, copies: set[str]) -> None:
         """Hold back the acknowledgement until no reader of these copies could answer with an older row."""
@@ -175,7 +194,7 @@ class Connection:
 
     def _require_every_copy(self, stored: StoredTable, state: TableState) -> None:
         if self.online is not None and self._other_copies(state):
-            self.online.learn_name()
+            self.online.server.learn_name(self.online.server.writing)
         if others := self._other_copies(state):
             raise UsageError(
                 f'nothing was erased: "{stored.name}" has an online copy at {others[0]}, which would keep the'

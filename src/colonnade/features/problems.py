@@ -1,4 +1,4 @@
-"""Rows that pass their contract, and that a table still cannot use."""
+"""Rows that pass their contract, and that an ingest or a join still cannot use."""
 
 from dataclasses import dataclass, replace
 
@@ -11,7 +11,7 @@ from colonnade.features.times import MAX_AHEAD_US, ahead_of
 
 @dataclass(frozen=True)
 class BadRows:
-    """Why some rows cannot be used. `bad` is aligned with `values`."""
+    """The rows that have one problem. `bad` marks them, and is aligned with `values`."""
 
     bad: pl.Series
     values: pl.Series

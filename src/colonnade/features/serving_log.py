@@ -26,7 +26,7 @@ SEGMENT_SPAN_S = 600
 ERASE_SETTLES_S = 10
 
 Kind = Literal["read", "lookup", "score"]
-_Shape = TypeVar("_Shape")
+_T = TypeVar("_T")
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -53,6 +53,8 @@ class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
 
 
 class _Label(msgspec.Struct, array_like=True, frozen=True):
+    """What can be known of a segment without reading it."""
+
     version: int
     oldest_s: float
     newest_s: float
@@ -60,19 +62,21 @@ class _Label(msgspec.Struct, array_like=True, frozen=True):
 
 
 class _Blob(msgspec.Struct, array_like=True, frozen=True):
-    """The keys stay outside the compression, so that `erase` opens only the segments that it must."""
+    """A segment's bytes. Its keys are not compressed, so that `erase` opens only what it must."""
 
     keys: dict[str, set[str]]
     exchanges: bytes
 
 
 class _Erasure(NamedTuple):
+    """When a table was last erased from."""
+
     commit: int
     time_s: float
 
 
 class _State(msgspec.Struct):
-    """`erased` holds each table's latest erase, without its key."""
+    """The log's counts, and each table's latest erase, without its key."""
 
     exchanges: int = 0
     size_bytes: int = 0
@@ -81,6 +85,8 @@ class _State(msgspec.Struct):
 
 
 class _Segment(NamedTuple):
+    """Where a segment is stored, with its label."""
+
     family: int
     position: int
     size_bytes: int
@@ -88,6 +94,8 @@ class _Segment(NamedTuple):
 
 
 class LogSummary(NamedTuple):
+    """How much the log holds, and how many exchanges were lost on the way to it."""
+
     exchanges: int
     size_bytes: int
     dropped: int
@@ -131,7 +139,7 @@ class ExchangeBatch:
 
 
 class ServedLog:
-    """Any number of processes may write it at once."""
+    """A store's serving log. Any number of processes may write it at once."""
 
     def __init__(self, engine: Engine, clock: Callable[[], float]) -> None:
         self._engine = engine
@@ -264,7 +272,7 @@ def _unpack(packed: bytes) -> list[Exchange]:
         raise _damaged(error) from None
 
 
-def _decode(packed: bytes, schema: type[_Shape]) -> _Shape:
+def _decode(packed: bytes, schema: type[_T]) -> _T:
     try:
         return msgspec.msgpack.decode(packed, type=schema)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -1,20 +1,23 @@
-"""A row's key as one text: its parts joined by `|`, which a part of a composite key spells `%7C`."""
+"""A row's key as one text: its parts joined by `|`, which a part of a composite key spells `%7C`.
+
+The spelling is here for one key and for columns of them. Only the functions for columns load Polars.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from colonnade.contracts import ValueType
 
+if TYPE_CHECKING:
+    import polars as pl
+
 KEY_KINDS = ("str", "int", "uuid", "date", "bool")
-SEPARATOR = "|"
-ESCAPES = {"%": "%25", SEPARATOR: "%7C"}
 
-_ESCAPING = str.maketrans(ESCAPES)
-
-
-def key_text(parts: Sequence[object]) -> str:
-    if len(parts) == 1:
-        return _spelled(parts[0])
-    return SEPARATOR.join([_spelled(part).translate(_ESCAPING) for part in parts])
+_SEPARATOR = "|"
+_ESCAPES = {"%": "%25", _SEPARATOR: "%7C"}
+_ESCAPING = str.maketrans(_ESCAPES)
 
 
 def has_rules(part: ValueType) -> bool:
@@ -22,5 +25,44 @@ def has_rules(part: ValueType) -> bool:
     return bool(part.rules or part.validators or part.choices or part.unit)
 
 
+def key_text(parts: Sequence[object]) -> str:
+    if len(parts) == 1:
+        return _spelled(parts[0])
+    return _SEPARATOR.join([_spelled(part).translate(_ESCAPING) for part in parts])
+
+
+def key_text_column(columns: Sequence[str], kinds: Sequence[str]) -> pl.Expr:
+    """`key_text` of each row of these columns. It is null if any part is."""
+    import polars as pl
+
+    parts = [pl.col(column).cast(pl.String) for column in columns]
+    if len(parts) == 1:
+        return parts[0]
+    escaped = (
+        part.str.replace_many(_ESCAPES) if kind == "str" else part
+        for part, kind in zip(parts, kinds, strict=True)
+    )
+    return pl.concat_str(escaped, separator=_SEPARATOR)
+
+
+def key_part_columns(keys: pl.Expr, kinds: Sequence[str]) -> list[pl.Expr]:
+    """The inverse of `key_text_column`."""
+    parts = [keys]
+    if len(kinds) > 1:
+        split = keys.str.split_exact(_SEPARATOR, len(kinds) - 1)
+        unescapes = {spelled: plain for plain, spelled in _ESCAPES.items()}
+        parts = [split.struct[place].str.replace_many(unescapes) for place in range(len(kinds))]
+    return list(map(_parsed, parts, kinds))
+
+
 def _spelled(part: object) -> str:
+    """As Polars casts it to text."""
     return str(part).lower() if type(part) is bool else str(part)
+
+
+def _parsed(part: pl.Expr, kind: str) -> pl.Expr:
+    if kind == "bool":
+        return part == "true"
+    if kind == "date":
+        return part.str.to_date("%Y-%m-%d")
+    return part.cast(int) if kind == "int" else part

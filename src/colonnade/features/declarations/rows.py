@@ -1,8 +1,7 @@
-"""A key's newest change as bytes: what serving reads, and what a small write adds to the log."""
+"""A change as bytes: what serving reads of a key, and what a small write adds to the log."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import date, datetime, time, timedelta
-from decimal import Decimal
+from datetime import datetime
 from functools import cached_property
 from itertools import repeat
 from types import GenericAlias
@@ -11,33 +10,25 @@ from typing import Annotated, Any, Literal, TypedDict
 import msgspec
 from msgspec.structs import asdict, astuple
 
-from colonnade.contracts import ValueType
+from colonnade.contracts import COLUMN_TYPES, ValueType
 from colonnade.errors import UsageError
 from colonnade.features.declarations.schema import Expiry, TableSchema
 
 Status = Literal["found", "missing", "expired", "deleted"]
 
-_CELL_TYPES: dict[str, Any] = {
-    "int": int,
-    "float": float,
-    "bool": bool,
-    "str": str,
-    "uuid": str,
-    "bytes": bytes,
-    "date": date,
-    "datetime": datetime,
-    "time": time,
-    "timedelta": timedelta,
-    "decimal": Decimal,
-}
-_STORABLE_TYPES = _CELL_TYPES | {
+_READ_TYPES: dict[str, Any] = {kind: column.cell for kind, column in COLUMN_TYPES.items()}
+# Narrower, as a column of history is.
+_STORABLE_TYPES = _READ_TYPES | {
     "int": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
     "datetime": Annotated[datetime, msgspec.Meta(tz=True)],
 }
 
 
 class StoredRow(msgspec.Struct, array_like=True, gc=False):
-    """The first four items are a row of the wide-column store, so that a keyspace can read a table."""
+    """A row, or the mark of a delete.
+
+    The first four items are a row of the wide-column store, so that a keyspace can read a table.
+    """
 
     timestamp_s: float
     expires_s: float | None
@@ -54,6 +45,8 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
 
 
 class _Unopened(StoredRow, array_like=True, gc=False):
+    """A row whose cells are left packed."""
+
     cells: msgspec.Raw
 
 
@@ -71,18 +64,18 @@ def rank_of(packed: bytes) -> int:
     return rank(row.event_us, row.deleted)  # type: ignore[no-any-return]
 
 
-def is_delete(rank: Any) -> Any:
-    return rank % 2 == 1
+def count_deletes(ranks: Iterable[int]) -> int:
+    return sum([rank & 1 for rank in ranks])
 
 
 class RowCodec:
     """Packs and unpacks the rows of a table. A field that a row lacks reads as `None`."""
 
     def __init__(self, schema: TableSchema) -> None:
-        self._schema = schema
+        self.schema = schema
         self._names = schema.description.names
         self._expiry = schema.expiry
-        self._cells_type = _cells_struct(schema, _CELL_TYPES)
+        self._cells_type = _cells_struct(schema, _READ_TYPES)
         row_type: Any = msgspec.defstruct("StoredRow", [("cells", self._cells_type)], bases=(StoredRow,))
         self.unpack: Callable[[bytes], StoredRow] = msgspec.msgpack.Decoder(row_type).decode
         self.named: Callable[[Any], dict[str, Any]] = (
@@ -96,7 +89,7 @@ class RowCodec:
             read = self.named(msgspec.msgpack.decode(_encode(cells), type=self._storable_type))
         except (TypeError, ValueError, OverflowError) as error:
             raise self._unstorable(str(error).replace("$.", "")) from None
-        for field in (*self._schema.key, self._schema.event_time):
+        for field in (*self.schema.key, self.schema.event_time):
             if read[field] is None:
                 raise self._unstorable(f"{field} is None")
         return read
@@ -129,15 +122,15 @@ class RowCodec:
 
     @cached_property
     def _storable_type(self) -> type[msgspec.Struct]:
-        return _cells_struct(self._schema, _STORABLE_TYPES)
+        return _cells_struct(self.schema, _STORABLE_TYPES)
 
     def _named(self, cells: msgspec.Struct) -> dict[str, Any]:
         return dict(zip(self._names, astuple(cells), strict=True))
 
     def _unstorable(self, problem: str) -> UsageError:
         return UsageError(
-            f'table "{self._schema.name}": a record does not have the types of '
-            f"{self._schema.description.name} ({problem}); make its validators return the declared types"
+            f'table "{self.schema.name}": a record does not have the types of '
+            f"{self.schema.description.name} ({problem}); make its validators return the declared types"
         )
 
 

@@ -19,6 +19,8 @@ UNFINISHED_ERASE = "erasing"
 
 
 class Catalog:
+    """Finds a store's tables, and checks each declaration that uses one against the stored one."""
+
     def __init__(self, engine: Engine, clock: Clock | None = None) -> None:
         self.engine = engine
         self._clock = clock
@@ -71,7 +73,7 @@ class Catalog:
         if is_redeclared:
             check_change(stored, table, writing=True)
         if _keep_validators(stored, table, is_redeclared=is_redeclared) or is_redeclared:
-            return self._declare(stored.about().changed_to(table.schema), stored.state())
+            return self._declare(stored.entry().changed_to(table.schema), stored.state())
         stored = self._writable[table] = replace(stored, schema=table.schema)
         return stored, stored.state()
 
@@ -110,28 +112,28 @@ class Catalog:
         self.engine.create_family(TABLE_PREFIX + schema.name)
         return self._declare(CatalogEntry.first(os.urandom(8).hex(), schema), TableState())
 
-    def _table(self, families: dict[str, int], about: CatalogEntry) -> StoredTable:
+    def _table(self, families: dict[str, int], entry: CatalogEntry) -> StoredTable:
         return StoredTable(
             engine=self.engine,
             clock=self._clock,
-            family=families[TABLE_PREFIX + about.schema.name],
+            family=families[TABLE_PREFIX + entry.schema.name],
             catalog_family=families[CATALOG_FAMILY],
-            id=about.id,
-            version=about.version,
-            schema=about.schema,
-            declarations=about.declarations,
+            id=entry.id,
+            version=entry.version,
+            schema=entry.schema,
+            declarations=entry.declarations,
         )
 
-    def _declare(self, about: CatalogEntry, state: TableState) -> tuple[StoredTable, TableState]:
-        stored = self._table(self.engine.families(), about)
-        stored.save_about(about)
+    def _declare(self, entry: CatalogEntry, state: TableState) -> tuple[StoredTable, TableState]:
+        stored = self._table(self.engine.families(), entry)
+        stored.save_entry(entry)
         state.version = stored.version
         stored.save(state)
         return stored, state
 
 
 def _keep_validators(stored: StoredTable, table: Table[Any], *, is_redeclared: bool) -> bool:
-    """Check a writer's validators against the store's record of them, and say whether that was rewritten."""
+    """Check a writer's validators against what the store keeps of them, and say whether that changed."""
     if not (stored.schema.description.has_validators or table.schema.description.has_validators):
         return False
     from colonnade.features.storage import validators

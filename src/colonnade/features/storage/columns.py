@@ -1,6 +1,6 @@
-"""Changes as a frame: a key, an event time, a commit and the features, in the order of the one rule.
+"""Changes as a frame: a key, an event time, a commit and the features.
 
-A contract's fields never start with an underscore, so these names cannot clash with them.
+A contract's fields never start with an underscore, so the names here cannot clash with them.
 """
 
 from collections.abc import Sequence
@@ -10,10 +10,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.contracts.frames import dtype_of, series_of
-from colonnade.features.declarations.keys import ESCAPES, SEPARATOR
-from colonnade.features.declarations.rows import rank
+from colonnade.features.declarations.keys import key_part_columns, key_text_column
+from colonnade.features.declarations.rows import RowCodec, rank
 from colonnade.features.declarations.schema import TableSchema
-from colonnade.features.storage.stored import StoredTable
 from colonnade.features.times import from_local
 
 KEY = "_key"
@@ -42,16 +41,10 @@ def key_dtype(schema: TableSchema) -> pl.DataType:
 
 
 def key_of(schema: TableSchema, columns: Sequence[str]) -> pl.Expr:
-    """`TableSchema.history_key` of `key_text`, for whole columns. It is null if any part is."""
-    if len(columns) == 1:
-        return pl.col(columns[0]).cast(key_dtype(schema)).alias(KEY)
-    parts = [
-        pl.col(column).str.replace_many(ESCAPES)
-        if schema.description[field].kind == "str"
-        else pl.col(column).cast(pl.String)
-        for field, column in zip(schema.key, columns, strict=True)
-    ]
-    return pl.concat_str(parts, separator=SEPARATOR).alias(KEY)
+    """History's key from the columns that hold its parts: a lone int as a number, and any other as text."""
+    if schema.has_int_key:
+        return pl.col(columns[0]).cast(pl.Int64).alias(KEY)
+    return key_text_column(columns, _key_kinds(schema)).alias(KEY)
 
 
 def time_us(column: str) -> pl.Expr:
@@ -78,15 +71,15 @@ def with_fields(changes: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
     """Adds the fields that history holds only as its key and its event time."""
     event = pl.col(EVENT).cast(INSTANT)
     event = event.dt.date() if schema.is_date(schema.event_time) else event
-    key_fields = [_key_field(schema, place).alias(field) for place, field in enumerate(schema.key)]
-    return changes.with_columns(*key_fields, event.alias(schema.event_time))
+    parts = key_part_columns(pl.col(KEY), _key_kinds(schema))
+    return changes.with_columns(*map(pl.Expr.alias, parts, schema.key), event.alias(schema.event_time))
 
 
-def unpacked(stored: StoredTable, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
+def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
     """Packed rows as changes, with no commit."""
-    schema = stored.schema
-    rows = list(map(stored.codec.unpack, packed))
-    cells = stored.codec.columns(rows)
+    schema = codec.schema
+    rows = list(map(codec.unpack, packed))
+    cells = codec.columns(rows)
     return pl.DataFrame(
         [
             pl.Series(KEY, keys, pl.String).cast(key_dtype(schema)),
@@ -118,14 +111,5 @@ def page_rows(frame: pl.DataFrame) -> int:
     return min(PAGE_BYTES * frame.height // max(memory_bytes(frame), 1) + 1, PAGE_ROWS)
 
 
-def _key_field(schema: TableSchema, place: int) -> pl.Expr:
-    kind = schema.description[schema.key[place]].kind
-    part = pl.col(KEY)
-    if len(schema.key) > 1:
-        part = part.str.split_exact(SEPARATOR, len(schema.key) - 1).struct.field(f"field_{place}")
-        part = part.str.replace_many({spelled: plain for plain, spelled in ESCAPES.items()})
-    if kind == "bool":
-        return part == "true"
-    if kind == "date":
-        return part.str.to_date("%Y-%m-%d")
-    return part.cast(pl.Int64) if kind == "int" else part
+def _key_kinds(schema: TableSchema) -> list[str]:
+    return [schema.description[field].kind for field in schema.key]

@@ -124,6 +124,7 @@ class History:
                 advance(changes.height)
 
     def keys_changed_since(self, commit: int) -> Iterator[list[str]]:
+        """The text of each key with a change after `commit`, a page at a time."""
         for keys in self.ranges():
             changed = self.read(keys, features=()).filter(pl.col(COMMIT) > commit)
             for page in changed.select(pl.col(KEY).unique().cast(pl.String)).iter_slices():
@@ -153,4 +154,4 @@ class History:
             return None
         key_texts, rows, commits, times_us = zip(*changes, strict=True)
         stamps = pl.Series(COMMIT, commits, pl.Int64), pl.Series(COMMITTED, times_us, pl.Int64)
-        return in_order(unpacked(self.stored, key_texts, rows).hstack(list(stamps))).lazy()
+        return in_order(unpacked(self.stored.codec, key_texts, rows).hstack(list(stamps))).lazy()

@@ -1,8 +1,8 @@
-"""A table's log of blobs, as its labels describe it.
+"""The layout of a table's history: a log of blobs, each with a small label that says what it holds.
 
-History is a few *runs*, oldest first, and then the *deltas* of the small writes since. A run is sorted by key
+History is a few *runs*, oldest first, and then a *delta* for each small write since. A run is sorted by key
 and cut into Parquet *blocks*, whose labels say which keys they hold, so a read opens only those that it
-needs. A *footer* closes a run. It is written last, and so can hold a commit time that was taken last.
+needs. A run's *footer* is written last, and so can hold a commit time that was taken last.
 """
 
 from collections.abc import Iterator
@@ -17,13 +17,15 @@ Key = int | str
 
 
 class DeltaLabel(msgspec.Struct, array_like=True, tag=0):
-    """Labels one small commit: a msgpack list of keys, each with its packed row."""
+    """The label of one small write, whose blob is a msgpack list of keys, each with its packed row."""
 
     commit: int
     time_us: int
 
 
 class Block(msgspec.Struct, array_like=True, tag=1):
+    """The label of one Parquet block: its place in a run, and the keys and event times that it spans."""
+
     run: int
     part: int
     version: int
@@ -36,7 +38,7 @@ class Block(msgspec.Struct, array_like=True, tag=1):
 
 
 class RunFooter(msgspec.Struct, array_like=True, tag=2):
-    """A run's last commit. Blocks with no commit column, as an ingest writes them, are all of this one."""
+    """The label that ends a run, with its last commit: that of every block with no commit column."""
 
     run: int
     commit: int
@@ -50,6 +52,8 @@ _decode_label = msgspec.msgpack.Decoder[DeltaLabel | Block | RunFooter](DeltaLab
 
 @dataclass(frozen=True)
 class Run:
+    """Changes that are sorted by key, as the labels of their blocks."""
+
     footer: RunFooter
     footer_position: int
     blocks: dict[int, Block]
@@ -62,6 +66,8 @@ class Run:
 
 @dataclass(frozen=True)
 class Log:
+    """The labels of a table's history, or of a part of it."""
+
     runs: tuple[Run, ...]
     deltas: dict[int, DeltaLabel]
     """By position in the log, in commit order."""
@@ -91,6 +97,11 @@ class Log:
 
     def positions(self) -> list[int]:
         return [place for run in self.runs for place in (*run.blocks, run.footer_position)] + [*self.deltas]
+
+    def last_commit(self) -> tuple[int, int]:
+        """Its number and its time."""
+        last = next(reversed(self.deltas.values())) if self.deltas else self.runs[-1].footer
+        return last.commit, last.time_us
 
     def since(self, commit: int) -> "Log":
         """The part that holds every change after `commit`."""

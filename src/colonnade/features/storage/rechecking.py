@@ -5,7 +5,7 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts import subset
+from colonnade.contracts import Contract, subset
 from colonnade.contracts.frames import CHECKED_BY, check_batches
 from colonnade.features.declarations.table import Table
 from colonnade.features.storage.columns import DELETED, KEY, with_fields
@@ -21,7 +21,7 @@ def first_failure(
     The `validated` fields also go through their validators, which must leave them as they are.
     """
     description = table.schema.description
-    judges = [(description.without_validators().build(), validated[:0])]
+    judges: list[tuple[type[Contract], Sequence[str]]] = [(description.without_validators().build(), ())]
     if validated and not stored.schema.description.has_validators:
         judges = [(table.contract, validated)]
     elif validated:

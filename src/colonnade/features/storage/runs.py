@@ -100,7 +100,6 @@ def merge(
     writer = RunWriter(stored, state)
     for changes in History(stored, newest).walk("merging history"):
         writer.add(changes if keep is None else keep(changes))
-    last = [*(run.footer for run in newest.runs), *newest.deltas.values()][-1]
-    writer.finish(last.commit, last.time_us)  # type: ignore[attr-defined]
+    writer.finish(*newest.last_commit())
     stored.engine.remove_blobs(stored.family, newest.positions())
     state.deltas = state.delta_bytes = 0

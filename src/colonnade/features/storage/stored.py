@@ -1,7 +1,7 @@
-"""A table as a store holds it: a family of current rows, its log, and a state that counts both."""
+"""A table as a store holds it: a family of current rows, a log of history, and a small state."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from zlib import crc32
@@ -12,7 +12,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.reports import TableInfo
-from colonnade.features.storage.log import Log, decode_delta, encode
+from colonnade.features.storage.log import Log, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
@@ -34,7 +34,7 @@ def bucket_of(key_text: str) -> int:
 
 
 class TableState(msgspec.Struct, array_like=True):
-    """Rewritten by every commit to the table. A writer changes its own copy, then saves it."""
+    """A table's last commit and its counts. A writer changes its own copy, then saves it."""
 
     version: int = 1
     commit: int = 0
@@ -42,6 +42,7 @@ class TableState(msgspec.Struct, array_like=True):
     first_commit: int = 0
     first_us: int = 0
     rows: int = 0
+    """Keys whose current row is not the mark of a delete."""
     changes: int = 0
     newest_event_us: int | None = None
     deltas: int = 0
@@ -63,14 +64,13 @@ class TableState(msgspec.Struct, array_like=True):
     """Whether some commit is dated before an earlier one."""
 
     def record_removal(self, bucket: int | None) -> None:
-        """`None` stands for any bucket, and so the two oldest removals can be told as one."""
+        """Record that the last commit removed rows from a bucket, or with `None` from any."""
         self.removals.append((self.commit, bucket))
         if len(self.removals) > MAX_REMOVALS:
             self.removals[:2] = [(self.removals[1][0], None)]
 
-    def count(self, *, changes: int, rows: int, newest_event_us: int) -> None:
+    def count_changes(self, changes: int, *, newest_event_us: int) -> None:
         self.changes += changes
-        self.rows += rows
         if self.newest_event_us is None or newest_event_us > self.newest_event_us:
             self.newest_event_us = newest_event_us
 
@@ -86,6 +86,8 @@ def state_of(packed: bytes | None) -> TableState:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StoredTable:
+    """A handle on one table of a store, under one schema."""
+
     engine: Engine
     family: int
     catalog_family: int
@@ -113,15 +115,11 @@ class StoredTable:
     def state_place(self) -> tuple[int, str]:
         return self.catalog_family, f"head/{self.name}"
 
-    def about(self) -> CatalogEntry:
+    def entry(self) -> CatalogEntry:
         return CatalogEntry.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
 
-    def save_about(self, about: CatalogEntry) -> None:
-        self.engine.write(self.catalog_family, [(f"about/{self.name}", about.pack())])
-
-    def save_declarations(self) -> None:
-        """Raise the table to the current format, to shut out versions that would drop part of its state."""
-        self.save_about(self.about())
+    def save_entry(self, entry: CatalogEntry) -> None:
+        self.engine.write(self.catalog_family, [(f"about/{self.name}", entry.pack())])
 
     def state(self) -> TableState:
         return state_of(self.engine.read(*self.state_place))
@@ -147,7 +145,7 @@ class StoredTable:
         if not state.first_commit:
             state.first_commit, state.first_us = state.commit, state.time_us
         if went_back or self.declarations[-1].commit is None:
-            self.save_about(self.about().stamped(state.commit, state.time_us))
+            self.save_entry(self.entry().stamped(state.commit, state.time_us))
         if state.copies:
             state.marks = os.urandom(MARK_BYTES) + state.marks[: (MAX_MARKS - 1) * MARK_BYTES]
         self.save(state)
@@ -183,14 +181,3 @@ class StoredTable:
             raise UsageError(
                 f'table "{self.name}": a row takes {size_bytes:,} bytes; keep it under {MAX_ROW_BYTES:,}'
             )
-
-    def keys_changed_since(self, commit: int) -> Iterator[list[str]]:
-        """At least every key with a change after `commit`, a page at a time. Call it inside a snapshot."""
-        log = self.log().since(commit)
-        if log.runs:
-            from colonnade.features.storage.history import History
-
-            yield from History(self, Log(log.runs, {})).keys_changed_since(commit)
-        if log.deltas:
-            deltas = self.engine.read_blobs(self.family, list(log.deltas))
-            yield list({key: None for delta in deltas for key, _row in decode_delta(delta)})

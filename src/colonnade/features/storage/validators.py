@@ -1,4 +1,4 @@
-"""Keeps a table's validators doing what they did to its stored rows, whatever has happened to their code."""
+"""Refuses validators that answer otherwise than those that a table's stored rows passed."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace

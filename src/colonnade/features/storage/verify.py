@@ -47,7 +47,7 @@ def _check_current(stored: StoredTable, winners: pl.DataFrame) -> None:
     found = stored.engine.read_many(stored.family, keys)
     if None in found:
         _fail(stored, f"key {keys[found.index(None)]!r} is in its history, and has no current row")
-    for column in unpacked(stored, keys, [row for row in found if row is not None]):
+    for column in unpacked(stored.codec, keys, [row for row in found if row is not None]):
         for place in column.ne_missing(winners[column.name]).arg_true().head(1):
             _fail(stored, f"the current row of key {keys[place]!r} differs from its history in {column.name}")
 

@@ -1,4 +1,4 @@
-"""What a store keeps of a table's declarations: the current one whole, and what each served."""
+"""A table's entry in the catalog: its current declaration whole, and what each earlier one served."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ class Declaration(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """A table's entry in the catalog."""
+    """What the catalog holds of one table. `version` counts the changes to its declaration."""
 
     id: str
     version: int
@@ -55,22 +55,22 @@ class CatalogEntry:
 
     @classmethod
     def unpack(cls, name: str, packed: bytes | None) -> Self:
-        about = msgspec.json.decode(packed or b"{}")
-        if about.get("format") == 1:
-            return cls._from_format_1(about)
-        if about.get("format") != FORMAT:
+        entry = msgspec.json.decode(packed or b"{}")
+        if entry.get("format") == 1:
+            return cls._from_format_1(entry)
+        if entry.get("format") != FORMAT:
             raise PersistenceError(
-                f'table "{name}" is in format {about.get("format")}, and this version reads up to format '
+                f'table "{name}" is in format {entry.get("format")}, and this version reads up to format '
                 f"{FORMAT}; upgrade Colonnade"
             )
-        declarations = msgspec.convert(about["declarations"], tuple[Declaration, ...])
-        return cls(about["id"], about["version"], TableSchema.from_json(about["shape"]), declarations)
+        declarations = msgspec.convert(entry["declarations"], tuple[Declaration, ...])
+        return cls(entry["id"], entry["version"], TableSchema.from_json(entry["shape"]), declarations)
 
     @classmethod
-    def _from_format_1(cls, about: Mapping[str, Any]) -> Self:
+    def _from_format_1(cls, entry: Mapping[str, Any]) -> Self:
         """Its days were those of UTC, and its delay was 0 where none was given."""
-        schema = TableSchema.from_json(about["shape"] | {"timezone": None})
+        schema = TableSchema.from_json(entry["shape"] | {"timezone": None})
         timezone = schema.description[schema.event_time].type.timezone
         schema = replace(schema, delay_us=schema.delay_us or None, timezone=timezone)
         declaration = Declaration(schema.description.names, schema.expiry, commit=0)
-        return cls(about["id"], about["version"], schema, (declaration,))
+        return cls(entry["id"], entry["version"], schema, (declaration,))

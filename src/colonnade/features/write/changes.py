@@ -1,8 +1,10 @@
-"""Small writes. Each sets current rows and adds one delta to the log, and needs no data frame."""
+"""Small writes: put, update and delete. Each commit adds one delta to the log, and needs no data frame."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import compress
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -10,7 +12,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
 from colonnade.features.declarations.keys import key_text
-from colonnade.features.declarations.rows import is_delete, rank, rank_of
+from colonnade.features.declarations.rows import rank
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
@@ -18,6 +20,7 @@ from colonnade.features.reports import Written
 from colonnade.features.storage.log import DeltaLabel, encode
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
+from colonnade.features.write.current import CurrentRows
 from colonnade.store.limits import checked_key
 
 KEY_REWRITTEN = (
@@ -30,6 +33,8 @@ MAX_MERGE_BYTES = 32 * 2**20
 
 
 class RowChange(NamedTuple):
+    """One checked put or delete, not yet committed."""
+
     key: str
     event_us: int
     cells: Mapping[str, Any] | None
@@ -81,8 +86,8 @@ def update(
     packed = stored.engine.read(stored.family, key)
     row = None if packed is None else stored.codec.unpack(packed)
     if row is None or (status := row.status(stored.declarations[-1].expiry, now_us)) != "found":
-        state = "missing" if row is None else status
-        raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {state}; put a whole row instead')
+        why = "missing" if row is None else status
+        raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {why}; put a whole row instead')
     passed = {}
     if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
@@ -121,9 +126,9 @@ def write(stored: StoredTable, state: TableState, changes: Sequence[RowChange]) 
         (key, stored.codec.pack(event_us, cells, version=stored.version)) for key, event_us, cells in changes
     ]
     stored.check_sizes([row for _key, row in rows])
-    late, gained = _set_current(stored, changes, rows)
+    late = _offer(stored, state, changes, rows)
     delta = encode(rows)
-    state.count(changes=len(changes), rows=gained, newest_event_us=max(change.event_us for change in changes))
+    state.count_changes(len(changes), newest_event_us=max(change.event_us for change in changes))
     state.deltas += 1
     state.delta_bytes += len(delta)
     stored.stamp(state)
@@ -131,19 +136,17 @@ def write(stored: StoredTable, state: TableState, changes: Sequence[RowChange]) 
     return Written(table=stored.name, commit=state.commit, rows=len(changes), late=late)
 
 
-def _set_current(
-    stored: StoredTable, changes: Sequence[RowChange], rows: Sequence[tuple[str, bytes]]
-) -> tuple[int, int]:
-    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
-    keys = list({change.key: None for change in changes})
-    found = zip(keys, stored.engine.read_many(stored.family, keys), strict=True)
-    before = {key: rank_of(row) for key, row in found if row is not None}
-    after, winners, late = before.copy(), {}, 0
-    for change, (key, row) in zip(changes, rows, strict=True):
-        strength = rank(change.event_us, change.cells is None)
-        late += strength < before.get(key, strength)
-        if strength >= after.get(key, strength):
-            after[key], winners[key] = strength, row
-    stored.engine.write(stored.family, sorted(winners.items()))
-    deletes_gained = sum(map(is_delete, after.values())) - sum(map(is_delete, before.values()))
-    return late, len(after) - len(before) - deletes_gained
+def _offer(
+    stored: StoredTable, state: TableState, changes: Sequence[RowChange], rows: Sequence[tuple[str, bytes]]
+) -> int:
+    """Offer each key the strongest of its changes. Returns how many changes were late."""
+    ranked = [
+        (key, rank(change.event_us, change.cells is None), row)
+        for change, (key, row) in zip(changes, rows, strict=True)
+    ]
+    strongest = {each[0]: each for each in sorted(ranked, key=itemgetter(0, 1))}
+    keys, ranks, packed = zip(*strongest.values(), strict=True)
+    current = CurrentRows(stored, state, keys)
+    current.offer(ranks, lambda wins: compress(packed, wins))
+    before = dict(zip(keys, current.ranks, strict=True))
+    return sum([strength < before[key] for key, strength, _row in ranked])

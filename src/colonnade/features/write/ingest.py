@@ -19,7 +19,6 @@ from msgspec.msgpack import Ext
 
 from colonnade.contracts import subset
 from colonnade.contracts.frames import CheckedBatch, accepted_batches
-from colonnade.features.declarations.rows import is_delete, rank_of
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.problems import BadRows, future_problem, judged
@@ -32,6 +31,7 @@ from colonnade.features.storage.columns import (
     INSTANT,
     KEY,
     RANK,
+    Ints,
     changes_of,
     from_locals,
     in_order,
@@ -47,6 +47,7 @@ from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.times import from_seconds
 from colonnade.features.write.changes import KEY_REWRITTEN
+from colonnade.features.write.current import CurrentRows
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
@@ -55,8 +56,8 @@ from colonnade.store.limits import MAX_KEY_BYTES
 
 BATCH_ROWS = 1_000_000
 SORT_BYTES = 128 * 2**20
-# Below the rank of any change, and odd as a delete's is: a key with no row counts as one with a deleted row.
-NO_ROW = -(2**62) - 1
+# Pages that share one write, so that a server stores each while the next is packed.
+PAGES_PER_WRITE = 8
 TIMESTAMP_EXT = -1
 
 
@@ -136,7 +137,7 @@ def staging(
 
 
 def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> IngestReport:
-    """Call it inside a transaction."""
+    """Commit the staged rows as one run. Call it inside a transaction."""
     fold_deltas(stored, state)
     merge_newest(stored, state)
     earlier, was_empty = History(stored), state.changes == 0
@@ -145,11 +146,8 @@ def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> Ing
         for changes in filter(len, staged.ranges()):
             counts.update(_count_repeats(changes, earlier))
             with writer.adding(changes):
-                late, gained = _set_current(stored, changes, was_empty=was_empty)
-            counts["late"] += late
-            state.count(
-                changes=changes.height, rows=gained, newest_event_us=changes.select(pl.max(EVENT)).item()
-            )
+                counts["late"] += _offer(stored, state, changes, are_new=was_empty)
+            state.count_changes(changes.height, newest_event_us=changes.select(pl.max(EVENT)).item())
             advance(changes.height)
     stored.stamp(state)
     writer.finish(state.commit, state.time_us)
@@ -174,31 +172,37 @@ def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) 
     return BadRows(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
 
 
-def _set_current(stored: StoredTable, changes: pl.DataFrame, *, was_empty: bool) -> tuple[int, int]:
-    """Returns how many changes lost to a stored one, and how many more keys hold a row than before."""
+def _offer(stored: StoredTable, state: TableState, changes: pl.DataFrame, *, are_new: bool) -> int:
+    """Offer each key the last of its sorted changes. Returns how many changes were late."""
     ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
     ranks = changes.select(RANK).to_series().to_numpy()
-    keys, step = changes[KEY].gather(ends).cast(pl.String), page_rows(changes)
-    before = np.full(len(ends), NO_ROW)
-    for start in () if was_empty else range(0, len(ends), step):
-        found = stored.engine.read_many(stored.family, keys[start : start + step].to_list())
-        before[start : start + step] = [NO_ROW if row is None else rank_of(row) for row in found]
-    wins = ranks[ends] >= before
+    keys, fields = changes[KEY].gather(ends).cast(pl.String), with_fields(changes, stored.schema)
     # History has an int key in the order of its number, and an engine is fastest in that of its text.
-    places = ends[wins][keys.filter(wins).arg_sort().to_numpy()]
-    fields = with_fields(changes, stored.schema)
-    # One lazy write, so that a server stores each page while the next is packed.
-    pages = (_packed(stored, fields[places[start : start + step]]) for start in range(0, len(places), step))
-    stored.engine.write(stored.family, chain.from_iterable(pages))
-    late = ranks < np.repeat(before, np.diff(ends, prepend=-1))
-    return int(late.sum()), int((is_delete(before) & wins).sum())
+    order, page = keys.arg_sort().to_numpy(), page_rows(changes)
+    before = np.empty(len(ends), np.int64)
+    for some in _cut(order, page * PAGES_PER_WRITE):
+        current = CurrentRows(stored, state, keys.gather(some).to_list(), are_new=are_new)
+        current.offer(ranks[ends[some]].tolist(), partial(_winning_rows, stored, fields, ends[some], page))
+        before[some] = current.ranks
+    return int((ranks < np.repeat(before, np.diff(ends, prepend=-1))).sum())
 
 
-def _packed(stored: StoredTable, changes: pl.DataFrame) -> Iterator[tuple[str, bytes]]:
+def _cut(places: Ints, size: int) -> list[Ints]:
+    return [places[start : start + size] for start in range(0, len(places), size)]
+
+
+def _winning_rows(
+    stored: StoredTable, changes: pl.DataFrame, places: Ints, page: int, wins: list[bool]
+) -> Iterator[bytes]:
+    """Packed a page at a time, as they are asked for."""
+    return chain.from_iterable(_packed(stored, changes[some]) for some in _cut(places[wins], page))
+
+
+def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
     columns = [_cells(changes[name]) for name in stored.schema.description.names]
     rows = stored.codec.pack_columns(changes[EVENT].to_list(), columns, version=stored.version)
     stored.check_sizes(rows)
-    return zip(changes[KEY].cast(pl.String).to_list(), rows, strict=True)
+    return rows
 
 
 def _cells(column: pl.Series) -> list[Any]:

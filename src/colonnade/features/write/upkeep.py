@@ -1,14 +1,17 @@
-"""The two ways in which history loses changes: retention, and erasing a key. Both run in a transaction."""
+"""Compaction with retention, and erasing a key: the two ways in which a table loses changes.
+
+Each runs inside a transaction.
+"""
 
 import polars as pl
 
-from colonnade.features.declarations.rows import is_delete, rank_of
-from colonnade.features.storage.columns import COMMIT, COMMITTED, DELETED, EVENT, KEY, last_of
+from colonnade.features.storage.columns import COMMIT, COMMITTED, EVENT, KEY, last_of, page_rows
 from colonnade.features.storage.history import KeySelection
 from colonnade.features.storage.log import Block, Key
 from colonnade.features.storage.runs import as_block, fold_deltas, merge
 from colonnade.features.storage.stored import StoredTable, TableState, bucket_of
 from colonnade.features.times import DAY_US
+from colonnade.features.write.current import CurrentRows
 
 
 class Retention:
@@ -24,7 +27,7 @@ class Retention:
 
     def keep(self, changes: pl.DataFrame) -> pl.DataFrame:
         is_old = changes[COMMITTED] < self._cutoff_us
-        old = changes.select(KEY, EVENT, DELETED, COMMIT).with_row_index("place").filter(is_old)
+        old = changes.select(KEY, EVENT, COMMIT).with_row_index("place").filter(is_old)
         self._last_old_commit = max(self._last_old_commit, old.select(pl.max(COMMIT)).item() or 0)
         winners = old.filter(last_of(KEY))
         if (ttl_us := self._stored.schema.ttl_us) is not None:
@@ -33,12 +36,13 @@ class Retention:
             # A day starts less than a day from its start in UTC, in whichever zone it was served.
             zoned = any(each.expiry and each.expiry.timezone for each in self._stored.declarations)
             dead = idle & (pl.col(EVENT) + ttl_us + DAY_US * zoned <= self._cutoff_us)
-            self._remove_current(winners.filter(dead))
+            self._remove_current(winners.filter(dead), page_rows(changes))
             winners = winners.filter(~dead)
         self.dropped_changes += old.height - winners.height
         return changes.filter((~is_old).scatter(winners["place"], True))
 
     def record(self) -> None:
+        """Put what was dropped into the table's state."""
         state = self._state
         if self.dropped_changes:
             state.changes -= self.dropped_changes
@@ -48,10 +52,10 @@ class Retention:
             self._stored.stamp(state)
             state.record_removal(None)
 
-    def _remove_current(self, dead: pl.DataFrame) -> None:
-        self._stored.engine.write(self._stored.family, ((key, None) for key in dead[KEY].cast(pl.String)))
+    def _remove_current(self, dead: pl.DataFrame, page: int) -> None:
+        for some in dead.iter_slices(page):
+            CurrentRows(self._stored, self._state, some[KEY].cast(pl.String).to_list()).remove()
         self.dropped_keys += dead.height
-        self._state.rows -= dead.filter(~pl.col(DELETED)).height
 
 
 def compact(
@@ -79,9 +83,7 @@ def erase(stored: StoredTable, state: TableState, key_text: str) -> int:
     for run in stored.log().runs:
         for position, block in wanted.blocks_of(run).items():
             erased += _erase_from_block(stored, position, block, key)
-    if (current := stored.engine.read(stored.family, key_text)) is not None:
-        stored.engine.write(stored.family, [(key_text, None)])
-        state.rows -= not is_delete(rank_of(current))
+    CurrentRows(stored, state, [key_text]).remove()
     state.changes -= erased
     state.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
     stored.stamp(state)

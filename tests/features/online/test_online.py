@@ -20,9 +20,9 @@ from hypothesis import strategies as st
 from colonnade import FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features import connection
-from colonnade.features.online import buckets
-from colonnade.features.online import catch_up as catching_up
-from colonnade.features.online import copy as online_copy
+from colonnade.features.online import OnlineCopy, buckets, trust
+from colonnade.features.online import delivery as deliveries
+from colonnade.features.online.delivery import Delivery, OvertakenError
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import MAX_MARKS, TableState, bucket_of
 from colonnade.store.engines.url import ServerUrl
@@ -105,14 +105,14 @@ def settle():
 def only_the_copy():
     settle()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(online_copy.OnlineCopy, "_read_store", lambda *_: pytest.fail("the store was read"))
+        patch.setattr(OnlineCopy, "_read_primary", lambda *_: pytest.fail("the store was read"))
         yield
 
 
 @contextmanager
 def dying_before_the_copy():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(online_copy.OnlineCopy, "catch_up", lambda *_, **__: None)
+        patch.setattr(OnlineCopy, "catch_up", lambda *_, **__: None)
         yield
 
 
@@ -156,7 +156,7 @@ def test_an_erased_key_leaves_the_copy(store, opened, copy, clock, through_the_c
     assert copy.users() == [0, 2]
 
 
-def test_more_erasures_than_the_record_lists_all_reach_the_copy(store, opened, copy, clock):
+def test_more_erasures_than_the_primary_lists_all_reach_the_copy(store, opened, copy, clock):
     store.ingest(accounts, [account(user, 1, clock) for user in range(20)])
     with dying_before_the_copy():
         for user in range(1, 20):
@@ -199,7 +199,7 @@ def test_rows_of_a_long_delivery_are_served_as_they_land_with_exact_receipts(
 ):
     users, reads = list(range(20)), []
     store.ingest(accounts, [account(user, 1, clock) for user in users])
-    reader, add = opened(copy.url), buckets.Delivery.add
+    reader, add = opened(copy.url), Delivery.add
 
     def add_slowly(delivery, rows):
         for row in rows:
@@ -208,30 +208,30 @@ def test_rows_of_a_long_delivery_are_served_as_they_land_with_exact_receipts(
             with only_the_copy():
                 reads.extend(read_and_replayed(reader, users))
 
-    monkeypatch.setattr(buckets.Delivery, "STEP_BYTES", 0)
-    monkeypatch.setattr(buckets.Delivery, "add", add_slowly)
+    monkeypatch.setattr(Delivery, "STEP_BYTES", 0)
+    monkeypatch.setattr(Delivery, "add", add_slowly)
     store.ingest(accounts, [account(user, 2, clock) for user in users])
     assert {balance for _, balance, _ in reads} == {1, 2}
     assert_receipts_replay(store, reads)
 
 
-def test_while_one_process_repairs_the_others_read_the_record_and_leave_it_to_it(
+def test_while_one_process_repairs_the_others_read_the_primary_and_leave_it_to_it(
     store, opened, copy, clock, monkeypatch
 ):
     store.put(accounts, account(1, 1, clock))
     opened(None).put(accounts, account(1, 2, clock))
-    reader, add, seen = opened(copy.url), buckets.Delivery.add, []
+    reader, add, seen = opened(copy.url), Delivery.add, []
 
     def read_then_add(delivery, rows):
         if not rows:
             return
-        monkeypatch.setattr(buckets.Delivery, "add", lambda *_: seen.append("a second repair"))
+        monkeypatch.setattr(Delivery, "add", lambda *_: seen.append("a second repair"))
         seen.extend(balances(reader, [1]))
         settle()
         add(delivery, rows)
 
-    monkeypatch.setattr(catching_up, "LONG_REPAIR_ROWS", 1)
-    monkeypatch.setattr(buckets.Delivery, "add", read_then_add)
+    monkeypatch.setattr(deliveries, "LONG_REPAIR_ROWS", 1)
+    monkeypatch.setattr(Delivery, "add", read_then_add)
     store.verify()
     assert seen == [2]
 
@@ -239,10 +239,10 @@ def test_while_one_process_repairs_the_others_read_the_record_and_leave_it_to_it
 @pytest.mark.parametrize("mishap", ["a step is lost", "a newer write overtakes", "an erase overtakes"])
 def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, monkeypatch, mishap):
     store.put(accounts, account(1, 1, clock))
-    before, other, add = copy.dump(), opened(copy.url), buckets.Delivery.add
+    before, other, add = copy.dump(), opened(copy.url), Delivery.add
 
     def disturbed(delivery, rows):
-        monkeypatch.setattr(buckets.Delivery, "add", add)
+        monkeypatch.setattr(Delivery, "add", add)
         add(delivery, rows := list(rows))
         if mishap == "a step is lost":
             copy.roll_back(before)
@@ -254,8 +254,8 @@ def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, m
             thread.submit(write if "newer" in mishap else partial(other.erase, accounts, 1)).result()
         add(delivery, rows)
 
-    monkeypatch.setattr(buckets.Delivery, "STEP_BYTES", 0)
-    monkeypatch.setattr(buckets.Delivery, "add", disturbed)
+    monkeypatch.setattr(Delivery, "STEP_BYTES", 0)
+    monkeypatch.setattr(Delivery, "add", disturbed)
     store.put(accounts, account(1, 2, clock))
     with only_the_copy():
         assert balances(store, [1]) == [2 if "lost" in mishap else 3 if "newer" in mishap else None]
@@ -266,11 +266,11 @@ def test_a_slow_delivery_cannot_bring_back_a_key_that_is_being_erased(store, ope
     stored = Catalog(store.engine).stored("accounts")
     table, empty = buckets.Buckets(copy.url.rpartition("=")[2], stored), buckets.Index()
     with closing(Nodes(ServerUrl.parse(copy.url))) as nodes:
-        heads = TableState(commit=1, marks=b"1" * 8), TableState(commit=2, marks=b"2" * 8 + b"1" * 8)
-        slow, erasing = (buckets.Delivery(nodes, table, head, empty, {}) for head in heads)
+        states = TableState(commit=1, marks=b"1" * 8), TableState(commit=2, marks=b"2" * 8 + b"1" * 8)
+        slow, erasing = (Delivery(nodes, table, state, empty, {}) for state in states)
         slow.add([("1", b"row")])
         erasing.begin([bucket_of("1")])
-        with pytest.raises(buckets.OvertakenError):
+        with pytest.raises(OvertakenError):
             slow.finish()
     assert copy.users() == []
 
@@ -291,15 +291,15 @@ def test_an_index_that_falls_back_during_a_write_does_not_forget_a_bucket(
     store, opened, copy, clock, monkeypatch
 ):
     store.put(accounts, account(1, 1, clock))
-    before, add = copy.dump(), buckets.Delivery.add
+    before, add = copy.dump(), Delivery.add
     store.put(accounts, account(1, 2, clock))
 
     def fail_over_then_add(delivery, rows):
-        monkeypatch.setattr(buckets.Delivery, "add", add)
+        monkeypatch.setattr(Delivery, "add", add)
         copy.roll_back(before)
         add(delivery, rows)
 
-    monkeypatch.setattr(buckets.Delivery, "add", fail_over_then_add)
+    monkeypatch.setattr(Delivery, "add", fail_over_then_add)
     store.put(accounts, account(2, 3, clock))
     with only_the_copy():
         assert balances(opened(copy.url), [1, 2]) == [2, 3]
@@ -319,7 +319,7 @@ def test_after_any_losses_receipts_are_exact_and_a_second_later_so_are_reads(sin
         copy, clock, path = Copy(single), FakeClock(), tmp_path / f"{next(serial)}.db"
         with (
             FeatureStore(path, clock=clock, online=copy.url) as store,
-            FeatureStore(path, clock=clock) as record,
+            FeatureStore(path, clock=clock) as primary,
         ):
             store.put(accounts, account(1, 0, clock))
             dumps, reads = [{}], []
@@ -334,10 +334,10 @@ def test_after_any_losses_receipts_are_exact_and_a_second_later_so_are_reads(sin
                 seen = read_and_replayed(store, [1, 2, 3])
                 settle()
                 if wait:
-                    assert [balance for _, balance, _ in seen] == balances(record, [1, 2, 3])
+                    assert [balance for _, balance, _ in seen] == balances(primary, [1, 2, 3])
                 erased = {which for (action, which, _), _ in story if action == "erase"}
                 reads += [read for read in seen if read[0] not in erased]
-            assert_receipts_replay(record, reads)
+            assert_receipts_replay(primary, reads)
             store.verify()
         single.call(single.ports[0], "FLUSHALL")
 
@@ -543,7 +543,7 @@ def test_only_valkey_can_be_the_copy(opened, clock):
 
 
 def test_while_valkey_is_down_reads_go_on_and_a_write_says_where_it_is(opened, clock, caplog, monkeypatch):
-    monkeypatch.setattr(online_copy, "Nodes", partial(Nodes, patience_s=0))
+    monkeypatch.setattr(trust, "Nodes", partial(Nodes, patience_s=0))
     with needs(Valkey)(primaries=0) as server:
         store = opened(server.url)
         store.put(accounts, account(1, 1, clock))
@@ -571,7 +571,7 @@ def test_while_postgresql_is_down_the_copy_still_serves(copy, clock):
 
 
 def test_a_frozen_server_does_not_hang_a_read(single, opened, clock, monkeypatch):
-    monkeypatch.setattr(online_copy, "READ_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(trust, "READ_TIMEOUT_S", 0.05)
     store = opened(Copy(single).url)
     store.put(accounts, account(1, 1, clock))
     with single.frozen(single.ports[0]):

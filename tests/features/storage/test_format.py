@@ -1,6 +1,6 @@
 """Every later version must open the stores that earlier ones wrote. Never write a kept file again.
 
-`python -m tests.features.test_format FILE` writes one in the current format.
+`python -m tests.features.storage.test_format FILE` writes one in the current format.
 """
 
 import shutil
@@ -13,11 +13,11 @@ import pytest
 from colonnade import FeatureStore, Table
 from colonnade.features import HistoryDroppedError
 from colonnade.testing import FakeClock
+from tests.features.storage.test_types import FULL, SPARSE, Everything, everything
 from tests.features.tables import Borrower, borrower, borrowers_with, hour, incomes
 from tests.features.test_time import NEW_YORK, daily, sale
-from tests.features.test_types import FULL, SPARSE, Everything, everything
 
-FORMATS = Path(__file__).parents[1] / "formats"
+FORMATS = Path(__file__).parents[2] / "formats"
 
 borrowers = borrowers_with(ttl=timedelta(days=30), retention=timedelta(hours=10))
 pairs = Table("pairs", Borrower, key=("name", "income"), event_time="updated_at")

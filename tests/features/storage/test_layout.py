@@ -10,6 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade import Contract, FeatureStore, Table
+from colonnade.features.online.delivery import keys_changed_since
 from colonnade.features.storage.catalog import Catalog
 from colonnade.testing import FakeClock
 from tests.features.tables import borrower, borrowers, hour, incomes
@@ -74,16 +75,16 @@ def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
     for n in range(400):
         memory.put(borrowers, borrower(f"n{n % 50}", n, 0))
     log = Catalog(memory.engine).stored("borrowers").log()
-    assert len(log.notes) <= 8
+    assert len(log.deltas) <= 8
     assert len(log.runs) <= 9
     assert memory.history(borrowers)["income"].to_list() == list(range(400))
 
 
-def test_large_notes_are_folded_sooner(memory, monkeypatch):
+def test_large_deltas_are_folded_sooner(memory, monkeypatch):
     monkeypatch.setattr("colonnade.features.write.changes.MAX_DELTA_BYTES", 1000)
     for _ in range(3):
         memory.put(borrowers, borrower("ada", 1, 0, note="x" * 1000))
-    assert len(Catalog(memory.engine).stored("borrowers").log().notes) == 1
+    assert len(Catalog(memory.engine).stored("borrowers").log().deltas) == 1
 
 
 def test_a_small_write_never_rewrites_a_large_run(memory, tiny, blobs_read):
@@ -135,11 +136,11 @@ def test_a_join_is_unharmed_by_a_fold_after_any_of_its_snapshots(on_file, monkey
     assert incomes(on_file, borrowers, ("ada", 0), ("bo", 0)) == [10, None]
 
 
-def test_the_keys_changed_since_a_commit_are_found_in_runs_and_in_notes(memory):
+def test_the_keys_changed_since_a_commit_are_found_in_runs_and_in_deltas(memory):
     first = memory.ingest(borrowers, [borrower("ada", 1, 0)]).commit
     memory.ingest(borrowers, [borrower("bo", 1, 0)])
     memory.compact()
     memory.put(borrowers, borrower("cy", 1, 0))
     stored = Catalog(memory.engine).stored("borrowers")
-    assert list(stored.keys_changed_since(first)) == [["bo"], ["cy"]]
-    assert list(stored.keys_changed_since(stored.state().commit)) == []
+    assert list(keys_changed_since(stored, first)) == [["bo"], ["cy"]]
+    assert list(keys_changed_since(stored, stored.state().commit)) == []

@@ -167,7 +167,7 @@ def miscount(stored):
 def rewrite_block(stored, change):
     changes, (run,) = History(stored).read(KeySelection()), stored.log().runs
     stored.engine.remove_blobs(stored.family, list(run.blocks))
-    stored.engine.append(stored.family, *as_block(change(changes), run=run.seal.run, part=0, version=1))
+    stored.engine.append(stored.family, *as_block(change(changes), run=run.footer.run, part=0, version=1))
 
 
 @pytest.mark.parametrize(
@@ -179,7 +179,7 @@ def rewrite_block(stored, change):
         (lambda stored: stored.engine.write(stored.family, [("bo", b"junk")]), "cannot be read"),
         (
             lambda stored: stored.engine.write(stored.catalog_family, [("head/borrowers", None)]),
-            "lost its head",
+            "lost its state",
         ),
         (
             lambda stored: stored.engine.write(
