@@ -24,7 +24,7 @@ pairs = Table("pairs", Borrower, key=("name", "income"), event_time="updated_at"
 
 
 def write_sample(path):
-    """A merged run that retention and an erase have touched, then an ingested run, then notes."""
+    """A merged run that retention and an erase have touched, then an ingested run, then deltas."""
     clock = FakeClock()
     with FeatureStore(path, clock=clock) as store:
         store.ingest(borrowers, [borrower("ada", 1, -2), borrower("ada", 2, -1), borrower("bo", 3, -1)])

@@ -4,7 +4,7 @@ A bucket is one hash, so a failover, a flush or an eviction can only take it bac
 the commit that it had then. The index shows that this has happened.
 
 The primary can go back too, and then gives a commit's number out again. So the index and each bucket hold a
-version: a commit's number with its random mark. Nothing is served from a version that the primary does not
+version: a commit's number with its unique mark. Nothing is served from a version that the primary does not
 know, or built on one.
 """
 
@@ -13,7 +13,14 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
-from colonnade.features.storage.stored import BUCKETS, MARK_BYTES, StoredTable, TableState, bucket_of
+from colonnade.features.storage.stored import (
+    BUCKETS,
+    MARK_BYTES,
+    TERM_BYTES,
+    StoredTable,
+    TableState,
+    bucket_of,
+)
 from colonnade.store.engines.valkey.nodes import Command, Nodes, Place
 
 FORMAT = 2
@@ -38,12 +45,16 @@ local state = redis.call('HGET', KEYS[1], '\\255state') or ''
 if string.sub(state, 1, 16) == ARGV[1] then redis.call('UNLINK', KEYS[1]) end
 """
 
-Held = tuple[bytes | None, int]
-"""A key's row, if it has one, and a commit as of which that is so."""
+Held = tuple[bytes | None, int, str]
+"""A key's row, if it has one, a commit as of which that is so, and a term that reached that commit."""
 
 
 def commit_of(version: Version) -> int:
     return int.from_bytes(version[: STAMP.size])
+
+
+def term_in(version: Version) -> str:
+    return version[STAMP.size : STAMP.size + TERM_BYTES].hex()
 
 
 def version_of(state: TableState) -> Version:
@@ -176,6 +187,6 @@ class Buckets:
         return [Place.tagged(f"{tag}:{part}") for part in (*range(BUCKETS), "index")]
 
 
-def unstamped(value: bytes) -> Held:
+def unstamped(value: bytes) -> tuple[bytes, int]:
     """A copied row, and the commit that it carries, since it is served before its delivery ends."""
     return value[STAMP.size :], STAMP.unpack_from(value)[0]

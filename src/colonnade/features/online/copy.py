@@ -9,6 +9,7 @@ from colonnade.features.online.buckets import (
     BucketState,
     Held,
     commit_of,
+    term_in,
     unstamped,
 )
 from colonnade.features.online.delivery import Wrote
@@ -28,7 +29,7 @@ class OnlineCopy:
         self._tables: dict[str, CopiedTable] = {}
 
     def read(self, places: Sequence[tuple[StoredTable, str]]) -> list[Held]:
-        """Each key's current row, with a commit as of which it is current."""
+        """Each key's current row, with a commit as of which it is current, and its term."""
         answers = self._read_copy(places)
         if None in answers:
             self._read_primary(places, answers)
@@ -121,10 +122,10 @@ class OnlineCopy:
                 if abs(now_s - table.checked_s) >= self._check_every_s:
                     table.check()
                 trust = table.trust
-                commit = trust.checked.commit if trust else 0
+                commit, term = (trust.checked.commit, term_in(trust.checked.version)) if trust else (0, "")
             if trust:
                 bucket = bucket_of(key)
-                asked.append((position, table, bucket, trust.checked.needs(bucket), commit))
+                asked.append((position, table, bucket, trust.checked.needs(bucket), commit, term))
                 commands.append(table.buckets.reading(bucket, key))
         try:
             replies = self.server.reading.run(commands) if commands else []
@@ -132,15 +133,16 @@ class OnlineCopy:
             for _, table, *_ in asked:
                 table.distrust()
             return answers
-        for (position, table, bucket, needs, commit), (held, value) in zip(asked, replies, strict=True):
+        for (position, table, bucket, needs, commit, term), (held, value) in zip(asked, replies, strict=True):
             if (held or NO_VERSION) != needs:
                 has, touched = BucketState.of(held)
                 if has < commit_of(needs) or not table.is_known(bucket, touched):
                     table.distrust()
                     continue
-                commit = max(commit, has)
+                if commit_of(touched) > commit:
+                    commit, term = max(commit, has), term_in(touched)
             row, copied_at = unstamped(value) if value else (None, 0)
-            answers[position] = row, (seen := commit if commit > copied_at else copied_at)
+            answers[position] = row, (seen := commit if commit > copied_at else copied_at), term
             if seen > table.served_commit:
                 table.served_commit = seen
         return answers
@@ -155,7 +157,7 @@ class OnlineCopy:
             table = self._table(stored)
             served_commit = table.served_commit
             with stored.engine.snapshot():
-                commit = stored.state().commit
+                commit = (state := stored.state()).commit
                 if commit < served_commit and stored.engine.is_standby():
                     raise PersistenceError(
                         f'the copy at {self.server.reading.shown} cannot answer for "{stored.name}", and the'
@@ -166,4 +168,4 @@ class OnlineCopy:
             table.served_commit = max(table.served_commit, commit)
             table.floor_commit = max(table.floor_commit, commit)
             for position, row in zip(some, rows, strict=True):
-                answers[position] = row, commit
+                answers[position] = row, commit, stored.term_of(state)

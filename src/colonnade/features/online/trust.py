@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +9,7 @@ from typing import NamedTuple
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.features.online.buckets import Buckets, Index, Version, commit_of, is_recent, version_of
 from colonnade.features.online.delivery import CatchUp, Wrote
-from colonnade.features.storage.stored import MARK_BYTES, StoredTable, TableState
+from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes, Place
 
@@ -174,7 +173,7 @@ class CopiedTable:
         with stored.engine.transaction():
             state = stored.state()
             state.copies = sorted({*state.copies, name})
-            state.marks = state.marks or os.urandom(MARK_BYTES)
+            state.marks = state.marks or stored.new_mark(state)
             stored.save(state)
             # This raises the table to the current format, which shuts out writers that would drop the name.
             stored.save_entry(stored.entry())

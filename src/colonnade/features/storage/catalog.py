@@ -27,6 +27,7 @@ class Catalog:
         self._readable: dict[Table[Any], tuple[StoredTable, int]] = {}
         """Each with the commit up to which its rows are known to fit."""
         self._writable: dict[Table[Any], StoredTable] = {}
+        self._own_commits: dict[tuple[str, int], tuple[str, int]] = {}
 
     def names(self) -> list[str]:
         families = self.engine.families()
@@ -122,6 +123,7 @@ class Catalog:
             version=entry.version,
             schema=entry.schema,
             declarations=entry.declarations,
+            own_commits=self._own_commits,
         )
 
     def _declare(self, entry: CatalogEntry, state: TableState) -> tuple[StoredTable, TableState]:

@@ -22,6 +22,7 @@ Clock = Callable[[], float]
 
 BUCKETS = 1024
 MAX_REMOVALS = 16
+TERM_BYTES = 4
 MARK_BYTES = 8
 MAX_MARKS = 64
 # A database's clock is known only as well as a round trip to it.
@@ -56,12 +57,14 @@ class TableState(msgspec.Struct, array_like=True):
     copies: list[str] = msgspec.field(default_factory=list)
     """The online copies that may hold the table's rows, each by its address with no login."""
     marks: bytes = b""
-    """While there is a copy, a random mark for each recent commit, newest first.
-
-    A commit's number can be given twice, after a restore.
-    """
+    """While there is a copy, a mark for each recent commit, newest first: its term, then random bytes."""
     clock_went_back: bool = False
     """Whether some commit is dated before an earlier one."""
+    term: str = ""
+    """A random name for the writer of the last commit, in hex. Format 1 has none.
+
+    A restore or a failover gives a commit's number out again, but never in the same term.
+    """
 
     def record_removal(self, bucket: int | None) -> None:
         """Record that the last commit removed rows from a bucket, or with `None` from any."""
@@ -101,6 +104,8 @@ class StoredTable:
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
     is_stricter: bool = False
     """Whether `schema` is a reader's, and forbids something that the table's writers may write."""
+    own_commits: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
+    """This writer's term and last commit, by table id and by process, since a fork is another writer."""
     _last_log: dict[bytes, Log] = field(default_factory=dict, init=False)
 
     @property
@@ -140,15 +145,47 @@ class StoredTable:
         went_back = bool(state.first_commit) and state.time_us > time_us + MAX_AHEAD_US
         if state.first_commit and not went_back:
             time_us = max(time_us, state.time_us)
+        is_format_1, state.term = not state.term, self._next_term(state)
         state.commit, state.time_us = commit.number, time_us
+        self.own_commits[self.id, os.getpid()] = state.term, state.commit
         state.clock_went_back |= went_back
         if not state.first_commit:
             state.first_commit, state.first_us = state.commit, state.time_us
-        if went_back or self.declarations[-1].commit is None:
+        if went_back or is_format_1 or self.declarations[-1].commit is None:
             self.save_entry(self.entry().stamped(state.commit, state.time_us))
         if state.copies:
-            state.marks = os.urandom(MARK_BYTES) + state.marks[: (MAX_MARKS - 1) * MARK_BYTES]
+            state.marks = self.new_mark(state) + state.marks[: (MAX_MARKS - 1) * MARK_BYTES]
         self.save(state)
+
+    def term_of(self, state: TableState) -> str:
+        """The term of the last commit. Those of format 1 are all of one, named after the table's id."""
+        return state.term or self.id[: 2 * TERM_BYTES]
+
+    def last_commits(self, state: TableState, terms: Sequence[str]) -> dict[str, int]:
+        """The last commit that this store has of each term. One that it does not know is left out."""
+        found = self.engine.read_many(self.catalog_family, [self._term_key(term) for term in terms])
+        ended = {term: int(commit) for term, commit in zip(terms, found, strict=True) if commit}
+        return ended | {self.term_of(state): state.commit}
+
+    def forget_terms(self, *, before_commit: int) -> None:
+        pages = self.engine.scan(self.catalog_family, self._term_key(""), self._term_key("~"))
+        outlived = [(key, None) for page in pages for key, commit in page if int(commit) < before_commit]
+        self.engine.write(self.catalog_family, outlived)
+
+    def new_mark(self, state: TableState) -> bytes:
+        return bytes.fromhex(self.term_of(state)) + os.urandom(MARK_BYTES - TERM_BYTES)
+
+    def _next_term(self, state: TableState) -> str:
+        """A writer keeps its term only in a store that has its last commit."""
+        term, commit = self.own_commits.get((self.id, os.getpid()), ("", 0))
+        if term and term == state.term and commit == state.commit:
+            return term
+        self.engine.write(self.catalog_family, [(self._term_key(self.term_of(state)), b"%d" % state.commit)])
+        is_kept = term and self.last_commits(state, [term]).get(term) == commit
+        return term if is_kept else os.urandom(TERM_BYTES).hex()
+
+    def _term_key(self, term: str) -> str:
+        return f"term/{self.name}/{term}"
 
     def log(self) -> Log:
         return Log.read(self.engine, self.family)

@@ -48,6 +48,7 @@ class Retention:
             state.changes -= self.dropped_changes
             state.cutoff_us = max(self._cutoff_us, state.cutoff_us or self._cutoff_us)
             state.cutoff_commit = max(state.cutoff_commit, self._last_old_commit)
+            self._stored.forget_terms(before_commit=state.cutoff_commit)
         if self.dropped_keys:
             self._stored.stamp(state)
             state.record_removal(None)
