@@ -262,7 +262,7 @@ def frames(name, title, variant, *, rows=MILLION, width=12, pandas=False, **targ
 
 def converting(variant, shape, data, scratch):
     """By Colonnade's own way, which is faster than `polars.from_pandas`."""
-    from colonnade.contracts.frames.kinds import from_pandas
+    from colonnade.contracts.frames.pandas_arrow import from_pandas
 
     frame = read(data, variant, **shape)
     yield Timed(lambda: from_pandas(frame))
@@ -290,18 +290,20 @@ def copying(shape, data, scratch):
 
 
 def judging(variant, data, scratch):
-    """The least that pydantic can do to judge each value: no errors are made."""
-    from pydantic_core import SchemaValidator, core_schema
+    """The least that pydantic can do to word an error for each value."""
+    from pydantic_core import SchemaValidator, ValidationError, core_schema
 
-    amount = core_schema.with_default_schema(core_schema.float_schema(gt=0), on_error="omit")
-    judge = SchemaValidator(core_schema.list_schema(amount)).validate_python
+    validate = SchemaValidator(core_schema.float_schema(gt=0)).validate_python
     amounts = read(data, variant, rows=MILLION, width=12, pandas=False)["amount"]
-    yield Timed(lambda: [judge(amounts.slice(at, 10_000).to_list()) for at in range(0, MILLION, 10_000)])
 
+    def word_each():
+        for amount in amounts.to_list():
+            try:
+                validate(amount)
+            except ValidationError as error:
+                error.errors(include_url=False, include_context=False)
 
-def casting(variant, dtype, data, scratch):
-    amounts = read(data, variant, rows=MILLION, width=12, pandas=False).lazy().select("amount")
-    yield Timed(lambda: amounts.cast(dtype, strict=False).collect(engine="streaming"))
+    yield Timed(word_each)
 
 
 def all_bad(variant, title):
@@ -320,11 +322,7 @@ def all_bad(variant, title):
     work.ours(partial(setup, variant))
     work.floor("Colonnade, clean")(partial(setup, "clean"))
     work.step("checking clean rows")(partial(setup, "clean"))
-    work.step("pydantic's verdict on each value")(partial(judging, variant))
-    if variant == "negative":
-        work.step("writing each value as text")(partial(casting, variant, str))
-    else:
-        work.step("Polars trying each as a number")(partial(casting, variant, float))
+    work.step("pydantic's error for each value")(partial(judging, variant))
     return work
 
 

@@ -15,7 +15,7 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from colonnade.contracts.frames import lengths
+from colonnade.contracts.frames import by_column, column_judge
 from tests.contracts.generated import a_case, any_object
 
 
@@ -111,9 +111,8 @@ def compare(seed, rows):
     kind, data, records = data_and_rows(rng, columns)
     # The paths for long columns are taken at any length, half of the time.
     with (
-        patch.object(lengths, "FEW", rng.choice([0, lengths.FEW])),
-        patch.object(lengths, "SHORT", rng.choice([0, lengths.SHORT])),
-        patch.object(lengths, "LONG", rng.choice([0, lengths.LONG])),
+        patch.object(column_judge, "FEW", rng.choice([0, column_judge.FEW])),
+        patch.object(by_column, "LONG", rng.choice([0, by_column.LONG])),
     ):
         valid, errors = by_frame(contract, data)
     expected_valid, expected_errors = by_records(contract, records)

@@ -1,7 +1,4 @@
-"""Many errors as a few lines that a person can act on.
-
-A summary of errors that is kept up batch by batch.
-"""
+"""Many errors as a few lines that a person can act on."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +16,7 @@ EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12
 _PROBLEM_WIDTH = 40
 _PROBLEM_LINES = 5
-MOST_WORDINGS = 3
+_MOST_WORDINGS = 3
 _NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
 
 
@@ -43,22 +40,26 @@ def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
         pl.when(is_row).then(field.str.replace_all(r"\.\d+\b", "[]")).otherwise(field)
     )
     # Messages that quote their value would each make a problem of their own.
-    wording = pl.when(message.n_unique().over("field", "type") <= MOST_WORDINGS).then(message)
+    wording = pl.when(message.n_unique().over("field", "type") <= _MOST_WORDINGS).then(message)
     places = [name for name in ("row", "line", "file") if name in errors.columns]
     groups = errors.group_by("field", "type", wording.alias("wording"), maintain_order=True).agg(
         message.first(), pl.len(), pl.struct("value", *places).filter(is_row).head(EXAMPLES)
     )
     several_files = "file" in places and errors["file"].n_unique() > 1
     return [
-        ErrorGroup(name, kind, text, count, [example(name, first, several_files) for first in firsts])
+        ErrorGroup(name, kind, text, count, [_example(name, first, several_files) for first in firsts])
         for name, kind, _, text, count, firsts in groups.sort(
             "len", descending=True, maintain_order=True
         ).rows()
     ]
 
 
-def example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
-    place = f"row {error['row']}" if error.get("line") is None else f"line {error['line']}"
+def place_of(row: int, line: int | None) -> str:
+    return f"row {row}" if line is None else f"line {line}"
+
+
+def _example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
+    place = place_of(error["row"], error.get("line"))
     value = error["value"]
     if value is None:
         text = "null" if field else ""
@@ -68,6 +69,7 @@ def example(field: str | None, error: dict[str, Any], several_files: bool) -> tu
 
 
 def table(problems: Sequence[ErrorGroup]) -> str:
+    """The groups as aligned text, with their counts and examples."""
     rows = [("field", "problem", "count", "first rows and values")]
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
         examples = [f"{place}: {value}" if value else place for place, value in problem.examples]
@@ -128,7 +130,7 @@ class RunningSummary:
             key = problem.field, problem.type, problem.message
             # Messages that quote their value would make a new problem in every batch.
             alike = [known for known in self._found if known[:2] == key[:2]]
-            if key not in alike and len(alike) >= MOST_WORDINGS:
+            if key not in alike and len(alike) >= _MOST_WORDINGS:
                 key = alike[0]
             before = self._found.get(key) or replace(problem, count=0, examples=[])
             examples = before.examples + [(prefix + place, value) for place, value in problem.examples]

@@ -11,26 +11,23 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.fields import BOUNDS, DECIMAL_DIGITS, INT64_MAX, INT64_MIN, ValueType
-from colonnade.contracts.frames.conversions import converted, inner_dtype
+from colonnade.contracts.frames.conversions import RULES_APPLIED, converted, inner_dtype
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 
 
 def accepted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> pl.Expr:
     """True where `raw`, converted to `value`, is certainly valid, and never null."""
-    if value_type.kind == "float":
-        checks = [finite_within(value_type, value)]
-    else:
-        checks = [*_sound(value_type, dtype, raw, value), *rule_checks(value_type, value)]
+    checks = [*_type_checks(value_type, dtype, raw, value), *_rule_checks(value_type, value)]
     valid = reduce(operator.and_, checks).fill_null(False) if checks else value.is_not_null()
-    return valid | is_missing(dtype, raw) if value_type.nullable else valid
+    return valid | _is_missing(dtype, raw) if value_type.nullable else valid
 
 
-def is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
+def _is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
     return raw.is_nan().fill_null(True) if dtype.is_float() else raw.is_null()
 
 
 def finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
-    """One pass for all of a float's rules. Polars orders NaN above infinity."""
+    """Whether a float is finite and within its bounds. Polars orders NaN above infinity."""
     rules, most = value_type.rules, sys.float_info.max
     low = max(-most, rules.get("ge", -most), math.nextafter(rules.get("gt", -math.inf), math.inf))
     high = min(most, rules.get("le", most), math.nextafter(rules.get("lt", math.inf), -math.inf))
@@ -40,9 +37,13 @@ def finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
     return within
 
 
-def _sound(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> Iterator[pl.Expr]:
-    """What holds of every value of the type, whatever the field's rules."""
-    if value_type.kind in ("date", "datetime"):
+def _type_checks(
+    value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr
+) -> Iterator[pl.Expr]:
+    """What must hold of any value of the type. A float's bounds are tested in the same pass."""
+    if value_type.kind == "float":
+        yield finite_within(value_type, value)
+    elif value_type.kind in ("date", "datetime"):
         yield in_python_range(value, dtype_of(value_type))
     elif value_type.item and isinstance(dtype, pl.List | pl.Array):
         items = _inner(value_type.item, inner_dtype(dtype), pl.element())
@@ -61,14 +62,17 @@ def _inner(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
     return accepted(value_type, dtype, raw, value)
 
 
-def rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
-    """One check for each of the field's rules, exact for any value of its type."""
+def _rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
+    """The tests of the field's rules. A rule with no implementation raises, so it can never pass unseen."""
+    kind = value_type.kind
     if value_type.choices:
         yield value.is_in(pl.lit(list(value_type.choices), pl.List(dtype_of(value_type))))
     for name, rule in value_type.rules.items():
+        if name in RULES_APPLIED.get(kind, ()) or (name in BOUNDS and kind == "float"):
+            continue
         if name in BOUNDS:
             yield _within(value_type, value, name, rule)
-        elif name == "multiple_of":
+        elif name == "multiple_of" and kind == "int":
             yield value % rule == 0 if 0 < rule <= INT64_MAX else value == 0
         elif name == "pattern":
             yield value.str.contains(rule)
@@ -76,6 +80,8 @@ def rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
             yield _length(value_type, value) >= rule
         elif name == "max_length":
             yield _length(value_type, value) <= rule
+        else:
+            raise NotImplementedError(f"{name} is listed as vectorised for {kind}, but has no expression")
 
 
 def _within(value_type: ValueType, value: pl.Expr, name: str, bound: Any) -> pl.Expr:

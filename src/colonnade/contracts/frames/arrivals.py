@@ -1,15 +1,27 @@
-"""How each field's values came, which a contract's coercion hides and skew wants to know."""
+"""How each field's values came: as numbers, as text, as null or not at all.
+
+A contract's coercion hides this, and a skew report needs it.
+"""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 import polars as pl
 
 from colonnade.contracts.batches import Batch
-from colonnade.contracts.frames.header import Header
+from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.frames.matching import ColumnMatcher
+from colonnade.contracts.messages import shown
 from colonnade.contracts.scalars import plain
+from colonnade.contracts.summary import EXAMPLES, place_of
+
+Way = Literal["number", "text", "null", "default"]
+
+_LEFT_OUT = object()
 
 
 @dataclass(frozen=True)
@@ -21,14 +33,14 @@ class Arrival:
     defaults: int = 0
 
 
-def arrivals_in(given: Batch, header: Header) -> dict[str, Arrival]:
-    fields = [spec for spec in header.description.fields if not spec.computed]
+def arrivals_in(given: Batch, matcher: ColumnMatcher) -> dict[str, Arrival]:
+    fields = [spec for spec in matcher.description.fields if not spec.computed]
     if isinstance(given.data, list):
         records = [record for record in given.data if type(record) is dict]
         return {spec.name: _arrival_in(records, spec.columns, required=spec.required) for spec in fields}
     arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(given.data)) for spec in fields}
     typeless = given.from_text
-    for name, column in header.matched(given.names).items():
+    for name, column in matcher.matched(given.names).items():
         arrivals[name] = Arrival() if typeless else _arrival_of(given.data.get_column(column).alias(""))
     return arrivals
 
@@ -50,3 +62,38 @@ def _arrival_in(records: list[dict[str, Any]], keys: tuple[str, ...], *, require
 def _arrival_among(values: list[Any]) -> Arrival:
     classes = Counter(map(type, map(plain, values)))
     return Arrival(numbers=classes[int] + classes[float] + classes[Decimal], texts=classes[str])
+
+
+def first_arrivals(given: Batch, spec: FieldSpec, way: Way) -> list[str]:
+    """The first rows in which a field came in this way, such as `line 212: "45000"`."""
+    found = []
+    values = ((at, plain(value)) for at, value in _values(given.data, spec, way))
+    for at, value in islice((pair for pair in values if _way_of(pair[1]) == way), EXAMPLES):
+        line = None if given.lines is None else given.lines[at]
+        found.append(f"{place_of(given.rows[at], line)}: {'left out' if way == 'default' else shown(value)}")
+    return found
+
+
+def _values(data: pl.DataFrame | list[Any], spec: FieldSpec, way: Way) -> Iterator[tuple[int, Any]]:
+    """The values that may have come in this way, by position."""
+    if isinstance(data, list):
+        for at, record in enumerate(data):
+            if type(record) is dict:
+                yield at, next((record[key] for key in spec.columns if key in record), _LEFT_OUT)
+        return
+    column = next((data.get_column(name) for name in spec.columns if name in data.columns), None)
+    if column is None:
+        yield from ((at, _LEFT_OUT) for at in range(min(len(data), EXAMPLES)))
+    elif column.dtype == pl.Object:
+        yield from enumerate(column)
+    else:
+        absent = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
+        yield from ((at, column[at]) for at in (absent if way == "null" else ~absent).arg_true()[:EXAMPLES])
+
+
+def _way_of(value: Any) -> Way | None:
+    if value is _LEFT_OUT:
+        return "default"
+    if value is None:
+        return "null"
+    return "text" if type(value) is str else "number" if type(value) in (int, float, Decimal) else None

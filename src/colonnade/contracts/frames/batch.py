@@ -1,4 +1,4 @@
-"""One batch of data with its verdicts."""
+"""`CheckedBatch`: one batch of data, with the verdict on each of its rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -10,11 +10,11 @@ import polars as pl
 
 from colonnade.contracts.batches import Batch, as_text
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.arrivals import Arrival, arrivals_in
+from colonnade.contracts.frames.arrivals import Arrival, Way, arrivals_in, first_arrivals
+from colonnade.contracts.frames.by_column import LONG
 from colonnade.contracts.frames.dtypes import python_values, side_by_side
-from colonnade.contracts.frames.header import Header
-from colonnade.contracts.frames.lengths import kept_rows
-from colonnade.contracts.frames.problems import ERRORS
+from colonnade.contracts.frames.error_rows import ERRORS
+from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 
 #: The most keys of refused records that become columns, beside the contract's own.
@@ -33,7 +33,10 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class CheckedBatch:
-    """`valid`, `others` and `rows` are aligned. What a caller does not ask for is never worked out."""
+    """A batch's valid rows, rejected rows and errors, each worked out only if it is asked for.
+
+    `valid`, `others` (their columns outside the contract) and `rows` (their places in the input) are aligned.
+    """
 
     #: The valid rows alone, or every row, with anything in the bad ones.
     _typed: pl.DataFrame
@@ -41,14 +44,15 @@ class CheckedBatch:
     _errors: pl.DataFrame
     #: Which of the batch's rows are valid. None if all are.
     kept: pl.Series | None
-    _input: Batch
-    _header: Header
+    #: The rows as they came.
+    input: Batch
+    matcher: ColumnMatcher
     _all_others: bool
     _hides_values: bool
 
     @property
     def size(self) -> int:
-        return self._input.size
+        return self.input.size
 
     @property
     def rejected_count(self) -> int:
@@ -67,34 +71,34 @@ class CheckedBatch:
 
     def given(self, field: str) -> pl.Series | None:
         """A field's column as it came, aligned with `valid`. None if the input has none."""
-        column = self._header.matched(self._input.names).get(field)
+        column = self.matcher.matched(self.input.names).get(field)
         return (
-            None if column is None else self._without_bad(columns_of(self._input.data, [column])).to_series()
+            None if column is None else self._without_bad(columns_of(self.input.data, [column])).to_series()
         )
 
     @property
     def raw(self) -> pl.DataFrame | list[Any]:
         """The valid rows as they came: a frame, in which mixed values are objects, or records."""
-        data = self._input.data
+        data = self.input.data
         if self.kept is None:
             return data
-        return list(compress(data, self.kept)) if isinstance(data, list) else kept_rows(data, self.kept)
+        return list(compress(data, self.kept)) if isinstance(data, list) else _filtered(data, self.kept)
 
     def _without_bad(self, rows: pl.DataFrame) -> pl.DataFrame:
-        return rows if self.kept is None or rows.height == self._valid_count else kept_rows(rows, self.kept)
+        return rows if self.kept is None or rows.height == self._valid_count else _filtered(rows, self.kept)
 
     @cached_property
     def rows(self) -> pl.Series:
-        return self._input.rows if self.kept is None else self._input.rows.filter(self.kept)
+        return self.input.rows if self.kept is None else self.input.rows.filter(self.kept)
 
     @cached_property
     def others(self) -> pl.DataFrame:
-        given, header = self._input, self._header
-        names = header.others(given.names if given.others is None else given.others.columns)
+        given, matcher = self.input, self.matcher
+        names = matcher.others(given.names if given.others is None else given.others.columns)
         if not self._all_others:
-            names = [name for name in names if name in header.keep]
+            names = [name for name in names if name in matcher.keep]
         if given.others is None:
-            names += [name for name in header.others(header.keep) if name not in names]
+            names += [name for name in matcher.others(matcher.keep) if name not in names]
         if not names:
             return pl.DataFrame(height=self._valid_count)
         others = columns_of(given.data if given.others is None else given.others, names)
@@ -105,18 +109,18 @@ class CheckedBatch:
     @property
     def absent(self) -> list[FieldSpec]:
         """The fields that the input has no column for, and that so took their defaults."""
-        matched, fields = self._header.matched(self._input.names), self._header.description.fields
+        matched, fields = self.matcher.matched(self.input.names), self.matcher.description.fields
         return [spec for spec in fields if not (spec.required or spec.computed or spec.name in matched)]
 
     @property
     def unused(self) -> list[str]:
         """The input's columns that neither the contract nor the caller reads."""
-        return [name for name in self._header.others(self._input.names) if name not in self._header.keep]
+        return [name for name in self.matcher.others(self.input.names) if name not in self.matcher.keep]
 
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
-        names = self._input.names
-        field_in = {column: name for name, column in self._header.matched(names).items()}
+        names = self.input.names
+        field_in = {column: name for name, column in self.matcher.matched(names).items()}
         columns = {column.name: column for frame in (self.others, self.valid) for column in frame}
         placed = [field_in.get(name, name) for name in names]
         order = dict.fromkeys(name for name in [*placed, *columns] if name in columns)
@@ -124,7 +128,7 @@ class CheckedBatch:
 
     @cached_property
     def errors(self) -> pl.DataFrame:
-        given, errors = self._input, self._errors
+        given, errors = self.input, self._errors
         if given.file:
             positions = errors["row"]
             lines = pl.lit(None, pl.Int64) if given.lines is None else given.lines.gather(positions)
@@ -145,13 +149,13 @@ class CheckedBatch:
     @cached_property
     def rejected(self) -> pl.DataFrame:
         """The bad rows as they came. A line that could not be split into cells is in the first column."""
-        given = self._input
+        given = self.input
         bad = pl.Series([False]).new_from_index(0, len(given.data)) if self.kept is None else ~self.kept
         if given.file is None and isinstance(given.data, pl.DataFrame):
-            rows = kept_rows(given.data, bad)
+            rows = _filtered(given.data, bad)
             return columns_of(rows, given.names) if pl.Object in rows.dtypes else rows
         if given.file is None:
-            beyond = set(self._header.others(given.names)[_MOST_KEYS_KEPT:])
+            beyond = set(self.matcher.others(given.names)[_MOST_KEYS_KEPT:])
             names = [name for name in given.names if name not in beyond]
             return columns_of(list(compress(given.data, bad)), names or ["record"])
         rows, unreadable = given.as_written(bad.arg_true()), given.unreadable
@@ -163,16 +167,19 @@ class CheckedBatch:
 
     def rejected_alike(self) -> pl.DataFrame:
         """`rejected` in columns that suit every batch. Records vary, so they go as text, with every field."""
-        if isinstance(self._input.data, pl.DataFrame):
+        if isinstance(self.input.data, pl.DataFrame):
             return self.rejected
         texts = {column.name: list(map(as_text, python_values(column))) for column in self.rejected}
-        fields = [spec.column for spec in self._header.description.fields if not spec.computed]
+        fields = [spec.column for spec in self.matcher.description.fields if not spec.computed]
         absent = {column: [None] * self.rejected_count for column in fields if column not in texts}
         return pl.DataFrame([pl.Series(name, cells, pl.String) for name, cells in (texts | absent).items()])
 
     @cached_property
     def arrivals(self) -> dict[str, Arrival]:
-        return arrivals_in(self._input, self._header)
+        return arrivals_in(self.input, self.matcher)
+
+    def first_arrivals(self, spec: FieldSpec, way: Way) -> list[str]:
+        return first_arrivals(self.input, spec, way)
 
     def refused_for(self, name: str) -> pl.Series:
         """The positions in the batch of the rows that this field, or a model validator, refused."""
@@ -191,7 +198,7 @@ class CheckedBatch:
             return self
         errors = pl.concat([self._errors, *map(self._errors_of, found)]).sort("row", maintain_order=True)
         bad = pl.select(pl.any_horizontal(refusal.bad.fill_null(False) for refusal in found)).to_series()
-        kept = all_but(errors["row"], len(self._input.data))
+        kept = all_but(errors["row"], len(self.input.data))
         return replace(self, _typed=self.valid.filter(~bad), _errors=errors, kept=kept)
 
     def _errors_of(self, refusal: Refusal) -> pl.DataFrame:
@@ -201,6 +208,13 @@ class CheckedBatch:
         texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
         said = {"row": positions, "field": field, "type": kind, "value": texts, "message": message}
         return pl.DataFrame(said, schema=ERRORS)
+
+
+def _filtered(frame: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:
+    """`frame.filter(mask)`. A column's own filter is on one thread, but needs no query."""
+    if len(mask) >= LONG or not frame.width:
+        return frame.filter(mask)
+    return pl.DataFrame([column.filter(mask) for column in frame.get_columns()])
 
 
 def all_but(rows: pl.Series, size: int) -> pl.Series | None:

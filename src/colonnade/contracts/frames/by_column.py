@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
-from operator import itemgetter
 from typing import NamedTuple
 
 import polars as pl
@@ -11,13 +9,14 @@ import polars as pl
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.acceptance import accepted
+from colonnade.contracts.frames.column_judge import ColumnJudge
 from colonnade.contracts.frames.conversions import converted
-from colonnade.contracts.frames.dtypes import dtype_of, series_of, side_by_side
-from colonnade.contracts.frames.judging import ColumnJudge
-from colonnade.contracts.frames.lengths import collected, is_long, positions
-from colonnade.contracts.frames.problems import ErrorRow, errors_frame
+from colonnade.contracts.frames.dtypes import series_of, side_by_side
+from colonnade.contracts.frames.error_rows import errors_frame
 from colonnade.contracts.frames.shortcuts import shortcut_test, shortcut_value
 
+#: From this many rows, the streaming engine and the shortcuts repay the time that they take to start.
+LONG = 50_000
 _PLANS_KEPT = 32
 
 
@@ -51,6 +50,8 @@ class _Plan:
 
 
 class _Outcome(NamedTuple):
+    """A converted column, and which of its values Polars accepts. None if it could not try."""
+
     values: pl.Series
     accepted: pl.Series | None
 
@@ -61,7 +62,7 @@ def check_columns(
     """The typed frame, in which a bad row holds anything, and the errors by position."""
     raws = [frame.get_column(column).alias(str(n)) for n, column in enumerate(matched.values())]
     plan = _plan_for(contract, matched, raws)
-    outcomes = _run_long(plan, raws) if is_long(frame.height) else _run(plan.steps, raws)
+    outcomes = _run_long(plan, raws) if frame.height >= LONG else _run(plan.steps, raws)
     columns, errors = {}, []
     for step, raw, outcome in zip(plan.steps, raws, outcomes, strict=True):
         values = outcome.values
@@ -80,28 +81,22 @@ def _defaults(spec: FieldSpec, height: int) -> pl.Series:
     return series_of(spec.type, [spec.default]).new_from_index(0, height)
 
 
-def _by_row(errors: list[list[ErrorRow] | pl.DataFrame]) -> pl.DataFrame:
+def _by_row(errors: list[pl.DataFrame]) -> pl.DataFrame:
     """Each field's errors as one frame. Within a row they stay in the order of the fields."""
-    listed = [part for part in errors if isinstance(part, list)]
-    if len(listed) == len(errors):
-        return errors_frame(sorted(chain.from_iterable(listed), key=itemgetter(0)))
-    frames = [errors_frame(part) if isinstance(part, list) else part for part in errors if len(part)]
-    return frames[0] if len(frames) == 1 else pl.concat(frames).sort("row", maintain_order=True)
+    if len(errors) < 2:
+        return errors[0] if errors else errors_frame([])
+    return pl.concat(errors).sort("row", maintain_order=True)
 
 
-def _judged(
-    judge: ColumnJudge, raw: pl.Series, outcome: _Outcome
-) -> tuple[pl.Series, list[ErrorRow] | pl.DataFrame]:
+def _judged(judge: ColumnJudge, raw: pl.Series, outcome: _Outcome) -> tuple[pl.Series, pl.DataFrame]:
+    """The column and its errors, once pydantic has judged what Polars did not accept."""
     if outcome.accepted is None:
-        judgement = judge.judge(raw, pl.int_range(len(raw), eager=True), None)
-        nothing = pl.Series(dtype=dtype_of(judge.spec.type)).clear(len(raw))
-        return nothing if judgement.values is None else judgement.values, judgement.errors
+        judgement = judge.judge(raw, pl.int_range(len(raw), eager=True))
+        return judgement.values, judgement.errors
     doubtful = ~outcome.accepted
-    rows = positions(doubtful)
-    judgement = judge.judge(raw.filter(doubtful), rows, outcome.values.filter(doubtful))
-    if judgement.values is None:
-        return outcome.values, judgement.errors
-    return _patched(outcome.values, rows, judgement.values), judgement.errors
+    rows = doubtful.arg_true()
+    values, errors, any_valid = judge.judge(raw.filter(doubtful), rows)
+    return _patched(outcome.values, rows, values) if any_valid else outcome.values, errors
 
 
 def _patched(values: pl.Series, rows: pl.Series, fixes: pl.Series) -> pl.Series:
@@ -122,7 +117,7 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
         if values := [step.value for step in steps if step.value is not None]:
             query = query.with_columns(values)
             tests.append(pl.col("^value .*$"))
-        result = collected(query.select(tests), len(raws[0]))
+        result = _collected(query.select(tests), len(raws[0]))
         found = {column.name: column for column in result.get_columns()}
     return [
         _Outcome(found.get(f"value {step.name}", raw), found.get(f"accepted {step.name}"))
@@ -130,7 +125,15 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
     ]
 
 
+def _collected(query: pl.LazyFrame, height: int) -> pl.DataFrame:
+    if height >= LONG:
+        return query.collect(engine="streaming")
+    # Optimising would take longer than it saves.
+    return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())
+
+
 def _run_long(plan: _Plan, raws: Sequence[pl.Series]) -> list[_Outcome]:
+    """`_run` with shortcuts. What one misses goes to the general step, so the outcomes are the same."""
     steps = plan.steps
     quick = [plan.shortcuts.get(n) or _shortcut(step, raws[n]) for n, step in enumerate(steps)]
     outcomes = _run(quick, raws)

@@ -1,4 +1,4 @@
-"""The column that holds each type, and the ways between columns and Python values."""
+"""The Polars type of each field, and the conversions between columns and Python values."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -26,7 +26,6 @@ _DTYPES: dict[str, pl.DataType] = {
     "time": pl.Time(),
     "timedelta": pl.Duration("us"),
 }
-OUT_OF_RANGE = "(out of range)"
 _EXACT_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String, date: pl.Date}
 
 
@@ -34,7 +33,7 @@ class _OutOfRange:
     """Stands for a time that Python cannot hold. No field takes it."""
 
     def __repr__(self) -> str:
-        return OUT_OF_RANGE
+        return "(out of range)"
 
 
 def dtype_of(value_type: ValueType) -> pl.DataType:

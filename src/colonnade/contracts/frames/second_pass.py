@@ -5,7 +5,7 @@ data is recognised by the hashes of what this process has handed out, and refuse
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from threading import Lock
 from weakref import WeakKeyDictionary
 
@@ -15,12 +15,13 @@ from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.by_column import check_columns
-from colonnade.contracts.frames.header import CHECKED_BY
+from colonnade.contracts.frames.field_checks import check_fields
+from colonnade.contracts.frames.matching import CHECKED_BY, ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.frames.uniqueness import SeenValues
 from colonnade.errors import UsageError
 
-MOST_REMEMBERED = 20_000_000
+_MOST_REMEMBERED = 20_000_000
 #: Fewer values of one column can match by chance, so then whole rows must match.
 _TELLING_VALUES = 3
 _SAMPLE_ROWS = 200
@@ -39,7 +40,7 @@ def without_validators(contract: type[Contract]) -> type[Contract]:
 
 def is_marked_checked(contract: type[Contract], incoming: Batch) -> bool:
     """Whether the rows say that this contract's validators have run on them."""
-    if not validated_fields(contract) or contract.__name__ not in (marks := _marks(incoming)):
+    if not _validated_fields(contract) or contract.__name__ not in (marks := _marks(incoming)):
         return False
     if len(marks) > 1:
         raise UsageError(
@@ -48,38 +49,61 @@ def is_marked_checked(contract: type[Contract], incoming: Batch) -> bool:
     return True
 
 
+def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
+    """Prepares each batch's valid rows for one file. They get `_checked_by` if a second pass would differ."""
+    needed: bool | None = None
+
+    def mark(valid: pl.DataFrame) -> pl.DataFrame:
+        nonlocal needed
+        # The first rows fix the file's columns.
+        if needed is None:
+            needed = bool(_validated_fields(contract)) and (
+                valid.is_empty() or _would_change(contract, valid)
+            )
+        return valid.with_columns(pl.lit(contract.__name__).alias(CHECKED_BY)) if needed else valid
+
+    return mark
+
+
+def _would_change(contract: type[Contract], valid: pl.DataFrame) -> bool:
+    try:
+        again = check_fields(contract, ColumnMatcher(contract.describe(), ignore_extra=True), Batch(valid))
+    except Exception:  # noqa: BLE001 - a validator of raw values may fail in any way on its own result
+        return True
+    return not all(again.valid[name].equals(valid[name]) for name in _validated_fields(contract))
+
+
 def remember(contract: type[Contract], valid: pl.DataFrame) -> None:
     """Note rows that leave Colonnade with their validators applied."""
-    if not (names := validated_fields(contract)) or valid.is_empty():
+    if not (names := _validated_fields(contract)) or valid.is_empty():
         return
     hashes = {name: valid[name].hash() for name in names} | {_WHOLE_ROW: _row_hashes(contract, valid)}
     with _lock:
         memory = _handed_out.setdefault(contract, defaultdict(SeenValues))
         for name, values in hashes.items():
             memory[name].add(values.unique())
-            if len(memory[name]) > MOST_REMEMBERED:
+            if len(memory[name]) > _MOST_REMEMBERED:
                 memory[name].drop_oldest()
 
 
-def remember_changed(contract: type[Contract], incoming: Batch, batch: CheckedBatch) -> None:
+def remember_changed(contract: type[Contract], batch: CheckedBatch) -> None:
     """`remember`, unless the validators left every value as it came."""
-    data = incoming.data
-    for name in validated_fields(contract):
-        given = data.get_column(name, default=None) if isinstance(data, pl.DataFrame) else None
-        if given is not None and batch.kept is not None:
-            given = given.filter(batch.kept)
-        if (
-            given is None
-            or CHECKED_BY in incoming.names
-            or not given.equals(batch.valid[name], check_dtypes=True)
-        ):
-            return remember(contract, batch.valid)
-    return None
+    if not (names := _validated_fields(contract)):
+        return
+    raw = batch.raw
+    is_unchanged = (
+        isinstance(raw, pl.DataFrame)
+        and CHECKED_BY not in raw
+        and all(name in raw and raw[name].equals(batch.valid[name], check_dtypes=True) for name in names)
+    )
+    if not is_unchanged:
+        remember(contract, batch.valid)
 
 
-def refuse_second_pass(contract: type[Contract], incoming: Batch, batch: CheckedBatch) -> None:
-    """Raise if the rows seem to have been checked before, and `batch` has changed or refused some."""
-    names = [name for name in validated_fields(contract) if name in incoming.names]
+def refuse_second_pass(contract: type[Contract], batch: CheckedBatch) -> None:
+    """Raise if the rows seem to have been checked before, and this check has changed or refused some."""
+    incoming = batch.input
+    names = [name for name in _validated_fields(contract) if name in incoming.names]
     if not names or not len(incoming.data):
         return
     if marks := _marks(incoming):
@@ -126,7 +150,7 @@ def _harmed(
     return changed if changed.hash().n_unique() >= _TELLING_VALUES else values.clear()
 
 
-def validated_fields(contract: type[Contract]) -> list[str]:
+def _validated_fields(contract: type[Contract]) -> list[str]:
     """The fields whose values the user's code may change."""
     description = contract.describe()
     return [

@@ -11,7 +11,13 @@ from pydantic import BaseModel
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import as_record
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side, storable
-from colonnade.contracts.frames.kinds import from_arrow, from_pandas, is_arrow, is_pandas, require_distinct
+from colonnade.contracts.frames.pandas_arrow import (
+    from_arrow,
+    from_pandas,
+    is_arrow,
+    is_pandas,
+    require_distinct,
+)
 from colonnade.errors import UsageError
 
 RECORDS_PER_BATCH = 100_000

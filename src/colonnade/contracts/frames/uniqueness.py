@@ -1,4 +1,4 @@
-"""`Unique`, across the batches of one input."""
+"""The rule `Unique`, across the batches of one input."""
 
 from collections.abc import Sequence
 
@@ -52,7 +52,7 @@ class Uniqueness:
         self._fields = fields
         self._seen = [SeenValues() for _ in fields]
 
-    def apply(self, batch: CheckedBatch) -> CheckedBatch:
+    def check(self, batch: CheckedBatch) -> CheckedBatch:
         columns = [batch.valid[spec.name] for spec in self._fields]
         keys = [column.to_physical() for column in columns]
         repeats = _repeats(keys, [seen.holds(key) for seen, key in zip(self._seen, keys, strict=True)])

@@ -1,4 +1,4 @@
-"""The rows of `.errors`."""
+"""The rows of `.errors`, and how pydantic's errors become them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -17,6 +17,8 @@ _NO_ERRORS = pl.DataFrame(schema=ERRORS)
 
 
 class ErrorRow(NamedTuple):
+    """One error. `row` is None for one with a whole column, and `field` for one with a whole row."""
+
     row: int | None
     field: str | None
     type: str

@@ -1,12 +1,16 @@
-"""Matches a chunk's columns to a contract's fields."""
+"""Matches a batch's columns to a contract's fields, and refuses missing and unknown ones."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 
+import polars as pl
+
+from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Description
-from colonnade.contracts.frames.problems import ErrorRow
+from colonnade.contracts.errors import ContractError
+from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.messages import MOST_UNKNOWN, unknown_name
 from colonnade.errors import did_you_mean, nearest
 
@@ -16,12 +20,13 @@ _MOST_COMPARED = 1000
 
 
 @dataclass(frozen=True)
-class Header:
+class ColumnMatcher:
     """Which columns a contract wants, and which others the caller allows."""
 
     description: Description
     ignore_extra: bool
-    keep: tuple[str, ...]
+    #: Columns outside the contract that must be there.
+    keep: tuple[str, ...] = ()
 
     def matched(self, names: Collection[str]) -> dict[str, str]:
         """The column that each field is read from, for the fields that have one."""
@@ -47,7 +52,35 @@ class Header:
     def others(self, names: Collection[str]) -> list[str]:
         return [name for name in names if name not in self._of_contract]
 
-    def missing(self, names: Collection[str]) -> Iterator[ErrorRow]:
+    def require_fit(self, given: Batch) -> None:
+        """Raise `ContractError` for a missing or unknown column.
+
+        Records lack a column if none has the key, and have one if all do. Short of that, rows are at fault.
+        """
+        in_every_row: set[str] | None = None
+        if isinstance(given.data, list):
+            if not given.data or any(type(record) is not dict for record in given.data):
+                return
+            in_every_row = set(min(given.data, key=len))
+            for record in given.data:
+                in_every_row &= record.keys()
+        if found := [*self._missing(given.names), *self.unknown(given.names, among=in_every_row)]:
+            errors = errors_frame(found)
+            if given.file:
+                errors = errors.with_columns(line=pl.lit(None, pl.Int64), file=pl.lit(given.file))
+            raise ContractError(self.description.name, errors)
+
+    def require_none_in_index(self, levels: Collection[object], columns: Collection[object]) -> None:
+        """A pandas index is never read, so a field there would seem missing, or silently get its default."""
+        if not (named := [name for name in levels if isinstance(name, str)]):
+            return
+        in_columns = self.matched(list(map(str, columns)))
+        if stranded := [column for name, column in self.matched(named).items() if name not in in_columns]:
+            message = "Missing column; it is in the index, so call reset_index() first"
+            errors = errors_frame([ErrorRow(None, column, "missing", None, message) for column in stranded])
+            raise ContractError(self.description.name, errors)
+
+    def _missing(self, names: Collection[str]) -> Iterator[ErrorRow]:
         matched = self.matched(names)
         wanted = [] if self.description.reshapes_records else self.description.fields
         absent = [

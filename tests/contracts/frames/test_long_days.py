@@ -5,8 +5,7 @@ import pytest
 from pydantic import Field, ValidationError
 
 import colonnade as cn
-from colonnade.contracts.frames.lengths import LONG
-from colonnade.contracts.frames.shortcuts import shortcut_value
+from colonnade.contracts.frames.by_column import LONG
 
 AWKWARD = [
     None,
@@ -31,21 +30,11 @@ def as_a_record(text):
         return error.errors()[0]["type"]
 
 
-@pytest.mark.parametrize(
-    ("first", "looked_up"),
-    [
-        (date(2024, 1, 1), True),
-        (date(1969, 11, 1), True),
-        (date(9999, 1, 6), False),
-        (date(999, 9, 1), False),
-    ],
-)
-def test_a_long_column_of_days_gets_the_verdicts_of_its_records(first, looked_up):
+@pytest.mark.parametrize("first", [date(2024, 1, 1), date(1969, 11, 1), date(9999, 1, 6), date(999, 9, 1)])
+def test_a_long_column_of_days_gets_the_verdicts_of_its_records(first):
     texts = [(first + timedelta(days=row // 7 % 360)).isoformat() for row in range(LONG)]
     texts[1 : 1 + len(AWKWARD)] = AWKWARD
     column = pl.Series("day", texts)
-    assert (shortcut_value(Day.describe()["day"].type, column, pl.col("day")) is not None) == looked_up
-
     checked = Day.check_frame(column.to_frame())
     refused, valid = dict(checked.errors.select("row", "type").rows()), iter(checked.valid["day"])
     assert [refused.get(row) or next(valid) for row in range(LONG)] == list(map(as_a_record, texts))

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from colonnade.contracts.frames import by_column, lengths
+from colonnade.contracts.frames import by_column
 from tests.contracts import generated, parity
 from tests.contracts.edges import contract_of
 
@@ -42,7 +42,7 @@ def test_long_columns_agree_with_records_too(full):
 )
 @pytest.mark.parametrize("timezone", [None, "Europe/Paris"])
 def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timezone, monkeypatch):
-    monkeypatch.setattr(lengths, "LONG", 0)
+    monkeypatch.setattr(by_column, "LONG", 0)
     rng, contract = random.Random(first), contract_of(annotation, timezone=timezone)
     alike = [generated.mistyped(rng, first) for _ in range(500)]
     other = generated.text_maker(rng, "time" if first.startswith("2024") else "word")
@@ -55,9 +55,8 @@ def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timez
     ("annotation", "texts"),
     [(Decimal, ["x", "na_n", "in_f"]), (generated.Level, ["x", "3", "-9223372036854775809"])],
 )
-def test_refused_text_that_looks_alike_keeps_its_own_error_type(annotation, texts, monkeypatch):
-    monkeypatch.setattr(lengths, "FEW", 0)
-    contract, frame = contract_of(annotation), pl.DataFrame({"x": texts})
+def test_refused_text_that_looks_alike_keeps_its_own_error_type(annotation, texts):
+    contract, frame = contract_of(annotation), pl.DataFrame({"x": texts * 100})
     assert parity.by_frame(contract, frame) == parity.by_records(contract, frame.rows(named=True))
 
 

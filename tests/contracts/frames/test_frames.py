@@ -14,7 +14,7 @@ import pytest
 from pydantic import Field
 
 from colonnade import Contract, ContractError, Unique
-from colonnade.contracts.frames import lengths
+from colonnade.contracts.frames.by_column import LONG
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of
 
@@ -243,7 +243,7 @@ def test_zero_keeps_its_sign_on_the_slow_path():
 
 
 def test_no_error_is_left_out_of_a_long_column_of_distinct_bad_values():
-    size = lengths.LONG
+    size = LONG
     texts = [(f"no. {n}", f"{n}%", f"-{n + 1}", f"{n}", f" {n} ")[n % 5] for n in range(size)]
     checked = contract_of(Annotated[float, Field(ge=0)]).check_frame(pl.DataFrame({"x": texts}))
     assert checked.valid["x"].to_list() == [n for n in range(size) if n % 5 > 2]
@@ -253,7 +253,7 @@ def test_no_error_is_left_out_of_a_long_column_of_distinct_bad_values():
 
 @pytest.mark.parametrize("code", [Literal["CA", "NY"], Annotated[str, Field(pattern="^(CA|NY)$")]])
 def test_a_long_column_of_codes_refuses_text_of_another_length_though_it_may_be_missing(code):
-    texts = ["CA", "NY"] * lengths.LONG + [None, "", "C", "CAL", "AC", "é"]
+    texts = ["CA", "NY"] * LONG + [None, "", "C", "CAL", "AC", "é"]
     checked = contract_of(code | None).check_frame(pl.DataFrame({"x": texts}))
     assert checked.errors["value"].to_list() == ["", "C", "CAL", "AC", "é"]
 
@@ -264,7 +264,7 @@ def test_what_one_long_frame_taught_a_contract_does_not_change_its_verdict_on_th
         amount: float | None = Field(ge=0)
 
     def frame(*last):
-        rows = pl.DataFrame({"code": ["CA"] * lengths.LONG, "amount": 1.0})
+        rows = pl.DataFrame({"code": ["CA"] * LONG, "amount": 1.0})
         return pl.concat([rows, pl.DataFrame(last, schema=rows.schema, orient="row")])
 
     for _ in range(2):

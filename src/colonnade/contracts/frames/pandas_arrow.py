@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -101,20 +101,38 @@ def _are_vectors(values: list[Any]) -> bool:
     return not others and dtype in ("float32", "float64") and len(shape) == 1 and shape[0] > 0
 
 
-def like(data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None) -> Any:
-    """`frame` as the kind of frame that `data` is. A pandas frame keeps its index, at `rows` if given."""
+def like(
+    data: Any, frame: pl.DataFrame, *, rows: pl.Series | None = None, unchanged: Collection[str] = ()
+) -> Any:
+    """`frame` as the kind of frame that `data` is, of which it holds the `rows`, or else every row.
+
+    A pandas frame keeps its index, and its own columns for those of `frame` that are `unchanged`.
+    """
     if isinstance(data, pl.LazyFrame):
         return frame.lazy()
     if is_pandas(data):
-        columns = {column.name: _to_pandas(column, nullable=False) for column in frame}
-        index = data.index if rows is None or len(rows) == len(data) else data.index.take(rows.to_numpy())
-        return sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
+        return _like_pandas(data, frame, rows, unchanged)
     if not is_arrow(data):
         return frame
     table, arrow = frame.to_arrow(), _pyarrow()
     if isinstance(data, arrow.RecordBatch):
         return arrow.RecordBatch.from_arrays([part.combine_chunks() for part in table], schema=table.schema)
     return table
+
+
+def _like_pandas(data: Any, frame: pl.DataFrame, rows: pl.Series | None, unchanged: Collection[str]) -> Any:
+    picks = slice(None) if rows is None or len(rows) == len(data) else rows.to_numpy()
+    index = data.index[picks]
+    # Polars has no match for some of pandas' dtypes, nor for names that are not text.
+    own = {str(name): name for name in data.columns if str(name) in unchanged}
+    columns = {
+        column.name: data[own[column.name]].iloc[picks].set_axis(index).copy()
+        if column.name in own
+        else _to_pandas(column, nullable=False)
+        for column in frame
+    }
+    result = sys.modules["pandas"].DataFrame(columns, index=index, copy=False)
+    return result.rename(columns=own) if own else result
 
 
 def valid_like_pandas(
