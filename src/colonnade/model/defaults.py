@@ -83,7 +83,7 @@ def refuse_defaulted(
     """Raise if a `supplied` field has no column, and reject each record in which one may be renamed."""
     import polars as pl
 
-    from colonnade.contracts.frames.batch import Refusal
+    from colonnade.contracts.frames import Refusal
 
     if batch.unused or not is_list:
         refuse_absent(

@@ -6,7 +6,7 @@ the expressions of `conversions` and `acceptance` accept what is certainly valid
 """
 
 from colonnade.contracts.frames.arrivals import Arrival, Way
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.check import (
     CheckedFrame,
     accepted_batches,
@@ -35,6 +35,7 @@ __all__ = [
     "CheckedBatch",
     "CheckedFrame",
     "ErrorRow",
+    "Refusal",
     "Rejects",
     "Way",
     "accepted_batches",

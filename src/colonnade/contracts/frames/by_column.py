@@ -94,7 +94,8 @@ def _judged(judge: ColumnJudge, raw: pl.Series, outcome: _Outcome) -> tuple[pl.S
         judgement = judge.judge(raw, pl.int_range(len(raw), eager=True))
         return judgement.values, judgement.errors
     doubtful = ~outcome.accepted
-    rows = doubtful.arg_true()
+    # `arg_true` would take a query, which on a short frame is ten times slower.
+    rows = pl.int_range(len(raw), dtype=pl.UInt32, eager=True).filter(doubtful)
     values, errors, any_valid = judge.judge(raw.filter(doubtful), rows)
     return _patched(outcome.values, rows, values) if any_valid else outcome.values, errors
 

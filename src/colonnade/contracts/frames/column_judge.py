@@ -64,14 +64,14 @@ class ColumnJudge:
         if len(raw) > _VALUES_AT_ONCE:
             parts = (slice(at, at + _VALUES_AT_ONCE) for at in range(0, len(raw), _VALUES_AT_ONCE))
             return _joined([self._each(raw[part], rows[part]) for part in parts])
-        validate, fields, within = self._validate, [self.spec], (self._place,)
+        validate, fields, place = self._validate, [self.spec], self._place
         values, errors, any_valid = list[Any](), list[ErrorRow](), False
         for row, given in zip(rows.to_list(), python_values(raw), strict=True):
             try:
                 values.append(validate(given))
                 any_valid = True
             except ValidationError as error:
-                errors += errors_in(error, row, given, fields, within=within)
+                errors += errors_in(error, row, given, fields, column=place)
                 values.append(None)
         return Judgement(column_of(self.spec, values), errors_frame(errors), any_valid)
 

@@ -36,18 +36,19 @@ def errors_in(
     given: object,
     fields: Iterable[FieldSpec],
     *,
-    within: tuple[str, ...] = (),
+    column: str | None = None,
 ) -> Iterator[ErrorRow]:
-    """Pydantic's errors for one record, or for one value of the column `within`."""
+    """Pydantic's errors for one record, or for one value of a `column`."""
     for problem in error.errors(include_url=False, include_context=False):
         steps = problem["loc"]
-        problem["loc"] = (*within, *steps)
+        if column is not None:
+            problem["loc"] = (column, *steps)
         # Pydantic reports its own input, which may have lost its unit or its zone by then.
-        if within and not steps:
+        if column is not None and not steps:
             value = given
-        elif not within and len(steps) == 1 and isinstance(given, dict):
+        elif column is None and len(steps) == 1 and isinstance(given, dict):
             value = given.get(steps[0])
         else:
             value = problem["input"] if steps and problem["type"] != "missing" else None
-        place = as_text(".".join(map(str, problem["loc"])) or None)
+        place = as_text(".".join(map(str, problem["loc"]))) if steps else column
         yield ErrorRow(row, place, problem["type"], as_text(value), as_text(advised(problem, fields)) or "")

@@ -45,11 +45,7 @@ def shortcut_test(value_type: ValueType, column: pl.Series, cell: pl.Expr) -> pl
         # With no NaN to turn into null, the column need not be copied.
         valid = None if _sample(column).is_nan().any() else finite_within(value_type, cell)
     elif kind == "str" and column.dtype == pl.String and "strip_whitespace" not in rules:
-        if value_type.choices or "pattern" in rules:
-            valid = _seen_to_pass(value_type, column, cell)
-        elif rules.keys() == {"max_length"}:
-            # Text has no more characters than bytes, and its bytes need no counting.
-            valid = cell.str.len_bytes() <= rules["max_length"]
+        valid = _seen_to_pass(value_type, column, cell) if value_type.choices or "pattern" in rules else None
     return None if valid is None else valid.fill_null(value_type.nullable)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts import Contract, FieldSpec, Lookup
-from colonnade.contracts.frames import CheckedBatch, Way, first_arrivals
+from colonnade.contracts.frames import CheckedBatch, Way
 from colonnade.skew.profile.histogram import EMPTY, Floats, Histogram
 from colonnade.skew.profile.profiles import FieldProfile, LookupProfile, Profile, Role, digest_of, rare_below
 
@@ -219,7 +219,7 @@ def _add_first_rows(tally: _FieldTally, batch: CheckedBatch, training: FieldProf
     counts = tally.counts()
     for way in get_args(Way):
         if way not in tally.first_rows and counts.rate(way).share > training.rate(way).share:
-            tally.first_rows[way] = tuple(first_arrivals(batch, tally.spec, way))
+            tally.first_rows[way] = tuple(batch.first_arrivals(tally.spec, way))
 
 
 def _add_refused(tally: _FieldTally, errors: pl.DataFrame) -> None:
