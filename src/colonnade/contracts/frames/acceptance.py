@@ -10,7 +10,8 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.fields import BOUNDS, DECIMAL_DIGITS, INT64_MAX, INT64_MIN, ValueType
+from colonnade.contracts.column_types import BOUNDS
+from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN, ValueType
 from colonnade.contracts.frames.conversions import RULES_APPLIED, converted, inner_dtype
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 

@@ -9,7 +9,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from colonnade.contracts.batches import Batch
-from colonnade.contracts.contract import as_record
+from colonnade.contracts.core.model import as_record
 from colonnade.contracts.frames.dtypes import exact_series, side_by_side, storable
 from colonnade.contracts.frames.pandas_arrow import (
     from_arrow,
