@@ -302,11 +302,11 @@ def test_a_time_in_the_wrong_unit_is_refused_and_does_not_wrap_round(filled):
 
 
 def test_working_files_that_cannot_be_written_or_found_are_explained(tmp_path):
-    shelf = SpillStore(tmp_path / "unshared", room_bytes=0)
+    spill = SpillStore(tmp_path / "unshared", room_bytes=0)
     with pytest.raises(PersistenceError, match="cannot write a join's working files"):
-        shelf.put("labels", labels(("ada", 0)))
+        spill.put("labels", labels(("ada", 0)))
     with pytest.raises(PersistenceError, match="every worker share"):
-        shelf.take("labels")
+        spill.take("labels")
 
 
 @pytest.mark.parametrize("name", ["train.parquet", "parts"])
@@ -341,12 +341,16 @@ def test_a_validator_on_one_request_field_does_not_change_how_the_others_are_jud
     assert plain.height == 3
 
 
-def test_a_label_column_that_looks_meant_for_a_defaulted_field_is_refused(filled):
+@pytest.mark.parametrize("spare", ["income", "salary"])
+def test_labels_that_lack_a_defaulted_field_are_refused_if_a_spare_column_may_hold_it(filled, spare):
     class Defaulted(Contract):
         state: str
         annual_inc: float = 0.0
 
     rates = FeatureSet("rates", request=Defaulted, tables=[market])
-    assert filled.join([{"state": "CA", "default": 1}], rates, at=hour(0))["annual_inc"].item() == 0
-    with pytest.raises(UsageError, match=r'"annual_inc".*"income"'):
-        filled.join(pl.DataFrame({"state": ["CA"], "income": 5}), rates, at=hour(0))
+    asked = {"state": "CA", "at": hour(0)}
+    assert filled.join([asked], rates, at="at")["annual_inc"].item() == 0
+    assert filled.join([asked | {"annual_inc": 1, spare: 5}], rates, at="at")["annual_inc"].item() == 1
+    for given in ([asked | {spare: 5}], pl.DataFrame([asked | {spare: 5}])):
+        with pytest.raises(UsageError, match=f'"annual_inc".*"{spare}"'):
+            filled.join(given, rates, at="at")

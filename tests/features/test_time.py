@@ -1,7 +1,9 @@
 """Ties, days, added fields, receipts, gaps and wrong clocks, each at every door."""
 
 import multiprocessing
+import sqlite3
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import closing
 from datetime import date, datetime, timedelta
 from typing import Annotated
 
@@ -9,9 +11,9 @@ import polars as pl
 import pytest
 from starlette.testclient import TestClient
 
-from colonnade import Contract, ContractError, FeatureStore, Format, Table
+from colonnade import Contract, ContractError, FeatureSet, FeatureStore, Format, Table
 from colonnade.errors import UsageError
-from colonnade.features import AmbiguousPastError, FutureTimeError
+from colonnade.features import AmbiguousPastError, FutureTimeError, HistoryDroppedError
 from colonnade.server import audit, create_app
 from colonnade.testing import FakeClock
 from tests.features.tables import Borrower, borrower, borrowers, borrowers_with, hour, incomes, labels, market
@@ -81,6 +83,35 @@ def test_a_dated_label_gets_the_day_before_from_tables_in_any_zones(memory):
         memory.ingest(table, [sale("2023-06-01"), sale("2023-06-02"), sale("2023-06-03")])
     joined = memory.join([{"shop": "a"}], [each.prefixed(each.name) for each in tables], at=date(2023, 6, 3))
     assert joined.row(0) == ("a", 2, 2, 2)
+
+
+def test_a_table_with_no_zone_never_reads_a_labels_time_in_its_neighbours(memory):
+    class Asked(Contract, timezone="UTC"):
+        name: str
+        shop: str
+
+    tables = [borrowers, daily(NEW_YORK)]
+    memory.ingest(borrowers, [borrower("ada", 1, -20), borrower("ada", 2, -12)])
+    memory.put(tables[1], sale("2023-12-30"))
+    asked = pl.DataFrame({"name": "ada", "shop": "a", "at": [datetime(2023, 12, 31, 9)]})
+    with pytest.raises(ContractError, match="timezone"):
+        memory.join(asked, tables, at="at")
+    with pytest.raises(UsageError, match="no time zone"):
+        memory.join(asked, tables, at=datetime(2023, 12, 31, 9))
+    assert memory.join(asked, FeatureSet("both", request=Asked, tables=tables), at="at")["income"].item() == 1
+
+
+def test_a_receipt_whose_writer_retention_has_forgotten_is_dropped_history(on_file, clock):
+    kept = borrowers_with(retention=timedelta(hours=1))
+    receipts = []
+    for income in range(3):
+        with FeatureStore(on_file.location, clock=clock) as writer:
+            writer.put(kept, borrower("ada", income, 0))
+            receipts += writer.read(kept, ["ada"]).receipts
+    clock.advance(hours=2)
+    on_file.compact()
+    with pytest.raises(HistoryDroppedError, match="retention"):
+        on_file.join([{"name": "ada", "receipt": receipts[0]}], kept, receipts="receipt")
 
 
 def test_today_is_the_day_in_the_contracts_zone():
@@ -207,6 +238,55 @@ def test_a_receipt_of_another_store_is_refused_and_one_of_a_backup_replays(on_fi
     on_file.backup(tmp_path / "backup.db")
     with FeatureStore(tmp_path / "backup.db", clock=clock) as backup:
         assert replayed(backup, wider, receipt) == (1, None)
+
+
+@pytest.mark.parametrize("next_table", ["borrowers", "market"])
+def test_a_receipt_from_after_a_backup_is_refused_once_its_number_is_reused(
+    on_file, clock, tmp_path, next_table
+):
+    """The clock stands still and the first store lives on, so no time tells the two histories apart."""
+    on_file.put(wider, borrower("ada", 1, 0))
+    (kept,) = on_file.read(wider, ["ada"]).receipts
+    on_file.backup(tmp_path / "backup.db")
+    on_file.put(wider, borrower("ada", 2, 0))
+    (lost,) = on_file.read(wider, ["ada"]).receipts
+    with FeatureStore(tmp_path / "backup.db", clock=clock) as restored:
+        if next_table == "market":
+            restored.put(market, {"state": "CA", "month_end": "2023-11-30", "rate": 5})
+        for income in (3, 4):
+            restored.put(wider, borrower("ada", income, 0))
+        (new,) = restored.read(wider, ["ada"]).receipts
+        assert [replayed(restored, wider, each)[0] for each in (kept, new)] == [1, 4]
+        with pytest.raises(ContractError, match="restore"):
+            replayed(restored, wider, lost)
+    assert replayed(on_file, wider, lost)[0] == 2
+
+
+def test_a_writer_that_outlives_a_failover_does_not_revive_the_receipts_that_were_lost(on_file, tmp_path):
+    for income in (1, 2):
+        on_file.put(wider, borrower("ada", income, 0))
+    (kept,) = on_file.read(wider, ["ada"]).receipts
+    on_file.backup(tmp_path / "standby.db")
+    on_file.put(wider, borrower("ada", 3, 0))
+    (lost,) = on_file.read(wider, ["ada"]).receipts
+    with (
+        closing(sqlite3.connect(tmp_path / "standby.db")) as standby,
+        closing(sqlite3.connect(on_file.location)) as primary,
+    ):
+        standby.backup(primary)
+    assert on_file.put(wider, borrower("ada", 4, 0)).commit == 3
+    assert replayed(on_file, wider, kept)[0] == 2
+    with pytest.raises(ContractError, match="restore"):
+        replayed(on_file, wider, lost)
+
+
+def test_the_receipts_of_writers_that_take_turns_all_replay(on_file, clock):
+    with FeatureStore(on_file.location, clock=clock) as other:
+        receipts = []
+        for income, writer in enumerate([on_file, other, other, on_file, on_file, other] * 2):
+            writer.put(wider, borrower("ada", income, 0))
+            receipts += on_file.read(wider, ["ada"]).receipts
+    assert [replayed(on_file, wider, each)[0] for each in receipts] == list(range(12))
 
 
 @pytest.fixture

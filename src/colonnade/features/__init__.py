@@ -11,7 +11,7 @@ from colonnade.features.errors import (
     ReadTooLargeError,
     TableNotFoundError,
 )
-from colonnade.features.read.current import Answer, Lookup, Reading
+from colonnade.features.read.current import Answer, LookupResult, ReadResult
 from colonnade.features.read.explanation import Explanation
 from colonnade.features.read.receipts import Receipt
 from colonnade.features.reports import (
@@ -39,9 +39,9 @@ __all__ = [
     "IngestReport",
     "JoinReport",
     "KeyNotFoundError",
-    "Lookup",
+    "LookupResult",
+    "ReadResult",
     "ReadTooLargeError",
-    "Reading",
     "Receipt",
     "Table",
     "TableInfo",

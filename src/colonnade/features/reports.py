@@ -12,6 +12,8 @@ from colonnade.phrases import aligned, counted
 
 
 class Report:
+    """The result of a call, which can be printed or sent as JSON."""
+
     def to_json(self) -> dict[str, Any]:
         """Plain JSON values, with times and durations in ISO 8601."""
         return self._json(self)
@@ -23,6 +25,8 @@ class Report:
 
 @dataclass(frozen=True, kw_only=True)
 class Written(Report):
+    """What a put, an update or a delete committed."""
+
     table: str
     commit: int | None
     """`None` if there was nothing to write."""
@@ -39,6 +43,8 @@ class Written(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class IngestReport(Report):
+    """What an ingest committed, and what it set aside."""
+
     table: str
     commit: int | None
     """`None` if there was nothing to write."""
@@ -70,6 +76,8 @@ class IngestReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class JoinCounts:
+    """How many labels got each status from one table, and how many were reconstructed."""
+
     found: int = 0
     missing: int = 0
     expired: int = 0
@@ -79,6 +87,8 @@ class JoinCounts:
 
 @dataclass(frozen=True, kw_only=True)
 class JoinReport(Report):
+    """What a join wrote to `out`."""
+
     rows: int
     rejected: int
     commit: int
@@ -94,6 +104,8 @@ class JoinReport(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Erased(Report):
+    """What an erase removed."""
+
     table: str
     commit: int
     changes: int
@@ -107,6 +119,8 @@ class Erased(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class TableInfo(Report):
+    """The size and freshness of a stored table."""
+
     name: str
     rows: int
     """Keys whose newest change is a row, expired or not."""
@@ -124,6 +138,8 @@ class TableInfo(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Compaction(Report):
+    """What a compaction dropped, and the size of history before and after."""
+
     tables: int
     dropped_changes: int
     dropped_keys: int
@@ -139,6 +155,8 @@ class Compaction(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Verification(Report):
+    """How much a verification checked. It raises if it finds damage."""
+
     tables: int
     keys: int
     changes: int

@@ -13,7 +13,7 @@ from colonnade.errors import UsageError
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable
 from colonnade.features.declarations.table import Table, checked_table
-from colonnade.features.read.current import Lookup, Reading, Serving
+from colonnade.features.read.current import CurrentReads, LookupResult, ReadResult
 from colonnade.features.reports import (
     Compaction,
     Erased,
@@ -65,7 +65,7 @@ class FeatureStore:
 
     def close(self) -> None:
         self._connection.close()
-        for name in ("_serving", "served"):
+        for name in ("_current", "served"):
             vars(self).pop(name, None)
 
     def create(self) -> None:
@@ -170,7 +170,7 @@ class FeatureStore:
     ) -> C | None:
         """The row served for a key, now or at an earlier time. A composite key is a tuple or a mapping."""
         if as_of is None and not hindsight:
-            return self._serving.get(table, key)
+            return self._current.get(table, key)
         explanation, refusal = self._look_back(table, key, as_of, hindsight)
         if refusal:
             raise refusal
@@ -178,18 +178,18 @@ class FeatureStore:
 
     def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
         """The row served for each key, in order, from one snapshot."""
-        return self._serving.get_many(table, keys)
+        return self._current.get_many(table, keys)
 
-    def read(self, table: Table[Any], keys: Iterable[object], *, max_bytes: int | None = None) -> Reading:
+    def read(self, table: Table[Any], keys: Iterable[object], *, max_bytes: int | None = None) -> ReadResult:
         """As `get_many`, with each key's status, event time and receipt.
 
         Rows that come to over `max_bytes` as stored are a `ReadTooLargeError`, before any is unpacked.
         """
-        return self._serving.read(table, keys, max_bytes)
+        return self._current.read(table, keys, max_bytes)
 
-    def lookup(self, feature_set: FeatureSet, request: Contract | Mapping[str, Any]) -> Lookup:
+    def lookup(self, feature_set: FeatureSet, request: Contract | Mapping[str, Any]) -> LookupResult:
         """Check a request and add its features, from one snapshot. The receipt lets a join replay it."""
-        return self._serving.lookup_many(feature_set, [request])[0]
+        return self._current.lookup_many(feature_set, [request])[0]
 
     def lookup_many(
         self,
@@ -197,8 +197,8 @@ class FeatureStore:
         requests: Iterable[Contract | Mapping[str, Any]],
         *,
         max_bytes: int | None = None,
-    ) -> list[Lookup]:
-        return self._serving.lookup_many(feature_set, requests, max_bytes)
+    ) -> list[LookupResult]:
+        return self._current.lookup_many(feature_set, requests, max_bytes)
 
     def join(
         self,
@@ -218,8 +218,8 @@ class FeatureStore:
 
         `at` names the column of times, and `receipts` one of receipts, for an exact replay. `upto` hides
         later commits. `hindsight=True` answers as if nothing had come late, and `False` as served even
-        across a gap. With `out`, the rows stream to that file,
-        or to a folder of Parquet parts, and the counts are returned.
+        across a gap. With `out`, the rows stream to that file, or to a folder of Parquet parts, and the
+        counts are returned.
         """
         from colonnade.features.join.run import Join, JoinOptions
 
@@ -322,8 +322,8 @@ class FeatureStore:
         self.engine.backup(os.fspath(path))
 
     @cached_property
-    def _serving(self) -> Serving:
-        return Serving(self._connection.catalog(), self._connection.online, self.clock)
+    def _current(self) -> CurrentReads:
+        return CurrentReads(self._connection.catalog(), self._connection.online, self.clock)
 
     def _look_back(
         self, table: Table[Any], key: object, as_of: Moment | None, hindsight: bool | None

@@ -9,7 +9,7 @@ from msgspec import Struct
 from starlette.responses import Response
 
 from colonnade.contracts import Contract
-from colonnade.features.declarations.rows import Status
+from colonnade.features.declarations.schema import Status
 from colonnade.server.access import Right
 from colonnade.server.bodies import BodyLimits
 from colonnade.serving.checking import parse_json

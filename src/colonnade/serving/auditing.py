@@ -120,6 +120,7 @@ class _Replay:
             self._asked = tuple(source.contract.describe()[field] for field in source.key)
         else:
             self._asked = source.request.describe().fields
+        self._columns = {column for spec in self._asked for column in spec.columns}
         self._dropped = DroppedHistory(store, self._views)
         self._read = record_reader(self._asked)
         self._batch: list[_Labelled] = []
@@ -132,11 +133,11 @@ class _Replay:
         if self._dropped.includes(answer["receipt"]):
             self.skipped[f"retention has dropped that part of {self._source.name}'s history"] += 1
             return
-        label = key_record(self._source, request) if isinstance(self._source, Table) else request
+        label = self._label(request)
         self._batch.append((self._read(label) if self._read else label, answer))
 
     def run(self) -> None:
-        """_Replay what has been added since the last run."""
+        """Replay what has been added since the last run."""
         batch, self._batch = self._batch, []
         while batch:
             labels = [label | {_RECEIPT: answer["receipt"]} for label, answer in batch]
@@ -149,6 +150,14 @@ class _Replay:
                 self.differences += self._compare(label, answer, row)
             self.checked += len(batch)
             return
+
+    def _label(self, request: Any) -> Any:
+        if isinstance(self._source, Table):
+            return key_record(self._source, request)
+        if self._source.request.describe().reshapes_records:
+            return request
+        # Serving ignored any other key, which a join would take for a misnamed field.
+        return {name: value for name, value in request.items() if name in self._columns}
 
     def _without_refused(self, batch: list[_Labelled], error: ContractError) -> list[_Labelled]:
         refused = set(error.errors["row"])

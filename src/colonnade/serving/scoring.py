@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
-from colonnade.features import FeatureSet, Lookup, ReadTooLargeError
+from colonnade.features import FeatureSet, LookupResult, ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
@@ -42,7 +42,7 @@ class FeatureSetService:
         # A key that is missing weighs nothing in the store, but its answer still names every field.
         self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
 
-    def serve(self, requests: Sequence[Contract]) -> list[Lookup]:
+    def serve(self, requests: Sequence[Contract]) -> list[LookupResult]:
         backend = self._backend
         if len(requests) * self._null_row_bytes > backend.max_answer_bytes:
             raise backend.answer_too_large()
@@ -56,17 +56,17 @@ class FeatureSetService:
                 raise self.checker.error(values) from None
             raise
 
-    def log_answer(self, request: bytes, lookups: Sequence[Lookup], *, as_list: bool) -> bytes:
+    def log_answer(self, request: bytes, lookups: Sequence[LookupResult], *, as_list: bool) -> bytes:
         """Log the lookups beside the JSON that asked for them, and return them as JSON."""
         answers = list(map(self.shown, lookups))
         self.record(request, lookups, body := as_json(answers if as_list else answers[0]))
         return body
 
-    def shown(self, lookup: Lookup) -> dict[str, Any]:
+    def shown(self, lookup: LookupResult) -> dict[str, Any]:
         status = {name: answer.status for name, answer in lookup.answers.items()}
         return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
 
-    def record(self, request: bytes, lookups: Sequence[Lookup], answer: bytes) -> None:
+    def record(self, request: bytes, lookups: Sequence[LookupResult], answer: bytes) -> None:
         keys = self._referenced.keys_in([lookup.row for lookup in lookups])
         for view, table in self._tables.items():
             answers = [lookup.answers[view] for lookup in lookups]

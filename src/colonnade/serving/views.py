@@ -37,8 +37,8 @@ def key_record(table: Table[Any], key: Any) -> Any:
 
 def bad_keys(view: View, requests: Sequence[dict[str, Any]]) -> list[BadValue]:
     """Keys that the request's contract allows and the table's does not, under the request's names."""
-    columns = dict(zip(fields := view.table.key, view.key, strict=True))
-    values = bad_values_among(requests, view.key_text_in, field=fields[0])
+    columns = dict(zip(view.key_fields, view.key, strict=True))
+    values = bad_values_among(requests, view.key_text_in, field=view.key_fields[0])
     return [replace(each, field=columns.get(each.field or "")) for each in values]
 
 
@@ -51,8 +51,12 @@ class ReferencedKeys:
     def __init__(
         self, contract: type[Contract], tables: Iterable[Table[Any]], *, looked_up: Iterable[View] = ()
     ) -> None:
-        others = set(tables) - {view.table for view in looked_up if view.key == view.table.key}
-        self._tables = [table for table in others if all(field in contract.describe() for field in table.key)]
+        logged = {view.source for view in looked_up if view.key == view.key_fields}
+        self._tables = [
+            table
+            for table in tables
+            if table not in logged and all(field in contract.describe() for field in table.key)
+        ]
 
     def keys_in(self, requests: Sequence[Contract]) -> dict[str, list[str]]:
         keys: dict[str, list[str]] = {}

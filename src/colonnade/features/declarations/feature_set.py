@@ -7,12 +7,12 @@ from typing import Any
 
 from colonnade.contracts import Contract, Description, Lookup, validators_of
 from colonnade.errors import UsageError, did_you_mean
+from colonnade.features.declarations.assembly import Assembly
 from colonnade.features.declarations.table import (
-    Table,
+    FeatureSource,
     View,
     checked_contract,
     checked_name,
-    refuse_clashes,
     without_caches,
 )
 
@@ -20,11 +20,12 @@ from colonnade.features.declarations.table import (
 class FeatureSet:
     """The fields of `request`, followed by those of each table, whose keys the request holds."""
 
-    def __init__(self, name: str, *, request: type[Contract], tables: Sequence[Table[Any] | View]) -> None:
+    def __init__(self, name: str, *, request: type[Contract], tables: Sequence[FeatureSource]) -> None:
         self.name = checked_name(name, "feature set")
         self.request = checked_contract(request, f'feature set "{name}"')
         self.views = tuple(map(self._keyed_by_request, views_of(tables)))
         self.tables = tuple(dict.fromkeys(view.table for view in self.views))
+        self.assembly = Assembly.of(self.views)
         refuse_clashes(self.views, request.describe().names, owner=request.__name__)
 
     def __repr__(self) -> str:
@@ -43,11 +44,8 @@ class FeatureSet:
         """
         fields = list(self.request.describe().without_validators().fields)
         for view in self.views:
-            stored = view.table.contract.describe().without_validators()
-            fields += [
-                replace(stored[old].nullable_required(), name=new) for old, new in view.columns.items()
-            ]
-        lookups = tuple(Lookup(view.name, view.key, tuple(view.columns.values())) for view in self.views)
+            fields += view.description.fields
+        lookups = tuple(Lookup(view.name, view.key, view.features) for view in self.views)
         contract = Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
         contract.__sources__ = (
             ("", self.request),
@@ -59,22 +57,22 @@ class FeatureSet:
         self._check_key(view)
         # Running a shared validator again, such as one that hashes an id, would miss every key.
         validated = frozenset(
-            field
-            for field, column in zip(view.table.key, view.key, strict=True)
-            if set() < validators_of(view.table.contract, field) <= validators_of(self.request, column)
+            part.field
+            for part in view.key_parts
+            if set() < validators_of(part.contract, part.field) <= validators_of(self.request, part.column)
         )
         return replace(view, validated=validated)
 
     def _check_key(self, view: View) -> None:
         request = self.request.describe()
-        for field, column in zip(view.table.key, view.key, strict=True):
+        for part in view.key_parts:
+            column, wanted = part.column, part.spec
             if column not in request:
                 raise UsageError(
                     f'feature set "{self.name}": {request.name} has no field "{column}", the key of table '
                     f'"{view.name}"; add it, or name the field that holds it with '
-                    f'{view.table.name}.renamed({field}="..."){did_you_mean(column, request.names)}'
+                    f'{view.source.name}.renamed({part.field}="..."){did_you_mean(column, request.names)}'
                 )
-            wanted = view.table.schema.description[field]
             if request[column].kind != wanted.kind:
                 raise UsageError(
                     f'feature set "{self.name}": "{column}" is {request[column].type} in {request.name}, and '
@@ -82,7 +80,7 @@ class FeatureSet:
                 )
 
 
-Joinable = FeatureSet | Table[Any] | View | Sequence[Table[Any] | View]
+Joinable = FeatureSet | FeatureSource | Sequence[FeatureSource]
 
 
 def views_of(joinable: Joinable) -> tuple[View, ...]:
@@ -91,3 +89,27 @@ def views_of(joinable: Joinable) -> tuple[View, ...]:
     if isinstance(joinable, Sequence) and not isinstance(joinable, str):
         return tuple(map(View.of, joinable))
     return (View.of(joinable),)
+
+
+def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, status: bool = False) -> None:
+    """Each column of a joined row must have one source."""
+    owners = dict.fromkeys(taken, owner)
+    for place, view in enumerate(views):
+        prefix_fix = f'{view.source.name}.prefixed("{view.source.name}_")'
+        if any(view.name == earlier.name for earlier in views[:place]):
+            raise UsageError(f'table "{view.name}" is used twice; tell the two apart with {prefix_fix}')
+        if clashes := {field: name for field, name in view.columns.items() if name in owners}:
+            names = ", ".join(f'"{name}"' for name in clashes.values())
+            others = " and ".join(dict.fromkeys(owners[name] for name in clashes.values()))
+            renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
+            raise UsageError(
+                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and table "
+                f'"{view.name}"; use {view.source.name}.renamed({renames}) or {prefix_fix}'
+            )
+        owners |= dict.fromkeys(view.columns.values(), f'table "{view.name}"')
+    for view in views if status else ():
+        if view.status_column in owners:
+            raise UsageError(
+                f'the status column "{view.status_column}" is already in {owners[view.status_column]}; '
+                f'rename that column, or use {view.source.name}.prefixed("my_")'
+            )

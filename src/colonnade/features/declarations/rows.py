@@ -5,16 +5,14 @@ from datetime import datetime
 from functools import cached_property
 from itertools import repeat
 from types import GenericAlias
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, TypedDict
 
 import msgspec
 from msgspec.structs import asdict, astuple
 
 from colonnade.contracts import COLUMN_TYPES, ValueType
 from colonnade.errors import UsageError
-from colonnade.features.declarations.schema import Expiry, TableSchema
-
-Status = Literal["found", "missing", "expired", "deleted"]
+from colonnade.features.declarations.schema import TableSchema
 
 _READ_TYPES: dict[str, Any] = {kind: column.cell for kind, column in COLUMN_TYPES.items()}
 # Narrower, as a column of history is.
@@ -24,7 +22,7 @@ _STORABLE_TYPES = _READ_TYPES | {
 }
 
 
-class StoredRow(msgspec.Struct, array_like=True, gc=False):
+class TableRow(msgspec.Struct, array_like=True, gc=False):
     """A row, or the mark of a delete.
 
     The first four items are a row of the wide-column store, so that a keyspace can read a table.
@@ -38,13 +36,8 @@ class StoredRow(msgspec.Struct, array_like=True, gc=False):
     deleted: bool
     version: int
 
-    def status(self, expiry: Expiry | None, now_us: int) -> Status:
-        if self.deleted:
-            return "deleted"
-        return "expired" if expiry and now_us >= expiry.of(self.event_us) else "found"
 
-
-class _Unopened(StoredRow, array_like=True, gc=False):
+class _Unopened(TableRow, array_like=True, gc=False):
     """A row whose cells are left packed."""
 
     cells: msgspec.Raw
@@ -76,8 +69,8 @@ class RowCodec:
         self._names = schema.description.names
         self._expiry = schema.expiry
         self._cells_type = _cells_struct(schema, _READ_TYPES)
-        row_type: Any = msgspec.defstruct("StoredRow", [("cells", self._cells_type)], bases=(StoredRow,))
-        self.unpack: Callable[[bytes], StoredRow] = msgspec.msgpack.Decoder(row_type).decode
+        row_type: Any = msgspec.defstruct("TableRow", [("cells", self._cells_type)], bases=(TableRow,))
+        self.unpack: Callable[[bytes], TableRow] = msgspec.msgpack.Decoder(row_type).decode
         self.named: Callable[[Any], dict[str, Any]] = (
             asdict if all(map(str.isidentifier, self._names)) else self._named
         )
@@ -94,7 +87,7 @@ class RowCodec:
                 raise self._unstorable(f"{field} is None")
         return read
 
-    def columns(self, rows: Sequence[StoredRow]) -> dict[str, list[Any]]:
+    def columns(self, rows: Sequence[TableRow]) -> dict[str, list[Any]]:
         cells = [astuple(row.cells) for row in rows]
         return {name: [row[place] for row in cells] for place, name in enumerate(self._names)}
 
@@ -102,7 +95,7 @@ class RowCodec:
         """A row, or with no cells the mark of a delete."""
         time_s = event_us / 1e6
         expires_s = None if self._expiry is None else self._expiry.of(event_us) / 1e6
-        return _encode(StoredRow(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
+        return _encode(TableRow(time_s, expires_s, cells or {}, None, event_us, cells is None, version))
 
     def pack_columns(
         self, events_us: Sequence[int], columns: Sequence[Sequence[Any]], *, version: int

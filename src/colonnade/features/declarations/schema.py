@@ -2,10 +2,23 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 from colonnade.contracts import Description
 from colonnade.features.times import from_local
+
+Status = Literal["found", "expired", "deleted", "missing"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+FOUND, EXPIRED, WAS_DELETED, MISSING = range(len(STATUSES))
+
+
+def status_code(deleted: Any, at_us: Any, expires_us: Any) -> Any:
+    """The position in `STATUSES` of a key's winning change at a time: for one key, or for arrays of them.
+
+    A row is served until its expiry, exclusive, and a delete never expires. With no winner, a key is missing.
+    """
+    expired = expires_us is not None and at_us >= expires_us
+    return WAS_DELETED * deleted + (expired > deleted)
 
 
 @dataclass(frozen=True)
@@ -22,8 +35,16 @@ class Expiry:
         return from_local(event_us + self.ttl_us, self.timezone)
 
 
+def status_of(deleted: bool, event_us: int, expiry: Expiry | None, at_us: int) -> Status:
+    """The status that one winning change gives its key."""
+    code: int = status_code(deleted, at_us, expiry and expiry.of(event_us))
+    return STATUSES[code]
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableSchema:
+    """A table's fields, key and times, with each duration in microseconds."""
+
     name: str
     description: Description
     key: tuple[str, ...]

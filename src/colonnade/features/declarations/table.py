@@ -1,8 +1,9 @@
-"""A table's declaration, and views of it under other names."""
+"""What features are read from: the protocol, a table's declaration, and views under other names."""
 
 from __future__ import annotations
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -24,7 +25,67 @@ C = TypeVar("C", bound=Contract)
 MAX_SPAN = timedelta(days=365_000)
 
 
-class Table(Generic[C]):
+class FeatureSource(ABC):
+    """What a feature set reads from: some fields, their values for keys now, and their values in the past.
+
+    Every source is computed from one stored table, whose commit a receipt names for it. A lookup and a join
+    open that table, and the source makes its own reader from the table's.
+    """
+
+    name: str
+
+    def __getstate__(self) -> dict[str, Any]:
+        return without_caches(self)
+
+    @property
+    @abstractmethod
+    def table(self) -> Table[Any]:
+        """The table that it is computed from."""
+
+    @property
+    @abstractmethod
+    def key_fields(self) -> tuple[str, ...]:
+        """The fields of that table that it is looked up by."""
+
+    @property
+    @abstractmethod
+    def features(self) -> tuple[str, ...]:
+        """The fields that a join or a lookup adds."""
+
+    @property
+    @abstractmethod
+    def description(self) -> Description:
+        """The types of at least those fields."""
+
+    @abstractmethod
+    def reader(self, table_reader: Any) -> Any:
+        """What answers for some keys now: a `read.current.Reader`, made from a `TableReader`."""
+
+    @abstractmethod
+    def replayer(self, table_replayer: Any) -> Any:
+        """What answers for many keys and times: a `join.replay.Replayer`, made from a `TableReplayer`."""
+
+    def renamed(self, /, **names: str) -> View:
+        """A view with fields under other names. A key field's name says which label column holds it."""
+        view = View.of(self)
+        known = (*view.key_fields, *view.columns)
+        for field, name in names.items():
+            if field not in known:
+                raise UsageError(f'table "{self.name}" joins no field "{field}"{did_you_mean(field, known)}')
+            if not isinstance(name, str) or not name or name.startswith("_"):
+                raise UsageError(
+                    f'cannot rename "{field}" to {name!r}; give a name with no leading underscore'
+                )
+        key = tuple(names.get(part.field, part.column) for part in view.key_parts)
+        return replace(view, key=key, columns={old: names.get(old, now) for old, now in view.columns.items()})
+
+    def prefixed(self, prefix: str) -> View:
+        """A view with `prefix` before the name of each field that it adds, and of its status."""
+        view, name = View.of(self), checked_name(f"{prefix}{self.name}", "prefixed table")
+        return replace(view, name=name, columns={old: f"{prefix}{now}" for old, now in view.columns.items()})
+
+
+class Table(FeatureSource, Generic[C]):
     """Rows that satisfy `contract`, one current row per `key`, and the history of every change.
 
     `event_time` names the field that says when a row became true. A row is served until `ttl` after it.
@@ -63,9 +124,6 @@ class Table(Generic[C]):
     def __repr__(self) -> str:
         return f"Table({self.name!r}, {self.contract.__name__}, key={self.key!r})"
 
-    def __getstate__(self) -> dict[str, Any]:
-        return without_caches(self)
-
     @cached_property
     def schema(self) -> TableSchema:
         return TableSchema(
@@ -81,9 +139,27 @@ class Table(Generic[C]):
         )
 
     @property
+    def table(self) -> Table[C]:
+        return self
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        return self.key
+
+    @property
     def features(self) -> tuple[str, ...]:
-        """The fields that a join or a lookup adds: all but the key and the event time."""
+        """All fields but the key and the event time."""
         return self.schema.features
+
+    @property
+    def description(self) -> Description:
+        return self.schema.description
+
+    def reader(self, table_reader: Any) -> Any:
+        return table_reader
+
+    def replayer(self, table_replayer: Any) -> Any:
+        return table_replayer
 
     @cached_property
     def key_checkers(self) -> tuple[Callable[[Any], Any], ...]:
@@ -120,14 +196,6 @@ class Table(Generic[C]):
             with suppress(ValidationError):
                 moment = field_checker(spelled.build(), "at")(moment)
         return given_us(moment, argument=argument, timezone=self.schema.timezone, now_us=now_us)
-
-    def renamed(self, /, **names: str) -> View:
-        """This table with fields under other names. A key field's name says which label column holds it."""
-        return View.of(self).renamed(**names)
-
-    def prefixed(self, prefix: str) -> View:
-        """This table with `prefix` before the name of each field that it adds, and of its status."""
-        return View.of(self).prefixed(prefix)
 
     @cached_property
     def _plain_key_kind(self) -> str | None:
@@ -191,75 +259,92 @@ class Table(Generic[C]):
         return UsageError(f'table "{self.name}": {problem}')
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """A table as a join sees it: which columns hold its key, and what its fields are called."""
+@dataclass(frozen=True)
+class KeyPart:
+    """One part of a view's key: the request's `column` that holds it, and the `field` that checks it."""
 
-    table: Table[Any]
+    column: str
+    field: str
+    contract: type[Contract]
+    is_validated: bool
+    """Whether the request has already run the field's validators."""
+
+    @property
+    def spec(self) -> FieldSpec:
+        return self.contract.describe()[self.field]
+
+
+@dataclass(frozen=True, eq=False)
+class View(FeatureSource):
+    """A source under a request's names: which columns hold its key, and what its fields are called."""
+
+    source: FeatureSource
     name: str
     key: tuple[str, ...]
     columns: Mapping[str, str]
+    """For each of the source's fields that it adds, the name in the row."""
     validated: frozenset[str] = frozenset()
     """The key's fields whose validators a feature set's request has already run."""
 
     @classmethod
-    def of(cls, table: Table[Any] | View) -> View:
-        if isinstance(table, View):
-            return table
-        return cls(checked_table(table), table.name, table.key, {field: field for field in table.features})
+    def of(cls, source: FeatureSource) -> View:
+        if isinstance(source, View):
+            return source
+        if not isinstance(source, FeatureSource):
+            raise UsageError(f"{source!r} is not a Table; pass the declaration itself")
+        return cls(source, source.name, source.key_fields, {field: field for field in source.features})
+
+    @property
+    def table(self) -> Table[Any]:
+        return self.source.table
+
+    @property
+    def key_fields(self) -> tuple[str, ...]:
+        return self.source.key_fields
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(self.columns.values())
+
+    @cached_property
+    def description(self) -> Description:
+        """Its features as a row has them: already validated, and null where the key is not found."""
+        specs = self.source.description.without_validators()
+        fields = (replace(specs[old].nullable_required(), name=new) for old, new in self.columns.items())
+        return Description(self.name, tuple(fields))
+
+    def reader(self, table_reader: Any) -> Any:
+        return self.source.reader(table_reader)
+
+    def replayer(self, table_replayer: Any) -> Any:
+        return self.source.replayer(table_replayer)
 
     @property
     def status_column(self) -> str:
         return f"{self.name}_status"
 
+    @cached_property
+    def key_parts(self) -> tuple[KeyPart, ...]:
+        return tuple(
+            KeyPart(column, field, self.table.contract, field in self.validated)
+            for column, field in zip(self.key, self.key_fields, strict=True)
+        )
+
     def key_text_in(self, request: Mapping[str, Any]) -> str | None:
         """The stored key that a checked request asks for, or `None` if a part of it is null."""
         parts = []
-        for field, column, check in zip(self.table.key, self.key, self.table.key_checkers, strict=True):
+        for column, check in self._key_checks:
             if (part := request[column]) is None:
                 return None
-            parts.append(part if field in self.validated else check(part))
+            parts.append(check(part) if check else part)
         return key_text(parts)
 
-    def renamed(self, /, **names: str) -> View:
-        known = (*self.table.key, *self.columns)
-        for field, name in names.items():
-            if field not in known:
-                raise UsageError(f'table "{self.name}" joins no field "{field}"{did_you_mean(field, known)}')
-            if not isinstance(name, str) or not name or name.startswith("_"):
-                raise UsageError(
-                    f'cannot rename "{field}" to {name!r}; give a name with no leading underscore'
-                )
-        key = tuple(names.get(field, now) for field, now in zip(self.table.key, self.key, strict=True))
-        return replace(self, key=key, columns={old: names.get(old, now) for old, now in self.columns.items()})
-
-    def prefixed(self, prefix: str) -> View:
-        name = checked_name(f"{prefix}{self.name}", "prefixed table")
-        return replace(self, name=name, columns={old: f"{prefix}{now}" for old, now in self.columns.items()})
-
-
-def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, status: bool = False) -> None:
-    """Each column of a joined row must have one source."""
-    sources = dict.fromkeys(taken, owner)
-    for place, view in enumerate(views):
-        prefix_fix = f'{view.table.name}.prefixed("{view.table.name}_")'
-        if any(view.name == earlier.name for earlier in views[:place]):
-            raise UsageError(f'table "{view.name}" is used twice; tell the two apart with {prefix_fix}')
-        if clashes := {field: name for field, name in view.columns.items() if name in sources}:
-            names = ", ".join(f'"{name}"' for name in clashes.values())
-            others = " and ".join(dict.fromkeys(sources[name] for name in clashes.values()))
-            renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
-            raise UsageError(
-                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and table "
-                f'"{view.name}"; use {view.table.name}.renamed({renames}) or {prefix_fix}'
-            )
-        sources |= dict.fromkeys(view.columns.values(), f'table "{view.name}"')
-    for view in views if status else ():
-        if view.status_column in sources:
-            raise UsageError(
-                f'the status column "{view.status_column}" is already in {sources[view.status_column]}; '
-                f'rename that column, or use {view.table.name}.prefixed("my_")'
-            )
+    @cached_property
+    def _key_checks(self) -> tuple[tuple[str, Callable[[Any], Any] | None], ...]:
+        return tuple(
+            (part.column, None if part.is_validated else _cell_checker(part.contract, part.field))
+            for part in self.key_parts
+        )
 
 
 def checked_name(name: str, what: str) -> str:

@@ -1,9 +1,6 @@
-"""Reads a join's labels, and turns each into one question per table: a key, a time and perhaps a commit.
+"""Reads a join's labels, and turns each into one question per view: a key, a time and perhaps a commit."""
 
-What types the columns of a join's labels, before any table judges them.
-"""
-
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -18,29 +15,32 @@ from colonnade.errors import UsageError, nearest
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.declarations.keys import has_rules
 from colonnade.features.declarations.table import View
+from colonnade.features.errors import HistoryDroppedError
+from colonnade.features.join.replay import Replayer, TableReplayer
 from colonnade.features.problems import BadRows, future_problem, judged
-from colonnade.features.read.receipts import STORE_DIGITS, TIME_PATTERN, table_pattern
+from colonnade.features.read.receipts import TIME_PATTERN, table_pattern
 from colonnade.features.read.timeline import AT, READER, SEEN
-from colonnade.features.storage.columns import KEY, from_locals, key_of
-from colonnade.features.storage.stored import Clock, StoredTable, TableState
+from colonnade.features.storage.columns import from_locals
+from colonnade.features.storage.stored import Clock, TableState
 from colonnade.features.times import from_seconds, given_us
 from colonnade.paths import FilePath
 
 Zone = str | None
 
-_WORD_LETTERS = 3
 _DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
 _MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
 
 
 class LabelReader:
+    """Checks labels and makes their questions. `sources` has each view's table, and its replayer."""
+
     def __init__(
         self,
         joinable: Joinable,
+        sources: Sequence[tuple[TableReplayer, Replayer]],
         *,
         at: str | date | None,
         receipts: str | None,
-        tables: Mapping[str, tuple[StoredTable, TableState]],
         clock: Clock,
     ) -> None:
         self._views = views_of(joinable)
@@ -48,7 +48,7 @@ class LabelReader:
         self.contract = label_contract(self._views, request)
         self._request = request
         self._at, self._receipts = at, receipts
-        self._tables = tables
+        self._sources = sources
         self._clock = clock
         self._timezone = shared_timezone(self._views, request)
         self._questions: list[pl.DataFrame] = []
@@ -81,16 +81,18 @@ class LabelReader:
 
     def _ask(self, batch: CheckedBatch) -> CheckedBatch:
         """Refuses the labels that make no question, and keeps the questions of the rest."""
-        _refuse_renamed(batch)
+        if not self.contract.describe().reshapes_records:
+            _refuse_absent(batch)
         labels = pl.DataFrame([*batch.valid, *batch.others])
         problems: list[BadRows] = []
         receipts = self._receipt_texts(labels)
-        zones = list(map(self._day_zone, self._views))
+        zones = [self._day_zone(table) for table, _ in self._sources]
         at_us = self._times(labels, receipts, set(zones), problems)
         questions = []
-        for view, zone in zip(self._views, zones, strict=True):
-            keys, seen = self._keys(labels, view, problems), self._seen(receipts, view, problems)
-            questions.append(pl.DataFrame({KEY: keys, AT: at_us[zone], **seen}))
+        for view, (table, replayer), zone in zip(self._views, self._sources, zones, strict=True):
+            asked = replayer.ask(self._keys(labels, view, problems), labels)
+            seen = self._seen(receipts, view.name, table, problems)
+            questions.append(asked.with_columns(**{AT: at_us[zone]}, **seen))
         usable = pl.repeat(True, labels.height, eager=True)
         for problem in problems:
             if problem.bad.any():
@@ -108,9 +110,9 @@ class LabelReader:
             )
         return labels[self._receipts].cast(pl.String)
 
-    def _day_zone(self, view: View) -> Zone:
+    def _day_zone(self, table: TableReplayer) -> Zone:
         """A label's date is a day in its request's zone, and failing that in the table's."""
-        return (self._request and self._request.__timezone__) or view.table.schema.timezone
+        return (self._request and self._request.__timezone__) or table.stored.schema.timezone
 
     def _times(
         self, labels: pl.DataFrame, receipts: pl.Series, zones: set[Zone], problems: list[BadRows]
@@ -142,54 +144,64 @@ class LabelReader:
         problems.append(BadRows(receipts.is_not_null() & read_us.is_null(), receipts, "receipt", message))
         return {zone: read_us.fill_null(each) for zone, each in at_us.items()}
 
-    def _seen(self, receipts: pl.Series, view: View, problems: list[BadRows]) -> dict[str, pl.Series]:
+    def _seen(
+        self, receipts: pl.Series, view: str, table: TableReplayer, problems: list[BadRows]
+    ) -> dict[str, pl.Series]:
         """The commit and the reader that each receipt names."""
         if self._receipts is None:
             return {SEEN: pl.Series(dtype=pl.Int64).clear(len(receipts))}
-        stored, state = self._tables[view.table.name]
-        parts = receipts.str.extract_groups(table_pattern(view.table.name))
-        if view.name != view.table.name:
-            own = receipts.str.extract_groups(table_pattern(view.name))
+        stored, state = table.stored, table.state
+        parts = receipts.str.extract_groups(table_pattern(stored.name))
+        if view != stored.name:
+            own = receipts.str.extract_groups(table_pattern(view))
             parts = own.zip_with(own.struct["commit"].is_not_null(), parts)
-        seen, store = parts.struct["commit"].cast(pl.Int64, strict=False), parts.struct["store"]
-        # A receipt of format 1 names no store, and can be only of a table that began in that format.
-        is_ours = (store == stored.id[:STORE_DIGITS]).fill_null(stored.declarations[0].commit == 0)
+        seen, terms = parts.struct["commit"].cast(pl.Int64, strict=False), parts.struct["term"]
+        if stored.declarations[0].commit == 0:
+            # A receipt of format 1 has no term, and is from before the table had one.
+            terms = terms.fill_null(stored.term_of(TableState()))
+        last_commits = stored.last_commits(state, terms.drop_nulls().unique().to_list())
+        reached = terms.replace_strict(last_commits, default=None, return_dtype=pl.Int64)
+        if (reached.is_null() & seen.is_between(1, state.cutoff_commit - 1)).any():
+            raise HistoryDroppedError(
+                f'table "{stored.name}" cannot replay a receipt from before commit {state.cutoff_commit}: '
+                "its retention has dropped that history; leave those receipts out, or use a backup"
+            )
+        # Commit 0 is before every term: an online copy gives it for a null key.
+        is_ours = seen <= reached.fill_null(0)
         readers = parts.struct["reader"].fill_null("0").set(seen.is_null(), None)
         is_declared = readers.str.extract(r"^([0-9]+)").cast(pl.Int64) < len(stored.declarations)
         unknown = receipts.is_not_null() & ~(is_ours & is_declared & (seen <= state.commit)).fill_null(False)
-        message = f'The receipt should come from a read of table "{view.table.name}" in this store'
+        message = (
+            f'The receipt should come from a read of table "{stored.name}" in this store, '
+            "at a commit that no restore has lost"
+        )
         problems.append(BadRows(unknown, receipts, "receipt_table", message))
         return {SEEN: seen, READER: readers}
 
-    def _keys(self, labels: pl.DataFrame, view: View, problems: list[BadRows]) -> pl.Series:
-        """The keys, once the table's own contract has passed them."""
+    def _keys(self, labels: pl.DataFrame, view: View, problems: list[BadRows]) -> pl.DataFrame:
+        """The key's fields, once the table's own contract has passed them."""
         parts = []
-        for field, column in zip(view.table.key, view.key, strict=True):
-            values, kept = labels[column], view.table.schema.description[field].type
+        for part in view.key_parts:
+            values, kept = labels[part.column], part.spec.type
             if self._request is None:
                 problems.append(BadRows(values.is_null(), values, "missing", "A label's key is required"))
-            if values.dtype != dtype_of(kept) or (has_rules(kept) and field not in view.validated):
-                values, refused = judged(values, subset(view.table.contract, [field]))
+            if values.dtype != dtype_of(kept) or (has_rules(kept) and not part.is_validated):
+                values, refused = judged(values, subset(part.contract, [part.field]))
                 problems += refused
-            parts.append(values.alias(field))
-        return pl.DataFrame(parts).select(key_of(view.table.schema, view.table.key)).to_series()
+            parts.append(values.alias(part.field))
+        return pl.DataFrame(parts)
 
 
-def _refuse_renamed(batch: CheckedBatch) -> None:
-    """Labels have columns of their own, so only a likeness of names shows that one was meant for a field."""
-    for spec in batch.absent:
-        for column in batch.unused:
-            if nearest(column, [spec.name]) or _share_a_word(column, spec.name):
-                raise UsageError(
-                    f'the labels have no column "{spec.name}", which would take its default, and nothing '
-                    f'reads their "{column}"; rename that column, or add a column "{spec.name}"'
-                )
-
-
-def _share_a_word(first: str, second: str) -> bool:
-    """Whether one ends in the other's last word, perhaps cut short, as `income` and `annual_inc` do."""
-    short, long = sorted((name.casefold().rpartition("_")[2] for name in (first, second)), key=len)
-    return len(short) >= _WORD_LETTERS and long.startswith(short) and not ("_" in first and "_" in second)
+def _refuse_absent(batch: CheckedBatch) -> None:
+    """A spare column may be meant for a field that the labels lack, and after the join nobody could tell."""
+    if batch.absent and (unused := batch.unused):
+        name = batch.absent[0].column
+        likely = nearest(name, unused)
+        spare = ", ".join(f'"{column}"' for column in ([likely] if likely else unused[:5]))
+        raise UsageError(
+            f'the labels have no column "{name}", which would take its default, and nothing reads their '
+            f'{spare}; rename the column that holds it, or add "{name}", even if it holds only the default'
+        )
 
 
 def _are_instances(labels: Any, request: type[Contract]) -> bool:
@@ -270,8 +282,8 @@ def _keys_contract(views: Sequence[View]) -> type[Contract]:
     """Types the key columns, so that a file's `007` stays text. Each table then judges them itself."""
     fields: dict[str, FieldSpec] = {}
     for view in views:
-        for field, column in zip(view.table.key, view.key, strict=True):
-            spec = view.table.schema.description[field]
+        for part in view.key_parts:
+            column, field, spec = part.column, part.field, part.spec
             # A validator may take a key in another type than it gives.
             if spec.kind == "str" or not spec.type.validators:
                 typed = replace(
@@ -285,7 +297,11 @@ def _keys_contract(views: Sequence[View]) -> type[Contract]:
 
 
 def shared_timezone(views: Sequence[View], request: type[Contract] | None) -> str | None:
-    """The zone that the contracts declare for times that have none, if they agree."""
-    contracts = [view.table.contract for view in views] + ([request] if request else [])
-    zones = {contract.__timezone__ for contract in contracts} - {None}
+    """The zone of times that have none: the request's, or else the one that every table declares.
+
+    A table that declares none borrows no neighbour's, which would shift its answers by hours.
+    """
+    if request and request.__timezone__:
+        return request.__timezone__
+    zones = {part.contract.__timezone__ for view in views for part in view.key_parts}
     return zones.pop() if len(zones) == 1 else None

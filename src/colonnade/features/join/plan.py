@@ -4,18 +4,17 @@ The questions of one chunk about one range are a *piece*. Each range of history 
 many labels there are, and each chunk of the output is put together once.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 
 import polars as pl
 
-from colonnade.features.declarations.table import View
+from colonnade.features.declarations.assembly import Assembly
+from colonnade.features.join.replay import Replayer
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.join.tasks import ROW, STATUS_COLUMN, Answering, Assembling
-from colonnade.features.read.commits import CommitTimes
+from colonnade.features.join.tasks import ROW, AnswerTask, AssembleTask
 from colonnade.features.storage.columns import KEY, memory_bytes
-from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, History, KeySelection
+from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, KeySelection
 
 CHUNK_BYTES = 256 * 2**20
 
@@ -43,18 +42,17 @@ class _Asked:
         )
 
 
-class Plan:
-    def __init__(
-        self, views: Sequence[View], histories: Sequence[History], shelf: SpillStore, *, least_ranges: int
-    ) -> None:
-        """Make it inside the snapshot that the histories are of."""
-        self._views = views
-        self._histories = histories
+class JoinPlan:
+    """Takes labels with their questions to each view, and gives the tasks that answer and assemble them."""
+
+    def __init__(self, replayers: Sequence[Replayer], spill: SpillStore, *, least_ranges: int) -> None:
+        """Make it inside the snapshot that the replayers are of."""
+        self._replayers = replayers
         self._least_ranges = least_ranges
         self._asked: list[list[_Asked]] = []
-        self._shelf = shelf
+        self._spill = spill
         # What the tables add to a label limits the rows of a chunk.
-        self._row_bytes = sum(history.row_bytes() for history in histories)
+        self._row_bytes = sum(replayer.row_bytes() for replayer in replayers)
         self._pieces: list[tuple[tuple[str, ...], ...]] = []
         self._pending: list[Sequence[pl.DataFrame]] = []
         self._pending_bytes = 0.0
@@ -78,38 +76,32 @@ class Plan:
             self._cut_ranges(
                 [EVERY_KEY.narrowed_to(asked[KEY]) if is_last else EVERY_KEY for asked in questions]
             )
-        self._shelf.put(f"labels-{chunk}", labels)
+        self._spill.put(f"labels-{chunk}", labels)
         self._pieces.append(
-            tuple(tuple(self._shelve(table, chunk, asked)) for table, asked in enumerate(questions))
+            tuple(tuple(self._cut_pieces(view, chunk, asked)) for view, asked in enumerate(questions))
         )
 
-    def answering(
-        self, *, upto: int, hindsight: bool | None, times: Mapping[View, CommitTimes | None]
-    ) -> Iterator[tuple[View, Answering]]:
-        for view, ranges in zip(self._views, self._asked, strict=True):
-            task = partial(Answering, upto=upto, hindsight=hindsight, times=times[view])
-            for asked in ranges:
-                if pieces := tuple(asked.pieces):
-                    yield view, task(keys=asked.narrowed(), pieces=pieces)
-
-    def assembling(self, *, status: bool) -> list[Assembling]:
-        columns = tuple(
-            {**view.columns, **({STATUS_COLUMN: view.status_column} if status else {})}
-            for view in self._views
-        )
+    def answer_tasks(self, view: int) -> list[AnswerTask]:
         return [
-            Assembling(chunk=chunk, pieces=pieces, columns=columns)
+            AnswerTask(replay=self._replayers[view].replay(asked.narrowed()), pieces=tuple(asked.pieces))
+            for asked in self._asked[view]
+            if asked.pieces
+        ]
+
+    def assemble_tasks(self, assembly: Assembly, status_columns: tuple[str, ...]) -> list[AssembleTask]:
+        return [
+            AssembleTask(chunk=chunk, pieces=pieces, assembly=assembly, status_columns=status_columns)
             for chunk, pieces in enumerate(self._pieces)
         ]
 
     def _cut_ranges(self, wanted: Sequence[KeySelection]) -> None:
         self._asked = [
-            list(map(_Asked, history.ranges(at_least=self._least_ranges, wanted=keys)))
-            for history, keys in zip(self._histories, wanted, strict=True)
+            list(map(_Asked, replayer.ranges(at_least=self._least_ranges, wanted=keys)))
+            for replayer, keys in zip(self._replayers, wanted, strict=True)
         ]
 
-    def _shelve(self, table: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:
-        ranges = self._asked[table]
+    def _cut_pieces(self, view: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:
+        ranges = self._asked[view]
         questions = questions.with_row_index(ROW)
         parts = {0: questions}
         if len(ranges) > 1 and questions.height:
@@ -118,7 +110,7 @@ class Plan:
             split = questions.with_columns(places).partition_by("_range", as_dict=True, include_key=False)
             parts = {place: part for (place,), part in split.items()}
         for place, part in parts.items():
-            piece = f"{table}-{place}-{chunk}"
-            self._shelf.put(f"questions-{piece}", part)
+            piece = f"{view}-{place}-{chunk}"
+            self._spill.put(f"questions-{piece}", part)
             ranges[place].add(piece, part[KEY])
             yield piece

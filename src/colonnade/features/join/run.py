@@ -15,29 +15,26 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from colonnade.contracts import Description
 from colonnade.contracts.files import writing
-from colonnade.contracts.frames import is_pandas, like
+from colonnade.contracts.frames import like
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.declarations.feature_set import Joinable, views_of
-from colonnade.features.declarations.table import View, refuse_clashes
+from colonnade.features.declarations.assembly import Assembly
+from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
 from colonnade.features.join.labels import LabelReader
-from colonnade.features.join.plan import Plan
+from colonnade.features.join.plan import JoinPlan
+from colonnade.features.join.replay import TableReplayer
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.join.tasks import Assembling
+from colonnade.features.join.tasks import Answered, AnswerTask, AssembleTask
 from colonnade.features.read.commits import CommitTimes
-from colonnade.features.read.gaps import gap_error
 from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.columns import Ints
-from colonnade.features.storage.history import History
 from colonnade.features.storage.stored import Clock, StoredTable
 from colonnade.features.times import from_seconds
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines.url import without_password
 
-SHELF_BYTES = 384 * 2**20
+SPILL_BYTES = 384 * 2**20
 RANGES_FOR_WORKERS = 8
 
 T = TypeVar("T")
@@ -45,6 +42,8 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class JoinOptions:
+    """The options of `FeatureStore.join`, checked."""
+
     at: str | date | None
     receipts: str | None
     upto: int | None
@@ -80,7 +79,7 @@ class JoinOptions:
 
 
 class Join:
-    """`location` is where a worker finds the store, and is `None` if that is in memory."""
+    """One run of a join. `location` is where a worker finds the store, or `None` if that is in memory."""
 
     def __init__(
         self,
@@ -94,11 +93,12 @@ class Join:
         self._catalog = catalog
         self._joinable = joinable
         self._views = views_of(joinable)
+        self._assembly = joinable.assembly if isinstance(joinable, FeatureSet) else Assembly.of(self._views)
         self._options = options
         self._location = location
         self._clock = clock
-        self._stored: dict[View, StoredTable] = {}
-        self._times: dict[View, CommitTimes | None] = {}
+        self._tables: list[TableReplayer] = []
+        """For each view, the table that it is computed from."""
         self._rows: list[pl.Series] = []
         self._labels = self._rejected = 0
         if options.executor:
@@ -107,27 +107,29 @@ class Join:
     def run(self, labels: Any) -> Any:
         options = self._options
         with ExitStack() as cleanup:
-            shelf = self._shelf(cleanup)
+            spill = self._spill_store(cleanup)
             add = None
             if options.out is not None and options.folder is None:
                 add = cleanup.enter_context(
                     writing(options.out, inputs=[labels, options.rejects, self._location])
                 )
-            plan, reader, upto = self._prepare(shelf)
+            plan, reader, upto = self._prepare(spill)
             self._read(labels, reader, plan)
-            counts = self._answer(plan, shelf, upto)
-            chunks = plan.assembling(status=options.status)
+            counts = self._answer(plan, spill)
+            statuses = tuple(view.status_column for view in self._views if options.status)
+            chunks = plan.assemble_tasks(self._assembly, statuses)
             if options.out is None:
-                frame = pl.concat([chunk.run(shelf) for chunk in chunks], how="diagonal_relaxed")
-                return _as_given(labels, frame, pl.concat(self._rows), typed=reader.contract.describe())
+                frame = pl.concat([chunk.run(spill) for chunk in chunks], how="diagonal_relaxed")
+                untyped = set(frame.columns) - set(reader.contract.describe().names)
+                return like(labels, frame, rows=pl.concat(self._rows), unchanged=untyped)
             if add is None:
-                self._write_folder(chunks, shelf)
+                self._write_folder(chunks, spill)
             else:
-                for frame in _shown("writing", (chunk.run(shelf) for chunk in chunks), len(chunks)):
+                for frame in _shown("writing", (chunk.run(spill) for chunk in chunks), len(chunks)):
                     add(frame)
         return JoinReport(rows=self._labels, rejected=self._rejected, commit=upto, tables=counts)
 
-    def _shelf(self, cleanup: ExitStack) -> SpillStore:
+    def _spill_store(self, cleanup: ExitStack) -> SpillStore:
         """Working files go beside the output, where there is room for the like and workers can reach."""
         options = self._options
         beside = options.path and options.path.resolve().parent
@@ -141,35 +143,35 @@ class Join:
             raise PersistenceError(
                 f"cannot write in {beside or 'the temporary folder'}: {error.strerror}"
             ) from error
-        return SpillStore(Path(folder), room_bytes=0 if options.executor else SHELF_BYTES)
+        return SpillStore(Path(folder), room_bytes=0 if options.executor else SPILL_BYTES)
 
-    def _prepare(self, shelf: SpillStore) -> tuple[Plan, LabelReader, int]:
+    def _prepare(self, spill: SpillStore) -> tuple[JoinPlan, LabelReader, int]:
         """Fixes the state of the store that the whole join sees."""
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
             tables = [self._catalog.for_reading(view.table) for view in self._views]
-            histories = [History(stored, stored.log_under(state)) for stored, state in tables]
-            plan = Plan(
-                self._views, histories, shelf, least_ranges=RANGES_FOR_WORKERS if options.executor else 1
-            )
             last, now_us = engine.last_commit(), from_seconds(self._clock())
-            for view, (stored, state) in zip(self._views, tables, strict=True):
-                self._stored[view] = stored
-                is_timed = options.at is not None and not options.hindsight
-                self._times[view] = CommitTimes.in_doubt(stored, state, now_us=now_us) if is_timed else None
-        upto = self._upto(
-            last.number if last else 0, {stored.name: state.first_commit for stored, state in tables}
-        )
+            upto = self._upto(
+                last.number if last else 0, {stored.name: state.first_commit for stored, state in tables}
+            )
+            is_timed = options.at is not None and not options.hindsight
+            for stored, state in tables:
+                times = CommitTimes.in_doubt(stored, state, now_us=now_us) if is_timed else None
+                self._tables.append(
+                    TableReplayer(stored, state, upto=upto, hindsight=options.hindsight, times=times)
+                )
+            replayers = [view.replayer(table) for view, table in zip(self._views, self._tables, strict=True)]
+            plan = JoinPlan(replayers, spill, least_ranges=RANGES_FOR_WORKERS if options.executor else 1)
         reader = LabelReader(
             self._joinable,
+            list(zip(self._tables, replayers, strict=True)),
             at=options.at,
             receipts=options.receipts,
-            tables={stored.name: (stored, state) for stored, state in tables},
             clock=self._clock,
         )
         return plan, reader, upto
 
-    def _read(self, labels: Any, reader: LabelReader, plan: Plan) -> None:
+    def _read(self, labels: Any, reader: LabelReader, plan: JoinPlan) -> None:
         options = self._options
         with progress("reading labels") as advance:
             for batch, questions in reader.read(labels, options.rejects):
@@ -196,41 +198,34 @@ class Join:
                 )
         return upto
 
-    def _answer(self, plan: Plan, shelf: SpillStore, upto: int) -> dict[str, JoinCounts]:
-        tasks = list(plan.answering(upto=upto, hindsight=self._options.hindsight, times=self._times))
-        if self._options.executor and self._location:
-            # A scheduler sees every task, so workers elsewhere use their own password.
-            is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
-            location = self._location if is_local else without_password(self._location)
-            calls = [
-                partial(task.run_at, location, view.table.schema.to_json(), self._stored[view].id, shelf)
-                for view, task in tasks
-            ]
-        else:
-            calls = [partial(task.run, self._stored[view], shelf) for view, task in tasks]
-        results = list(zip(tasks, self._run_all("joining", calls), strict=True))
-        counts = {}
-        for view in self._views:
-            answered = [each for (asked, _task), each in results if asked is view]
-            self._refuse_gaps(view, np.concatenate([each.disputed_us for each in answered]), upto)
+    def _answer(self, plan: JoinPlan, spill: SpillStore) -> dict[str, JoinCounts]:
+        tasks = [plan.answer_tasks(view) for view in range(len(self._views))]
+        calls = [
+            self._call(task, table.stored, spill)
+            for table, its_tasks in zip(self._tables, tasks, strict=True)
+            for task in its_tasks
+        ]
+        results, counts = iter(self._run_all("joining", calls)), {}
+        for view, table, its_tasks in zip(self._views, self._tables, tasks, strict=True):
+            answered = [next(results) for _ in its_tasks]
+            disputed_us = np.concatenate([each.disputed_us for each in answered])
+            table.refuse_gaps(disputed_us, labels=self._labels, now_us=from_seconds(self._clock()))
             counts[view.name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
         return counts
 
-    def _refuse_gaps(self, view: View, disputed_us: Ints, upto: int) -> None:
-        if not len(disputed_us):
-            return
-        stored, now_us = self._stored[view], from_seconds(self._clock())
-        with stored.engine.snapshot():
-            error = gap_error(
-                stored, stored.state(), disputed_us, labels=self._labels, upto=upto, now_us=now_us
-            )
-        if error:
-            raise error
+    def _call(self, task: AnswerTask, stored: StoredTable, spill: SpillStore) -> Callable[[], Answered]:
+        """The task as this process runs it, or as a worker does, which opens the store for itself."""
+        if not (self._options.executor and self._location):
+            return partial(task.run, stored, spill)
+        # A scheduler sees every task, so workers elsewhere use their own password.
+        is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
+        location = self._location if is_local else without_password(self._location)
+        return partial(task.run_at, location, stored.schema.to_json(), stored.id, spill)
 
-    def _write_folder(self, chunks: Sequence[Assembling], shelf: SpillStore) -> None:
-        draft = shelf.folder / "parts"
+    def _write_folder(self, chunks: Sequence[AssembleTask], spill: SpillStore) -> None:
+        draft = spill.folder / "parts"
         draft.mkdir()
-        self._run_all("writing", [partial(chunk.write_into, draft, shelf) for chunk in chunks])
+        self._run_all("writing", [partial(chunk.write_into, draft, spill) for chunk in chunks])
         try:
             draft.rename(self._options.folder)  # type: ignore[arg-type]
         except OSError as error:
@@ -245,18 +240,6 @@ class Join:
         finally:
             for future in futures:
                 future.cancel()
-
-
-def _as_given(labels: Any, frame: pl.DataFrame, rows: pl.Series, *, typed: Description) -> Any:
-    """The joined rows as the labels' kind of frame. Columns that no contract typed are the labels' own."""
-    joined = like(labels, frame, rows=rows)
-    if not is_pandas(labels):
-        return joined
-    # Polars has no match for some of pandas' dtypes, nor for names that are not text.
-    names = {str(name): name for name in labels.columns if str(name) in frame and name not in typed}
-    for text, name in names.items():
-        joined[text] = labels[name].take(rows.to_numpy()).set_axis(joined.index)
-    return joined.rename(columns=names)
 
 
 def _shown(doing: str, results: Iterator[T], total: int) -> Iterator[T]:

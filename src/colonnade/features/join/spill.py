@@ -12,7 +12,7 @@ from colonnade.features.storage.columns import memory_bytes
 
 @dataclass
 class SpillStore:
-    """With no room in memory, copies of a shelf in other processes share what it holds."""
+    """Frames by name. With no `room_bytes` all go to `folder`, where other processes find them too."""
 
     folder: Path
     room_bytes: int

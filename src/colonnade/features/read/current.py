@@ -1,34 +1,35 @@
-"""Serves current rows. Nothing here loads Polars."""
+"""Reads of current rows: `get`, `read` and `lookup`. Nothing here loads Polars."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
 
 from colonnade.contracts import Contract, cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.declarations.assembly import Found, Stage
 from colonnade.features.declarations.feature_set import FeatureSet
-from colonnade.features.declarations.rows import Status, StoredRow
-from colonnade.features.declarations.table import Table, View, checked_table
+from colonnade.features.declarations.rows import TableRow
+from colonnade.features.declarations.schema import FOUND, Status, status_code, status_of
+from colonnade.features.declarations.table import Table, checked_table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.evolution import row_check
-from colonnade.features.storage.stored import Clock, StoredTable, state_of
+from colonnade.features.storage.stored import Clock, StoredTable, TableState, state_of
 from colonnade.features.times import from_seconds, to_datetime
 
 if TYPE_CHECKING:
     from colonnade.features.online import OnlineCopy
+    from colonnade.features.online.buckets import Held
 
 C = TypeVar("C", bound=Contract)
-Seen = tuple[bytes | None, int]
-"""A key's packed row, and a commit of its table as of which that row was current."""
 
 # Up to here, one statement for the rows and their states is quicker than a snapshot.
 FEW_PLACES = 24
@@ -49,14 +50,14 @@ class Answer(NamedTuple):
         return None if self.event_us is None else to_datetime(self.event_us)
 
 
-class Reading(NamedTuple):
+class ReadResult(NamedTuple):
     """An answer per key, and the receipt that replays each."""
 
     answers: list[Answer]
     receipts: list[str]
 
 
-class Lookup(NamedTuple):
+class LookupResult(NamedTuple):
     """A request with its features, as an instance of the feature set's contract."""
 
     row: Any
@@ -64,8 +65,32 @@ class Lookup(NamedTuple):
     answers: dict[str, Answer]
 
 
+class Reader(Protocol):
+    """What a lookup needs of a `FeatureSource`.
+
+    The lookup fetches one packed row for each key from every reader's `stored`, all in one statement.
+    """
+
+    stored: StoredTable
+    signature: str
+    """Its `READER` in a receipt."""
+    reads_more: bool
+    """Whether `answers` reads the store too, and so needs the snapshot to be held open."""
+
+    def answers(
+        self,
+        key_texts: Sequence[str | None],
+        seen: Sequence[Held],
+        now_us: int,
+        requests: Sequence[Mapping[str, Any]],
+    ) -> tuple[list[Answer], Found]:
+        """Each key's answer, and its features. `requests` are the rows that hold the keys."""
+
+
 class TableReader(Generic[C]):
-    """Turns a table's packed rows into instances of its contract."""
+    """The `Reader` of a table: turns its packed rows into instances of its contract."""
+
+    reads_more = False
 
     def __init__(self, catalog: Catalog, table: Table[C]) -> None:
         self._catalog = catalog
@@ -77,25 +102,31 @@ class TableReader(Generic[C]):
         self.version = self.stored.version
         self.awaits_declaration = self._expiry != table.schema.expiry
         """Rows expire by the stored declaration, as a join takes them to, until a write records this one."""
-        self.signature = signature(self.stored.id, self.stored.declarations, table.schema.description.names)
+        self.signature = signature(self.stored.declarations, table.schema.description.names)
 
     def row(self, packed: bytes | None, now_us: int) -> C | None:
-        if packed is None or (row := self._open(packed)).status(self._expiry, now_us) != "found":
+        if packed is None:
+            return None
+        row, expiry = self._open(packed), self._expiry
+        if status_code(row.deleted, now_us, expiry and expiry.of(row.event_us)) != FOUND:
             return None
         return self._make(self._named(row.cells))
 
     def answers(
-        self, key_texts: Sequence[str | None], seen: Sequence[Seen], now_us: int
-    ) -> Iterator[tuple[Answer, dict[str, Any], int]]:
-        """Each key's answer, the cells of its row if it has one, and the commit that was seen."""
-        for key_text, (packed, commit) in zip(key_texts, seen, strict=True):
+        self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, requests: object = None
+    ) -> tuple[list[Answer], Found]:
+        answers, found = [], []
+        for key_text, (packed, _commit, _term) in zip(key_texts, seen, strict=True):
+            cells: dict[str, Any] = {}
             if packed is None:
-                yield Answer("missing", None, None, key_text), {}, commit
-            elif (status := (row := self._open(packed)).status(self._expiry, now_us)) != "found":
-                yield Answer(status, None, row.event_us, key_text), {}, commit
+                answers.append(Answer("missing", None, None, key_text))
             else:
-                cells = self._named(row.cells)
-                yield Answer(status, self._make(cells), row.event_us, key_text), cells, commit
+                row, instance = self._open(packed), None
+                if (status := status_of(row.deleted, row.event_us, self._expiry, now_us)) == "found":
+                    instance = self._make(cells := self._named(row.cells))
+                answers.append(Answer(status, instance, row.event_us, key_text))
+            found.append(cells)
+        return answers, found
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
@@ -108,7 +139,7 @@ class TableReader(Generic[C]):
             self._named = named
         self.stored = stored
 
-    def _open(self, packed: bytes) -> StoredRow:
+    def _open(self, packed: bytes) -> TableRow:
         # Another writer may have changed the declaration since this one was found to fit.
         try:
             row = self._unpack(packed)
@@ -122,8 +153,38 @@ class TableReader(Generic[C]):
         return row
 
 
-class Serving:
-    """Reads from the store, or from its online copy if it has one."""
+class _OpenFeatureSet:
+    """A feature set with its readers, and all else that is worked out once for its lookups."""
+
+    def __init__(self, feature_set: FeatureSet, open_table: Callable[[Table[Any]], TableReader[Any]]) -> None:
+        self._names = [view.name for view in feature_set.views]
+        tables = [open_table(view.table) for view in feature_set.views]
+        self._table_names = [table.stored.name for table in tables]
+        self.readers: list[Reader] = [
+            view.reader(table) for view, table in zip(feature_set.views, tables, strict=True)
+        ]
+        self.awaits_declaration = any(table.awaits_declaration for table in tables)
+        self.reads_twice = len(feature_set.assembly.stages) > 1 or any(
+            reader.reads_more for reader in self.readers
+        )
+        self.request_cells = cells_of(feature_set.request)
+        self.make_row = from_cells(feature_set.contract)
+
+    def receipt(self, now_us: int, commits: Sequence[tuple[int, str]]) -> str:
+        """A join takes the commit under a view's name, or else the one under its table's.
+
+        The tables' names are enough, unless an online copy has shown two views of one at different commits.
+        """
+        seen = [(*commit, reader.signature) for commit, reader in zip(commits, self.readers, strict=True)]
+        by_table = dict(zip(self._table_names, seen, strict=True))
+        for name, table, each in zip(self._names, self._table_names, seen, strict=True):
+            if by_table.get(name, by_table[table]) != each:
+                return receipt_text(now_us, by_table | dict(zip(self._names, seen, strict=True)))
+        return receipt_text(now_us, by_table)
+
+
+class CurrentReads:
+    """Serves current rows from the primary, or from its online copy if it has one."""
 
     def __init__(self, catalog: Catalog, online: OnlineCopy | None, clock: Clock) -> None:
         self._catalog = catalog
@@ -131,7 +192,7 @@ class Serving:
         self._online = online
         self._clock = clock
         self._readers: dict[Table[Any], TableReader[Any]] = {}
-        self._converters: dict[FeatureSet, tuple[Any, Any]] = {}
+        self._feature_sets: dict[FeatureSet, _OpenFeatureSet] = {}
 
     def reader(self, table: Table[C]) -> TableReader[C]:
         reader = self._readers.get(checked_table(table))
@@ -144,7 +205,7 @@ class Serving:
         if self._online is None:
             packed = self._engine.read(reader.stored.family, key_text)
         else:
-            [(packed, _commit)] = self._online.read([(reader.stored, key_text)])
+            [(packed, _commit, _term)] = self._online.read([(reader.stored, key_text)])
         return reader.row(packed, from_seconds(self._clock()))
 
     def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
@@ -152,88 +213,109 @@ class Serving:
         if self._online is None:
             rows = self._engine.read_many(reader.stored.family, key_texts)
         else:
-            rows = [packed for packed, _commit in self._fetch([reader], [key_texts])[0]]
+            rows = [packed for packed, _commit, _term in self._fetch([reader], [key_texts])[0]]
         return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
 
-    def read(self, table: Table[Any], keys: Iterable[object], max_bytes: int | None = None) -> Reading:
+    def read(self, table: Table[Any], keys: Iterable[object], max_bytes: int | None = None) -> ReadResult:
         reader, key_texts = self.reader(table), table.key_texts(keys)
         (seen,) = self._fetch_within([reader], [key_texts], max_bytes)
         now_us = from_seconds(self._clock())
+        commits = [each[1:] for each in seen]
         receipts = {
-            commit: receipt_text(now_us, {table.name: (commit, reader.signature)})
-            for commit in {commit for _, commit in seen}
+            commit: receipt_text(now_us, {table.name: (*commit, reader.signature)}) for commit in set(commits)
         }
-        return Reading(
-            [answer for answer, _cells, _commit in reader.answers(key_texts, seen, now_us)],
-            [receipts[commit] for _, commit in seen],
-        )
+        return ReadResult(reader.answers(key_texts, seen, now_us)[0], [receipts[each] for each in commits])
 
     def lookup_many(
         self, feature_set: FeatureSet, requests: Iterable[object], max_bytes: int | None = None
-    ) -> list[Lookup]:
+    ) -> list[LookupResult]:
         if not isinstance(feature_set, FeatureSet):
             raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
         if type(requests) is not list and isinstance(requests, Mapping | Contract):
             raise UsageError("lookup_many takes a list of requests; pass one request to lookup")
-        if feature_set not in self._converters:
-            self._converters[feature_set] = cells_of(feature_set.request), from_cells(feature_set.contract)
-        views = feature_set.views
-        request_cells, make_row = self._converters[feature_set]
-        rows = [request_cells(feature_set.request.model_validate(request)) for request in requests]
-        readers = [self.reader(view.table) for view in views]
-        key_texts = [[view.key_text_in(row) for row in rows] for view in views]
-        seen = self._fetch_within(readers, key_texts, max_bytes)
-        now_us = from_seconds(self._clock())
+        opened = self._feature_sets.get(feature_set)
+        rows = list(map(feature_set.request.model_validate, requests))
+        if opened is None or opened.awaits_declaration:
+            opened = self._feature_sets[feature_set] = _OpenFeatureSet(feature_set, self.reader)
+        cells = list(map(opened.request_cells, rows))
+        if opened.reads_twice and self._online is None:
+            with self._engine.snapshot():
+                return self._look_up(feature_set, opened, cells, max_bytes)
+        return self._look_up(feature_set, opened, cells, max_bytes)
 
+    def _look_up(
+        self,
+        feature_set: FeatureSet,
+        opened: _OpenFeatureSet,
+        rows: list[dict[str, Any]],
+        max_bytes: int | None,
+    ) -> list[LookupResult]:
+        views = feature_set.views
+        answers: list[dict[str, Answer]] = [{} for _ in rows]
+        seen: list[list[Held]] = [[]] * len(views)
+        now_us = 0
+
+        def read(stage: Stage) -> list[Found]:
+            nonlocal now_us
+            readers = [opened.readers[view] for view in stage]
+            key_texts = [list(map(views[view].key_text_in, rows)) for view in stage]
+            fetched = self._fetch_within(readers, key_texts, max_bytes)
+            now_us = now_us or from_seconds(self._clock())
+            found = []
+            for view, reader, keys, packed in zip(stage, readers, key_texts, fetched, strict=True):
+                its_answers, features = reader.answers(keys, packed, now_us, rows)
+                name, seen[view] = views[view].name, packed
+                for by_name, answer in zip(answers, its_answers, strict=True):
+                    by_name[name] = answer
+                found.append(features)
+            return found
+
+        feature_set.assembly.fill(rows, read)
         lookups, receipts = [], {}
-        by_view = map(TableReader.answers, readers, key_texts, seen, repeat(now_us))
-        for row, *answered in zip(rows, *by_view, strict=True):
-            answers = {}
-            commits: tuple[int, ...] = ()
-            for view, (answer, cells, commit) in zip(views, answered, strict=True):
-                answers[view.name] = answer
-                commits += (commit,)
-                for field, column in view.columns.items():
-                    row[column] = cells.get(field)
+        for place, row in enumerate(rows):
+            commits = tuple([each[place][1:] for each in seen])
             if commits not in receipts:
-                receipts[commits] = receipt_text(now_us, _by_name(views, readers, commits))
-            lookups.append(Lookup(make_row(row), receipts[commits], answers))
+                receipts[commits] = opened.receipt(now_us, commits)
+            lookups.append(LookupResult(opened.make_row(row), receipts[commits], answers[place]))
         return lookups
 
     def _fetch_within(
         self,
-        readers: Sequence[TableReader[Any]],
+        readers: Sequence[Reader],
         key_texts: Sequence[Sequence[str | None]],
         max_bytes: int | None,
-    ) -> list[list[Seen]]:
+    ) -> list[list[Held]]:
         """As `_fetch`. A key is fetched once, and its row weighs as often as it is named."""
         if max_bytes is None or sum(map(len, key_texts)) <= len(readers):
             return self._fetch(readers, key_texts)
         counts = [Counter(keys) for keys in key_texts]
         distinct = list(map(list, counts))
         starts = range(0, max(map(len, distinct)), KEYS_PER_FETCH)
-        found: list[dict[str | None, Seen]] = [{} for _ in readers]
+        found: list[dict[str | None, Held]] = [{} for _ in readers]
         with self._engine.snapshot() if len(starts) > 1 and self._online is None else nullcontext():
             for start in starts:
                 parts = [keys[start : start + KEYS_PER_FETCH] for keys in distinct]
                 fetched = self._fetch(readers, parts)
                 for by_key, count, part, seen in zip(found, counts, parts, fetched, strict=True):
                     by_key.update(pairs := list(zip(part, seen, strict=True)))
-                    max_bytes -= sum([len(packed) * count[key] for key, (packed, _) in pairs if packed])
+                    max_bytes -= sum([len(packed) * count[key] for key, (packed, _, _) in pairs if packed])
                 if max_bytes < 0:
                     raise ReadTooLargeError("these rows come to more than max_bytes; read fewer at a time")
         return [list(map(by_key.__getitem__, keys)) for by_key, keys in zip(found, key_texts, strict=True)]
 
     def _fetch(
-        self, readers: Sequence[TableReader[Any]], key_texts: Sequence[Sequence[str | None]]
-    ) -> list[list[Seen]]:
+        self, readers: Sequence[Reader], key_texts: Sequence[Sequence[str | None]]
+    ) -> list[list[Held]]:
         """For each table, what it holds for each of its keys. From the store itself, all of one snapshot."""
         tables = [(reader.stored, keys) for reader, keys in zip(readers, key_texts, strict=True)]
         if self._online is not None:
             copied = iter(
                 self._online.read([(t, key) for t, keys in tables for key in keys if key is not None])
             )
-            return [[(None, 0) if key is None else next(copied) for key in keys] for keys in key_texts]
+            return [
+                [(None, 0, stored.term_of(TableState())) if key is None else next(copied) for key in keys]
+                for stored, keys in tables
+            ]
         if len(tables) + sum(map(len, key_texts)) > FEW_PLACES:
             with self._engine.snapshot():
                 return [self._fetch_many(stored, keys) for stored, keys in tables]
@@ -242,27 +324,14 @@ class Serving:
             places.append(stored.state_place)
             places += [(stored.family, key) for key in keys if key is not None]
         found, seen = iter(self._engine.read_across(places)), []
-        for keys in key_texts:
-            commit = state_of(next(found)).commit
-            seen.append([(None if key is None else next(found), commit) for key in keys])
+        for stored, keys in tables:
+            state = state_of(next(found))
+            commit, term = state.commit, stored.term_of(state)
+            seen.append([(None if key is None else next(found), commit, term) for key in keys])
         return seen
 
-    def _fetch_many(self, stored: StoredTable, keys: Sequence[str | None]) -> list[Seen]:
-        commit = stored.state().commit
+    def _fetch_many(self, stored: StoredTable, keys: Sequence[str | None]) -> list[Held]:
+        state = stored.state()
+        commit, term = state.commit, stored.term_of(state)
         rows = iter(self._engine.read_many(stored.family, [key for key in keys if key is not None]))
-        return [(None if key is None else next(rows), commit) for key in keys]
-
-
-def _by_name(
-    views: Sequence[View], readers: Sequence[TableReader[Any]], commits: Sequence[int]
-) -> dict[str, tuple[int, str]]:
-    """A join takes the commit under a view's name, or else the one under its table's.
-
-    The tables' names are enough, unless an online copy has shown two views of one at different commits.
-    """
-    seen = [(commit, reader.signature) for commit, reader in zip(commits, readers, strict=True)]
-    by_table = {view.table.name: each for view, each in zip(views, seen, strict=True)}
-    for view, each in zip(views, seen, strict=True):
-        if by_table.get(view.name, by_table[view.table.name]) != each:
-            return by_table | dict(zip((view.name for view in views), seen, strict=True))
-    return by_table
+        return [(None if key is None else next(rows), commit, term) for key in keys]

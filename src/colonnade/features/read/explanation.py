@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
 
-from colonnade.features.declarations.rows import Status
+from colonnade.features.declarations.schema import Status
 from colonnade.features.reports import Report
 from colonnade.features.times import show_time, to_us
 from colonnade.phrases import counted
@@ -25,6 +25,8 @@ _REASONS: dict[Outcome, str] = {
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainedChange:
+    """One change to a key, and why it won or lost."""
+
     commit: int
     event_time: datetime
     available_at: datetime
@@ -39,6 +41,8 @@ class ExplainedChange:
 
 @dataclass(frozen=True, kw_only=True)
 class Explanation(Report):
+    """What `explain` gives: the row that a key had at a time, and the changes that decided it."""
+
     table: str
     key: str
     as_of: datetime

@@ -1,4 +1,4 @@
-"""Looks back over a table's changes: `history`, a read at an earlier time, and why it gave what it gave."""
+"""A table's past: its `history`, and one key's row at an earlier time with the reasons for it."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,11 +9,12 @@ import polars as pl
 from colonnade.contracts import from_cells
 from colonnade.contracts.frames import remember
 from colonnade.errors import UsageError
+from colonnade.features.declarations.schema import STATUSES
 from colonnade.features.declarations.table import Table
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.explanation import ExplainedChange, Explanation, Outcome
 from colonnade.features.read.gaps import gap_error
-from colonnade.features.read.timeline import RECONSTRUCTED, STATUSES, Timeline, ttl_error
+from colonnade.features.read.timeline import RECONSTRUCTED, Timeline, ttl_error
 from colonnade.features.storage.columns import (
     COMMIT,
     COMMITTED,

@@ -1,8 +1,10 @@
 """What a read saw, so that a join can replay it exactly.
 
-A receipt is a time, and then for each table `/NAME:COMMIT@STORE.READER`. `STORE` is the start of the table's
-random id. `READER` is the place of a stored declaration. Where the reader's fields differ from those, a mask
-of the ones that it lacks follows, and then a hash of each that it adds. Receipts of format 1 end at `COMMIT`.
+A receipt is a time, and then for each table `/NAME:COMMIT@TERM.READER`. `TERM` is the random name of the
+writer that had reached that commit, which tells it from a commit of the same number in another store, or in
+this one after a restore. `READER` is the position of a stored declaration. Where the reader's fields differ
+from those, a mask of the ones that it lacks follows, and then a hash of each that it adds. Receipts of
+format 1 end at `COMMIT`.
 """
 
 import re
@@ -16,28 +18,28 @@ from colonnade.errors import UsageError
 from colonnade.features.storage.versions import Declaration
 from colonnade.features.times import to_datetime
 
-STORE_DIGITS = 8
-_STORE = rf"[0-9a-f]{{{STORE_DIGITS}}}"
+_TERM = r"[0-9a-f]{8}"
 _READER = r"[0-9]{1,9}(?:\.[0-9a-f]+)*"
-TIME_PATTERN = rf"^(-[0-9]{{1,16}}|[0-9]{{1,17}})(?:/[A-Za-z0-9_-]+:[0-9]{{1,18}}(?:@{_STORE}\.{_READER})?)*$"
+TIME_PATTERN = rf"^(-[0-9]{{1,16}}|[0-9]{{1,17}})(?:/[A-Za-z0-9_-]+:[0-9]{{1,18}}(?:@{_TERM}\.{_READER})?)*$"
 
 
 def table_pattern(name: str) -> str:
-    return rf"/{name}:(?P<commit>[0-9]+)(?:@(?P<store>{_STORE})\.(?P<reader>{_READER}))?"
+    return rf"/{name}:(?P<commit>[0-9]+)(?:@(?P<term>{_TERM})\.(?P<reader>{_READER}))?"
 
 
-def receipt_text(time_us: int, seen: Mapping[str, tuple[int, str]]) -> str:
-    """`seen` has each table's commit and `signature`."""
-    return "/".join([str(time_us), *[f"{name}:{commit}@{signed}" for name, (commit, signed) in seen.items()]])
+def receipt_text(time_us: int, seen: Mapping[str, tuple[int, str, str]]) -> str:
+    """`seen` has each table's commit, term and reader's `signature`."""
+    tables = [f"{name}:{commit}@{term}.{reader}" for name, (commit, term, reader) in seen.items()]
+    return "/".join([str(time_us), *tables])
 
 
-def signature(table_id: str, declarations: Sequence[Declaration], fields: Sequence[str]) -> str:
-    """`STORE.READER`, for a reader of these fields under the last declaration."""
+def signature(declarations: Sequence[Declaration], fields: Sequence[str]) -> str:
+    """`READER`, for a reader of these fields under the last declaration."""
     declared = declarations[-1].fields
     lacked = sum(1 << place for place, name in enumerate(declared) if name not in fields)
     added = [_hashed(name) for name in fields if name not in declared]
     differences = [f"{lacked:x}", *added] if lacked or added else []
-    return ".".join([table_id[:STORE_DIGITS], str(len(declarations) - 1), *differences])
+    return ".".join([str(len(declarations) - 1), *differences])
 
 
 def declaration_of(reader: str, declarations: Sequence[Declaration], fields: Iterable[str]) -> Declaration:

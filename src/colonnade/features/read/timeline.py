@@ -12,8 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from colonnade.errors import UsageError
-from colonnade.features.declarations.rows import Status
-from colonnade.features.declarations.schema import Expiry, TableSchema
+from colonnade.features.declarations.schema import FOUND, MISSING, Expiry, TableSchema, status_code
 from colonnade.features.errors import AmbiguousPastError, HistoryDroppedError
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.receipts import declaration_of
@@ -36,8 +35,6 @@ SEEN = "_seen_commit"
 READER = "_reader"
 NO_RECEIPT = -1
 GAP_US = 7 * DAY_US
-STATUSES: tuple[Status, ...] = ("found", "missing", "expired", "deleted")
-FOUND, MISSING, EXPIRED, WAS_DELETED = np.arange(len(STATUSES), dtype=np.uint8)
 
 RECONSTRUCTED = "reconstructed"
 COMMITTED_EARLIEST = "committed at the earliest"
@@ -95,7 +92,10 @@ class Verdicts:
 
 
 class Timeline:
-    """`stored` is in the asker's schema. `changes` are those up to commit `upto`."""
+    """The sorted changes to some keys, searched for the winner of each question.
+
+    `stored` is in the asker's schema. `changes` are those up to commit `upto`.
+    """
 
     def __init__(
         self,
@@ -273,12 +273,10 @@ class Timeline:
     def _statuses(
         self, places: Ints, at_us: Ints, expires_us: Ints | None, *, missing: Mask
     ) -> NDArray[np.uint8]:
-        statuses = np.where(missing, MISSING, FOUND)
-        if expires_us is not None:
-            statuses[~missing & (at_us >= expires_us)] = EXPIRED
-        if self._changes.height:
-            statuses[~missing & self._changes[DELETED].to_numpy()[places]] = WAS_DELETED
-        return statuses
+        if not self._changes.height:
+            return np.full(len(places), MISSING, dtype=np.uint8)
+        codes = status_code(self._changes[DELETED].to_numpy()[places].view(np.uint8), at_us, expires_us)
+        return np.where(missing, np.uint8(MISSING), codes)
 
     def _refuse_doubtful(
         self, times: CommitTimes, starts: Ints, stops: Ints, ends: Ints, at_us: Ints

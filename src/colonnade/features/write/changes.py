@@ -13,7 +13,7 @@ from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.rows import rank
-from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.declarations.schema import TableSchema, status_of
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
 from colonnade.features.reports import Written
@@ -85,9 +85,10 @@ def update(
         raise UsageError(f"changes is {type(changes).__name__}; give a mapping of fields to their new values")
     packed = stored.engine.read(stored.family, key)
     row = None if packed is None else stored.codec.unpack(packed)
-    if row is None or (status := row.status(stored.declarations[-1].expiry, now_us)) != "found":
-        why = "missing" if row is None else status
-        raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {why}; put a whole row instead')
+    expiry = stored.declarations[-1].expiry
+    status = "missing" if row is None else status_of(row.deleted, row.event_us, expiry, now_us)
+    if row is None or status != "found":
+        raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {status}; put a whole row instead')
     passed = {}
     if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.

@@ -6,12 +6,12 @@ Unlike in Feast, an expired value is null.
 import base64
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import lru_cache, partial
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.json import encode
 from starlette.responses import Response
@@ -20,6 +20,7 @@ from colonnade.contracts import FieldSpec
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
 from colonnade.features import FeatureSet, View
+from colonnade.features.declarations.assembly import Assembly, Stage
 from colonnade.features.times import to_us
 from colonnade.server.bodies import read_limits
 from colonnade.server.endpoints import TEXT, Batchable, Call, JsonResponse, Routes, list_of, object_of
@@ -77,11 +78,10 @@ def add_reads(
         if len(layout.parts) == 1:
             (part,) = layout.parts
             keys = part.keys_in(entities)
-            return Batchable(part.service.read, keys, partial(layout.answer, entities, [keys]))
-        asked = [part.keys_in(entities) for part in layout.parts]
+            return Batchable(part.service.read, keys, partial(layout.answer_one, entities, keys))
         with backend.store.engine.snapshot():
-            found = [part.service.read(keys) for part, keys in zip(layout.parts, asked, strict=True)]
-        return layout.answer(entities, asked, *found)
+            columns, reads = layout.assemble(entities, _TableColumns.read)
+        return layout.answer(entities, columns, reads)
 
 
 def _views_of(features: Sequence[str] | None, tables: Mapping[str, TableService]) -> list[View]:
@@ -98,6 +98,13 @@ def _views_of(features: Sequence[str] | None, tables: Mapping[str, TableService]
     return [replace(View.of(tables[name].table), columns=each) for name, each in fields.items()]
 
 
+class _Read(NamedTuple):
+    """The keys that one table was asked for, and what it had."""
+
+    keys: list[Any]
+    found: Sequence[Found]
+
+
 class _AnswerLayout:
     """The columns of the answer to every request for the same features, whatever its keys."""
 
@@ -110,12 +117,17 @@ class _AnswerLayout:
         full_names: bool,
     ) -> None:
         names, table_of = list(entities), table_names(views)
+        if full_names:
+            views = [
+                replace(view, columns={field: f"{view.name}__{field}" for field in view.columns})
+                for view in views
+            ]
         for view in views:
             for column in set(view.key) - set(entities):
                 raise HttpError(
                     f'entities lacks "{column}", the key of table "{table_of[view.name]}"; add it'
                 )
-            names += [f"{view.name}__{field}" if full_names else name for field, name in view.columns.items()]
+            names += view.features
         for name, count in Counter(names).most_common(1):
             if count > 1:
                 raise HttpError(
@@ -124,16 +136,35 @@ class _AnswerLayout:
         self.parts = [_TableColumns(view, tables[table_of[view.name]]) for view in views]
         self.null_row_bytes = len(names) * _NULL_CELL_BYTES
         self._names = encode(names)
+        self._assembly = Assembly.of(views)
 
-    def answer(self, entities: Columns, keys: Sequence[list[Any]], *found: Sequence[Found]) -> Response:
-        """`keys` and `found` have an item for each of `parts`."""
+    def assemble(
+        self, entities: Columns, read: Callable[["_TableColumns", Columns], _Read]
+    ) -> tuple[Columns, dict[int, _Read]]:
+        """The entities beside their features, and what was read for each of `parts`."""
+        columns, reads = dict(entities), {}
+
+        def read_stage(stage: Stage) -> Iterator[list[dict[str, Any]]]:
+            for view in stage:
+                reads[view] = read(self.parts[view], columns)
+                yield [self.parts[view].values(reads[view].found)]
+
+        self._assembly.fill([columns], read_stage)
+        return columns, reads
+
+    def answer_one(self, entities: Columns, keys: list[Any], found: Sequence[Found]) -> Response:
+        """The answer from a lone table, whose read was shared with other requests."""
+        return self.answer(entities, *self.assemble(entities, lambda _part, _columns: _Read(keys, found)))
+
+    def answer(self, entities: Columns, columns: Columns, reads: Mapping[int, _Read]) -> Response:
         count = len(next(iter(entities.values()), ()))
         receipts: dict[str, None] = {}
         results = _columns(map(encode, entities.values()), ["PRESENT"] * count, [_NO_TIME] * count)
         for place, part in enumerate(self.parts):
-            part.service.log_answer(keys[place], found[place])
-            results += part.columns(found[place])
-            for _, shown in found[place]:
+            keys, found = reads[place]
+            part.service.log_answer(keys, found)
+            results += part.as_json(columns, found)
+            for _, shown in found:
                 receipts[shown["receipt"]] = None
         # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
         header = b"colonnade-receipts", ", ".join(islice(receipts, _RECEIPTS_SHOWN)).encode()
@@ -146,9 +177,9 @@ class _TableColumns:
 
     def __init__(self, view: View, service: TableService) -> None:
         self.service = service
-        self._key = view.key
+        self._key, self._fields, self._names = view.key, tuple(view.columns), view.features
         self._writers = [_column_writer(service.description[field]) for field in view.columns]
-        # `itemgetter` gives a tuple only for two names or more. Those past the writers are left out.
+        # `itemgetter` gives a tuple only for two names or more. Those past the fields are left out.
         self._pick = operator.itemgetter(*[*view.columns, *service.table.key, service.table.event_time])
         self._no_row = dict.fromkeys(service.description.names)
 
@@ -158,13 +189,21 @@ class _TableColumns:
         parts = zip(*(entities[column] for column in self._key), strict=True)
         return self.service.decoded_keys(list(map(list, parts)))
 
-    def columns(self, found: Sequence[Found]) -> bytes:
-        rows, statuses, times = [], [], []
-        for answer, shown in found:
-            rows.append(self._pick(shown["row"] or self._no_row))
+    def read(self, columns: Columns) -> _Read:
+        keys = self.keys_in(columns)
+        return _Read(keys, self.service.read(keys))
+
+    def values(self, found: Sequence[Found]) -> dict[str, Any]:
+        """A column for each field."""
+        rows = [self._pick(shown["row"] or self._no_row) for _, shown in found]
+        return dict(zip(self._fields, zip(*rows, strict=True) if rows else repeat(()), strict=False))
+
+    def as_json(self, columns: Columns, found: Sequence[Found]) -> bytes:
+        statuses, times = [], []
+        for answer, _ in found:
             statuses.append(status := _STATUSES[answer.status])
             times.append(_NO_TIME if status == "NOT_FOUND" else answer.event_time)
-        values = zip(*rows, strict=True) if rows else repeat(())
+        values = map(columns.__getitem__, self._names)
         return _columns(map(operator.call, self._writers, values), statuses, times)
 
 
