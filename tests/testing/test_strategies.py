@@ -1,4 +1,5 @@
 import random
+import sys
 from datetime import date
 from typing import Annotated
 
@@ -71,6 +72,6 @@ def test_what_cannot_be_drawn_is_refused_with_the_fix():
 
 
 def test_without_hypothesis_the_strategies_name_their_extra(monkeypatch):
-    monkeypatch.setattr(colonnade.testing, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "hypothesis", None)
     with pytest.raises(MissingExtraError, match='"testing" extra'):
         colonnade.testing.records  # noqa: B018
