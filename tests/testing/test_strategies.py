@@ -1,6 +1,7 @@
 import random
 import sys
 from datetime import date
+from decimal import Decimal
 from typing import Annotated
 
 import pytest
@@ -75,3 +76,12 @@ def test_without_hypothesis_the_strategies_name_their_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "hypothesis", None)
     with pytest.raises(MissingExtraError, match='"testing" extra'):
         colonnade.testing.records  # noqa: B018
+
+
+@given(st.data())
+def test_a_drawn_decimal_has_the_digits_that_its_column_holds(data):
+    class Price(Contract):
+        amount: Annotated[Decimal, Field(decimal_places=4)]
+
+    record = data.draw(records(Price))
+    assert str(record["amount"]) == str(Price.validate_frame([record]).item())

@@ -7,9 +7,7 @@ from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Any
 
-from colonnade.contracts.column_types import BOUNDS as BOUNDS
-from colonnade.contracts.column_types import COLUMN_TYPES, Kind
-from colonnade.contracts.column_types import LENGTHS as LENGTHS
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
 from colonnade.errors import UsageError, did_you_mean
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1

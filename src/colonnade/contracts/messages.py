@@ -14,9 +14,9 @@ from colonnade.contracts.scalars import plain
 from colonnade.errors import nearest
 
 LONGEST_SHOWN = 40
-#: A number with something that looks like a unit. Polars and Python both read this pattern.
-NUMBER_WITH_UNIT = r"^ *[+-]?(?:([$€£¥₹]) *[0-9.,]+|[0-9][0-9.,]* *([%$€£¥₹°a-zA-Z][a-zA-Z/]{0,11})) *$"
-STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+#: A number with something that looks like a unit.
+_NUMBER_WITH_UNIT = r"^ *[+-]?(?:([$€£¥₹]) *[0-9.,]+|[0-9][0-9.,]* *([%$€£¥₹°a-zA-Z][a-zA-Z/]{0,11})) *$"
+_STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 
 # Finding the nearest name is slow, so it is done once a name, and for only so many names of a record.
 _nearest = lru_cache(maxsize=256)(nearest)
@@ -43,13 +43,13 @@ def advised(problem: Mapping[str, Any], fields: Iterable[FieldSpec]) -> str:
         return message
     if kind in ("int_type", "float_type", "bool_type"):
         return "Input is text, which a strict field refuses; convert it, or drop strict=True"
-    if kind in _NUMBER_TYPES and (match := re.match(NUMBER_WITH_UNIT, value)):
+    if kind in _NUMBER_TYPES and (match := re.match(_NUMBER_WITH_UNIT, value)):
         unit = match[1] or match[2]
         return (
             f'Input has the unit "{unit}"; convert it or, if that is the field\'s unit, declare '
             f'Annotated[{_NUMBER_TYPES[kind]}, Unit("{unit}")]'
         )
-    if kind in _TIME_TYPES and not re.match(STARTS_AS_ISO, value):
+    if kind in _TIME_TYPES and not re.match(_STARTS_AS_ISO, value):
         return (
             "Input should start like 2024-01-15; for another spelling, declare one such as "
             f'Annotated[{_TIME_TYPES[kind]}, Format("%d/%m/%Y")]'

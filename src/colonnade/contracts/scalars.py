@@ -16,7 +16,7 @@ from colonnade.contracts.time_text import iso_clock, iso_time
 
 Reader = Callable[[Any], Any]
 
-DIGITS_ALONE = r"^ *[+-]?[0-9.]+([eE][+-]?[0-9]+)? *$"
+_DIGITS_ALONE = r"^ *[+-]?[0-9.]+([eE][+-]?[0-9]+)? *$"
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)?)?"
 _PLAIN_TYPES = frozenset({int, str, bool, type(None), bytes, date, datetime, time, timedelta, list, dict})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -124,7 +124,7 @@ def _time_reader(value_type: ValueType) -> Reader:
     kind, pattern = value_type.kind, value_type.format
     usual = COLUMN_TYPES[kind].python
     respell, is_iso = iso_clock if kind == "time" else iso_time, re.compile(_ISO).fullmatch
-    is_digits = re.compile(DIGITS_ALONE).match
+    is_digits = re.compile(_DIGITS_ALONE).match
 
     def read(value: Any) -> Any:
         if type(value) is usual:

@@ -21,7 +21,7 @@ CLOCK = (
     r"\s?(?P<half>[ap]\.?m\.?)?\s?(?P<utc>Z|UTC|GMT)?(?:(?P<hours>[-+][0-9]{2}):?(?P<minutes>[0-9]{2})?)?$"
 )
 #: Text without this is never read as a day.
-MAY_BE_A_DAY = (
+_MAY_BE_A_DAY = (
     r"(?i)[0-9][-/., ]+[0-9]+[-/., ]|[0-9]{4}[-/]|[-/][0-9]{4}|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec"
 )
 _LONGEST_TEXT = 100
@@ -82,7 +82,7 @@ def read_time(text: str) -> date | datetime | None:
 def iso_time(text: str) -> str | None:
     """A day, with its clock if it has one, in ISO 8601."""
     text = text.strip()
-    if len(text) > _LONGEST_TEXT or not re.search(MAY_BE_A_DAY, text):
+    if len(text) > _LONGEST_TEXT or not re.search(_MAY_BE_A_DAY, text):
         return None
     clock = re.search(CLOCK, text)
     day = iso_day(text[: clock.start()] if clock else text, None)

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import Context, Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -125,7 +125,9 @@ def _decimals(value_type: ValueType) -> st.SearchStrategy[Decimal]:
     # Python's own arithmetic on a Decimal keeps 28 digits.
     most = Fraction(10 ** min(digits, 28) - 1, 10**places)
     numbers = _multiples(rules, Fraction(1, 10**places), -most, most)
-    return numbers.map(lambda number: Decimal(number.numerator) / number.denominator)
+    # At its column's scale, so that a validator sees the same digits in a record and in a frame.
+    scale, digits_held = Decimal(1).scaleb(-value_type.decimal_places), Context(prec=2 * DECIMAL_DIGITS)
+    return numbers.map(lambda n: digits_held.quantize(Decimal(n.numerator) / n.denominator, scale))
 
 
 def _times(kind: str, rules: Mapping[str, Any]) -> st.SearchStrategy[Any]:

@@ -175,10 +175,6 @@ def with_fast_path(schema: Schema, fields: Iterable[FieldSpec]) -> Schema:
     return with_fields(schema, gate)
 
 
-def without_reader(guarded: Schema) -> Schema:
-    return guarded["schema"] if _READER in guarded.get("metadata", {}) else guarded
-
-
 def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
     """Checks a value that user code made: a default, or what a validator or a computed field returned."""
     return SchemaValidator(_schema_of(value_type)).validate_python
