@@ -11,7 +11,6 @@ from colonnade.contracts.core.building import build_class, subset_class
 from colonnade.contracts.core.cells import cells_of, from_cells
 from colonnade.contracts.core.compiled import compiled
 from colonnade.contracts.core.model import SafeModel
-from colonnade.contracts.core.model import as_record as as_record
 from colonnade.contracts.field_json import field_from_json, field_to_json
 from colonnade.contracts.fields import ContractSpec
 from colonnade.contracts.printing import rules_in_words

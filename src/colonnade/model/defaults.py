@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from colonnade.contracts import Contract, ContractError, Description, FieldSpec
-from colonnade.contracts.contract import as_record
+from colonnade.contracts import Contract, ContractError, Description, FieldSpec, as_record
 from colonnade.errors import nearest
 
 if TYPE_CHECKING:
