@@ -1,11 +1,14 @@
 import pickle
+import sqlite3
 import threading
+from contextlib import closing
 
 import polars as pl
 import pytest
 
 from colonnade import ContractError, FeatureStore
-from tests.features.tables import borrower, borrowers, hour, incomes
+from colonnade.errors import UsageError
+from tests.features.tables import borrower, borrowers, hour, incomes, market
 
 
 def test_a_batch_with_one_bad_cell_writes_nothing(store):
@@ -95,3 +98,33 @@ def test_readers_do_not_wait_for_an_ingest_or_see_half_of_it(on_file, monkeypatc
     monkeypatch.setattr(on_file.engine, "stamp", read_then_stamp)
     on_file.ingest(borrowers, [borrower("ada", 20, 0)])
     assert seen == [10, 10]
+
+
+@pytest.mark.parametrize("as_given", [list, pl.DataFrame])
+def test_a_renamed_column_cannot_blank_stored_values(memory, as_given):
+    memory.ingest(borrowers, [borrower("ada", 1, -1, note="kept")])
+    with pytest.raises(ContractError, match=r"(?s)note.*unused: remark"):
+        memory.ingest(borrowers, as_given([borrower("ada", 1, -1, remark="kept")]), ignore_extra=True)
+    assert memory.history(borrowers)["note"].to_list() == ["kept"]
+    memory.ingest(borrowers, as_given([borrower("ada", 1, 0, note=None, remark="x")]), ignore_extra=True)
+    assert memory.get(borrowers, "ada").note is None
+
+
+def test_a_field_that_has_only_ever_held_its_default_may_stay_absent_beside_unused_columns(memory):
+    row = {"state": "CA", "month_end": "2023-11-30", "rate": 5, "source": "survey"}
+    for _ in range(2):
+        assert memory.ingest(market, [row], ignore_extra=True).written == 1
+    memory.ingest(market, [row | {"loans": 3}], ignore_extra=True)
+    with pytest.raises(ContractError, match="loans"):
+        memory.ingest(market, [row], ignore_extra=True)
+
+
+def test_a_stream_that_was_read_already_does_not_pass_as_a_load(memory):
+    frame = pl.DataFrame([borrower("ada", 1, -1)])
+    with closing(sqlite3.connect(":memory:")) as database:
+        cursor = database.execute("select 'ada' as name, '2023-01-01T00:00Z' as updated_at, 1 as income")
+        for stream in (iter([frame]), iter(frame.to_dicts()), frame.to_arrow().to_reader(), cursor):
+            assert memory.ingest(borrowers, stream).written == 1
+            with pytest.raises(UsageError, match="read already"):
+                memory.ingest(borrowers, stream)
+    assert memory.ingest(borrowers, iter([frame.clear()])).commit is None

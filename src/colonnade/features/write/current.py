@@ -1,14 +1,20 @@
 """The one place where a table's current rows change. Nothing here loads Polars."""
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from itertools import compress, repeat
-from operator import ge
+from typing import Any
 
 from colonnade.features.declarations.rows import count_deletes, rank_of
 from colonnade.features.storage.stored import StoredTable, TableState
 
 NO_ROW = -(2**62) - 1
 """The rank of a key that holds nothing: that of a delete, and below any change."""
+
+
+def wins(rank: Any, held_rank: Any) -> Any:
+    """Whether a change replaces what its key holds, or else is late. It takes arrays too."""
+    return rank >= held_rank
 
 
 class CurrentRows:
@@ -21,25 +27,31 @@ class CurrentRows:
         self, stored: StoredTable, state: TableState, keys: Sequence[str], *, are_new: bool = False
     ) -> None:
         self._stored, self._state, self._keys = stored, state, keys
-        self._old = [None] * len(keys) if are_new else stored.engine.read_many(stored.family, keys)
-        self.ranks = [NO_ROW if row is None else rank_of(row) for row in self._old]
-        """Of what each key held. A change of a lower rank is late."""
+        self._old: Sequence[bytes | None]
+        self.ranks: Sequence[int]
+        """Of what each key held."""
+        if are_new:
+            self._old, self.ranks = [None] * len(keys), array("q", [NO_ROW]) * len(keys)
+        else:
+            self._old = stored.engine.read_many(stored.family, keys)
+            self.ranks = array("q", [NO_ROW if row is None else rank_of(row) for row in self._old])
 
     def offer(self, ranks: Sequence[int], pack: Callable[[list[bool]], Iterable[bytes]]) -> None:
         """Offer each key one change. `pack` is told which of them win, and gives the rows of those."""
-        wins = list(map(ge, ranks, self.ranks))
-        self._replace(wins, ranks, pack(wins))
+        won = list(map(wins, ranks, self.ranks))
+        self.replace(won, pack(won), not_rows=count_deletes(compress(ranks, won)))
 
     def remove(self) -> None:
         """Leave the keys with nothing, not even the mark of a delete."""
         held = [row is not None for row in self._old]
-        self._replace(held, [NO_ROW] * len(held), repeat(None, sum(held)))
+        self.replace(held, repeat(None, sum(held)), not_rows=sum(held))
 
-    def _replace(self, chosen: list[bool], ranks: Sequence[int], new: Iterable[bytes | None]) -> None:
-        """Each chosen key goes from its row in `_old` to the next one in `new`.
+    def replace(self, chosen: list[bool], new: Iterable[bytes | None], *, not_rows: int = 0) -> None:
+        """Each chosen key goes from its old row to the next in `new`.
 
-        Whatever is derived from current rows is kept up here, in the same transaction.
+        Whatever is derived from current rows is kept up here, in the same transaction. `not_rows` counts the
+        deletes and the `None`s in `new`.
         """
-        old_ranks, new_ranks = compress(self.ranks, chosen), compress(ranks, chosen)
-        self._state.rows += count_deletes(old_ranks) - count_deletes(new_ranks)
+        had_no_row = count_deletes(compress(self.ranks, chosen)) if any(self._old) else chosen.count(True)
+        self._state.rows += had_no_row - not_rows
         self._stored.engine.write(self._stored.family, zip(compress(self._keys, chosen), new, strict=True))

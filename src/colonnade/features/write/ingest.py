@@ -4,7 +4,7 @@ The rows are checked and sorted first, on disk if they are many. Only then is th
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -17,8 +17,9 @@ import numpy as np
 import polars as pl
 from msgspec.msgpack import Ext
 
-from colonnade.contracts import subset
-from colonnade.contracts.frames import CheckedBatch, accepted_batches
+from colonnade.contracts import ContractError, subset
+from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, errors_frame
+from colonnade.errors import UsageError
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.problems import BadRows, future_problem, judged
@@ -47,7 +48,7 @@ from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.times import from_seconds
 from colonnade.features.write.changes import KEY_REWRITTEN
-from colonnade.features.write.current import CurrentRows
+from colonnade.features.write.current import CurrentRows, wins
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
@@ -59,6 +60,10 @@ SORT_BYTES = 128 * 2**20
 # Pages that share one write, so that a server stores each while the next is packed.
 PAGES_PER_WRITE = 8
 TIMESTAMP_EXT = -1
+BLANKING = (
+    "Missing column, so its default would take the place of values that the table has; add it, even if it "
+    "holds only the default, or rename the column that holds it (unused: {})"
+)
 
 
 class Staged:
@@ -67,6 +72,8 @@ class Staged:
     def __init__(self, schema: TableSchema, cleanup: ExitStack) -> None:
         self.rows = 0
         self.rejected = 0
+        self.defaulted: dict[str, tuple[pl.Series, list[str]]] = {}
+        """Each feature that had no column while others went unused: its default, and those columns."""
         self._schema = schema
         self._cleanup = cleanup
         self._held: list[pl.DataFrame] = []
@@ -80,6 +87,9 @@ class Staged:
         changes = changes_of(batch.valid, self._schema)
         self.rows += changes.height
         self.rejected += batch.rejected_count
+        if changes.height and (unused := batch.unused) and not self._schema.description.reshapes_records:
+            absent = (spec.name for spec in batch.absent if spec.name in self._schema.features)
+            self.defaulted |= {name: (changes[name].gather(0), unused) for name in absent}
         self._held.append(changes)
         self._held_bytes += memory_bytes(changes)
 
@@ -132,6 +142,8 @@ def staging(
             ):
                 staged.add(batch)
                 advance(batch.size)
+        if not staged.rows + staged.rejected:
+            _refuse_spent(data, batch)
         staged.finish()
         yield staged
 
@@ -141,6 +153,8 @@ def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> Ing
     fold_deltas(stored, state)
     merge_newest(stored, state)
     earlier, was_empty = History(stored), state.changes == 0
+    if staged.defaulted:
+        _refuse_blanking(earlier, staged.defaulted)
     writer, counts = RunWriter(stored, state), Counter[str]()
     with progress("writing", total=staged.rows) as advance:
         for changes in filter(len, staged.ranges()):
@@ -154,6 +168,30 @@ def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> Ing
     return IngestReport(
         table=stored.name, commit=state.commit, written=staged.rows, rejected=staged.rejected, **counts
     )
+
+
+def _refuse_spent(data: object, batch: CheckedBatch) -> None:
+    """A stream with no rows may have been read already. One that gave an empty frame has not."""
+    is_cursor = hasattr(data, "fetchmany") or hasattr(data, "read_next_batch")
+    if is_cursor or (isinstance(data, Iterator) and isinstance(batch.input.data, list)):
+        raise UsageError(
+            f"the {type(data).__name__} gave nothing to ingest, and may have been read already; open it "
+            "again, or if it can be empty, pass its rows as a list or a frame"
+        )
+
+
+def _refuse_blanking(earlier: History, defaulted: Mapping[str, tuple[pl.Series, list[str]]]) -> None:
+    """Refuse a default for a field that has stored values, since an unused column may be it, renamed."""
+    description = earlier.stored.schema.description
+    for keys in earlier.ranges():
+        stored = earlier.read(keys, features=list(defaulted))
+        errors = [
+            ErrorRow(None, description[name].column, "missing", None, BLANKING.format(", ".join(unused[:5])))
+            for name, (default, unused) in defaulted.items()
+            if stored[name].drop_nulls().ne_missing(default).any()
+        ]
+        if errors:
+            raise ContractError(description.name, errors_frame(errors))
 
 
 def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) -> CheckedBatch:
@@ -182,20 +220,16 @@ def _offer(stored: StoredTable, state: TableState, changes: pl.DataFrame, *, are
     before = np.empty(len(ends), np.int64)
     for some in _cut(order, page * PAGES_PER_WRITE):
         current = CurrentRows(stored, state, keys.gather(some).to_list(), are_new=are_new)
-        current.offer(ranks[ends[some]].tolist(), partial(_winning_rows, stored, fields, ends[some], page))
         before[some] = current.ranks
-    return int((ranks < np.repeat(before, np.diff(ends, prepend=-1))).sum())
+        won = wins(ranks[ends[some]], before[some])
+        # Lazy, so that only a page of them is held as Python objects.
+        pages = (_packed(stored, fields[places]) for places in _cut(ends[some][won], page))
+        current.replace(won.tolist(), chain.from_iterable(pages))
+    return len(ranks) - int(wins(ranks, np.repeat(before, np.diff(ends, prepend=-1))).sum())
 
 
 def _cut(places: Ints, size: int) -> list[Ints]:
     return [places[start : start + size] for start in range(0, len(places), size)]
-
-
-def _winning_rows(
-    stored: StoredTable, changes: pl.DataFrame, places: Ints, page: int, wins: list[bool]
-) -> Iterator[bytes]:
-    """Packed a page at a time, as they are asked for."""
-    return chain.from_iterable(_packed(stored, changes[some]) for some in _cut(places[wins], page))
 
 
 def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
