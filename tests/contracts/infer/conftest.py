@@ -1,3 +1,3 @@
-from tests.contracts.files.conftest import save, small_blocks
+from tests.contracts.files.conftest import save
 
-__all__ = ["save", "small_blocks"]
+__all__ = ["save"]

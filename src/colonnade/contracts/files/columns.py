@@ -35,6 +35,7 @@ from colonnade.contracts.files.spelling import (
 T = TypeVar("T")
 
 _LONG_ROWS = 20_000
+_SAMPLE_ROWS = 1000
 _PLAIN_TYPES = {kind: dtype for dtype, kind in KINDS.items() if kind not in TIMES}
 _DAY_NUMBER = r"\A\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*\z"
 _IS_DAY_NUMBER = (
@@ -85,21 +86,18 @@ class TextColumns:
 
     def plain_types(self, other_types: Mapping[str, pl.DataType]) -> dict[str, pl.DataType]:
         """The columns that a reader may parse straight to their types, where every cell allows it."""
-        kinds: dict[str, str] = {
-            name: found.kind
+        fields = {
+            name: _PLAIN_TYPES[found.kind]
             for name, found in self._fields.items()
-            if not (found.unit or reads_itself(found))
+            if found.kind in _PLAIN_TYPES
+            and not (found.unit or reads_itself(found) or (found.kind == "float" and self._is_wary))
         }
-        kinds = {name: kind for name, kind in kinds.items() if kind != "float" or not self._is_wary}
-        kinds |= {
-            name: KINDS.get(other_types.get(name, pl.String()), "str")
-            for name in self.names
-            if name not in self._fields
-        }
-        return {
-            name: _PLAIN_TYPES[kind]
-            for name, kind in kinds.items()
-            if kind in _PLAIN_TYPES and (kind != "float" or self._spellings[name].decimal != ",")
+        return fields | {
+            name: dtype
+            for name, dtype in other_types.items()
+            if name in self._spellings
+            and dtype in _PLAIN_TYPES.values()
+            and self._spellings[name].decimal != ","
         }
 
     def values(
@@ -132,20 +130,23 @@ class TextColumns:
         return commas or (self._points == "doubtful" and not self._given.decimal)
 
     def _field_values(self, batch: Batch) -> dict[str, pl.Series]:
-        batch, clean = self._clean_values(batch)
-        if not self._surveyed and self._needs_evidence(batch, clean):
-            if batch.first_row and batch.lines is not None:
-                self._survey({}, with_fields=True, read_before=batch.lines[0])
-            elif not self._settle_by(self._floats_as_text(batch)):
-                self._survey({}, with_fields=True)
-            batch, clean = self._clean_values(batch)
-        unread = [name for name, values in clean.items() if values is None]
+        """Reads the fields under what is known. Where that is too little: a sample, and then the file."""
+        may_sample = not batch.first_row
+        while True:
+            batch = self._floats_as_text(batch) if self._is_wary else batch
+            clean = self._each_field(clean_values, batch, list(self._fields))
+            if self._surveyed or not self._needs_evidence(batch, clean):
+                break
+            if may_sample:
+                self._settle_by(
+                    self._floats_as_text(batch).frame.gather_every(len(batch.data) // _SAMPLE_ROWS + 1)
+                )
+            else:
+                start = batch.lines[0] if batch.first_row and batch.lines is not None else 0
+                self._survey({}, with_fields=True, read_before=start)
+            may_sample = False
         values = {name: values for name, values in clean.items() if values is not None}
-        return values | self._each_field(field_values, batch, unread)
-
-    def _clean_values(self, batch: Batch) -> tuple[Batch, dict[str, pl.Series | None]]:
-        batch = self._floats_as_text(batch) if self._is_wary else batch
-        return batch, self._each_field(clean_values, batch, list(self._fields))
+        return values | self._each_field(field_values, batch, [name for name in clean if name not in values])
 
     def _each_field(
         self, read: Callable[[pl.Series, ValueType, Spelling], T], batch: Batch, names: list[str]
@@ -173,20 +174,19 @@ class TextColumns:
     def _field_evidence(self) -> dict[str, FormatEvidence]:
         return {name: FormatEvidence(kind, has_field=True) for name, kind in self._open.items()}
 
-    def _settle_by(self, batch: Batch) -> bool:
-        """Take the spellings that one batch shows, unless a column is in doubt or contradicts itself."""
+    def _settle_by(self, sample: pl.DataFrame) -> None:
+        """Take the spellings that a sample shows, unless a column is in doubt or contradicts itself."""
         evidence = self._field_evidence()
-        self._gather(evidence, [batch])
+        self._gather(evidence, [Batch(sample)])
         spellings = {}
         for name, found in evidence.items():
             spelling = found.spelling(self._given, trust_points=False)
             numbers = found.numbers
             is_sure = (numbers.likelier or not numbers.two_ways) and len(+numbers.sure) < 2
             if isinstance(spelling, Ambiguity) or not (is_sure and found.days.all_fit(spelling.date_order)):
-                return False
+                return
             spellings[name] = spelling
         self._spellings |= spellings
-        return True
 
     def _survey(
         self, evidence: dict[str, FormatEvidence], *, with_fields: bool, read_before: int = 0

@@ -20,7 +20,7 @@ from colonnade.contracts.files.errors import (
 from colonnade.contracts.files.evidence import Points
 from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size, usual_width
 from colonnade.contracts.files.inputs import InputFile, ahead
-from colonnade.contracts.files.regular import read_regular, regular_extent
+from colonnade.contracts.files.regular import read_regular, regular_rows
 from colonnade.contracts.files.writer import FORMULA_GUARD, unguarded
 from colonnade.contracts.messages import shown
 
@@ -144,11 +144,9 @@ class DelimitedReader:
         self._dialect = _Dialect(separator, options.escape, padded)
         # Where even the header is quoted, "" is no more than an empty cell.
         self._quotes_all = text.count('"') >= 2 * len(self._header.names)
-        self.schema: Mapping[str, pl.DataType] | None = dict.fromkeys(
-            self._header.names.values(), pl.String()
-        )
+        self.schema = dict.fromkeys(self._header.names.values(), pl.String())
         # Semicolons are what spreadsheets write where the comma is the decimal mark.
-        self.points: Points | None = "doubtful" if separator == ";" else "likely"
+        self.points: Points = "doubtful" if separator == ";" else "likely"
 
     def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
         return ahead(partial(self._batch, block, types) for block in self.blocks())
@@ -159,8 +157,10 @@ class DelimitedReader:
             text = rest + lines
             self._file.check_line_sizes(text, line)
             is_plain = not (dialect.padded or dialect.escape) and dialect.separator.isascii()
-            if extent := is_plain and regular_extent(text, dialect.separator, self._header.width, last=last):
-                block = _Block(text[: extent.size_bytes], line, extent.line_count, extent.lines(line))
+            found = is_plain and regular_rows(text, dialect.separator, self._header.width)
+            if found and (found[0] == len(text) or not last):
+                size, starts = found
+                block = _Block(text[:size], line, starts[-1], (starts[:-1] + line).alias("line"))
             else:
                 records, rest = dialect.records(text, last=last)
                 block = _Block(text[: len(text) - len(rest)], line, int(records["spans"].sum()), records)

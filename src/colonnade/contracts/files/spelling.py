@@ -13,7 +13,7 @@ import polars as pl
 from colonnade.contracts.batches import objects
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.json_spelling import read_cell, value_reader
-from colonnade.contracts.time_text import CLOCK, Order, iso_clock, iso_day
+from colonnade.contracts.time_text import CLOCK, Order, day_readings, iso_clock, iso_day
 
 NUMBERS = ("int", "float", "decimal")
 TIMES = ("date", "datetime")
@@ -87,7 +87,7 @@ def clean_values(cells: pl.Series, value_type: ValueType, spelling: Spelling) ->
             return None
         cells = cells.str.replace(",", ".", literal=True)
     if kind == "date" and spelling.date_order:
-        days = _each_distinct(cells, partial(iso_day, order=spelling.date_order), iso_dates)
+        days = _dates_like_the_first(cells, spelling.date_order)
         return _members(days, value_type) if reads_all(days, cells) else None
     if not reads_all(values := plain_values(cells, kind, strict=value_type.strict), cells):
         cells = trimmed(cells)
@@ -163,7 +163,7 @@ def plain_values(cells: pl.Series, kind: str, *, strict: bool = False) -> pl.Ser
             return _only(values, values.is_finite())
         case "bool":
             spellings = _TRUE_OR_FALSE if strict else _BOOLS
-            return _each_distinct(cells, lambda cell: spellings.get(cell.lower())).cast(pl.Boolean)
+            return _each_distinct(cells, lambda cell: spellings.get(cell.lower()), pl.Boolean)
         case "date":
             return iso_dates(cells)
     return _iso_datetimes(cells)
@@ -173,6 +173,15 @@ def iso_dates(cells: pl.Series) -> pl.Series:
     days = cells.cast(pl.String).str.to_date("%Y-%m-%d", strict=False, cache=False)
     # Polars also reads "24-01-15", as the year 24.
     return _only(days, (cells.cast(pl.String).str.len_bytes() == 10) & (days >= date.min))
+
+
+def _dates_like_the_first(cells: pl.Series, order: Order) -> pl.Series:
+    """The cells that are written as the first is, if that has a year of four digits."""
+    reading = day_readings(str(cells.drop_nulls().first())).get(order)
+    if not (reading and reading.pattern and "%Y" in reading.pattern):
+        return iso_dates(cells)
+    days = cells.str.to_date(reading.pattern, strict=False, cache=False)
+    return _only(days, days.is_between(date(1000, 1, 1), date.max))
 
 
 def _iso_datetimes(cells: pl.Series) -> pl.Series:
@@ -196,11 +205,11 @@ def respelled(cells: pl.Series, kind: str, spelling: Spelling) -> pl.Series:
     if kind in NUMBERS:
         return _respelled_numbers(cells, spelling.decimal or ".")
     if kind == "time":
-        return _each_distinct(cells, iso_clock).cast(pl.String).fill_null(cells)
+        return _each_distinct(cells, iso_clock).fill_null(cells)
     if kind not in TIMES:
         return cells
     days = day_parts(cells)
-    iso = _each_distinct(days, partial(iso_day, order=spelling.date_order)).cast(pl.String)
+    iso = _each_distinct(days, partial(iso_day, order=spelling.date_order))
     midnight = "T00:00:00" if kind == "datetime" else ""
 
     def after_day(clock: str) -> str | None:
@@ -208,7 +217,7 @@ def respelled(cells: pl.Series, kind: str, spelling: Spelling) -> pl.Series:
         return midnight if written == "00:00:00" else written and f"T{written}"
 
     clocks = pl.select(pl.lit(cells).str.slice(days.str.len_chars())).to_series()
-    return (iso + _each_distinct(clocks, after_day).cast(pl.String)).fill_null(cells).alias(cells.name)
+    return (iso + _each_distinct(clocks, after_day)).fill_null(cells).alias(cells.name)
 
 
 def day_parts(cells: pl.Series) -> pl.Series:
@@ -257,11 +266,11 @@ def caseless(text: str) -> str:
 
 
 def _each_distinct(
-    cells: pl.Series, read: Callable[[str], Any], then: Callable[[pl.Series], pl.Series] = pl.Series.clone
+    cells: pl.Series, read: Callable[[str], Any], dtype: type[pl.DataType] = pl.String
 ) -> pl.Series:
-    """Applies `read` to each distinct cell, and `then` to the results, and gives each cell its own."""
+    """What `read` gives for each cell. It is called once for each distinct one."""
     distinct = cells.unique().drop_nulls()
-    values = then(pl.Series(list(map(read, distinct.to_list()))))
+    values = pl.Series(list(map(read, distinct.to_list())), dtype=dtype)
     return values.gather(cells.cast(pl.Enum(distinct)).to_physical()).alias(cells.name)
 
 
