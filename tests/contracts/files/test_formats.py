@@ -1,5 +1,6 @@
 """JSON, workbooks, Parquet and encodings, and the files that are refused."""
 
+import bz2
 import errno
 import gzip
 import json
@@ -270,6 +271,8 @@ REFUSALS = {
     "noise": ("data.csv", lambda: random.Random(0).randbytes(5000), "is binary"),
     "zeros": ("data.csv", lambda: bytes(5000), "is binary"),
     "old-excel": ("data.xls", lambda: b"\xd0\xcf\x11\xe0" + bytes(50), "save it as .xlsx"),
+    "sqlite": ("data.db", lambda: b"SQLite format 3\0" + bytes(50), "is a SQLite database"),
+    "bzip2": ("data.csv.bz2", lambda: bz2.compress(b"a,b\n1,2\n"), "unpack it first"),
     "cut-gzip": ("data.csv.gz", lambda: gzip.compress(b"a,b\n" + b"1,2\n" * 999)[:-9], "cut short"),
     "cut-json": ("data.json", lambda: '[{"a": 1},\n{"a":', "line 2: the JSON is cut short"),
     "bad-json": ("data.json", lambda: "[{'a': 1}]", "line 1: not valid JSON at \"'a': 1}]\""),

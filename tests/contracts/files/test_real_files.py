@@ -8,13 +8,16 @@ import sys
 import zipfile
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Annotated
 
 import openpyxl
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
@@ -291,6 +294,87 @@ def test_one_odd_line_among_regular_json_lines_is_rejected_alone(save, small_blo
     assert {type(batch.data) for batch in read_batches(path, Row)} == {pl.DataFrame, list}
     found = Row.check_frame(path)
     assert (len(found.valid), found.errors["line"].to_list()) == (140, [121, 122])
+
+
+@settings(reusing_fixtures, max_examples=60)
+@given(
+    records=st.lists(
+        st.lists(st.tuples(st.sampled_from("abcdz"), st.sampled_from(["1", "null"])), max_size=5),
+        min_size=1,
+        max_size=3,
+    ),
+    ignore_extra=st.booleans(),
+)
+def test_keys_that_are_absent_moved_or_repeated_get_the_verdicts_of_their_records(
+    save, records, ignore_extra
+):
+    Row = contract(a=int | None, b=(int | None, None), c=(int | None, 7), d=(int, 8))
+    records = [[(key, "1") for key in "abcd"], *records]
+    lines = ["{" + ",".join(f'"{key}":{value}' for key, value in pairs) + "}" for pairs in records]
+    found = Row.check_frame(save("\n".join(lines), "data.jsonl"), ignore_extra=ignore_extra)
+    # A blank line makes the reader go record by record.
+    expected = Row.check_frame(save("\n\n".join([*lines, ""]), "data.jsonl"), ignore_extra=ignore_extra)
+    assert found.valid.equals(expected.valid)
+    assert found.errors.select("row", "type").equals(expected.errors.select("row", "type"))
+
+
+def test_json_lines_are_read_as_columns_whatever_their_nulls_and_their_order_of_keys(save):
+    Row = contract(a=int, b=(str | None, None))
+    path = save('{"a":1}\n{"b":"x\\":","a":2}\n{"a": 3, "b": null}\n', "data.jsonl")
+    [batch] = read_batches(path, Row)
+    assert batch.data.rows() == [(1, None), (2, 'x":'), (3, None)]
+
+
+@pytest.mark.parametrize("odd", ['"b":1,"b":null', '"b":null,"b":null', '"a":1', '"b":null,"a":1'])
+def test_a_repeated_key_is_never_hidden_by_an_absent_one(save, odd):
+    path = save(f'{{"a":1,"b":1}}\n{{"a":1}}\n{{"a":1,{odd}}}\n', "data.jsonl")
+    errors = contract(a=int, b=(int | None, None)).check_frame(path).errors
+    assert errors.select("line", "type").rows() == [(3, "json_invalid")]
+
+
+@pytest.mark.parametrize(
+    ("orient", "said"),
+    [
+        ("table", "--records data"),
+        ("columns", 'orient="records"'),
+        ("index", 'orient="records"'),
+        ("split", 'orient="records"'),
+    ],
+)
+@pytest.mark.parametrize("row_type", [None, Person])
+def test_a_table_that_pandas_saved_as_one_object_is_refused_with_the_fix(save, orient, said, row_type):
+    path = save(pd.DataFrame({"id": [1, 2], "name": ["Ann", "Bob"]}).to_json(orient=orient), "data.json")
+    with pytest.raises(AmbiguousFileError, match=said):
+        rows(path, row_type)
+
+
+def test_a_mended_rejects_file_reads_as_its_source_would_have(cli, save):
+    save(
+        "from colonnade import Contract\nclass Sale(Contract):\n    town: str\n    x: float\n    n: int\n",
+        "features.py",
+    )
+    save("town;x;n\nEly;950,50;1\nSão Paulo;12.500;2b\n".encode("cp1252"))
+    cli("validate", "Sale", "data.csv", "--encoding", "cp1252", "--rejects", "bad.csv")
+    mended = save(Path("bad.csv").read_bytes().replace(b",2b,", b",2,"), "bad.csv")
+    for flags in [], ["--decimal", ","]:
+        read = cli("validate", "Sale", mended, "--ignore-extra", "-o", "-", *flags)
+        assert read.stdout == "town,x,n\nSão Paulo,12500.0,2\n"
+
+
+def test_openpyxls_private_parser_still_gives_all_that_a_sheet_needs(tmp_path):
+    """Shared text, the workbook's epoch, formats, stored and absent results of formulas, and merged cells."""
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx", {"date_1904": True}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["text", "day", "took", "sum"])
+        sheet.merge_range("A2:A3", "North")
+        sheet.write("B2", date(2024, 1, 15), book.add_format({"num_format": "dd/mm/yy"}))
+        sheet.write("C2", 1.5, book.add_format({"num_format": "[h]:mm:ss"}))
+        sheet.write_column("D2", [1, 2])
+        sheet.write_formula("D3", "=D2+1", None, 2)
+        sheet.write_formula("D4", "=D3+1", None, "")
+    [batch] = read_batches(tmp_path / "a.xlsx", contract(text=str, day=str, took=str, sum=str))
+    assert batch.data.rows() == [("North", "2024-01-15", "36:00:00", "1"), ("North", None, None, "2")]
+    assert batch.unreadable.select("line", "type").rows() == [(4, "formula")]
 
 
 def stray_cell(path):

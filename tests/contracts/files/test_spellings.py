@@ -72,6 +72,7 @@ def read(save):
         (strict(Grade), ["A", "z"], ["a", BAD]),
         (date, ["01/02/2024", "13/02/2024", "30/02/2024"], [date(2024, 2, 1), date(2024, 2, 13), BAD]),
         (date, ["1/2/2024", "2/13/2024"], [date(2024, 1, 2), date(2024, 2, 13)]),
+        (date, ["15.01.2024", "16.01.24", "2024-01-17"], [date(2024, 1, day) for day in (15, 16, 17)]),
         (date, ["01/01/2024", "02/02/2024"], [date(2024, 1, 1), date(2024, 2, 2)]),
         (date, ["Dec-2011", "2011-12", "12/2011", "December 2011"], [date(2011, 12, 1)] * 4),
         (date, ["45306", "20240115", "2024-01-15 10:30", "0000-01-01", "Smarch 2024"], [BAD] * 5),
@@ -157,6 +158,13 @@ def test_points_are_in_doubt_where_the_file_hints_at_decimal_commas(save):
 def test_the_last_cell_of_a_long_file_decides_for_the_first(read, small_blocks):
     assert read(date, ["01/02/2024"] * 20 + ["01/13/2024"])[0] == date(2024, 1, 2)
     assert read(float, ["1,234"] * 20 + ["2,5"])[0] == 1.234
+
+
+def test_a_cell_that_the_sample_missed_still_has_its_say(read):
+    cells = ["13/01/2024", "01/14/2024", *["01/02/2024"] * 3000]
+    with pytest.raises(AmbiguousFileError):
+        read(date, cells)
+    assert read(float, ["1,234", "2,5", *["1,234"] * 3000])[0] == 1.234
 
 
 def test_a_late_decimal_comma_never_leaves_earlier_rows_misread(read, small_blocks):

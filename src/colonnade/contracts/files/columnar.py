@@ -12,7 +12,6 @@ import polars as pl
 from colonnade.contracts.batches import Batch, as_text
 from colonnade.contracts.fields import DECIMAL_DIGITS
 from colonnade.contracts.files.errors import AmbiguousFileError
-from colonnade.contracts.files.evidence import Points
 from colonnade.contracts.files.header import Wanted
 from colonnade.contracts.files.inputs import ARROW_STREAM, InputFile
 from colonnade.errors import MissingExtraError
@@ -33,8 +32,7 @@ class ColumnarReader:
             )
         written = [name for name in self._empty.columns if not _PANDAS_INDEX.fullmatch(name)]
         self._names = dict(zip(written, wanted.matched(written, place=file.name), strict=True))
-        self.schema: Mapping[str, pl.DataType] | None = self._renamed(self._empty).schema
-        self.points: Points | None = None
+        self.schema, self.points = self._renamed(self._empty).schema, None
 
     def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
         # A list is as many cells as an embedding has.

@@ -37,6 +37,7 @@ T = TypeVar("T")
 _LONG_ROWS = 20_000
 _SAMPLE_ROWS = 1000
 _PLAIN_TYPES = {kind: dtype for dtype, kind in KINDS.items() if kind not in TIMES}
+_THOUSANDS_POINT = r"\A([^0-9.,]*[1-9][0-9]{0,2})\.([0-9]{3}[^0-9.,]*)\z"
 _DAY_NUMBER = r"\A\s*[1-7][0-9]{4}(?:[.,][0-9]+)?\s*\z"
 _IS_DAY_NUMBER = (
     "a number, as a spreadsheet keeps a date; format the column as dates there and save it again, "
@@ -122,6 +123,19 @@ class TextColumns:
                 batch = batch.set_aside(bad, type="datetime_parsing", message=_IS_NO_TIME, field=name)
                 values = {other: column.filter(~bad) for other, column in values.items()}
         return batch, values | self._field_values(batch)
+
+    def as_written(
+        self, batch: Batch, other_types: Mapping[str, pl.DataType], positions: pl.Series
+    ) -> pl.DataFrame:
+        """Rows as the file has them, but `12.500` as `12500`: away from its column, it reads as 12.5."""
+        numbers = {name for name, kind in self._open.items() if kind in NUMBERS}
+        numbers |= {name for name, dtype in other_types.items() if dtype.is_numeric()}
+        cells = batch.as_written(positions)
+        return cells.with_columns(
+            cells[name].str.replace(_THOUSANDS_POINT, "$1$2")
+            for name, spelling in self._spellings.items()
+            if spelling.decimal == "," and name in numbers and cells.schema.get(name) == pl.String
+        )
 
     @property
     def _is_wary(self) -> bool:

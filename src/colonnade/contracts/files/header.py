@@ -34,8 +34,9 @@ class Wanted:
     times: Collection[str] = ()
     #: Whether every other column is wanted too, and so needs a type.
     others: bool = True
-    #: Whether the contract has a validator that sees a record before its fields are typed.
+    #: Whether the contract has a model validator, which may tell a record from a row of a frame.
     whole_records: bool = False
+    ignores_extra: bool = False
 
     @cached_property
     def types(self) -> dict[str, ValueType]:

@@ -51,9 +51,13 @@ _SIGNATURES: dict[bytes, FileFormat] = {
     ARROW_STREAM: "arrow",
     b"PK\x03\x04": "xlsx",
 }
+_OTHER_FORMATS = {
+    (b"\xd0\xcf\x11\xe0",): "an old or password-protected workbook; save it as .xlsx or CSV",
+    (b"SQLite format 3\0",): "a SQLite database; export a table as CSV, or pass a cursor from Python",
+    (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed, and not with gzip; unpack it first",
+}
 _BYTE_ORDER_MARKS = {
     codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32",
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
@@ -97,8 +101,9 @@ class InputFile:
         head = self.head()
         if not head:
             raise empty_file(self.name)
-        if head.startswith(b"\xd0\xcf\x11\xe0"):
-            raise ReadError(f"{self.name} is an old or password-protected workbook; save it as .xlsx or CSV")
+        for signatures, what in _OTHER_FORMATS.items():
+            if head.startswith(signatures):
+                raise ReadError(f"{self.name} is {what}")
         for signature, file_format in _SIGNATURES.items():
             if head.startswith(signature):
                 return file_format

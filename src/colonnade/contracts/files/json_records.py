@@ -4,11 +4,12 @@ import codecs
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from colonnade.contracts.batches import UNREADABLE, Batch, as_text
@@ -23,7 +24,7 @@ from colonnade.contracts.files.errors import (
     row_too_long,
     too_many_columns,
 )
-from colonnade.contracts.files.header import TOP_ROWS, Wanted
+from colonnade.contracts.files.header import Wanted
 from colonnade.contracts.files.inputs import InputFile, ahead
 from colonnade.contracts.json_spelling import DECODER, MAX_NESTING, decoded, is_too_deep, record_reader
 from colonnade.errors import did_you_mean
@@ -48,6 +49,8 @@ _PLAIN_VALUES: dict[pl.DataType, str] = {
     pl.String(): r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-cA-CefEF][0-9a-fA-F]{3})*"',
 }
 _MOST_PLAIN_KEYS = 500
+_SAMPLE_RECORDS = 1000
+_SAVE_AS_RECORDS = 'save each row as an object, as pandas does with orient="records"'
 
 
 class _Value(NamedTuple):
@@ -73,53 +76,100 @@ class JsonReader:
         if not self._has_lines:
             yield from self._gathered(self._unwrapped(_Text(self._file).values()), types)
             return
-        first = _Lines(self._file, next(self._file.line_blocks())[0], 1)
-        layout = self._layout([found.value for found in islice(self._unwrapped(first.values()), TOP_ROWS)])
+        first = self._unwrapped(self._lines(next(self._file.line_blocks())[0], 1))
+        schema = self._flat_schema([found.value for found in islice(first, _SAMPLE_RECORDS)])
         line = 1
-        tasks = (partial(_plain_frame, block, layout) for block, _ in self._file.line_blocks())
+        tasks = (partial(self._flat_frame, block, schema) for block, _ in self._file.line_blocks())
         for block, frame in ahead(tasks, threads=2):
-            lines = _Lines(self._file, block, line)
             if frame is None:
-                yield from self._gathered(lines.values(), types)
+                yield from self._gathered(self._lines(block, line), types)
             else:
                 numbers = pl.int_range(line, line + len(frame), eager=True).alias("line")
-                yield Batch(frame, lines=numbers, written=lines.as_written)
+                yield Batch(frame, lines=numbers, written=partial(_lines_as_written, block, schema))
             line += len(block.splitlines() if frame is None else frame)
 
+    def _lines(self, block: bytes, first_line: int) -> Iterator[_Value]:
+        self._file.check_line_sizes(block, first_line)
+        for number, line in enumerate(block.splitlines(), first_line):
+            if text := line.decode().strip():
+                if is_too_deep(text):
+                    raise _nested_too_deep(self._file, number)
+                try:
+                    value = decoded(text)
+                except ValueError as error:
+                    value = error
+                yield _Value(number, text, value)
+
     def _unwrapped(self, values: Iterator[_Value]) -> Iterator[_Value]:
-        """The values, unless the file is one object that seems to hold its records under a key."""
-        first = list(islice(values, 2))
-        if len(first) == 1 and isinstance(only := first[0].value, dict) and not self._file.options.records:
-            key = next(_keys_of_records(only), None)
-            if (
-                key
-                and key.partition(".")[0] not in self._wanted.names
-                and not self._file.head().lstrip().startswith(b"[")
-            ):
+        """The values, unless the file is one object that seems to hold a whole table."""
+        first, file, types = list(islice(values, 2)), self._file, self._wanted.types
+        only = first[0].value if len(first) == 1 else None
+        if isinstance(only, dict) and not (file.options.records or file.head().lstrip().startswith(b"[")):
+            nested = {
+                key: value
+                for key, value in only.items()
+                if isinstance(value, dict | list)
+                and not (key in types and types[key].kind in ("list", "struct"))
+            }
+            keys = " or ".join(option("records", key) for key in islice(_keys_of_records(nested), 3))
+            if keys or len(nested) == len(only) > 1:
+                fix = f"for the records in it, give {keys}" if keys else _SAVE_AS_RECORDS
                 raise AmbiguousFileError(
-                    f"{self._file.name} is one object; for the records in it, give "
-                    f"{option('records', key)}. If it is one record, put it in an array"
+                    f"{file.name} is one object; {fix}. If it is one record, put it in an array"
                 )
         return chain(first, values)
 
-    def _layout(self, records: list[Any]) -> "_Layout | None":
+    def _flat_schema(self, records: list[Any]) -> dict[str, pl.DataType]:
         """The keys and types of these records, if a frame of them would get the verdicts that they get."""
-        wanted = self._wanted
-        if self._read_spellings or wanted.whole_records or not records or set(map(type, records)) != {dict}:
-            return None
+        if self._read_spellings or self._wanted.whole_records or set(map(type, records)) != {dict}:
+            return {}
         schema: dict[str, pl.DataType] = {}
-        for name in records[0]:
-            values, field = [record.get(name) for record in records], wanted.types.get(name)
+        for name in dict.fromkeys(chain.from_iterable(records)):
+            values, field = [record.get(name) for record in records], self._wanted.types.get(name)
             classes = set(map(type, values)) - {type(None)}
+            if len(schema) == _MOST_PLAIN_KEYS or not re.fullmatch(r"[\w .-]+", name):
+                return {}
             if field and field.kind == "float" and classes <= {int, float} and not field.reads_raw:
                 schema[name] = pl.Float64()
             elif field and not classes:
                 schema[name] = {"int": pl.Int64(), "bool": pl.Boolean()}.get(field.kind, pl.String())
             elif classes == {str} or (frozenset(classes) in _DTYPES and not (field and float in classes)):
                 schema[name] = _dtype_of(values)
-        is_plain = all(re.fullmatch(r"[\w .-]+", name) for name in schema)
-        return (
-            _Layout(schema) if is_plain and 0 < len(records[0]) == len(schema) <= _MOST_PLAIN_KEYS else None
+            else:
+                return {}
+        return schema
+
+    def _flat_frame(self, block: bytes, schema: dict[str, pl.DataType]) -> tuple[bytes, pl.DataFrame | None]:
+        """Polars coerces values and drops keys in silence, so it reads only a block that fits the schema."""
+        pair = "|".join(
+            f'"{pl.escape_regex(name)}": ?(?:{_PLAIN_VALUES[dtype]}|null)' for name, dtype in schema.items()
+        )
+        text, flat = pl.Series([block]).cast(pl.String), rf"\A(?:\{{(?:{pair})(?:, ?(?:{pair}))*\}}\r?\n)+\z"
+        if not schema or len(block) > MAX_ROW_BYTES or not text.str.contains(flat)[0]:
+            return block, None
+        try:
+            frame = pl.read_ndjson(block, schema=schema)
+        except pl.exceptions.ComputeError:  # Such as a number beyond a float's range.
+            return block, None
+        # A null may be an absent key, and a key that a record repeats shows only in the count of all keys.
+        lines, rows_with = text.str.split("\n").explode(), dict.fromkeys(schema, len(frame))
+        for name in (column.name for column in frame if column.has_nulls()):
+            rows_with[name] = int(lines.str.contains(f'"{name}":', literal=True).sum())
+        absent = [name for name, count in rows_with.items() if count < len(frame)]
+        if sum(rows_with.values()) != _count_keys(block) or not all(map(self._absent_is_null, absent)):
+            return block, None
+        return block, frame
+
+    def _absent_is_null(self, name: str) -> bool:
+        """Whether a record without this key gets the verdict and the values of one with a null there."""
+        if name not in self._wanted.types:
+            return self._wanted.ignores_extra
+        return any(
+            spec.name == name
+            and spec.type.nullable
+            and spec.default is None
+            and not (spec.required or spec.sources or spec.has_validators)
+            for spec in self._wanted.fields
         )
 
     def _gathered(self, values: Iterable[_Value], types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
@@ -150,60 +200,6 @@ class JsonReader:
             others=pl.DataFrame(others),
             written=lambda positions: _as_written([records[at] for at in positions], keys),
         )
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """Flat records with the same keys in the same order, which is how programs write JSON Lines."""
-
-    schema: dict[str, pl.DataType]
-
-    @property
-    def pattern(self) -> str:
-        pairs = (
-            f'"{pl.escape_regex(name)}": ?(?:{_PLAIN_VALUES[dtype]}|null)'
-            for name, dtype in self.schema.items()
-        )
-        return rf"\A(?:\{{{', ?'.join(pairs)}\}}\r?\n)+\z"
-
-
-def _plain_frame(block: bytes, layout: _Layout | None) -> tuple[bytes, pl.DataFrame | None]:
-    """Polars coerces values and drops keys in silence, so it reads only a block that fits the layout."""
-    if (
-        layout
-        and len(block) <= MAX_ROW_BYTES
-        and pl.Series([block]).cast(pl.String).str.contains(layout.pattern)[0]
-    ):
-        try:
-            return block, pl.read_ndjson(block, schema=layout.schema)
-        except pl.exceptions.ComputeError:
-            pass  # Such as a number beyond a float's range.
-    return block, None
-
-
-@dataclass(frozen=True)
-class _Lines:
-    """A block of JSON Lines."""
-
-    file: InputFile
-    block: bytes
-    first_line: int
-
-    def values(self) -> Iterator[_Value]:
-        self.file.check_line_sizes(self.block, self.first_line)
-        for number, line in enumerate(self.block.splitlines(), self.first_line):
-            if text := line.decode().strip():
-                if is_too_deep(text):
-                    raise _nested_too_deep(self.file, number)
-                try:
-                    value = decoded(text)
-                except ValueError as error:
-                    value = error
-                yield _Value(number, text, value)
-
-    def as_written(self, positions: pl.Series) -> pl.DataFrame:
-        lines = self.block.splitlines()
-        return _as_written([json.loads(lines[at]) for at in positions], json.loads(lines[0]))
 
 
 class _Text:
@@ -305,6 +301,17 @@ class _Text:
         if near := self.buffer[self.at : self.at + 20].partition("\n")[0]:
             return ReadError(f"{place}: not valid JSON at {near!r}: {problem}")
         return ReadError(f"{place}: the JSON is cut short; export or download it again")
+
+
+def _count_keys(block: bytes) -> int:
+    """Counts each unescaped quote before a colon: every key, and any text that starts with a colon."""
+    data = np.frombuffer(block, np.uint8)
+    return int(np.count_nonzero((data[:-2] != ord("\\")) & (data[1:-1] == ord('"')) & (data[2:] == ord(":"))))
+
+
+def _lines_as_written(block: bytes, keys: Iterable[str], positions: pl.Series) -> pl.DataFrame:
+    lines = block.splitlines()
+    return _as_written([json.loads(lines[at]) for at in positions], keys)
 
 
 def _nested_too_deep(file: InputFile, line: int) -> ReadError:

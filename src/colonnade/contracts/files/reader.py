@@ -9,12 +9,15 @@ import polars as pl
 
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.file_options import File
+from colonnade.contracts.files.columnar import ColumnarReader
 from colonnade.contracts.files.columns import TextColumns
+from colonnade.contracts.files.delimited import DelimitedReader
 from colonnade.contracts.files.errors import ReadError
 from colonnade.contracts.files.evidence import Points
 from colonnade.contracts.files.footers import without_footers
 from colonnade.contracts.files.header import Wanted
 from colonnade.contracts.files.inputs import InputFile, input_files
+from colonnade.contracts.files.json_records import JsonReader
 from colonnade.contracts.files.spelling import INSTANT, WALL_TIME
 from colonnade.paths import FilePath
 
@@ -35,21 +38,15 @@ class FormatReader(Protocol):
 
 
 def _open(file: InputFile, wanted: Wanted) -> FormatReader:
-    """Each format's libraries load only when it is met."""
     match file.format():
         case "csv" | "tsv":
-            from colonnade.contracts.files.delimited import DelimitedReader
-
             return DelimitedReader(file, wanted)
         case "json" | "jsonl":
-            from colonnade.contracts.files.json_records import JsonReader
-
             return JsonReader(file, wanted)
         case "parquet" | "arrow":
-            from colonnade.contracts.files.columnar import ColumnarReader
-
             return ColumnarReader(file, wanted)
         case "xlsx":
+            # openpyxl is slow to load.
             from colonnade.contracts.files.workbook import WorkbookReader
 
             return WorkbookReader(file, wanted)
@@ -132,7 +129,7 @@ class _Reading:
                 data=data,
                 file=self._file.name,
                 others=pl.DataFrame(list(others.values())),
-                written=cells.as_written,
+                written=partial(self._texts.as_written, cells, other_types),
                 from_text=from_text,
             )
 

@@ -4,11 +4,14 @@ Polars pads a short row and misreads a stray quote, so what it gives is kept onl
 quotes and row lengths are shown to be regular.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
+
+#: A bit for each byte of a block.
+Bitmap = NDArray[np.uint64]
 
 # Polars would take these for a compressed stream or a byte order mark.
 _MISTAKEN_STARTS = (b"x^", b"x\x01", b"\xef\xbb\xbf")
@@ -21,21 +24,24 @@ def regular_rows(block: bytes, separator: str, width: int) -> tuple[int, pl.Seri
 
     None if the block has a bare carriage return, a quote that surrounds no cell, or too many lines.
     """
-    line_count = _count(block, "\n")
+    if not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
+        return None
+    breaks = _bitmap(block, "\n")
+    line_count = _count(breaks)
+    returns = _bitmap(block, "\r") if b"\r" in block else np.zeros_like(breaks)
     # Polars would make a whole row of each blank line.
-    is_sparse = line_count * max(width, 2) > len(block)
-    if is_sparse or not block.endswith(b"\n") or block.startswith(_MISTAKEN_STARTS):
+    if line_count * max(width, 2) > len(block) or (_moved_on(returns) & ~breaks).any():
         return None
-    if b'"' not in block and b"\r" not in block:
-        return len(block), pl.int_range(line_count + 1, eager=True)
-    data, marks = np.frombuffer(block, np.uint8), f'"\r\n{separator}'.encode()
-    quotes, returns, breaks = (_positions(block, mark) for mark in '"\r\n')
-    # Before the first byte comes the last, which is a line end.
-    outside = data[quotes[::2] - 1].tobytes() + data[1:][quotes[1::2]].tobytes()
-    ends = np.flatnonzero(quotes.searchsorted(breaks) % 2 == 0)
-    if outside.translate(None, marks) or (data[returns + 1] != ord("\n")).any() or not len(ends):
-        return None
-    return int(breaks[ends[-1]]) + 1, pl.Series(np.append(0, ends + 1), dtype=pl.Int64)
+    if b'"' in block:
+        quotes = _bitmap(block, '"')
+        inside, plain = _running_parity(quotes), ~(breaks | returns | quotes | _bitmap(block, separator))
+        if ((_moved_on(plain) & quotes & inside) | (_moved_on(quotes & ~inside) & plain)).any():
+            return None
+        if (breaks & inside).any():
+            ends = _positions(breaks & ~inside)
+            starts = pl.Series(np.append(0, _positions(breaks).searchsorted(ends) + 1), dtype=pl.Int64)
+            return (int(ends[-1]) + 1, starts) if len(ends) else None
+    return len(block), pl.int_range(line_count + 1, eager=True)
 
 
 def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> pl.DataFrame | None:
@@ -60,7 +66,7 @@ def read_regular(block: bytes, separator: str, types: Sequence[pl.DataType]) -> 
 def _has_short_row(cells: pl.DataFrame, block: bytes, separator: str) -> bool:
     if not cells.to_series(-1).has_nulls():
         return False
-    count = _count(block, separator)
+    count = _count(_bitmap(block, separator))
     if b'"' in block:
         texts = (column for column in cells if column.dtype == pl.String)
         count -= sum(int(column.str.count_matches(separator, literal=True).sum()) for column in texts)
@@ -74,15 +80,33 @@ def _has_blank_row(cells: pl.DataFrame) -> bool:
     return bool(len(suspects) and suspects.select(blank.any()).item())
 
 
-def _count(block: bytes, character: str) -> int:
-    return sum(int(np.count_nonzero(found)) for _, found in _matches(block, character))
-
-
-def _positions(block: bytes, character: str) -> NDArray[np.intp]:
-    return np.concatenate([np.flatnonzero(found) + start for start, found in _matches(block, character)])
-
-
-def _matches(block: bytes, character: str) -> Iterator[tuple[int, NDArray[np.bool]]]:
-    data = np.frombuffer(block, np.uint8)
+def _bitmap(block: bytes, character: str) -> Bitmap:
+    data, bitmap = np.frombuffer(block, np.uint8), np.zeros(len(block) // 64 * 8 + 8, np.uint8)
     for start in range(0, len(data), _SCAN_BYTES):
-        yield start, data[start : start + _SCAN_BYTES] == ord(character)
+        bits = np.packbits(data[start : start + _SCAN_BYTES] == ord(character), bitorder="little")
+        bitmap[start // 8 : start // 8 + len(bits)] = bits
+    return bitmap.view("<u8")
+
+
+def _count(bitmap: Bitmap) -> int:
+    return int(np.bitwise_count(bitmap).sum())
+
+
+def _moved_on(bitmap: Bitmap) -> Bitmap:
+    """Each bit moved to the next byte's place."""
+    moved = bitmap << np.uint64(1)
+    moved[1:] |= bitmap[:-1] >> 63
+    return moved
+
+
+def _running_parity(bitmap: Bitmap) -> Bitmap:
+    """Set from each odd-numbered bit up to the next bit: for quotes, the bytes inside them."""
+    parity = bitmap.copy()
+    for shift in (1, 2, 4, 8, 16, 32):
+        parity ^= parity << shift
+    parity[1:] ^= -np.bitwise_xor.accumulate(parity[:-1] >> 63)
+    return parity
+
+
+def _positions(bitmap: Bitmap) -> NDArray[np.intp]:
+    return np.flatnonzero(np.unpackbits(bitmap.astype("<u8").view(np.uint8), bitorder="little").view(bool))

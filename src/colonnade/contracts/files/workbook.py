@@ -3,6 +3,7 @@
 import re
 import warnings
 import zlib
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import datetime, time, timedelta
@@ -12,6 +13,7 @@ from typing import Any
 from xml.etree.ElementTree import ParseError
 from zipfile import BadZipFile, ZipFile
 
+import numpy as np
 import openpyxl  # type: ignore[import-untyped]
 import polars as pl
 from openpyxl.cell.read_only import ReadOnlyCell  # type: ignore[import-untyped]
@@ -34,6 +36,8 @@ from colonnade.contracts.files.inputs import InputFile
 from colonnade.errors import did_you_mean
 
 _DAMAGE = (BadZipFile, EOFError, LookupError, OSError, ParseError, ValueError, zlib.error)
+# A workbook holds a control character as, say, _x000D_.
+_ESCAPE = re.compile("_x(00[01][0-9A-F])_")
 _CELLS_AT_ONCE = 200_000
 _UNCOMPUTED = "a formula with no stored value; open the workbook in a spreadsheet and save it again"
 
@@ -50,8 +54,8 @@ class WorkbookReader:
                 self._batch = self._read(openpyxl.load_workbook(stream, read_only=True, keep_links=False))
         except _DAMAGE as error:
             raise file.damaged("an xlsx workbook", error) from error
-        self.schema: Mapping[str, pl.DataType] | None = self._batch.frame.schema
-        self.points: Points | None = "certain"
+        self.schema = self._batch.frame.schema
+        self.points: Points = "certain"
 
     def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
         yield self._batch
@@ -116,7 +120,7 @@ class WorkbookReader:
         numbers = pl.Series("line", lines, pl.Int64)
         columns = pl.concat([*frames, pl.DataFrame(held, schema, orient="row")])
         filled = [
-            sheet.filled_down(column, at, numbers) for at, column in zip(header.names, columns, strict=True)
+            sheet.filled_down(column, at, lines) for at, column in zip(header.names, columns, strict=True)
         ]
         batch = Batch.at_lines(
             pl.DataFrame(filled), numbers, pl.DataFrame(unreadable, UNREADABLE, orient="row")
@@ -129,8 +133,14 @@ class _Sheet(WorkSheetParser):  # type: ignore[misc]
 
     def __init__(self, sheet: Any, file: InputFile, percentages: set[int] | None = None) -> None:
         book = sheet.parent
-        formats = book._date_formats, book._timedelta_formats
-        super().__init__(sheet._get_source(), sheet._shared_strings, True, book.epoch, *formats)
+        super().__init__(
+            sheet._get_source(),
+            sheet._shared_strings,
+            data_only=True,
+            epoch=book.epoch,
+            date_formats=book._date_formats,
+            timedelta_formats=book._timedelta_formats,
+        )
         self._sheet, self._options, self._percentages = sheet, file.options, percentages or set()
         self._formats: dict[int, str] = {}
         #: The positions, in the latest row, of formulas that have no stored value.
@@ -162,28 +172,18 @@ class _Sheet(WorkSheetParser):  # type: ignore[misc]
         width = 1 + max(map(max, rows.values()), default=0)
         return {number: [cells.get(at, "") for at in range(width)] for number, cells in rows.items()}
 
-    def filled_down(self, column: pl.Series, at: int, lines: pl.Series) -> pl.Series:
+    def filled_down(self, column: pl.Series, at: int, lines: list[int]) -> pl.Series:
         """The column with a merged cell's value in each row that the cell covers."""
-        ranges = self.merged_cells.mergeCell if self.merged_cells else ()
-        spans = sorted((merged.min_row, merged.max_row) for merged in ranges if merged.min_col == at + 1)
-        if not spans or lines.is_empty():
-            return column
-        cells = pl.DataFrame({"line": lines, "cell": column})
-        merges = pl.DataFrame(spans, ["line", "end"], orient="row").join(
-            cells, on="line", maintain_order="left"
-        )
-        covered = cells.join_asof(merges, on="line", suffix="_merged")
-        value = pl.when(pl.col("line") <= pl.col("end")).then("cell_merged").otherwise("cell")
-        return covered.select(value).to_series().alias(column.name)
+        rows = np.arange(len(lines))
+        for merged in self.merged_cells.mergeCell if self.merged_cells else ():
+            first = bisect_left(lines, merged.min_row)
+            if merged.min_col == at + 1 and merged.min_row in lines[first : first + 1]:
+                rows[first : bisect_right(lines, merged.max_row)] = first
+        return column.gather(rows)
 
     def _shown(self, value: Any, at: int, style: int) -> str:
         if isinstance(value, str):
-            # A workbook holds a control character as, say, _x000D_.
-            return (
-                re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
-                if "_x" in value
-                else value
-            )
+            return _ESCAPE.sub(lambda code: chr(int(code[1], 16)), value)
         if style not in self._formats:
             # What is quoted or escaped in a format is only a label.
             written = ReadOnlyCell(self._sheet, 1, 1, None, style_id=style).number_format

@@ -1,17 +1,18 @@
 """The one writer: frames to a file, in the format that its extension names."""
 
+import codecs
 import gzip
 import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import date
 from functools import reduce
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, TypeVar
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -42,10 +43,11 @@ def write(frame: pl.DataFrame, path: FilePath, *, inputs: Iterable[object] = ())
 
 
 @contextmanager
-def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
+def writing(path: FilePath, *, inputs: Iterable[object] = (), marked: bool = False) -> Iterator[Add]:
     """Yield a function that adds rows to `path`, which appears whole when the block ends or not at all.
 
     `-` is CSV on standard output. `path` may not be one of the files that the paths among `inputs` name.
+    A `marked` CSV file starts with a byte order mark, so that neither Excel nor `encoding=` can misread it.
     """
     if os.fspath(path) == "-":
         with _text(sys.stdout.buffer, "csv") as add:
@@ -60,6 +62,7 @@ def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
     with replacing(target) as draft:
         if file_format in _TEXT_FORMATS:
             with draft.open("wb") as file, _packed(file, gzipped) as out, _text(out, file_format) as add:
+                out.write(codecs.BOM_UTF8 if marked and file_format in ("csv", "tsv") else b"")
                 yield add
         elif file_format == "xlsx":
             with _sheet_rows(draft) as add:
@@ -80,13 +83,8 @@ def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
             )
 
 
-@contextmanager
-def _packed(file: IO[bytes], gzipped: bool) -> Iterator[IO[bytes]]:
-    if not gzipped:
-        yield file
-        return
-    with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as out:
-        yield cast(IO[bytes], out)
+def _packed(file: IO[bytes], gzipped: bool) -> AbstractContextManager[Any]:
+    return gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) if gzipped else file
 
 
 @contextmanager
@@ -223,13 +221,7 @@ def _as_cells(column: pl.Series) -> pl.Series:
 def _for_json(column: pl.Series) -> pl.Series:
     if column.dtype.is_integer() or column.dtype in (pl.Float64, pl.String):
         return column
-    return (
-        column.rename("v")
-        .to_frame()
-        .select(_json_form(pl.col("v"), column.dtype))
-        .to_series()
-        .alias(column.name)
-    )
+    return pl.select(_json_form(pl.lit(column), column.dtype)).to_series().alias(column.name)
 
 
 def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
