@@ -64,8 +64,10 @@ class IngestReport(Report):
     def __str__(self) -> str:
         lines = [
             f"{self.table}: {counted(self.written, 'row')} written{_in_commit(self.commit)} "
-            f"({self.late:,} late, {self.duplicated:,} duplicated), {self.rejected:,} rejected"
+            f"({self.duplicated:,} duplicated), {self.rejected:,} rejected"
         ]
+        if self.late:
+            lines.append(f"{counted(self.late, 'row')} added to history, behind the key's current row")
         if self.rewritten:
             lines.append(f"{counted(self.rewritten, 'stored row')} rewritten with other values")
         return "\n".join(lines)

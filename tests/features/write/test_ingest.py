@@ -49,7 +49,8 @@ def test_the_report_counts_late_duplicated_and_rewritten_rows(store):
     counts = {"rows": 5, "written": 5, "rejected": 0, "late": 1, "duplicated": 2, "rewritten": 1}
     assert report.to_json() == {"table": "borrowers", "commit": report.commit, **counts}
     assert str(report) == (
-        f"borrowers: 5 rows written in commit {report.commit} (1 late, 2 duplicated), 0 rejected\n"
+        f"borrowers: 5 rows written in commit {report.commit} (2 duplicated), 0 rejected\n"
+        "1 row added to history, behind the key's current row\n"
         "1 stored row rewritten with other values"
     )
 

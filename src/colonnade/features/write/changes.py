@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
 from colonnade.features.declarations.keys import key_text
-from colonnade.features.declarations.rows import rank
+from colonnade.features.declarations.rows import count_deletes, rank
 from colonnade.features.declarations.schema import TableSchema, status_of
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
@@ -20,7 +20,7 @@ from colonnade.features.reports import Written
 from colonnade.features.storage.log import DeltaLabel, encode
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
-from colonnade.features.write.current import CurrentRows
+from colonnade.features.write.current import CurrentRows, wins
 from colonnade.store.limits import checked_key
 
 KEY_REWRITTEN = (
@@ -148,6 +148,7 @@ def _offer(
     strongest = {each[0]: each for each in sorted(ranked, key=itemgetter(0, 1))}
     keys, ranks, packed = zip(*strongest.values(), strict=True)
     current = CurrentRows(stored, state, keys)
-    current.offer(ranks, lambda wins: compress(packed, wins))
+    won = list(map(wins, ranks, current.ranks))
+    current.replace(won, compress(packed, won), not_rows=count_deletes(compress(ranks, won)))
     before = dict(zip(keys, current.ranks, strict=True))
-    return sum([strength < before[key] for key, strength, _row in ranked])
+    return sum([not wins(strength, before[key]) for key, strength, _row in ranked])

@@ -1,7 +1,7 @@
 """The one place where a table's current rows change. Nothing here loads Polars."""
 
 from array import array
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress, repeat
 from typing import Any
 
@@ -35,11 +35,6 @@ class CurrentRows:
         else:
             self._old = stored.engine.read_many(stored.family, keys)
             self.ranks = array("q", [NO_ROW if row is None else rank_of(row) for row in self._old])
-
-    def offer(self, ranks: Sequence[int], pack: Callable[[list[bool]], Iterable[bytes]]) -> None:
-        """Offer each key one change. `pack` is told which of them win, and gives the rows of those."""
-        won = list(map(wins, ranks, self.ranks))
-        self.replace(won, pack(won), not_rows=count_deletes(compress(ranks, won)))
 
     def remove(self) -> None:
         """Leave the keys with nothing, not even the mark of a delete."""
