@@ -198,3 +198,15 @@ def test_the_skew_command_with_no_file_finds_cents_in_the_log(cli, serve, plain_
     assert [(each["field"], each["kind"]) for each in json.loads(result.output)["findings"]] == [
         ("amount", "unit")
     ]
+
+
+def test_a_key_that_serving_ignored_does_not_stop_the_audit(serve, store):
+    class Loose(Contract, extra="ignore"):
+        borrower_id: int
+        channel: str = "web"
+
+    loose = FeatureSet("loose", request=Loose, tables=[borrowers])
+    client = serve(feature_sets=[loose])
+    assert client.post("/feature-sets/loose/lookup", json={"borrower_id": 1, "trace": "x"}).is_success
+    report = audited(client, store, feature_sets=[loose])
+    assert (report.checked, report.differences) == (1, ())
