@@ -34,8 +34,9 @@ class Assembly:
         A caller that works by column passes one row, whose values are whole columns.
         """
         for stage in self.stages:
-            for view, found in zip(stage, read(stage), strict=True):
-                columns = self.columns[view]
-                for row, cells in zip(rows, found, strict=True):
+            for place, found in enumerate(read(stage)):
+                columns = self.columns[stage[place]]
+                for position, cells in enumerate(found):
+                    row = rows[position]
                     for field, column in columns:
                         row[column] = cells.get(field)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from itertools import repeat
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -16,7 +17,7 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.assembly import Found, Stage
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.rows import TableRow
-from colonnade.features.declarations.schema import FOUND, Status, status_code, status_of
+from colonnade.features.declarations.schema import FOUND, STATUSES, Status, status_code
 from colonnade.features.declarations.table import Table, checked_table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
@@ -35,6 +36,8 @@ C = TypeVar("C", bound=Contract)
 FEW_PLACES = 24
 # How many keys a read with `max_bytes` fetches before it weighs what it has.
 KEYS_PER_FETCH = 1000
+
+_commit_and_term = itemgetter(1, 2)
 
 
 class Answer(NamedTuple):
@@ -115,16 +118,17 @@ class TableReader(Generic[C]):
     def answers(
         self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, requests: object = None
     ) -> tuple[list[Answer], Found]:
-        answers, found = [], []
-        for key_text, (packed, _commit, _term) in zip(key_texts, seen, strict=True):
+        answers, found, expiry = [], [], self._expiry
+        for place, key_text in enumerate(key_texts):
             cells: dict[str, Any] = {}
-            if packed is None:
+            if (packed := seen[place][0]) is None:
                 answers.append(Answer("missing", None, None, key_text))
             else:
                 row, instance = self._open(packed), None
-                if (status := status_of(row.deleted, row.event_us, self._expiry, now_us)) == "found":
+                code = status_code(row.deleted, now_us, expiry and expiry.of(row.event_us))
+                if code == FOUND:
                     instance = self._make(cells := self._named(row.cells))
-                answers.append(Answer(status, instance, row.event_us, key_text))
+                answers.append(Answer(STATUSES[code], instance, row.event_us, key_text))
             found.append(cells)
         return answers, found
 
@@ -175,11 +179,12 @@ class _OpenFeatureSet:
 
         The tables' names are enough, unless an online copy has shown two views of one at different commits.
         """
-        seen = [(*commit, reader.signature) for commit, reader in zip(commits, self.readers, strict=True)]
-        by_table = dict(zip(self._table_names, seen, strict=True))
-        for name, table, each in zip(self._names, self._table_names, seen, strict=True):
-            if by_table.get(name, by_table[table]) != each:
-                return receipt_text(now_us, by_table | dict(zip(self._names, seen, strict=True)))
+        seen = [(commit, term, self.readers[view].signature) for view, (commit, term) in enumerate(commits)]
+        by_table = {table: seen[view] for view, table in enumerate(self._table_names)}
+        if self._names != self._table_names:
+            for name, table, each in zip(self._names, self._table_names, seen, strict=True):
+                if by_table.get(name, by_table[table]) != each:
+                    return receipt_text(now_us, by_table | dict(zip(self._names, seen, strict=True)))
         return receipt_text(now_us, by_table)
 
 
@@ -220,11 +225,12 @@ class CurrentReads:
         reader, key_texts = self.reader(table), table.key_texts(keys)
         (seen,) = self._fetch_within([reader], [key_texts], max_bytes)
         now_us = from_seconds(self._clock())
-        commits = [each[1:] for each in seen]
-        receipts = {
-            commit: receipt_text(now_us, {table.name: (*commit, reader.signature)}) for commit in set(commits)
-        }
-        return ReadResult(reader.answers(key_texts, seen, now_us)[0], [receipts[each] for each in commits])
+        receipts: dict[tuple[int, str], str] = {}
+        for commit, term in set(commits := list(map(_commit_and_term, seen))):
+            receipts[commit, term] = receipt_text(now_us, {table.name: (commit, term, reader.signature)})
+        return ReadResult(
+            reader.answers(key_texts, seen, now_us)[0], list(map(receipts.__getitem__, commits))
+        )
 
     def lookup_many(
         self, feature_set: FeatureSet, requests: Iterable[object], max_bytes: int | None = None
@@ -257,16 +263,17 @@ class CurrentReads:
 
         def read(stage: Stage) -> list[Found]:
             nonlocal now_us
-            readers = [opened.readers[view] for view in stage]
-            key_texts = [list(map(views[view].key_text_in, rows)) for view in stage]
+            readers, key_texts, found = [], [], []
+            for view in stage:
+                readers.append(opened.readers[view])
+                key_texts.append(list(map(views[view].key_text_in, rows)))
             fetched = self._fetch_within(readers, key_texts, max_bytes)
             now_us = now_us or from_seconds(self._clock())
-            found = []
-            for view, reader, keys, packed in zip(stage, readers, key_texts, fetched, strict=True):
-                its_answers, features = reader.answers(keys, packed, now_us, rows)
-                name, seen[view] = views[view].name, packed
-                for by_name, answer in zip(answers, its_answers, strict=True):
-                    by_name[name] = answer
+            for place, view in enumerate(stage):
+                name, seen[view] = views[view].name, fetched[place]
+                its_answers, features = readers[place].answers(key_texts[place], seen[view], now_us, rows)
+                for row, answer in enumerate(its_answers):
+                    answers[row][name] = answer
                 found.append(features)
             return found
 
