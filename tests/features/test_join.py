@@ -96,7 +96,8 @@ def test_a_request_is_transformed_once_and_alike_in_a_join_and_a_lookup(filled, 
     shares = FeatureSet("shares", request=request_type, tables=[market])
     request = {"state": " ca ", **extra}
     joined = shares.contract.validate_frame(filled.join([request], shares, at=hour(0)))
-    assert joined.to_dicts() == [filled.lookup(shares, request).row.model_dump()]
+    fields = joined.drop("_checked_by", strict=False)
+    assert fields.to_dicts() == [filled.lookup(shares, request).row.model_dump()]
     assert joined["rate"].item() == 0.05
 
 

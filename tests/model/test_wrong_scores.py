@@ -185,7 +185,8 @@ def feature_set(of_request, of_table):
     [((by_1000, by_100), "annual_inc"), ((None, by_100), "annual_inc"), ((by_100, by_1000), "ages.rate")],
 )
 def test_an_edited_validator_of_a_feature_sets_request_or_table_is_refused(path, validators, name):
-    fit(ROWS.with_columns(rate=0.5), contract=feature_set(by_100, by_100).contract, target="y").save(path)
+    joined = ROWS.with_columns(rate=0.5, _checked_by=pl.lit("Person"))
+    fit(joined, contract=feature_set(by_100, by_100).contract, target="y").save(path)
 
     def score(risk, **options):
         with FeatureStore() as store:

@@ -77,7 +77,9 @@ def test_a_restore_says_what_it_would_destroy_and_needs_a_yes(path, backup):
     assert f"This destroys {path}: grades, table:pupils, up to commit 2" in asked.stderr
     assert "pass --yes" in str(asked.exception)
     assert names(path) == ["ada", "bob"]
-    assert run(upkeep.restore, backup, "--store", path, "--yes").exit_code == 0
+    done = run(upkeep.restore, backup, "--store", path, "--yes")
+    assert (done.exit_code, done.stderr) == (0, "")
+    assert "Before, it had grades, table:pupils, up to commit 2" in done.stdout
     assert names(path) == ["ada"]
 
 

@@ -75,9 +75,13 @@ def restore(backup: str, store: str | None, yes: bool, as_json: bool) -> None:
     with restoring(backup, location) as draft:
         _verify_tables(draft)
         restored = _contents(draft)
-        if (target := real_path(location)).exists():
-            _confirm(f"This destroys {target}: {_contents(target)}.\n{backup} has {restored}.", yes=yes)
-    show(f"Restored {target} from {backup}: {restored}.", {"restored": str(target)}, as_json=as_json)
+        target, before = real_path(location), ""
+        if target.exists():
+            held = _contents(target)
+            before = f"\nBefore, it had {held}."
+            if not yes:
+                _confirm(f"This destroys {target}: {held}.\n{backup} has {restored}.", yes=False)
+    show(f"Restored {target} from {backup}: {restored}.{before}", {"restored": str(target)}, as_json=as_json)
 
 
 @click.command()

@@ -16,6 +16,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import cached_property, partial
+from itertools import pairwise
 from operator import attrgetter
 from random import Random
 from types import CodeType, FunctionType, ModuleType
@@ -24,6 +25,7 @@ from uuid import UUID
 
 import msgspec
 from pydantic import BaseModel
+from pydantic_core import SchemaValidator
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.contract import Contract
@@ -141,6 +143,63 @@ def changes(recorded: Mapping[str, Behaviour], codes: Mapping[str, Code]) -> dic
         if change := _change(recorded[name], code) if name in recorded else "its Python code is new":
             found[name] = change
     return found
+
+
+def changes_values(contract: type[Contract], name: str, code: Code) -> bool:
+    """Whether this entry of `code_of(contract)` gives values that types alone would not, or only judges."""
+    description = contract.describe()
+    if name in description and description[name].computed:
+        return True
+    if not code.takes:
+        return False
+    rows = [_plain(row) for row in _rows(code)]
+    passed = [(row, answer[0]) for row in rows if (answer := _answer(code.call, _typed(row)))]
+    plain = description.without_validators().build()
+    typed = {part: field_probe(plain, part, patterns=False) for part in code.takes}
+    for row, answer in passed:
+        for part, value in ({name: answer} if name in description else answer).items():
+            given = {part: _typed(row[part])}
+            if not _same(value, row[part]) and not _same([value], _answer(typed[part], given)):
+                return True
+    is_reached = any(answer not in (None, [], "") for _, answer in passed)
+    return not is_reached and not all(map(_returns_an_argument, code.functions))
+
+
+def digest_of(codes: Mapping[str, Code]) -> str:
+    """A short name for what the code does, the same in every process."""
+
+    def rounded(value: Any) -> Any:
+        if isinstance(value, dict):
+            return sorted((key, rounded(each)) for key, each in value.items())
+        if isinstance(value, list | tuple):
+            return [rounded(each) for each in value]
+        return f"{value:.9g}" if isinstance(value, float) else value
+
+    found = {name: [each.probes, each.fingerprint] for name, each in record(codes).items()}
+    return hashlib.sha256(repr(rounded(found)).encode()).hexdigest()[:10]
+
+
+def _returns_an_argument(function: Any) -> bool:
+    """Whether a function that no made-up input gets through can be seen to give back what it was given."""
+    if (code := getattr(function, "__code__", None)) is None:
+        # Pydantic's own check of a type is in the schema as a function too.
+        return isinstance(getattr(function, "__self__", None), SchemaValidator)
+    arguments = set(code.co_varnames[: code.co_argcount])
+
+    def names(step: dis.Instruction) -> tuple[Any, ...]:
+        # One instruction may do two things, each to its own name.
+        return step.argval if isinstance(step.argval, tuple) else (step.argval,)
+
+    for last, step in pairwise(dis.get_instructions(code)):
+        if step.opname in ("STORE_ATTR", "STORE_SUBSCR", "RETURN_CONST"):
+            return False
+        if step.opname.startswith("STORE_") and arguments.intersection(names(step)):
+            return False
+        if step.opname == "RETURN_VALUE" and not (
+            last.opname.startswith("LOAD_") and last.argval in arguments
+        ):
+            return False
+    return True
 
 
 def _recorded(code: Code) -> Behaviour:

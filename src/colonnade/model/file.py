@@ -42,6 +42,8 @@ class Contents:
     behaviour: dict[str, Behaviour] | None  # version 1 has none
     #: The fields that training gave values for, and did not leave to a default. A nested one is dotted.
     supplied: tuple[str, ...]
+    #: For a feature set, the mark that its join gave at the fit. Version 1 has none.
+    checked_by: str | None
 
 
 class _Skops(msgspec.Struct, frozen=True, tag="skops"):
@@ -68,6 +70,7 @@ class _Body(msgspec.Struct, frozen=True):
     answers: list[list[float]]
     behaviour: dict[str, Behaviour] | None = None
     supplied: tuple[str, ...] | None = None
+    checked_by: str | None = None
 
 
 def write(contents: Contents, path: FilePath) -> None:
@@ -84,6 +87,7 @@ def write(contents: Contents, path: FilePath) -> None:
         answers=fitted.answers().numbers().tolist(),
         behaviour=contents.behaviour,
         supplied=contents.supplied,
+        checked_by=contents.checked_by,
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -102,7 +106,9 @@ def read(path: FilePath, *, trust: list[str]) -> Contents:
     except (ValueError, LookupError, TypeError) as error:
         raise PersistenceError(f"{path} is damaged ({error}); restore it, or train again") from error
     fitted = _restored(body, path, trust)
-    return Contents(description, fitted, profile, body.rows, body.rows_rejected, body.behaviour, supplied)
+    return Contents(
+        description, fitted, profile, body.rows, body.rows_rejected, body.behaviour, supplied, body.checked_by
+    )
 
 
 def _checked_bytes(path: FilePath) -> bytes:

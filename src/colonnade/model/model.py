@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from colonnade.contracts import Contract, Description, FieldSpec, ValueType, cells_of
 from colonnade.contracts.behaviour import changes, code_of, record
+from colonnade.contracts.marks import CHECKED_BY
 from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.defaults import record_validator, refuse_defaulted
 from colonnade.model.errors import ContractDriftError, ContractNeededError
+from colonnade.model.joined import join_mark, marks_in, require_joined
 from colonnade.model.scoring import Evaluation, Score, scores_of
 from colonnade.paths import FilePath
 
@@ -47,6 +49,8 @@ class Model:
         self.rows = contents.rows
         self.rows_rejected = contents.rows_rejected
         self._cell_readers: dict[type, Callable[[Any], dict[str, Any]]] = {}
+        #: What `_checked_by` may be: as at the fit, or as any admitted code gives it.
+        self._marks = [contents.checked_by] if contents.checked_by else []
         self.admit(self.contract)
         self._validate = self.validator(self.contract)
 
@@ -145,7 +149,7 @@ class Model:
         model = cls(contents, contract, accepted)
         # So that `save` keeps the code that was just accepted, or that a file of version 1 never recorded.
         if contract and (accepted or contents.behaviour is None) and (codes := code_of(contract)):
-            model._contents = replace(contents, behaviour=record(codes))
+            model._contents = replace(contents, behaviour=record(codes), checked_by=join_mark(contract))
         return model
 
     def __repr__(self) -> str:
@@ -160,6 +164,12 @@ class Model:
 
     def _cells(self, record: Record) -> dict[str, Any]:
         if not isinstance(record, Contract):
+            if self._marks and isinstance(record, Mapping):
+                record = dict(record)
+                mark = record.pop(CHECKED_BY, None)
+                cells = self._cell_readers[self.contract](self._validate(record))
+                self._require_joined([str(mark)])
+                return cells
             return self._cell_readers[self.contract](self._validate(record))
         contract = type(record)
         if contract not in self._cell_readers:
@@ -170,6 +180,8 @@ class Model:
     def _as_trained(self, data: Any, batch: CheckedBatch) -> CheckedBatch:
         """Refuse what the contract allows, but the model could only score wrongly."""
         is_list = isinstance(data, list | tuple)
+        if self._marks:
+            self._require_joined(marks_in(data, batch))
         batch = refuse_defaulted(self.contract, batch, self._contents.supplied, is_list=is_list)
         for path, length in self._fitted.encoder.fixed_lengths:
             lists = reduce(lambda nested, name: nested.struct.field(name), path[1:], batch.valid[path[0]])
@@ -178,6 +190,13 @@ class Model:
                 lists.list.len() != length, field=".".join(path), type="length", message=message, values=lists
             )
         return batch
+
+    def _require_joined(self, marks: Collection[str]) -> None:
+        fix = (
+            "join and train again. If the code was only refactored, join again, and load the model with "
+            "contract= or --contract"
+        )
+        require_joined(marks, accepted=self._marks, feature_set=self.description.name, fix=fix)
 
     def validator(self, contract: type[C]) -> Callable[[Any], C]:
         """`model_validate` of the model's contract or its request, which also refuses a renamed key."""
@@ -207,9 +226,12 @@ class Model:
                 raise ContractDriftError(
                     f"the code of {contract.__name__} has changed since the model was fitted:\n"
                     + "".join(f"  {name}: {found[name]}\n" for name in refused)
-                    + "Undo the change, or train again. If the values still mean what they did, load the "
+                    + f"Undo the change, or {'join and ' if self.feature_set else ''}train again. "
+                    "If the values still mean what they did, load the "
                     f"model with accept_changed={refused} or, in a command, {flags}"
                 )
+        if (mark := join_mark(contract)) and mark not in self._marks:
+            self._marks.append(mark)
         self._cell_readers[contract] = cells_of(contract)
 
 

@@ -16,6 +16,7 @@ from colonnade.model.errors import TargetError
 from colonnade.model.estimators import adapter
 from colonnade.model.examples import Examples, read_examples
 from colonnade.model.file import Contents
+from colonnade.model.joined import join_mark, marks_in, require_joined
 from colonnade.model.model import Model, require_contract
 from colonnade.model.scoring import Evaluation, Fitted
 from colonnade.model.target import Label, Target, Task
@@ -65,7 +66,16 @@ def train(
     task = _check_arguments(contract, estimator, task, holdout)
     description, profiler = contract.describe(), Profiler(contract)
 
+    mark = join_mark(contract)
+
     def check(batch: CheckedBatch) -> CheckedBatch:
+        if mark:
+            require_joined(
+                marks_in(data, batch),
+                accepted=[mark],
+                feature_set=description.name,
+                fix="join and train again",
+            )
         # With no column left over, none can be the field under another name.
         if batch.unused and not description.reshapes_records:
             absent = [(spec.column, batch.unused) for spec in batch.absent]
@@ -83,7 +93,7 @@ def train(
     behaviour = None if description.feature_set and not contract.__sources__ else record(code_of(contract))
     supplied = (*arrived_fields(profile), *nested_supplied(description.fields, examples.features))
     contents = Contents(
-        description, fitted, profile, len(examples.targets), examples.rows_rejected, behaviour, supplied
+        description, fitted, profile, len(examples.targets), examples.rows_rejected, behaviour, supplied, mark
     )
     return Model(contents, contract), evaluation
 

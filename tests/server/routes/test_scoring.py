@@ -136,7 +136,8 @@ def test_a_model_is_not_served_through_an_edited_validator(serve, loans):
         return FeatureSet("scaled", request=Scaled, tables=[])
 
     trained = scaled(100)
-    model = fit([each | {"loss": each["amount"]} for each in loans], contract=trained.contract, target="loss")
+    rows = [each | {"loss": each["amount"], "_checked_by": "Scaled"} for each in loans]
+    model = fit(rows, contract=trained.contract, target="loss")
     serve(feature_sets=[scaled(100)], models={"loss": model})
     with pytest.raises(UsageError, match=r"(?s)has changed since.*amount"):
         serve(feature_sets=[scaled(1000)], models={"loss": model})

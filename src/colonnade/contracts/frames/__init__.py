@@ -23,11 +23,11 @@ from colonnade.contracts.frames.dtypes import (
     side_by_side,
 )
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
-from colonnade.contracts.frames.matching import CHECKED_BY
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like
 from colonnade.contracts.frames.rejects import Rejects
 from colonnade.contracts.frames.second_pass import marking, remember
 from colonnade.contracts.frames.sources import is_path
+from colonnade.contracts.marks import CHECKED_BY
 
 __all__ = [
     "CHECKED_BY",

@@ -16,6 +16,7 @@ from colonnade.contracts.frames.dtypes import python_values, side_by_side
 from colonnade.contracts.frames.error_rows import ERRORS
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
+from colonnade.contracts.marks import CHECKED_BY
 
 #: The most keys of refused records that become columns, beside the contract's own.
 _MOST_KEYS_KEPT = 1000
@@ -116,6 +117,13 @@ class CheckedBatch:
     def unused(self) -> list[str]:
         """The input's columns that neither the contract nor the caller reads."""
         return [name for name in self.matcher.others(self.input.names) if name not in self.matcher.keep]
+
+    def marks(self) -> pl.Series | None:
+        """The valid rows' `_checked_by`, with "" for a null. None if the input has no such column."""
+        if CHECKED_BY not in self.input.names:
+            return None
+        marks = self._without_bad(columns_of(self.input.data, [CHECKED_BY]))
+        return marks.to_series().cast(pl.String).fill_null("")
 
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""

@@ -69,7 +69,7 @@ def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> C
     # A batch holds the text that it was read from, so none is kept.
     valid, rejected, errors = [], [], []
     for batch in batches:
-        valid.append(batch.valid)
+        valid.append(_in_polars(contract, batch))
         errors.append(batch.errors)
         if batch.rejected_count:
             rejected.append(batch.rejected)
@@ -84,7 +84,7 @@ def validate_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -
     if is_pandas(data):
         [batch] = batches
         return _in_pandas(contract, data, batch)
-    return like(data, _joined([batch.valid for batch in batches]))
+    return like(data, _joined([_in_polars(contract, batch) for batch in batches]))
 
 
 def _collected(data: Any) -> Any:
@@ -92,7 +92,17 @@ def _collected(data: Any) -> Any:
 
 
 def _in_pandas(contract: type[Contract], data: Any, batch: CheckedBatch) -> Any:
-    return valid_like_pandas(data, batch.valid_column, batch.kept, contract.describe())
+    valid = valid_like_pandas(data, batch.valid_column, batch.kept, contract.describe())
+    return valid.assign(**{marks.name: marks.to_list() for marks in _join_marks(contract, batch)})
+
+
+def _in_polars(contract: type[Contract], batch: CheckedBatch) -> pl.DataFrame:
+    return batch.valid.hstack(marks) if (marks := _join_marks(contract, batch)) else batch.valid
+
+
+def _join_marks(contract: type[Contract], batch: CheckedBatch) -> list[pl.Series]:
+    """Joined rows keep their `_checked_by` through a feature set's contract, since a model asks for it."""
+    return [marks] if contract.__feature_set__ and (marks := batch.marks()) is not None else []
 
 
 def _joined(frames: list[pl.DataFrame]) -> pl.DataFrame:

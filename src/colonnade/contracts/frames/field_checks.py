@@ -18,7 +18,8 @@ from colonnade.contracts.frames.batch import CheckedBatch, all_but
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.dtypes import frame_of, python_values
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame, errors_in
-from colonnade.contracts.frames.matching import CHECKED_BY, ColumnMatcher
+from colonnade.contracts.frames.matching import ColumnMatcher
+from colonnade.contracts.marks import CHECKED_BY
 
 # An instance takes many times the memory of its row, so only this many are alive at once.
 _ROWS_AT_ONCE = 5_000

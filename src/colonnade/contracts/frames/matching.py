@@ -11,11 +11,10 @@ from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Description
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
+from colonnade.contracts.marks import CHECKED_BY
 from colonnade.contracts.messages import MOST_UNKNOWN, unknown_name
 from colonnade.errors import did_you_mean, nearest
 
-#: The column that names the contract whose validators have already run on a row.
-CHECKED_BY = "_checked_by"
 _MOST_COMPARED = 1000
 
 

@@ -16,16 +16,20 @@ from colonnade.contracts.contract import Contract
 from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.field_checks import check_fields
-from colonnade.contracts.frames.matching import CHECKED_BY, ColumnMatcher
+from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.frames.uniqueness import SeenValues
+from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of, name_in, outdated
 from colonnade.errors import UsageError
 
 _MOST_REMEMBERED = 20_000_000
 #: Fewer values of one column can match by chance, so then whole rows must match.
 _TELLING_VALUES = 3
 _SAMPLE_ROWS = 200
+#: So many different rows in a run, each an earlier result and none an earlier input, are no chance.
+_TELLING_RUN = 32
 _WHOLE_ROW = ""
+_WHOLE_INPUT = " "
 
 _handed_out: WeakKeyDictionary[type[Contract], dict[str, SeenValues]] = WeakKeyDictionary()
 _lock = Lock()
@@ -40,9 +44,18 @@ def without_validators(contract: type[Contract]) -> type[Contract]:
 
 def is_marked_checked(contract: type[Contract], incoming: Batch) -> bool:
     """Whether the rows say that this contract's validators have run on them."""
-    if not _validated_fields(contract) or contract.__name__ not in (marks := _marks(incoming)):
+    marks = _marks(incoming)
+    own = {mark for mark in marks if name_in(mark) == contract.__name__}
+    if not own or contract.__feature_set__:
         return False
-    if len(marks) > 1:
+    if any(map(has_digest, own)) and (other := outdated(own, mark_of(contract))):
+        raise UsageError(
+            f"the rows were checked by other code of {contract.__name__}: their {CHECKED_BY} is "
+            f'"{other[0]}", not "{mark_of(contract)}"; check or join the raw rows again'
+        )
+    if not _validated_fields(contract):
+        return False
+    if own != marks:
         raise UsageError(
             f'only some rows have "{contract.__name__}" in {CHECKED_BY}; pass those apart from the others'
         )
@@ -60,7 +73,7 @@ def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
             needed = bool(_validated_fields(contract)) and (
                 valid.is_empty() or _would_change(contract, valid)
             )
-        return valid.with_columns(pl.lit(contract.__name__).alias(CHECKED_BY)) if needed else valid
+        return valid.with_columns(pl.lit(mark_of(contract)).alias(CHECKED_BY)) if needed else valid
 
     return mark
 
@@ -77,7 +90,10 @@ def remember(contract: type[Contract], valid: pl.DataFrame) -> None:
     """Note rows that leave Colonnade with their validators applied."""
     if not (names := _validated_fields(contract)) or valid.is_empty():
         return
-    hashes = {name: valid[name].hash() for name in names} | {_WHOLE_ROW: _row_hashes(contract, valid)}
+    _note(contract, {name: valid[name].hash() for name in names} | {_WHOLE_ROW: _row_hashes(contract, valid)})
+
+
+def _note(contract: type[Contract], hashes: dict[str, pl.Series]) -> None:
     with _lock:
         memory = _handed_out.setdefault(contract, defaultdict(SeenValues))
         for name, values in hashes.items():
@@ -98,6 +114,10 @@ def remember_changed(contract: type[Contract], batch: CheckedBatch) -> None:
     )
     if not is_unchanged:
         remember(contract, batch.valid)
+        if CHECKED_BY not in batch.input.names and _is_whole(
+            contract, given := _as_typed(contract, batch.input)
+        ):
+            _note(contract, {_WHOLE_INPUT: _row_hashes(contract, pl.DataFrame(given))})
 
 
 def refuse_second_pass(contract: type[Contract], batch: CheckedBatch) -> None:
@@ -110,6 +130,7 @@ def refuse_second_pass(contract: type[Contract], batch: CheckedBatch) -> None:
         # Another contract has checked them, and may share these validators.
         suspects = names if marks != {""} else []
     elif _memories(contract):
+        _refuse_mixture(contract, batch, names)
         sample = _as_typed(contract, Batch(incoming.data[:_SAMPLE_ROWS]))
         suspects = [name for name in names if name in sample and _known(contract, name, sample[name].hash())]
     else:
@@ -118,30 +139,66 @@ def refuse_second_pass(contract: type[Contract], batch: CheckedBatch) -> None:
     for name in filter(given.__contains__, suspects):
         changed = _changed(given[name], batch, name) if marks else _harmed(contract, given, batch, name)
         if len(changed):
-            raise UsageError(
-                f"the data reads two ways: {name} holds values that have been checked before, and the "
-                f"validators of {contract.__name__} would change or refuse them, such as {changed[0]!r}. "
-                f"Pass the rows as they first came, or give them a column {CHECKED_BY}: "
-                f'"{contract.__name__}" if its validators have run on them, and "" if they have not'
-            )
+            raise _two_ways(contract, name, changed[0])
 
 
-def _changed(given: pl.Series, batch: CheckedBatch, name: str) -> pl.Series:
+def _two_ways(contract: type[Contract], name: str, example: object) -> UsageError:
+    return UsageError(
+        f"the data reads two ways: {name} holds values that have been checked before, and the "
+        f"validators of {contract.__name__} would change or refuse them, such as {example!r}. "
+        f"Pass the rows as they first came, or give them a column {CHECKED_BY}: "
+        f'"{contract.__name__}" if its validators have run on them, and "" if they have not'
+    )
+
+
+def _refuse_mixture(contract: type[Contract], batch: CheckedBatch, names: list[str]) -> None:
+    """Raise if rows that were handed out are end to end with others, and this check changes them."""
+    data = batch.input.data
+    sample = _as_typed(contract, Batch(data[:: len(data) // _SAMPLE_ROWS + 1]))
+    if not _is_whole(contract, sample) or not _results(contract, sample).count():
+        return
+    if not _is_whole(contract, given := _as_typed(contract, batch.input)):
+        return
+    results = _results(contract, given).to_frame("hash")
+    runs = pl.col("hash").n_unique().over(pl.col("hash").is_null().rle_id())
+    is_telling = results.select(runs >= _TELLING_RUN).to_series()
+    for name in names:
+        if len(changed := _changed(given[name], batch, name, among=is_telling)):
+            raise _two_ways(contract, name, changed[0])
+
+
+def _results(contract: type[Contract], given: dict[str, pl.Series]) -> pl.Series:
+    """The hash of each row that was handed out and never came in. Other rows have a null."""
+    hashes = _row_hashes(contract, pl.DataFrame(given))
+    return hashes.set(~_held(contract, _WHOLE_ROW, hashes) | _held(contract, _WHOLE_INPUT, hashes), None)
+
+
+def _is_whole(contract: type[Contract], given: dict[str, pl.Series]) -> bool:
+    return all(spec.name in given for spec in contract.describe().fields if not spec.computed)
+
+
+def _changed(
+    given: pl.Series, batch: CheckedBatch, name: str, *, among: pl.Series | None = None
+) -> pl.Series:
     """The given values that came out as others."""
     kept = given if batch.kept is None else given.filter(batch.kept)
-    return kept.filter(kept.ne_missing(batch.valid[name]))
+    differs = kept.ne_missing(batch.valid[name])
+    if among is not None:
+        differs &= among if batch.kept is None else among.filter(batch.kept)
+    return kept.filter(differs)
 
 
 def _harmed(
     contract: type[Contract], given: dict[str, pl.Series], batch: CheckedBatch, name: str
 ) -> pl.Series:
     """The values of a column that was handed out which the validators have now changed or refused."""
-    values, fields = given[name], contract.describe().fields
+    values = given[name]
     if not _known(contract, name, values.hash()):
         return values.clear()
     changed = _changed(values, batch, name)
-    is_whole = all(spec.name in given for spec in fields if not spec.computed)
-    if is_whole and _known(contract, _WHOLE_ROW, _row_hashes(contract, pl.DataFrame(given))):
+    if _is_whole(contract, given) and _known(
+        contract, _WHOLE_ROW, _row_hashes(contract, pl.DataFrame(given))
+    ):
         is_stale = (batch.errors["type"] == "computed").any()
         return changed if is_stale else pl.concat([changed, values.gather(batch.refused_for(name))])
     # Other columns have been edited, for which code that sees the row may be right to refuse it.
@@ -194,6 +251,12 @@ def _memories(contract: type[Contract]) -> Iterable[dict[str, SeenValues]]:
 
 
 def _known(contract: type[Contract], name: str, hashes: pl.Series) -> bool:
-    memories = _memories(contract)
+    return _held(contract, name, hashes).all()
+
+
+def _held(contract: type[Contract], name: str, hashes: pl.Series) -> pl.Series:
+    memories, held = _memories(contract), pl.repeat(False, len(hashes), eager=True)
     with _lock:
-        return any(memory[name].holds(hashes).all() for memory in memories)
+        for memory in memories:
+            held |= memory[name].holds(hashes)
+    return held

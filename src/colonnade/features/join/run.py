@@ -16,7 +16,8 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import writing
-from colonnade.contracts.frames import like
+from colonnade.contracts.frames import CheckedBatch, like
+from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.assembly import Assembly
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
@@ -120,7 +121,7 @@ class Join:
             chunks = plan.assemble_tasks(self._assembly, statuses)
             if options.out is None:
                 frame = pl.concat([chunk.run(spill) for chunk in chunks], how="diagonal_relaxed")
-                untyped = set(frame.columns) - set(reader.contract.describe().names)
+                untyped = set(frame.columns) - {CHECKED_BY, *reader.contract.describe().names}
                 return like(labels, frame, rows=pl.concat(self._rows), unchanged=untyped)
             if add is None:
                 self._write_folder(chunks, spill)
@@ -175,7 +176,7 @@ class Join:
         options = self._options
         with progress("reading labels") as advance:
             for batch, questions in reader.read(labels, options.rejects):
-                frame = batch.beside_others()
+                frame = self._marked(batch)
                 refuse_clashes(self._views, frame.columns, owner="the labels", status=options.status)
                 plan.add(frame, questions)
                 self._labels += frame.height
@@ -184,6 +185,13 @@ class Join:
                     self._rows.append(batch.rows)
                 advance(batch.size)
         plan.end_chunk(is_last=True)
+
+    def _marked(self, batch: CheckedBatch) -> pl.DataFrame:
+        """The labels, with `_checked_by` if the request's code changes values or they came with it."""
+        frame, joinable = batch.beside_others(), self._joinable
+        if isinstance(joinable, FeatureSet) and has_digest(mark := mark_of(joinable.contract)):
+            return frame.with_columns(pl.lit(mark).alias(CHECKED_BY))
+        return frame if (marks := batch.marks()) is None else frame.with_columns(marks)
 
     def _upto(self, last_commit: int, first_commits: dict[str, int]) -> int:
         upto = last_commit if self._options.upto is None else int(self._options.upto)
