@@ -56,9 +56,8 @@ class ScaledReplayer:
     def ask(self, keys, labels):
         return self.table.ask(keys, labels).with_columns(labels["factor"])
 
-    def replay(self, keys):
-        replay = self.table.replay(keys)
-        return ScaledReplay(replay, replay.upto)
+    def replays(self, ranges, run):
+        return [ScaledReplay(replay, replay.upto) for replay in self.table.replays(ranges, run)]
 
 
 @dataclass
@@ -66,8 +65,8 @@ class ScaledReplay:
     table: object
     upto: int
 
-    def load(self, stored):
-        answer = self.table.load(stored)
+    def load(self, stored, spill):
+        answer = self.table.load(stored, spill)
 
         def scaled(questions):
             replayed = answer(questions)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from colonnade.features.declarations.assembly import Assembly
-from colonnade.features.join.replay import Replayer
+from colonnade.features.join.replay import Replayer, RunTasks
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import ROW, AnswerTask, AssembleTask
 from colonnade.features.storage.columns import KEY, memory_bytes
@@ -81,11 +81,12 @@ class JoinPlan:
             tuple(tuple(self._cut_pieces(view, chunk, asked)) for view, asked in enumerate(questions))
         )
 
-    def answer_tasks(self, view: int) -> list[AnswerTask]:
+    def answer_tasks(self, view: int, run: RunTasks) -> list[AnswerTask]:
+        ranges = [asked for asked in self._asked[view] if asked.pieces]
+        replays = self._replayers[view].replays([asked.narrowed() for asked in ranges], run)
         return [
-            AnswerTask(replay=self._replayers[view].replay(asked.narrowed()), pieces=tuple(asked.pieces))
-            for asked in self._asked[view]
-            if asked.pieces
+            AnswerTask(replay=replay, pieces=tuple(asked.pieces))
+            for replay, asked in zip(replays, ranges, strict=True)
         ]
 
     def assemble_tasks(self, assembly: Assembly, status_columns: tuple[str, ...]) -> list[AssembleTask]:

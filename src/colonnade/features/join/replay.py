@@ -1,14 +1,15 @@
 """A source's answers for many keys and times: what a join needs of it, and how a table gives them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import polars as pl
 
 from colonnade.features.declarations.schema import FOUND
 from colonnade.features.errors import HistoryDroppedError
+from colonnade.features.join.spill import SpillStore
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.gaps import gap_error
 from colonnade.features.read.timeline import Mask, Timeline, ttl_error
@@ -29,14 +30,27 @@ class Replayed(NamedTuple):
     """The questions that may lie in a gap."""
 
 
-class Replay(Protocol):
-    """A source's past for one range of keys. It holds plain values, since it may be sent to a worker."""
+class Task(Protocol):
+    """Work on one table's history. It holds plain values, since it may be sent to a worker."""
 
     @property
     def upto(self) -> int:
         """The last commit that it sees."""
 
-    def load(self, stored: StoredTable) -> Callable[[pl.DataFrame], Replayed]:
+    def run(self, stored: StoredTable, spill: SpillStore) -> Any: ...
+
+
+RunTasks = Callable[[Sequence[Task]], list[Any]]
+
+
+class Replay(Protocol):
+    """A source's past for one range of keys, as plain values."""
+
+    @property
+    def upto(self) -> int:
+        """The last commit that it sees."""
+
+    def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
         """Read the history of the source's table once, and return what answers questions from it."""
 
 
@@ -52,7 +66,8 @@ class Replayer(Protocol):
     def ranges(self, *, at_least: int, wanted: KeySelection) -> list[KeySelection]:
         """Ranges that cover every `KEY`, each with a history that fits in memory."""
 
-    def replay(self, keys: KeySelection) -> Replay: ...
+    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> Sequence[Replay]:
+        """A `Replay` for each range that was asked about. `run` runs any tasks that must come first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +79,7 @@ class TableReplay:
     hindsight: bool | None
     times: CommitTimes | None
 
-    def load(self, stored: StoredTable) -> Callable[[pl.DataFrame], Replayed]:
+    def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
         with stored.engine.snapshot():
             state = stored.state()
             if self.upto < state.cutoff_commit:
@@ -109,8 +124,8 @@ class TableReplayer:
     def ranges(self, *, at_least: int, wanted: KeySelection) -> list[KeySelection]:
         return self._history.ranges(at_least=at_least, wanted=wanted)
 
-    def replay(self, keys: KeySelection) -> TableReplay:
-        return self._replay(keys=keys)
+    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> list[TableReplay]:
+        return [self._replay(keys=keys) for keys in ranges]
 
     def refuse_gaps(self, disputed_us: Ints, *, labels: int, now_us: int) -> None:
         """Raise if too many of the labels, whose times these are, lie in the table's gaps."""

@@ -23,9 +23,9 @@ from colonnade.features.declarations.assembly import Assembly
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
 from colonnade.features.join.labels import LabelReader
 from colonnade.features.join.plan import JoinPlan
-from colonnade.features.join.replay import TableReplayer
+from colonnade.features.join.replay import TableReplayer, Task
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.join.tasks import Answered, AnswerTask, AssembleTask
+from colonnade.features.join.tasks import AssembleTask, run_at
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.storage.catalog import Catalog
@@ -207,7 +207,10 @@ class Join:
         return upto
 
     def _answer(self, plan: JoinPlan, spill: SpillStore) -> dict[str, JoinCounts]:
-        tasks = [plan.answer_tasks(view) for view in range(len(self._views))]
+        tasks = [
+            plan.answer_tasks(view, partial(self._run_first, table.stored, spill))
+            for view, table in enumerate(self._tables)
+        ]
         calls = [
             self._call(task, table.stored, spill)
             for table, its_tasks in zip(self._tables, tasks, strict=True)
@@ -221,14 +224,17 @@ class Join:
             counts[view.name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
         return counts
 
-    def _call(self, task: AnswerTask, stored: StoredTable, spill: SpillStore) -> Callable[[], Answered]:
+    def _run_first(self, stored: StoredTable, spill: SpillStore, tasks: Sequence[Task]) -> list[Any]:
+        return self._run_all("reading history", [self._call(task, stored, spill) for task in tasks])
+
+    def _call(self, task: Task, stored: StoredTable, spill: SpillStore) -> Callable[[], Any]:
         """The task as this process runs it, or as a worker does, which opens the store for itself."""
         if not (self._options.executor and self._location):
             return partial(task.run, stored, spill)
         # A scheduler sees every task, so workers elsewhere use their own password.
         is_local = isinstance(self._options.executor, ThreadPoolExecutor | ProcessPoolExecutor)
         location = self._location if is_local else without_password(self._location)
-        return partial(task.run_at, location, stored.schema.to_json(), stored.id, spill)
+        return partial(run_at, task, location, stored.schema.to_json(), stored.id, spill)
 
     def _write_folder(self, chunks: Sequence[AssembleTask], spill: SpillStore) -> None:
         draft = spill.folder / "parts"

@@ -14,7 +14,7 @@ from colonnade.contracts.files import write
 from colonnade.errors import PersistenceError
 from colonnade.features.declarations.assembly import Assembly, Found, Stage
 from colonnade.features.declarations.schema import STATUSES, TableSchema
-from colonnade.features.join.replay import STATUS, Replay
+from colonnade.features.join.replay import STATUS, Replay, Task
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.read.timeline import AT
 from colonnade.features.storage.catalog import Catalog
@@ -41,8 +41,12 @@ class AnswerTask:
     replay: Replay
     pieces: tuple[str, ...]
 
+    @property
+    def upto(self) -> int:
+        return self.replay.upto
+
     def run(self, stored: StoredTable, spill: SpillStore) -> Answered:
-        answer, counts, disputed_us = self.replay.load(stored), Counter[str](), []
+        answer, counts, disputed_us = self.replay.load(stored, spill), Counter[str](), []
         for piece in self.pieces:
             questions = spill.take(f"questions-{piece}")
             rows, reconstructed, disputed = answer(questions)
@@ -52,18 +56,18 @@ class AnswerTask:
             counts["reconstructed"] += int(reconstructed.sum())
         return Answered(counts, np.concatenate(disputed_us))
 
-    def run_at(
-        self, location: str, schema_json: dict[str, Any], table_id: str, spill: SpillStore
-    ) -> Answered:
-        schema = TableSchema.from_json(schema_json)
-        with closing(open_engine(location, create=False)) as engine:
-            stored, last = Catalog(engine).stored(schema.name), engine.last_commit()
-            if stored.id != table_id or last is None or last.number < self.replay.upto:
-                raise PersistenceError(
-                    f"a worker found another store, or an older copy, at {redacted(location)}; "
-                    "give every worker the caller's store"
-                )
-            return self.run(replace(stored, schema=schema), spill)
+
+def run_at(task: Task, location: str, schema_json: dict[str, Any], table_id: str, spill: SpillStore) -> Any:
+    """Run a task on a worker, which opens the store for itself."""
+    schema = TableSchema.from_json(schema_json)
+    with closing(open_engine(location, create=False)) as engine:
+        stored, last = Catalog(engine).stored(schema.name), engine.last_commit()
+        if stored.id != table_id or last is None or last.number < task.upto:
+            raise PersistenceError(
+                f"a worker found another store, or an older copy, at {redacted(location)}; "
+                "give every worker the caller's store"
+            )
+        return task.run(replace(stored, schema=schema), spill)
 
 
 @dataclass(frozen=True, kw_only=True)
