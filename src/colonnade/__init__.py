@@ -12,8 +12,18 @@ if TYPE_CHECKING:
     from colonnade.contracts.file_options import File as File
     from colonnade.errors import ColonnadeError as ColonnadeError
     from colonnade.errors import PersistenceError as PersistenceError
+    from colonnade.features import Aggregate as Aggregate
+    from colonnade.features import Count as Count
+    from colonnade.features import Distinct as Distinct
     from colonnade.features import FeatureSet as FeatureSet
     from colonnade.features import FeatureStore as FeatureStore
+    from colonnade.features import Last as Last
+    from colonnade.features import Max as Max
+    from colonnade.features import Mean as Mean
+    from colonnade.features import Min as Min
+    from colonnade.features import SinceLast as SinceLast
+    from colonnade.features import Std as Std
+    from colonnade.features import Sum as Sum
     from colonnade.features import Table as Table
     from colonnade.model import Model as Model
     from colonnade.model import fit as fit
@@ -27,12 +37,15 @@ _HOMES = {
     "contracts": ("Contract", "ContractError", "Format", "Unique", "Unit"),
     "contracts.file_options": ("File",),
     "errors": ("ColonnadeError", "PersistenceError"),
-    "features": ("FeatureSet", "FeatureStore", "Table"),
+    "features": (
+        "FeatureSet", "FeatureStore", "Table",
+        "Aggregate", "Count", "Distinct", "Last", "Max", "Mean", "Min", "SinceLast", "Std", "Sum",
+    ),
     "model": ("Model", "fit"),
     "settings": ("Settings",),
     "skew": ("compare",),
     "store": ("Column", "Keyspace"),
-}
+}  # fmt: skip
 
 if not TYPE_CHECKING:
     __all__ = sorted(name for names in _HOMES.values() for name in names)

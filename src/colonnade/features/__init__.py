@@ -1,8 +1,21 @@
 """Feature tables: current rows to serve, and a history from which a join rebuilds what was served."""
 
+from colonnade.features.declarations.aggregate import (
+    Aggregate,
+    Count,
+    Distinct,
+    Last,
+    Max,
+    Mean,
+    Min,
+    SinceLast,
+    Std,
+    Sum,
+)
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.table import Table, View
 from colonnade.features.errors import (
+    AggregateOverflowError,
     AmbiguousPastError,
     ContractChangeError,
     FutureTimeError,
@@ -26,10 +39,14 @@ from colonnade.features.reports import (
 from colonnade.features.store import FeatureStore
 
 __all__ = [
+    "Aggregate",
+    "AggregateOverflowError",
     "AmbiguousPastError",
     "Answer",
     "Compaction",
     "ContractChangeError",
+    "Count",
+    "Distinct",
     "Erased",
     "Explanation",
     "FeatureSet",
@@ -39,10 +56,17 @@ __all__ = [
     "IngestReport",
     "JoinReport",
     "KeyNotFoundError",
+    "Last",
     "LookupResult",
+    "Max",
+    "Mean",
+    "Min",
     "ReadResult",
     "ReadTooLargeError",
     "Receipt",
+    "SinceLast",
+    "Std",
+    "Sum",
     "Table",
     "TableInfo",
     "TableNotFoundError",

@@ -29,3 +29,7 @@ class FutureTimeError(DataError):
 
 class ReadTooLargeError(UsageError):
     """The rows that one read names come to more than its `max_bytes`."""
+
+
+class AggregateOverflowError(DataError):
+    """An aggregate's exact result is larger than its column can hold."""

@@ -6,6 +6,7 @@ The spelling is here for one key and for columns of them. Only the functions for
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from colonnade.contracts import ValueType
@@ -13,10 +14,11 @@ from colonnade.contracts import ValueType
 if TYPE_CHECKING:
     import polars as pl
 
-KEY_KINDS = ("str", "int", "uuid", "date", "bool")
+KEY_KINDS = ("str", "int", "uuid", "date", "datetime", "bool")
 
 _SEPARATOR = "|"
 _ESCAPES = {"%": "%25", _SEPARATOR: "%7C"}
+_INSTANT = "%Y-%m-%dT%H:%M:%S%.6fZ"
 _ESCAPING = str.maketrans(_ESCAPES)
 
 
@@ -35,7 +37,10 @@ def key_text_column(columns: Sequence[str], kinds: Sequence[str]) -> pl.Expr:
     """`key_text` of each row of these columns. It is null if any part is."""
     import polars as pl
 
-    parts = [pl.col(column).cast(pl.String) for column in columns]
+    parts = [
+        pl.col(column).dt.to_string(_INSTANT) if kind == "datetime" else pl.col(column).cast(pl.String)
+        for column, kind in zip(columns, kinds, strict=True)
+    ]
     if len(parts) == 1:
         return parts[0]
     escaped = (
@@ -56,7 +61,11 @@ def key_part_columns(keys: pl.Expr, kinds: Sequence[str]) -> list[pl.Expr]:
 
 
 def _spelled(part: object) -> str:
-    """As Polars casts it to text."""
+    """As `key_text_column` spells it. Instants have one width, so that their texts sort by time."""
+    if type(part) is str:
+        return part
+    if isinstance(part, datetime):
+        return part.astimezone(UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
     return str(part).lower() if type(part) is bool else str(part)
 
 
@@ -65,4 +74,6 @@ def _parsed(part: pl.Expr, kind: str) -> pl.Expr:
         return part == "true"
     if kind == "date":
         return part.str.to_date("%Y-%m-%d")
+    if kind == "datetime":
+        return part.str.to_datetime(_INSTANT, time_unit="us", time_zone="UTC")
     return part.cast(int) if kind == "int" else part

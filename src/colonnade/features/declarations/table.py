@@ -65,13 +65,59 @@ class FeatureSource(ABC):
     def replayer(self, table_replayer: Any) -> Any:
         """What answers for many keys and times: a `join.replay.Replayer`, made from a `TableReplayer`."""
 
+    @property
+    def title(self) -> str:
+        """How a message names it."""
+        return f'table "{self.name}"'
+
+    def key_contract(self, field: str) -> type[Contract]:
+        """The contract that validates one field of the key."""
+        return self.table.contract
+
+    @cached_property
+    def key_checkers(self) -> tuple[Callable[[Any], Any], ...]:
+        """For each field of the key, what validates a value and gives it as its column holds it."""
+        return tuple(cell_checker(self.key_contract(field), field) for field in self.key_fields)
+
+    def key_text(self, key: object) -> str:
+        """The stored form of a key given as a value, a tuple of values or a mapping of the key's fields."""
+        checkers = self.key_checkers
+        if len(checkers) == 1 and type(key) in (str, int):
+            return key_text((checkers[0](key),))
+        parts = [check(part) for check, part in zip(checkers, self._key_parts(key), strict=True)]
+        if None in parts:
+            raise self._refusal(f"key {key!r} has a null, which is in no group; give a value")
+        return key_text(parts)
+
+    def key_texts(self, keys: Iterable[object]) -> list[str]:
+        if type(keys) is not list:
+            if isinstance(keys, str | bytes | Mapping) or not isinstance(keys, Iterable):
+                raise UsageError(f"{keys!r} is one key; give a list of keys")
+            keys = list(keys)
+        return list(map(str if self._need_no_check(keys) else self.key_text, keys))
+
+    def select(self, *fields: str) -> View:
+        """A view of only these fields. It may name a table's event time."""
+        view = View.of(self)
+        known = {name: field for field, name in view.columns.items()}
+        if isinstance(self, Table) and self.event_time not in self.key:
+            known[self.event_time] = self.event_time
+        if not fields:
+            raise self._refusal(f"select names no field{did_you_mean('', known)}")
+        for field in fields:
+            if field in view.key:
+                raise self._refusal(f'"{field}" is in the key, which the request holds; leave it out')
+            if not isinstance(field, str) or field not in known:
+                raise self._refusal(f'there is no "{field}" to select{did_you_mean(str(field), known)}')
+        return replace(view, columns={known[field]: field for field in fields})
+
     def renamed(self, /, **names: str) -> View:
         """A view with fields under other names. A key field's name says which label column holds it."""
         view = View.of(self)
         known = (*view.key_fields, *view.columns)
         for field, name in names.items():
             if field not in known:
-                raise UsageError(f'table "{self.name}" joins no field "{field}"{did_you_mean(field, known)}')
+                raise UsageError(f'{self.title} joins no field "{field}"{did_you_mean(field, known)}')
             if not isinstance(name, str) or not name or name.startswith("_"):
                 raise UsageError(
                     f'cannot rename "{field}" to {name!r}; give a name with no leading underscore'
@@ -83,6 +129,33 @@ class FeatureSource(ABC):
         """A view with `prefix` before the name of each field that it adds, and of its status."""
         view, name = View.of(self), checked_name(f"{prefix}{self.name}", "prefixed table")
         return replace(view, name=name, columns={old: f"{prefix}{now}" for old, now in view.columns.items()})
+
+    @cached_property
+    def _plain_key_kind(self) -> str | None:
+        first, *others = (self.table.description[field].type for field in self.key_fields)
+        return None if others or has_rules(first) else first.kind
+
+    def _need_no_check(self, keys: list[Any]) -> bool:
+        """Whether the contract is sure to give each key back as it is."""
+        types = set(map(type, keys))
+        if self._plain_key_kind == "str":
+            return types == {str} and "".join(keys).isascii()
+        return self._plain_key_kind == "int" and types == {int} and max(map(abs, keys)) < 2**63
+
+    def _key_parts(self, key: object) -> Sequence[object]:
+        fields = self.key_fields
+        if isinstance(key, Mapping):
+            if key.keys() == set(fields):
+                return [key[field] for field in fields]
+        elif len(parts := key if isinstance(key, tuple | list) else (key,)) == len(fields):
+            return parts
+        raise UsageError(
+            f"the key of {self.title} is ({', '.join(fields)}), and {key!r} is not; "
+            "give one value for each of those fields"
+        )
+
+    def _refusal(self, problem: str) -> UsageError:
+        return UsageError(f"{self.title}: {problem}")
 
 
 class Table(FeatureSource, Generic[C]):
@@ -162,31 +235,12 @@ class Table(FeatureSource, Generic[C]):
         return table_replayer
 
     @cached_property
-    def key_checkers(self) -> tuple[Callable[[Any], Any], ...]:
-        """For each field of the key, what validates a value and gives it as its column holds it."""
-        return tuple(_cell_checker(self.contract, field) for field in self.key)
-
-    @cached_property
     def cells_of(self) -> Callable[[C], dict[str, Any]]:
         return cells_of(self.contract)
 
     @cached_property
     def codec(self) -> RowCodec:
         return RowCodec(self.schema)
-
-    def key_text(self, key: object) -> str:
-        """The stored form of a key given as a value, a tuple of values or a mapping of the key's fields."""
-        checkers = self.key_checkers
-        if len(checkers) == 1 and type(key) in (str, int):
-            return key_text((checkers[0](key),))
-        return key_text([check(part) for check, part in zip(checkers, self._key_parts(key), strict=True)])
-
-    def key_texts(self, keys: Iterable[object]) -> list[str]:
-        if type(keys) is not list:
-            if isinstance(keys, str | bytes | Mapping) or not isinstance(keys, Iterable):
-                raise UsageError(f"{keys!r} is one key; give a list of keys")
-            keys = list(keys)
-        return list(map(str if self._need_no_check(keys) else self.key_text, keys))
 
     def given_us(self, moment: object, *, argument: str, now_us: int) -> int:
         """A time that a caller passed. Text may also be spelled as the event time's `Format` says."""
@@ -196,29 +250,6 @@ class Table(FeatureSource, Generic[C]):
             with suppress(ValidationError):
                 moment = field_checker(spelled.build(), "at")(moment)
         return given_us(moment, argument=argument, timezone=self.schema.timezone, now_us=now_us)
-
-    @cached_property
-    def _plain_key_kind(self) -> str | None:
-        first, *others = (self.schema.description[field].type for field in self.key)
-        return None if others or has_rules(first) else first.kind
-
-    def _need_no_check(self, keys: list[Any]) -> bool:
-        """Whether the contract is sure to give each key back as it is."""
-        types = set(map(type, keys))
-        if self._plain_key_kind == "str":
-            return types == {str} and "".join(keys).isascii()
-        return self._plain_key_kind == "int" and types == {int} and max(map(abs, keys)) < 2**63
-
-    def _key_parts(self, key: object) -> Sequence[object]:
-        if isinstance(key, Mapping):
-            if key.keys() == set(self.key):
-                return [key[field] for field in self.key]
-        elif len(parts := key if isinstance(key, tuple | list) else (key,)) == len(self.key):
-            return parts
-        raise UsageError(
-            f'the key of table "{self.name}" is ({", ".join(self.key)}), and {key!r} is not; '
-            "give one value for each of those fields"
-        )
 
     def _checked_span(self, option: str, span: timedelta, *, least: timedelta) -> timedelta:
         if isinstance(span, timedelta) and least <= span <= MAX_SPAN:
@@ -235,8 +266,6 @@ class Table(FeatureSource, Generic[C]):
             self._check_field(description, "key", field, KEY_KINDS)
             if description[field].computed:
                 raise self._refusal(f'key "{field}" is computed; use the fields that it is made of')
-        if self.event_time in self.key:
-            raise self._refusal(f'"{self.event_time}" is the event time; leave it out of the key')
 
     def _check_times(self, description: Description) -> None:
         self._check_field(description, "event_time", self.event_time, ("datetime", "date"))
@@ -254,9 +283,6 @@ class Table(FeatureSource, Generic[C]):
             raise self._refusal(f'{role} "{field}" is {spec.type}; make it {" or ".join(kinds)}')
         if spec.nullable and role != "available_at":
             raise self._refusal(f'{role} "{field}" may be None; make it a required value')
-
-    def _refusal(self, problem: str) -> UsageError:
-        return UsageError(f'table "{self.name}": {problem}')
 
 
 @dataclass(frozen=True)
@@ -313,6 +339,13 @@ class View(FeatureSource):
         fields = (replace(specs[old].nullable_required(), name=new) for old, new in self.columns.items())
         return Description(self.name, tuple(fields))
 
+    @property
+    def title(self) -> str:
+        return self.source.title.replace(f'"{self.source.name}"', f'"{self.name}"')
+
+    def key_contract(self, field: str) -> type[Contract]:
+        return self.source.key_contract(field)
+
     def reader(self, table_reader: Any) -> Any:
         return self.source.reader(table_reader)
 
@@ -326,7 +359,7 @@ class View(FeatureSource):
     @cached_property
     def key_parts(self) -> tuple[KeyPart, ...]:
         return tuple(
-            KeyPart(column, field, self.table.contract, field in self.validated)
+            KeyPart(column, field, self.key_contract(field), field in self.validated)
             for column, field in zip(self.key, self.key_fields, strict=True)
         )
 
@@ -342,7 +375,7 @@ class View(FeatureSource):
     @cached_property
     def _key_checks(self) -> tuple[tuple[str, Callable[[Any], Any] | None], ...]:
         return tuple(
-            (part.column, None if part.is_validated else _cell_checker(part.contract, part.field))
+            (part.column, None if part.is_validated else cell_checker(part.contract, part.field))
             for part in self.key_parts
         )
 
@@ -351,8 +384,10 @@ def checked_name(name: str, what: str) -> str:
     # Names appear in receipts, URLs and column names.
     if isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
         return name
+    article = "an" if what[0] in "aeiou" else "a"
     raise UsageError(
-        f"{name!r} cannot name a {what}; use up to 100 letters, digits, _ and -, starting with a letter"
+        f"{name!r} cannot name {article} {what}; "
+        "use up to 100 letters, digits, _ and -, starting with a letter"
     )
 
 
@@ -377,6 +412,6 @@ def without_caches(declaration: object) -> dict[str, Any]:
     }
 
 
-def _cell_checker(contract: type[Contract], field: str) -> Callable[[Any], Any]:
+def cell_checker(contract: type[Contract], field: str) -> Callable[[Any], Any]:
     check, convert = field_checker(contract, field), to_cell(contract.describe()[field].type)
     return check if convert is None else lambda value: convert(check(value))
