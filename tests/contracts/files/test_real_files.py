@@ -348,17 +348,18 @@ def test_a_table_that_pandas_saved_as_one_object_is_refused_with_the_fix(save, o
         rows(path, row_type)
 
 
-def test_a_mended_rejects_file_reads_as_its_source_would_have(cli, save):
-    save(
-        "from colonnade import Contract\nclass Sale(Contract):\n    town: str\n    x: float\n    n: int\n",
-        "features.py",
-    )
-    save("town;x;n\nEly;950,50;1\nSão Paulo;12.500;2b\n".encode("cp1252"))
-    cli("validate", "Sale", "data.csv", "--encoding", "cp1252", "--rejects", "bad.csv")
+@pytest.mark.parametrize("command", [["validate", "Sale"], ["ingest", "sales"]])
+def test_a_mended_rejects_file_reads_as_its_source_would_have(cli, save, command):
+    imports = "from datetime import date\nfrom colonnade import Contract, Table\n"
+    fields = "    town: str\n    x: float\n    n: int\n    day: date\n"
+    table = 'sales = Table("sales", Sale, key="town", event_time="day")\n'
+    save(f"{imports}class Sale(Contract):\n{fields}{table}", "features.py")
+    save("town;x;n;day\nEly;950,50;1;15.01.2024\nSão Paulo;12.500;2b;16.01.2024\n".encode("cp1252"))
+    cli(*command, "data.csv", "--encoding", "cp1252", "--rejects", "bad.csv")
     mended = save(Path("bad.csv").read_bytes().replace(b",2b,", b",2,"), "bad.csv")
-    for flags in [], ["--decimal", ","]:
+    for flags in [], ["--encoding", "cp1252"], ["--decimal", ","]:
         read = cli("validate", "Sale", mended, "--ignore-extra", "-o", "-", *flags)
-        assert read.stdout == "town,x,n\nSão Paulo,12500.0,2\n"
+        assert read.stdout == "town,x,n,day\nSão Paulo,12500.0,2,2024-01-16\n"
 
 
 def test_openpyxls_private_parser_still_gives_all_that_a_sheet_needs(tmp_path):

@@ -74,10 +74,16 @@ def _has_short_row(cells: pl.DataFrame, block: bytes, separator: str) -> bool:
 
 
 def _has_blank_row(cells: pl.DataFrame) -> bool:
-    first = cells.to_series()
-    suspects = cells.filter(first.is_null() | (first < "!") if first.dtype == pl.String else first.is_null())
-    blank = pl.all_horizontal(pl.all().cast(pl.String).str.strip_chars().fill_null("") == "")
-    return bool(len(suspects) and suspects.select(blank.any()).item())
+    rows = None
+    for column in cells:
+        left = column if rows is None else column.gather(rows)
+        blank = left.is_null()
+        if left.dtype == pl.String and (left < "!").any():
+            blank |= left.str.strip_chars() == ""
+        if not blank.any():
+            return False
+        rows = blank.arg_true() if rows is None else rows.filter(blank)
+    return True
 
 
 def _bitmap(block: bytes, character: str) -> Bitmap:

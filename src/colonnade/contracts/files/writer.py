@@ -18,6 +18,7 @@ import polars as pl
 from polars.datatypes import DataTypeClass
 
 from colonnade.atomic import replacing
+from colonnade.contracts.file_options import File
 from colonnade.contracts.files.inputs import FORMATS, FileFormat, files_at, format_of
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.paths import FilePath
@@ -43,11 +44,10 @@ def write(frame: pl.DataFrame, path: FilePath, *, inputs: Iterable[object] = ())
 
 
 @contextmanager
-def writing(path: FilePath, *, inputs: Iterable[object] = (), marked: bool = False) -> Iterator[Add]:
+def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
     """Yield a function that adds rows to `path`, which appears whole when the block ends or not at all.
 
     `-` is CSV on standard output. `path` may not be one of the files that the paths among `inputs` name.
-    A `marked` CSV file starts with a byte order mark, so that neither Excel nor `encoding=` can misread it.
     """
     if os.fspath(path) == "-":
         with _text(sys.stdout.buffer, "csv") as add:
@@ -58,11 +58,16 @@ def writing(path: FilePath, *, inputs: Iterable[object] = (), marked: bool = Fal
     file_format, gzipped = format_of(target), target.suffix.lower() == ".gz"
     if file_format is None or (gzipped and file_format not in _TEXT_FORMATS):
         raise UsageError(f"cannot tell the format of {path}; end it in {', '.join(FORMATS)} or .csv.gz")
+    inputs = list(inputs)
     spare_inputs(target, inputs)
+    # The mark overrules `encoding=`, should that be given again for this file, which is UTF-8.
+    marked = file_format in ("csv", "tsv") and any(
+        isinstance(each, File) and each.encoding for each in inputs
+    )
     with replacing(target) as draft:
         if file_format in _TEXT_FORMATS:
             with draft.open("wb") as file, _packed(file, gzipped) as out, _text(out, file_format) as add:
-                out.write(codecs.BOM_UTF8 if marked and file_format in ("csv", "tsv") else b"")
+                out.write(codecs.BOM_UTF8 if marked else b"")
                 yield add
         elif file_format == "xlsx":
             with _sheet_rows(draft) as add:
