@@ -29,7 +29,8 @@ def handled_in(place):
 
 
 def contract_of(annotation, default=..., **others):
-    return create_model("Row", __base__=cn.Contract, x=(annotation, default), **others)
+    with handled_in("contracts/core/declarations.py"):
+        return create_model("Row", __base__=cn.Contract, x=(annotation, default), **others)
 
 
 @pytest.fixture(params=COLUMN_TYPES.values(), ids=list(COLUMN_TYPES))

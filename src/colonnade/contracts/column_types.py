@@ -3,6 +3,9 @@
 Give it a name in `Kind`, which is pydantic's name for it, and a row in `COLUMN_TYPES`. Then run
 `tests/test_column_types.py`. It takes each row's example through every layer that has a choice of its own
 to make, such as a Polars type or a model's encoding, and a failure there names the place to edit.
+
+If pydantic-core has no schema type of that name, as for `IPv4Address`, first recognise it in `_unmarked`
+(core/declarations.py), `parser_of` and `rules_of` (core/schemas.py) and `_schema_of` (core/safe_defaults.py).
 """
 
 from dataclasses import KW_ONLY, dataclass

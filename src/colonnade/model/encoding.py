@@ -288,7 +288,7 @@ def _floats(cells: Series) -> NDArray[np.float64]:
 
 
 class Imputation(msgspec.Struct, frozen=True, dict=True):
-    """Imputation for an estimator that takes no NaN: a gap is the median, flagged if training had gaps."""
+    """For estimators that refuse NaN: missing values become the median, flagged if training had any."""
 
     medians: tuple[float, ...]
     flagged: tuple[int, ...]

@@ -1,7 +1,8 @@
 """The detectors, each of which looks for one cause of skew in one field.
 
 To add a finding, write a function from a `FieldComparison` to its `Finding`s, and list it in `DETECTORS`.
-A new kind also goes in `Kind` and `_HARM`, in finding.py. The text, the JSON and the page need no change.
+Rule out chance with `field.test`. A new kind also goes in `Kind` and `_HARM`, in finding.py. The text, the
+JSON and the page need no change.
 """
 
 from collections.abc import Callable, Iterator

@@ -74,7 +74,8 @@ class Finding:
 class FieldComparison:
     """What a detector is given: one field, in training and now.
 
-    A detector that explains some values takes them out of `before` and `now`, so later ones see the rest.
+    A detector that explains some values replaces `before` and `now` with profiles that lack them, so that
+    later ones see the rest.
     """
 
     spec: FieldSpec

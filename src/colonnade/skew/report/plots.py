@@ -24,7 +24,7 @@ _RATES: list[tuple[Way, str, Kind]] = [
 
 @dataclass(frozen=True)
 class Pair:
-    """The share of training's values and of the current ones that something has. `odd` marks a finding."""
+    """One label's share in training and now. `odd` is true if a finding concerns it."""
 
     label: str
     before: float

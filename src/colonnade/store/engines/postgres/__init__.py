@@ -1,4 +1,4 @@
-"""The engine for `postgresql://` locations: many machines share one keyspace, with every guarantee."""
+"""The engine for `postgresql://` locations: one keyspace for many machines, with transactions and logs."""
 
 from colonnade.errors import MissingExtraError
 
