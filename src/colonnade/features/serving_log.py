@@ -5,7 +5,7 @@ It lives in the store, beside the tables, so that `erase` reaches it in the same
 
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar
@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 import msgspec
 
 from colonnade.errors import PersistenceError
+from colonnade.features.declarations.keys import key_parts
 from colonnade.features.read.receipts import Receipt
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX
@@ -26,16 +27,22 @@ SEGMENT_SPAN_S = 600
 ERASE_SETTLES_S = 10
 
 Kind = Literal["read", "lookup", "score"]
+Keys = Mapping[str, Collection[str]]
 _T = TypeVar("_T")
 _encode = msgspec.msgpack.Encoder().encode
+
+
+def group_name(table: str, by: Sequence[str]) -> str:
+    """What the keys of an aggregate's groups are logged under. Aggregates with one `by` share it."""
+    return "/".join([table, *by])
 
 
 class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     """One request and its answer, both as JSON.
 
-    `source` names a table for a read, a feature set for a lookup, and the contract of a model that needs
-    no lookup for a score. `keys` holds the stored keys that it touched, by table, and `aliases` the
-    fields that the request may name in another way.
+    `source` names a table or an aggregate for a read, a feature set for a lookup, and the contract of a
+    model that needs no lookup for a score. `keys` holds the stored keys that it touched, by table or by
+    `group_name`, and `aliases` the fields that the request may name in another way.
     """
 
     time_s: float
@@ -168,15 +175,27 @@ class ServedLog:
 
     def erase(self, table: str, key_text: str, commit: int) -> None:
         """Remove each exchange that touched a key, and bar those that a server has yet to append."""
-        packed_key = _encode(key_text)
-        with self._changing() as (family, state):
-            for segment in self._segments():
-                blob = self._blob(segment)
-                if packed_key in blob and key_text in _decode(blob, _Blob).keys.get(table, ()):
-                    self._remove(family, state, [segment])
-                    others = (each for each in _unpack(blob) if key_text not in each.keys.get(table, ()))
-                    self._add(family, state, ExchangeBatch(others))
-            state.erased[table] = _Erasure(commit, self._clock())
+        self._erase(table, commit, lambda keys: key_text in keys.get(table, ()), hint=_encode(key_text))
+
+    def erase_group(
+        self, table: str, by: Sequence[str], key_text: str, row_keys: Iterable[str], commit: int
+    ) -> None:
+        """As `erase`, for a group, each finer group within it, and the keys of all its rows."""
+        group, rows = set(zip(by, key_parts(key_text, len(by)), strict=True)), set(row_keys)
+
+        def touches(keys: Keys) -> bool:
+            for name, key_texts in keys.items():
+                owner, *fields = name.split("/")
+                parts = (zip(fields, key_parts(each, len(fields)), strict=True) for each in key_texts)
+                if owner == table and set(by) <= set(fields) and any(map(group.issubset, parts)):
+                    return True
+            return not rows.isdisjoint(keys.get(table, ()))
+
+        self._erase(table, commit, touches)
+
+    def last_erases(self) -> dict[str, int]:
+        """For each table that was ever erased from, the commit of its latest erase."""
+        return {table: erasure.commit for table, erasure in self._stored_state().erased.items()}
 
     def newest_first(self) -> Iterator[Exchange]:
         """Every exchange, a segment at a time. Beside a running server, call it in a snapshot."""
@@ -184,8 +203,22 @@ class ServedLog:
             yield from reversed(_unpack(self._blob(segment)))
 
     def summary(self) -> LogSummary:
-        state = _State() if (family := self._family()) is None else self._state(family)
+        state = self._stored_state()
         return LogSummary(state.exchanges, state.size_bytes, state.dropped)
+
+    def _erase(self, table: str, commit: int, touches: Callable[[Keys], bool], *, hint: bytes = b"") -> None:
+        """A segment that lacks the bytes of `hint` is not opened."""
+        with self._changing() as (family, state):
+            for segment in self._segments():
+                blob = self._blob(segment)
+                if hint in blob and touches(_decode(blob, _Blob).keys):
+                    self._remove(family, state, [segment])
+                    others = (each for each in _unpack(blob) if not touches(each.keys))
+                    self._add(family, state, ExchangeBatch(others))
+            state.erased[table] = _Erasure(commit, self._clock())
+
+    def _stored_state(self) -> _State:
+        return _State() if (family := self._family()) is None else self._state(family)
 
     def _family(self) -> int | None:
         return self._engine.families().get(FAMILY)
@@ -247,15 +280,16 @@ class ServedLog:
 def _after_erases(batch: ExchangeBatch, erased: Mapping[str, _Erasure]) -> ExchangeBatch:
     """Less what was read before an erase: it may hold the erased key, which nothing remembers."""
     early = {
-        table: {receipt for receipt in batch.receipts if _predates(receipt, table, erased[table])}
-        for table in erased.keys() & batch.keys.keys()
+        name: {receipt for receipt in batch.receipts if _predates(receipt, table, erased[table])}
+        for name in batch.keys
+        if (table := name.partition("/")[0]) in erased
     }
     if not any(early.values()):
         return batch
     return ExchangeBatch(
         each
         for each in batch.exchanges()
-        if all(early[table].isdisjoint(each.receipts) for table in early.keys() & each.keys.keys())
+        if all(early[name].isdisjoint(each.receipts) for name in early.keys() & each.keys.keys())
     )
 
 

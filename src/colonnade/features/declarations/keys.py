@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from colonnade.contracts import ValueType
 
@@ -31,6 +32,11 @@ def key_text(parts: Sequence[object]) -> str:
     if len(parts) == 1:
         return _spelled(parts[0])
     return _SEPARATOR.join([_spelled(part).translate(_ESCAPING) for part in parts])
+
+
+def key_parts(text: str, count: int) -> list[str]:
+    """The inverse of `key_text` for a key of `count` parts, each left as text."""
+    return [text] if count == 1 else list(map(unquote, text.split(_SEPARATOR)))
 
 
 def key_text_column(columns: Sequence[str], kinds: Sequence[str]) -> pl.Expr:
