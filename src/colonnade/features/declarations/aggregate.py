@@ -222,6 +222,10 @@ class Aggregate(FeatureSource):
             raise self._refusal(f'feature "{feature}" has the name of {holder}; give it another')
 
     def _check_operand(self, place: str, function: Function) -> None:
+        if isinstance(function.field, str) and _SPAN.fullmatch(function.field):
+            raise self._refusal(
+                f'{place}: "{function.field}" is a window, not a field; write within="{function.field}"'
+            )
         spec, called = self._field(f"{place}:", function.field), type(function).__name__
         if spec.kind not in function.kinds:
             other = "Distinct or Last" if spec.kind in _SINGLE_VALUES else "Count"
@@ -276,7 +280,8 @@ class Aggregate(FeatureSource):
         """Values as the field's column holds them, which is after its validators."""
         as_stored = cell_checker(Description(self.name, (spec.without_validators(),)).build(), spec.name)
         try:
-            cells = set(map(as_stored, values))
+            # Adding zero leaves one spelling of it, and so one id.
+            cells = {cell + 0 if isinstance(cell, float) else cell for cell in map(as_stored, values)}
         except ValidationError as error:
             raise self._refusal(f"{place} has a value that no row can hold: {explain(error)}") from None
         if spec.type.validators and not spec.needs_whole_row:

@@ -93,7 +93,8 @@ def update(
     if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
         now_us = max(now_us, from_local(row.event_us, schema.event_zone))
-        passed[schema.event_time] = _event_at(now_us, schema)
+        if not _holds_events(stored):
+            passed[schema.event_time] = _event_at(now_us, schema)
     revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
     change = _put(table, revised, now_us=now_us)
     if change.key != key:
@@ -101,6 +102,11 @@ def update(
             f"an update cannot change key {key!r} to {change.key!r}; put the new row and delete the old"
         )
     return change
+
+
+def _holds_events(stored: StoredTable) -> bool:
+    """Whether the key or a window uses the event time, so that a correction must leave it alone."""
+    return stored.schema.event_time in stored.schema.key
 
 
 def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> RowChange:
