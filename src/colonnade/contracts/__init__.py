@@ -6,13 +6,13 @@ Start at `contract.py`. To add a type of column, see `column_types.py`. Nothing 
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
 from colonnade.contracts.contract import Contract, Description, Lookup, subset
-from colonnade.contracts.core.cells import cells_of, from_cells, to_cell
+from colonnade.contracts.core.cells import cells_of, from_cell, from_cells, to_cell
 from colonnade.contracts.core.instances import trusted
-from colonnade.contracts.core.markers import Format, Unique, Unit
+from colonnade.contracts.core.markers import Format, Id, Unique, Unit
 from colonnade.contracts.core.model import as_record
 from colonnade.contracts.core.revalidation import revise
 from colonnade.contracts.core.user_code import validators_of
-from colonnade.contracts.core.validators import field_checker
+from colonnade.contracts.core.validators import field_checker, value_judge
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import explain
@@ -26,6 +26,7 @@ __all__ = [
     "Description",
     "FieldSpec",
     "Format",
+    "Id",
     "Kind",
     "Lookup",
     "Unique",
@@ -35,10 +36,12 @@ __all__ = [
     "cells_of",
     "explain",
     "field_checker",
+    "from_cell",
     "from_cells",
     "revise",
     "subset",
     "to_cell",
     "trusted",
     "validators_of",
+    "value_judge",
 ]

@@ -57,7 +57,7 @@ def _declaration_changes(place: str, old: FieldSpec, new: FieldSpec) -> Iterator
         [".".join(map(str, source)) for source in spec.sources or [[spec.name]]] for spec in (old, new)
     )
     yield from other_change(place, "read from", *sources)
-    for flag in ("unique", "computed", "reads_row"):
+    for flag in ("unique", "identifies", "computed", "reads_row"):
         yield from other_change(place, flag.replace("_", " "), getattr(old, flag), getattr(new, flag))
 
 

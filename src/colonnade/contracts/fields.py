@@ -138,6 +138,8 @@ class FieldSpec:
     #: Where a field with an alias is looked for, in order: each a key, then any steps into its value.
     sources: tuple[tuple[str | int, ...], ...] = ()
     unique: bool = False
+    #: Whether it is marked with `Id()`, and so is no input of a model.
+    identifies: bool = False
     computed: bool = False
     #: Whether its validators or its default can see the row's other fields.
     reads_row: bool = False
@@ -190,6 +192,7 @@ class FieldSpec:
             self.type.without_validators(keep_rules=keep_rules and not self.computed),
             required=self.required or self.default_factory is not None,
             default=self.default,
+            identifies=self.identifies,
         )
 
     def nullable_required(self) -> "FieldSpec":

@@ -26,7 +26,8 @@ def default_in_words(spec: FieldSpec) -> str:
 def rules_in_words(spec: FieldSpec) -> str:
     words = _type_in_words(spec.type)
     words += [f"alias {shown(alias)}" for alias in spec.aliases]
-    words += [word for word, said in (("unique", spec.unique), ("computed", spec.computed)) if said]
+    flags = {"id": spec.identifies, "unique": spec.unique, "computed": spec.computed}
+    words += [word for word, said in flags.items() if said]
     return ", ".join(words if spec.required else [*words, default_in_words(spec)])
 
 

@@ -33,3 +33,7 @@ class ReadTooLargeError(UsageError):
 
 class AggregateOverflowError(DataError):
     """An aggregate's exact result is larger than its column can hold."""
+
+
+class DerivedFeatureError(DataError):
+    """A derived feature's function raised, or gave a value that is not of its return type."""

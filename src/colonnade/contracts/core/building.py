@@ -10,7 +10,7 @@ from pydantic import AliasChoices, AliasPath, Field, GetCoreSchemaHandler
 from colonnade.contracts.column_types import COLUMN_TYPES
 from colonnade.contracts.core.cells import from_cell
 from colonnade.contracts.core.compiled import declaration_of
-from colonnade.contracts.core.markers import Format, Unique, Unit, Zone
+from colonnade.contracts.core.markers import Format, Id, Unique, Unit, Zone
 from colonnade.contracts.core.model import SafeModel
 from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 from colonnade.errors import UsageError
@@ -118,4 +118,4 @@ def _field(spec: FieldSpec, value_type: ValueType) -> list[Any]:
     if not spec.required:
         convert = from_cell(value_type)
         options["default"] = convert(spec.default) if convert else spec.default
-    return [Field(**options), *([Unique()] if spec.unique else [])]
+    return [Field(**options), *[Unique()] * spec.unique, *[Id()] * spec.identifies]

@@ -10,7 +10,7 @@ from pydantic_core import ValidationError
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, Kind
 from colonnade.contracts.core.cells import to_cell
-from colonnade.contracts.core.markers import MARKERS, Format, Marker, Unique, Unit, Zone
+from colonnade.contracts.core.markers import MARKERS, Format, Id, Marker, Unique, Unit, Zone
 from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.core.schemas import (
     DECLARATION,
@@ -140,7 +140,7 @@ class _Reader:
             value_type = self._type(field["return_schema"], seen)
             if Unique() in seen:
                 raise _Undeclarable("Unique() does not hold on a computed field; put it on one that is given")
-            return FieldSpec(name, value_type, computed=True)
+            return FieldSpec(name, value_type, identifies=Id() in seen, computed=True)
         _require_known_keywords(field)
         schema = field["schema"]
         has_default = schema["type"] == "default"
@@ -150,6 +150,7 @@ class _Reader:
             value_type,
             sources=self._sources(name, field.get("validation_alias")),
             unique=Unique() in seen,
+            identifies=Id() in seen,
             reads_row="with-info" in seen or schema.get("default_factory_takes_data", False),
         )
         if spec.unique and spec.kind in ("list", "struct"):

@@ -71,6 +71,11 @@ class Unique(Marker):
 
 
 @dataclass(frozen=True)
+class Id(Marker):
+    """The field identifies: it is checked, joined on and logged, but no model or skew report reads it."""
+
+
+@dataclass(frozen=True)
 class Zone(Marker):
     """One field's `timezone=`, for a contract that is built from the fields of several."""
 

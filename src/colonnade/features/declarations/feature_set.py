@@ -1,36 +1,61 @@
-"""A request's fields and the tables that are looked up for it: one contract for training and serving."""
+"""A request's fields, with what is looked up and derived for it: one contract for training and serving."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from graphlib import CycleError
 from typing import Any
 
-from colonnade.contracts import Contract, Description, Lookup, validators_of
+from colonnade.contracts import Contract, Description, FieldSpec, Lookup, validators_of
 from colonnade.errors import UsageError, did_you_mean
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import Assembly
+from colonnade.features.declarations.derived import NOW, Derived
 from colonnade.features.declarations.table import (
     FeatureSource,
+    KeyPart,
     View,
     checked_contract,
     checked_name,
     without_caches,
 )
+from colonnade.features.times import to_us
 
 
 class FeatureSet:
-    """The fields of `request`, followed by those of each table, whose keys the request holds."""
+    """The fields of `request`, then those of each table, then a field for each function in `derived`.
 
-    def __init__(self, name: str, *, request: type[Contract], tables: Sequence[FeatureSource]) -> None:
+    A table's key is a field of the request, a field of another table or a derived feature. `at` names the
+    request's own time, at which windows end.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        request: type[Contract],
+        tables: Sequence[FeatureSource] = (),
+        at: str | None = None,
+        derived: Sequence[Callable[..., Any]] = (),
+    ) -> None:
         self.name = checked_name(name, "feature set")
         self.request = checked_contract(request, f'feature set "{name}"')
-        self.views = tuple(map(self._keyed_by_request, views_of(tables)))
-        self.tables = tuple(dict.fromkeys(view.table for view in self.views))
-        self.assembly = Assembly.of(self.views)
-        refuse_clashes(self.views, request.describe().names, owner=request.__name__)
+        self.at = at
+        functions: Any = derived if isinstance(derived, Sequence) else [derived]
+        self.derived = tuple(map(Derived, functions))
+        views = views_of(tables)
+        self.tables = tuple(dict.fromkeys(view.table for view in views))
+        self._check_at()
+        self._check_names(views)
+        self.assembly = self._ordered(views)
+        self._fields = self._fields_with(views)
+        self.views = tuple(self._keyed(view, views) for view in views)
 
     def __repr__(self) -> str:
         tables = ", ".join(view.name for view in self.views)
-        return f"FeatureSet({self.name!r}, request={self.request.__name__}, tables=[{tables}])"
+        at = f", at={self.at!r}" if self.at else ""
+        derived = f", derived=[{', '.join(each.name for each in self.derived)}]" if self.derived else ""
+        return f"FeatureSet({self.name!r}, request={self.request.__name__}{at}, tables=[{tables}]{derived})"
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)
@@ -42,42 +67,134 @@ class FeatureSet:
         Every value has passed its validators by then, so none runs again. A table's fields are nullable
         but required, so that a request that skipped its lookup is refused.
         """
-        fields = list(self.request.describe().without_validators().fields)
-        for view in self.views:
-            fields += view.description.fields
+        fields = tuple(self._fields.values())
         lookups = tuple(Lookup(view.name, view.key, view.features) for view in self.views)
-        contract = Description(self.name, tuple(fields), feature_set=self.name, lookups=lookups).build()
+        contract = Description(self.name, fields, feature_set=self.name, lookups=lookups).build()
         contract.__sources__ = (
             ("", self.request),
             *((f"{each.name}.", each.contract) for each in self.tables),
         )
         return contract
 
-    def _keyed_by_request(self, view: View) -> View:
-        self._check_key(view)
-        # Running a shared validator again, such as one that hashes an id, would miss every key.
-        validated = frozenset(
-            part.field
-            for part in view.key_parts
-            if set() < validators_of(part.contract, part.field) <= validators_of(self.request, part.column)
-        )
-        return replace(view, validated=validated)
+    @cached_property
+    def day_zone(self) -> str | None:
+        """The zone of a request's date: the request's, or else the one that its tables share."""
+        zones = {table.schema.timezone for table in self.tables}
+        return self.request.__timezone__ or (zones.pop() if len(zones) == 1 else None)
 
-    def _check_key(self, view: View) -> None:
+    def ends_us(self, requests: Sequence[Mapping[str, Any]], now_us: int) -> list[int]:
+        """When the windows of each checked request end: at its own time, or else at the read's."""
+        if self.at is None:
+            return [now_us] * len(requests)
+        return [to_us(request[self.at], self.day_zone) for request in requests]
+
+    def _check_at(self) -> None:
+        request, at = self.request.describe(), self.at
+        if at is None:
+            return
+        if at not in request:
+            hint = did_you_mean(str(at), request.names)
+            raise self._refusal(f'at "{at}" is not a field of {request.name}{hint}')
+        if request[at].kind not in ("datetime", "date") or request[at].nullable:
+            raise self._refusal(f'at "{at}" is {request[at].type}; make it a datetime or a date, never None')
+        zones = {table.schema.timezone for table in self.tables}
+        if request[at].kind == "date" and len(zones) > 1 and not self.request.__timezone__:
+            raise self._refusal(
+                f'at "{at}" is a date, and the tables are in different time zones; say which it is a day in: '
+                f'class {request.name}(Contract, timezone="...")'
+            )
+
+    def _check_names(self, views: Sequence[View]) -> None:
+        """Each key and each parameter names a field of the row, and each field has one source."""
+        request = self.request.describe()
+        looked_up = [column for view in views for column in view.features]
+        known = [*request.names, *looked_up, *(each.name for each in self.derived)]
+        for view in views:
+            for part in view.key_parts:
+                if part.column not in known:
+                    raise self._refusal(
+                        f'{request.name} has no field "{part.column}", the key of {view.title}; '
+                        f"add it, or name the field that holds it with "
+                        f'{view.source.name}.renamed({part.field}="..."){did_you_mean(part.column, known)}'
+                    )
+        refuse_clashes(views, request.names, owner=request.name)
+        for each in self.derived:
+            if known.count(each.name) > 1:
+                raise each.refusal("the row has another field of that name; rename the function")
+            if NOW in each.takes and NOW in known and self.at != NOW:
+                raise each.refusal(
+                    f'parameter "{NOW}" gets the time at which the windows end, and a field has that name '
+                    f'too; rename the field or, if it is the request\'s time, say at="{NOW}"'
+                )
+            for name in each.reads:
+                if name not in known:
+                    others = [other for other in known if other != each.name]
+                    raise each.refusal(
+                        f'parameter "{name}" names no field of feature set "{self.name}"'
+                        + did_you_mean(name, [*others, NOW])
+                    )
+
+    def _ordered(self, views: Sequence[View]) -> Assembly:
+        try:
+            return Assembly.ordered(views, self.derived)
+        except CycleError as error:
+            first, *others = (f'"{name}"' for name in reversed(error.args[1]))
+        raise self._refusal(
+            f"{first} needs {', which needs '.join(others)}; take one of these from the request instead"
+        )
+
+    def _fields_with(self, views: Sequence[View]) -> dict[str, FieldSpec]:
+        """The fields of a row, in its order."""
+        fields = {spec.name: spec for spec in self.request.describe().without_validators().fields}
+        if self.at:
+            fields[self.at] = replace(fields[self.at], identifies=True)
+        for view in views:
+            for field, spec in zip(view.columns, view.description.fields, strict=True):
+                origin = _origin_of(view, field)
+                identifies = origin is not None and view.table.description[origin].identifies
+                fields[spec.name] = replace(spec, identifies=identifies)
+        order = [*fields, *(each.name for each in self.derived)]
+        for step in self.assembly.derived:
+            for each in step:
+                fields[each.name] = each.field_beside(fields)
+        return {name: fields[name] for name in order}
+
+    def _keyed(self, view: View, views: Sequence[View]) -> View:
+        """The view, knowing where each part of its key comes from."""
         request = self.request.describe()
         for part in view.key_parts:
-            column, wanted = part.column, part.spec
-            if column not in request:
-                raise UsageError(
-                    f'feature set "{self.name}": {request.name} has no field "{column}", the key of table '
-                    f'"{view.name}"; add it, or name the field that holds it with '
-                    f'{view.source.name}.renamed({part.field}="..."){did_you_mean(column, request.names)}'
+            if (given := self._fields[part.column]).kind != part.spec.kind:
+                owner = request.name if part.column in request else "the row"
+                raise self._refusal(
+                    f'"{part.column}" is {given.type} in {owner}, and {part.spec.type} in the key of '
+                    f"{view.title}; give both one type"
                 )
-            if request[column].kind != wanted.kind:
-                raise UsageError(
-                    f'feature set "{self.name}": "{column}" is {request[column].type} in {request.name}, and '
-                    f'{wanted.type} in the key of table "{view.name}"; give both one type'
-                )
+        return replace(
+            view,
+            validated=frozenset(part.field for part in view.key_parts if self._is_validated(part, views)),
+            hops=frozenset(part.field for part in view.key_parts if part.column not in request),
+        )
+
+    def _is_validated(self, part: KeyPart, views: Sequence[View]) -> bool:
+        """Running a shared validator again, such as one that hashes an id, would miss every key."""
+        origins = {name: (self.request, name) for name in self.request.describe().names}
+        for view in views:
+            for field, column in view.columns.items():
+                if origin := _origin_of(view, field):
+                    origins[column] = (view.table.contract, origin)
+        ran = validators_of(*origins[part.column]) if part.column in origins else set()
+        return set() < validators_of(part.contract, part.field) <= ran
+
+    def _refusal(self, problem: str) -> UsageError:
+        return UsageError(f'feature set "{self.name}": {problem}')
+
+
+def _origin_of(view: View, feature: str) -> str | None:
+    """The field of a view's table whose values one of its source's features repeats, if there is one."""
+    if not isinstance(view.source, Aggregate):
+        return feature if view.source is view.table else None
+    (window,) = (each for each in view.source.definition.windows if each.name == feature)
+    return window.field if window.function in ("last", "min", "max") else None
 
 
 Joinable = FeatureSet | FeatureSource | Sequence[FeatureSource]
@@ -97,16 +214,16 @@ def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, s
     for place, view in enumerate(views):
         prefix_fix = f'{view.source.name}.prefixed("{view.source.name}_")'
         if any(view.name == earlier.name for earlier in views[:place]):
-            raise UsageError(f'table "{view.name}" is used twice; tell the two apart with {prefix_fix}')
+            raise UsageError(f"{view.title} is used twice; tell the two apart with {prefix_fix}")
         if clashes := {field: name for field, name in view.columns.items() if name in owners}:
             names = ", ".join(f'"{name}"' for name in clashes.values())
             others = " and ".join(dict.fromkeys(owners[name] for name in clashes.values()))
             renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
             raise UsageError(
-                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and table "
-                f'"{view.name}"; use {view.source.name}.renamed({renames}) or {prefix_fix}'
+                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and "
+                f"{view.title}; use {view.source.name}.renamed({renames}) or {prefix_fix}"
             )
-        owners |= dict.fromkeys(view.columns.values(), f'table "{view.name}"')
+        owners |= dict.fromkeys(view.columns.values(), view.title)
     for view in views if status else ():
         if view.status_column in owners:
             raise UsageError(

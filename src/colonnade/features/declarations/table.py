@@ -100,8 +100,9 @@ class FeatureSource(ABC):
         """A view of only these fields. It may name a table's event time."""
         view = View.of(self)
         known = {name: field for field, name in view.columns.items()}
-        if isinstance(self, Table) and self.event_time not in self.key:
-            known[self.event_time] = self.event_time
+        if isinstance(table := view.source, Table) and table.event_time not in (*table.key, *view.columns):
+            prefix = view.name.removesuffix(table.name)
+            known.setdefault(prefix + table.event_time, table.event_time)
         if not fields:
             raise self._refusal(f"select names no field{did_you_mean('', known)}")
         for field in fields:
@@ -287,13 +288,15 @@ class Table(FeatureSource, Generic[C]):
 
 @dataclass(frozen=True)
 class KeyPart:
-    """One part of a view's key: the request's `column` that holds it, and the `field` that checks it."""
+    """One part of a view's key: the row's `column` that holds it, and the `field` that checks it."""
 
     column: str
     field: str
     contract: type[Contract]
     is_validated: bool
-    """Whether the request has already run the field's validators."""
+    """Whether the column's values have already been through the field's validators."""
+    is_hop: bool
+    """Whether the column is another table's field or a derived feature, and not the request's."""
 
     @property
     def spec(self) -> FieldSpec:
@@ -310,7 +313,9 @@ class View(FeatureSource):
     columns: Mapping[str, str]
     """For each of the source's fields that it adds, the name in the row."""
     validated: frozenset[str] = frozenset()
-    """The key's fields whose validators a feature set's request has already run."""
+    """The key's fields whose validators have already run on the columns that hold them."""
+    hops: frozenset[str] = frozenset()
+    """The key's fields that a feature set takes from other features."""
 
     @classmethod
     def of(cls, source: FeatureSource) -> View:
@@ -359,23 +364,35 @@ class View(FeatureSource):
     @cached_property
     def key_parts(self) -> tuple[KeyPart, ...]:
         return tuple(
-            KeyPart(column, field, self.key_contract(field), field in self.validated)
+            KeyPart(column, field, self.key_contract(field), field in self.validated, field in self.hops)
             for column, field in zip(self.key, self.key_fields, strict=True)
         )
 
     def key_text_in(self, request: Mapping[str, Any]) -> str | None:
-        """The stored key that a checked request asks for, or `None` if a part of it is null."""
+        """The stored key that a checked request asks for, or `None` if a part of it is null.
+
+        A hop's value that the table would refuse is no fault of the request's, and so counts as null.
+        """
         parts = []
-        for column, check in self._key_checks:
+        for column, check, is_hop in self._key_checks:
             if (part := request[column]) is None:
                 return None
-            parts.append(check(part) if check else part)
+            try:
+                parts.append(check(part) if check else part)
+            except ValidationError:
+                if is_hop:
+                    return None
+                raise
         return key_text(parts)
 
     @cached_property
-    def _key_checks(self) -> tuple[tuple[str, Callable[[Any], Any] | None], ...]:
+    def _key_checks(self) -> tuple[tuple[str, Callable[[Any], Any] | None, bool], ...]:
         return tuple(
-            (part.column, None if part.is_validated else cell_checker(part.contract, part.field))
+            (
+                part.column,
+                None if part.is_validated else cell_checker(part.contract, part.field),
+                part.is_hop,
+            )
             for part in self.key_parts
         )
 

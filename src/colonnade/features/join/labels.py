@@ -1,9 +1,9 @@
 """Reads a join's labels, and turns each into one question per view: a key, a time and perhaps a commit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 from pydantic import create_model
@@ -12,15 +12,16 @@ from colonnade.contracts import BOUNDS, LENGTHS, Contract, Description, FieldSpe
 from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of, in_python_range
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest
+from colonnade.features.declarations.assembly import END
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.declarations.keys import has_rules
-from colonnade.features.declarations.table import View
+from colonnade.features.declarations.table import KeyPart, View
 from colonnade.features.errors import HistoryDroppedError
 from colonnade.features.join.replay import Replayer, TableReplayer
 from colonnade.features.problems import BadRows, future_problem, judged
 from colonnade.features.read.receipts import TIME_PATTERN, table_pattern
 from colonnade.features.read.timeline import AT, READER, SEEN
-from colonnade.features.storage.columns import from_locals
+from colonnade.features.storage.columns import from_locals, time_us
 from colonnade.features.storage.stored import Clock, TableState
 from colonnade.features.times import from_seconds, given_us
 from colonnade.paths import FilePath
@@ -29,6 +30,16 @@ Zone = str | None
 
 _DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
 _MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
+
+
+class Asked(NamedTuple):
+    """A batch of labels, with their questions."""
+
+    batch: CheckedBatch
+    questions: dict[int, pl.DataFrame]
+    """For each view whose keys the labels hold, by its position."""
+    carried: list[pl.Series]
+    """The columns that must stay beside the labels, for hops and for derived features."""
 
 
 class LabelReader:
@@ -44,26 +55,25 @@ class LabelReader:
         clock: Clock,
     ) -> None:
         self._views = views_of(joinable)
-        request = joinable.request if isinstance(joinable, FeatureSet) else None
-        self.contract = label_contract(self._views, request)
+        self._feature_set = joinable if isinstance(joinable, FeatureSet) else None
+        request = self._feature_set.request if self._feature_set else None
+        self.contract = label_contract(joinable)
         self._request = request
         self._at, self._receipts = at, receipts
         self._sources = sources
         self._clock = clock
         self._timezone = shared_timezone(self._views, request)
-        self._questions: list[pl.DataFrame] = []
+        self._questions: dict[int, pl.DataFrame] = {}
+        self._carried: list[pl.Series] = []
 
-    def read(
-        self, labels: Any, rejects: FilePath | None
-    ) -> Iterator[tuple[CheckedBatch, list[pl.DataFrame]]]:
-        """Each batch of labels, with its questions to each table."""
+    def read(self, labels: Any, rejects: FilePath | None) -> Iterator[Asked]:
         if self._request and _are_instances(labels, self._request):
             self.contract = self._request
         times = [self._at] if isinstance(self._at, str) else []
         named = [
             *times,
             *filter(None, [self._receipts]),
-            *(column for view in self._views for column in view.key),
+            *(part.column for view in self._views for part in view.key_parts if not part.is_hop),
         ]
         keep = [column for column in dict.fromkeys(named) if column not in self.contract.describe()]
         for batch in accepted_batches(
@@ -77,29 +87,60 @@ class LabelReader:
             rule=self._ask,
             unique=False,
         ):
-            yield batch, self._questions
+            yield Asked(batch, self._questions, self._carried)
+
+    def ask_hop(self, place: int, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The labels without what they carried for a view, and its questions, now that they hold its key."""
+        view, (_table, replayer) = self._views[place], self._sources[place]
+        begun = labels[_carried_for(place)].struct.unnest()
+        begun = begun.hstack([self._key(labels, part, []) for part in view.key_parts if part.is_hop])
+        return labels.drop(_carried_for(place)), _questions(view, replayer, begun, labels)
 
     def _ask(self, batch: CheckedBatch) -> CheckedBatch:
         """Refuses the labels that make no question, and keeps the questions of the rest."""
+        feature_set = self._feature_set
         if not self.contract.describe().reshapes_records:
-            _refuse_absent(batch)
+            _refuse_absent(batch, at=feature_set.at if feature_set else None)
         labels = pl.DataFrame([*batch.valid, *batch.others])
         problems: list[BadRows] = []
         receipts = self._receipt_texts(labels)
         zones = [self._day_zone(table) for table, _ in self._sources]
-        at_us = self._times(labels, receipts, set(zones), problems)
-        questions = []
-        for view, (table, replayer), zone in zip(self._views, self._sources, zones, strict=True):
-            asked = replayer.ask(self._keys(labels, view, problems), labels)
-            seen = self._seen(receipts, view.name, table, problems)
-            questions.append(asked.with_columns(**{AT: at_us[zone]}, **seen))
+        own_zone = feature_set.day_zone if feature_set else None
+        reads_now = feature_set is not None and feature_set.assembly.reads_now
+        at_us = self._times(labels, receipts, {*zones, *[own_zone] * (reads_now or not zones)}, problems)
+        own_us = self._own_times(labels)
+        questions, carried = {}, []
+        for place, (view, (table, replayer)) in enumerate(zip(self._views, self._sources, strict=True)):
+            keys = {
+                part.field: self._key(labels, part, problems) for part in view.key_parts if not part.is_hop
+            }
+            times = {AT: at_us[zones[place]], **self._seen(receipts, view.name, table, problems)}
+            if view.source is not view.table:
+                times[END] = times[AT] if own_us is None else own_us
+            begun = pl.DataFrame(keys | times)
+            if view.hops:
+                carried.append(begun.to_struct(_carried_for(place)))
+            else:
+                questions[place] = _questions(view, replayer, begun, labels)
+        if reads_now:
+            carried.append((at_us[own_zone] if own_us is None else own_us).alias(END))
         usable = pl.repeat(True, labels.height, eager=True)
         for problem in problems:
             if problem.bad.any():
                 batch = problem.among(usable).refused_in(batch)
                 usable &= ~problem.bad
-        self._questions = questions if usable.all() else [frame.filter(usable) for frame in questions]
+        if not usable.all():
+            questions = {place: frame.filter(usable) for place, frame in questions.items()}
+            carried = [column.filter(usable) for column in carried]
+        self._questions, self._carried = questions, carried
         return batch
+
+    def _own_times(self, labels: pl.DataFrame) -> pl.Series | None:
+        """`FeatureSet.ends_us` for a frame, if its requests have a time of their own."""
+        if self._feature_set is None or (at := self._feature_set.at) is None:
+            return None
+        times_us = labels.select(time_us(at)).to_series()
+        return from_locals(times_us, self._feature_set.day_zone) if labels[at].dtype == pl.Date else times_us
 
     def _receipt_texts(self, labels: pl.DataFrame) -> pl.Series:
         if self._receipts is None:
@@ -178,22 +219,35 @@ class LabelReader:
         problems.append(BadRows(unknown, receipts, "receipt_table", message))
         return {SEEN: seen, READER: readers}
 
-    def _keys(self, labels: pl.DataFrame, view: View, problems: list[BadRows]) -> pl.DataFrame:
-        """The key's fields, once the table's own contract has passed them."""
-        parts = []
-        for part in view.key_parts:
-            values, kept = labels[part.column], part.spec.type
-            if self._request is None:
-                problems.append(BadRows(values.is_null(), values, "missing", "A label's key is required"))
-            if values.dtype != dtype_of(kept) or (has_rules(kept) and not part.is_validated):
-                values, refused = judged(values, subset(part.contract, [part.field]))
-                problems += refused
-            parts.append(values.alias(part.field))
-        return pl.DataFrame(parts)
+    def _key(self, labels: pl.DataFrame, part: KeyPart, problems: list[BadRows]) -> pl.Series:
+        """One field of a key, once the table's own contract has passed it. What that refuses is null."""
+        values, kept = labels[part.column], part.spec.type
+        if self._request is None:
+            problems.append(BadRows(values.is_null(), values, "missing", "A label's key is required"))
+        if values.dtype != dtype_of(kept) or (has_rules(kept) and not part.is_validated):
+            values, refused = judged(values, subset(part.contract, [part.field]))
+            problems += refused
+        return values.alias(part.field)
 
 
-def _refuse_absent(batch: CheckedBatch) -> None:
+def _carried_for(place: int) -> str:
+    return f"_questions_to_view_{place}"
+
+
+def _questions(view: View, replayer: Replayer, begun: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
+    """`begun` has the fields of the view's key, and all else that a question holds."""
+    asked = replayer.ask(begun[list(view.key_fields)], labels)
+    return asked.with_columns(begun.drop(view.key_fields))
+
+
+def _refuse_absent(batch: CheckedBatch, *, at: str | None) -> None:
     """A spare column may be meant for a field that the labels lack, and after the join nobody could tell."""
+    for spec in batch.absent:
+        if spec.name == at:
+            raise UsageError(
+                f'the labels have no column "{spec.column}", and its default is not when they were asked; '
+                "add the time of each"
+            )
     if batch.absent and (unused := batch.unused):
         name = batch.absent[0].column
         likely = nearest(name, unused)
@@ -250,24 +304,28 @@ def _beyond_the_calendar(times: pl.Series) -> list[BadRows]:
 _VERDICT_RULES = {*BOUNDS, *LENGTHS, "pattern", "multiple_of"}
 
 
-def label_contract(views: Sequence[View], request: type[Contract] | None) -> type[Contract]:
-    return _keys_contract(views) if request is None else _request_contract(request, views)
+def label_contract(joinable: Joinable) -> type[Contract]:
+    if not isinstance(joinable, FeatureSet):
+        return _keys_contract(views_of(joinable))
+    keys = (column for view in joinable.views for column in view.key)
+    arguments = (name for each in joinable.derived for name in each.reads)
+    return _request_contract(joinable.request, {joinable.at, *keys, *arguments})
 
 
-def _request_contract(request: type[Contract], views: Sequence[View]) -> type[Contract]:
+def _request_contract(request: type[Contract], read: Collection[str | None]) -> type[Contract]:
     """What types a request's fields in the labels.
 
     A join gives a row per label, so it lets a missing or out-of-bounds value through, for `fit` to refuse
     or set aside. A value that a validator reads is another matter: that runs once, and so decides here.
+    So is one that the join itself will `read`.
     """
     description = request.describe()
     if description.model_validators or any(spec.computed or spec.reads_row for spec in description.fields):
         return request
-    keys = {column for view in views for column in view.key}
     if not description.has_validators:
-        fields = (spec if spec.name in keys else _lenient(spec) for spec in description.fields)
+        fields = (spec if spec.name in read else _lenient(spec) for spec in description.fields)
         return replace(description, fields=tuple(fields)).build()
-    plain = [spec for spec in description.fields if spec.name not in keys and not spec.has_validators]
+    plain = [spec for spec in description.fields if spec.name not in read and not spec.has_validators]
     lenient = Description(description.name, tuple(map(_lenient, plain))).build()
     overrides: dict[str, Any] = {name: (info.annotation, info) for name, info in lenient.model_fields.items()}
     return create_model(description.name, __base__=request, **overrides)

@@ -43,10 +43,13 @@ class _Asked:
 
 
 class JoinPlan:
-    """Takes labels with their questions to each view, and gives the tasks that answer and assemble them."""
+    """Takes labels with their questions to one stage's views, and gives the tasks that answer them."""
 
-    def __init__(self, replayers: Sequence[Replayer], spill: SpillStore, *, least_ranges: int) -> None:
+    def __init__(
+        self, replayers: Sequence[Replayer], spill: SpillStore, *, stage: int, least_ranges: int
+    ) -> None:
         """Make it inside the snapshot that the replayers are of."""
+        self._stage = stage
         self._replayers = replayers
         self._least_ranges = least_ranges
         self._asked: list[list[_Asked]] = []
@@ -76,7 +79,7 @@ class JoinPlan:
             self._cut_ranges(
                 [EVERY_KEY.narrowed_to(asked[KEY]) if is_last else EVERY_KEY for asked in questions]
             )
-        self._spill.put(f"labels-{chunk}", labels)
+        self._spill.put(f"labels-{self._stage}-{chunk}", labels)
         self._pieces.append(
             tuple(tuple(self._cut_pieces(view, chunk, asked)) for view, asked in enumerate(questions))
         )
@@ -91,7 +94,12 @@ class JoinPlan:
 
     def assemble_tasks(self, assembly: Assembly, status_columns: tuple[str, ...]) -> list[AssembleTask]:
         return [
-            AssembleTask(chunk=chunk, pieces=pieces, assembly=assembly, status_columns=status_columns)
+            AssembleTask(
+                labels=f"labels-{self._stage}-{chunk}",
+                pieces=pieces,
+                assembly=assembly.of_stage(self._stage),
+                status_columns=status_columns,
+            )
             for chunk, pieces in enumerate(self._pieces)
         ]
 
@@ -111,7 +119,7 @@ class JoinPlan:
             split = questions.with_columns(places).partition_by("_range", as_dict=True, include_key=False)
             parts = {place: part for (place,), part in split.items()}
         for place, part in parts.items():
-            piece = f"{view}-{place}-{chunk}"
+            piece = f"{self._stage}-{view}-{place}-{chunk}"
             self._spill.put(f"questions-{piece}", part)
             ranges[place].add(piece, part[KEY])
             yield piece

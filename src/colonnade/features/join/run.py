@@ -2,10 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -15,12 +15,13 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from colonnade.contracts.files import writing
+from colonnade.contracts.files import write, writing
 from colonnade.contracts.frames import CheckedBatch, like
 from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.declarations.assembly import Assembly
+from colonnade.features.declarations.assembly import END, Assembly, Stage
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
+from colonnade.features.join.deriving import LABEL_ROW, with_derived
 from colonnade.features.join.labels import LabelReader
 from colonnade.features.join.plan import JoinPlan
 from colonnade.features.join.replay import TableReplayer, Task
@@ -39,6 +40,8 @@ SPILL_BYTES = 384 * 2**20
 RANGES_FOR_WORKERS = 8
 
 T = TypeVar("T")
+_Labels = tuple[pl.DataFrame, dict[int, pl.DataFrame]]
+"""Some labels, and their questions to each view that has been asked, by its position."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,8 +58,6 @@ class JoinOptions:
     executor: Executor | None
 
     def __post_init__(self) -> None:
-        if self.at is None and self.receipts is None:
-            raise UsageError('a join needs the time of each label; name its column with at="..."')
         if not isinstance(self.at, str | date | None) or not isinstance(self.receipts, str | None):
             raise UsageError("at= and receipts= take the name of a column of the labels")
         if not isinstance(self.out, str | os.PathLike | None):
@@ -95,6 +96,11 @@ class Join:
         self._joinable = joinable
         self._views = views_of(joinable)
         self._assembly = joinable.assembly if isinstance(joinable, FeatureSet) else Assembly.of(self._views)
+        if options.at is None and isinstance(joinable, FeatureSet):
+            options = replace(options, at=joinable.at)
+        if options.at is None and options.receipts is None:
+            raise UsageError('a join needs the time of each label; name its column with at="..."')
+        self._derived = joinable.derived if isinstance(joinable, FeatureSet) else ()
         self._options = options
         self._location = location
         self._clock = clock
@@ -102,6 +108,7 @@ class Join:
         """For each view, the table that it is computed from."""
         self._rows: list[pl.Series] = []
         self._labels = self._rejected = 0
+        self._counts: dict[str, JoinCounts] = {}
         if options.executor:
             _check_executor(options.executor, location)
 
@@ -114,20 +121,19 @@ class Join:
                 add = cleanup.enter_context(
                     writing(options.out, inputs=[labels, options.rejects, self._location])
                 )
-            plan, reader, upto = self._prepare(spill)
-            self._read(labels, reader, plan)
-            counts = self._answer(plan, spill)
-            statuses = tuple(view.status_column for view in self._views if options.status)
-            chunks = plan.assemble_tasks(self._assembly, statuses)
+            plans, reader, upto = self._prepare(spill)
+            chunks = self._answer_stages(self._read(labels, reader), reader, plans, spill)
+            frames = (self._finished(chunk.run(spill)) for chunk in chunks)
             if options.out is None:
-                frame = pl.concat([chunk.run(spill) for chunk in chunks], how="diagonal_relaxed")
+                frame = pl.concat(frames, how="diagonal_relaxed")
                 untyped = set(frame.columns) - {CHECKED_BY, *reader.contract.describe().names}
                 return like(labels, frame, rows=pl.concat(self._rows), unchanged=untyped)
             if add is None:
-                self._write_folder(chunks, spill)
+                self._write_folder(chunks, frames, spill)
             else:
-                for frame in _shown("writing", (chunk.run(spill) for chunk in chunks), len(chunks)):
+                for frame in _shown("writing", frames, len(chunks)):
                     add(frame)
+        counts = {view.name: self._counts[view.name] for view in self._views}
         return JoinReport(rows=self._labels, rejected=self._rejected, commit=upto, tables=counts)
 
     def _spill_store(self, cleanup: ExitStack) -> SpillStore:
@@ -146,7 +152,7 @@ class Join:
             ) from error
         return SpillStore(Path(folder), room_bytes=0 if options.executor else SPILL_BYTES)
 
-    def _prepare(self, spill: SpillStore) -> tuple[JoinPlan, LabelReader, int]:
+    def _prepare(self, spill: SpillStore) -> tuple[list[JoinPlan], LabelReader, int]:
         """Fixes the state of the store that the whole join sees."""
         options, engine = self._options, self._catalog.engine
         with engine.snapshot():
@@ -162,7 +168,11 @@ class Join:
                     TableReplayer(stored, state, upto=upto, hindsight=options.hindsight, times=times)
                 )
             replayers = [view.replayer(table) for view, table in zip(self._views, self._tables, strict=True)]
-            plan = JoinPlan(replayers, spill, least_ranges=RANGES_FOR_WORKERS if options.executor else 1)
+            least_ranges = RANGES_FOR_WORKERS if options.executor else 1
+            plans = [
+                JoinPlan([replayers[view] for view in stage], spill, stage=number, least_ranges=least_ranges)
+                for number, stage in enumerate(self._assembly.stages)
+            ]
         reader = LabelReader(
             self._joinable,
             list(zip(self._tables, replayers, strict=True)),
@@ -170,21 +180,52 @@ class Join:
             receipts=options.receipts,
             clock=self._clock,
         )
-        return plan, reader, upto
+        return plans, reader, upto
 
-    def _read(self, labels: Any, reader: LabelReader, plan: JoinPlan) -> None:
+    def _read(self, labels: Any, reader: LabelReader) -> Iterator[_Labels]:
         options = self._options
         with progress("reading labels") as advance:
-            for batch, questions in reader.read(labels, options.rejects):
+            for batch, questions, carried in reader.read(labels, options.rejects):
                 frame = self._marked(batch)
                 refuse_clashes(self._views, frame.columns, owner="the labels", status=options.status)
-                plan.add(frame, questions)
+                for each in self._derived:
+                    if each.name in frame.columns:
+                        raise each.refusal("the labels have a column of that name; drop it, or rename it")
+                if self._derived:
+                    carried.append(batch.rows.alias(LABEL_ROW))
+                yield frame.hstack(carried), questions
                 self._labels += frame.height
                 self._rejected += batch.rejected_count
                 if options.out is None:
                     self._rows.append(batch.rows)
                 advance(batch.size)
-        plan.end_chunk(is_last=True)
+
+    def _answer_stages(
+        self, labels: Iterable[_Labels], reader: LabelReader, plans: Sequence[JoinPlan], spill: SpillStore
+    ) -> list[AssembleTask]:
+        """One round for each stage, whose keys come from the rounds before. Gives the last one's chunks."""
+        assembly = self._assembly
+        for stage, derived, plan in zip(assembly.stages, assembly.derived, plans, strict=False):
+            for given, questions in labels:
+                frame = with_derived(given, derived)
+                for view in stage:
+                    if view not in questions:
+                        frame, questions[view] = reader.ask_hop(view, frame)
+                plan.add(frame, [questions[view] for view in stage])
+            plan.end_chunk(is_last=True)
+            self._answer(stage, plan, spill)
+            statuses = tuple(self._views[view].status_column for view in stage if self._options.status)
+            chunks = plan.assemble_tasks(assembly, statuses)
+            labels = ((chunk.run(spill), {}) for chunk in chunks)
+        return chunks
+
+    def _finished(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The last features derived, and the columns in the order that was declared, not that of reading."""
+        added = [column for view in self._views for column in view.features]
+        added += [each.name for each in self._derived]
+        added += [view.status_column for view in self._views if self._options.status]
+        frame, moved = with_derived(frame, self._assembly.derived[-1]), {*added, END, LABEL_ROW}
+        return frame[[*(column for column in frame.columns if column not in moved), *added]]
 
     def _marked(self, batch: CheckedBatch) -> pl.DataFrame:
         """The labels, with `_checked_by` if the request's code changes values or they came with it."""
@@ -206,23 +247,19 @@ class Join:
                 )
         return upto
 
-    def _answer(self, plan: JoinPlan, spill: SpillStore) -> dict[str, JoinCounts]:
-        tasks = [
-            plan.answer_tasks(view, partial(self._run_first, table.stored, spill))
-            for view, table in enumerate(self._tables)
-        ]
-        calls = [
-            self._call(task, table.stored, spill)
-            for table, its_tasks in zip(self._tables, tasks, strict=True)
-            for task in its_tasks
-        ]
-        results, counts = iter(self._run_all("joining", calls)), {}
-        for view, table, its_tasks in zip(self._views, self._tables, tasks, strict=True):
-            answered = [next(results) for _ in its_tasks]
+    def _answer(self, stage: Stage, plan: JoinPlan, spill: SpillStore) -> None:
+        tasks = {
+            view: plan.answer_tasks(place, partial(self._run_first, self._tables[view].stored, spill))
+            for place, view in enumerate(stage)
+        }
+        calls = [self._call(task, self._tables[view].stored, spill) for view in stage for task in tasks[view]]
+        results = iter(self._run_all("joining", calls))
+        for view in stage:
+            name, table = self._views[view].name, self._tables[view]
+            answered = [next(results) for _ in tasks[view]]
             disputed_us = np.concatenate([each.disputed_us for each in answered])
             table.refuse_gaps(disputed_us, labels=self._labels, now_us=from_seconds(self._clock()))
-            counts[view.name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
-        return counts
+            self._counts[name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
 
     def _run_first(self, stored: StoredTable, spill: SpillStore, tasks: Sequence[Task]) -> list[Any]:
         return self._run_all("reading history", [self._call(task, stored, spill) for task in tasks])
@@ -236,10 +273,19 @@ class Join:
         location = self._location if is_local else without_password(self._location)
         return partial(run_at, task, location, stored.schema.to_json(), stored.id, spill)
 
-    def _write_folder(self, chunks: Sequence[AssembleTask], spill: SpillStore) -> None:
+    def _write_folder(
+        self, chunks: Sequence[AssembleTask], frames: Iterator[pl.DataFrame], spill: SpillStore
+    ) -> None:
+        """Workers write the parts, unless the caller must first make `frames` of the chunks."""
         draft = spill.folder / "parts"
         draft.mkdir()
-        self._run_all("writing", [partial(chunk.write_into, draft, spill) for chunk in chunks])
+        parts = [draft / f"part-{number:05}.parquet" for number in range(len(chunks))]
+        if self._derived or len(self._assembly.stages) > 1:
+            for frame, part in zip(_shown("writing", frames, len(chunks)), parts, strict=True):
+                write(frame, part)
+        else:
+            pairs = zip(chunks, parts, strict=True)
+            self._run_all("writing", [partial(chunk.write_to, part, spill) for chunk, part in pairs])
         try:
             draft.rename(self._options.folder)  # type: ignore[arg-type]
         except OSError as error:

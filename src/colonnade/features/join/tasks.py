@@ -72,30 +72,29 @@ def run_at(task: Task, location: str, schema_json: dict[str, Any], table_id: str
 
 @dataclass(frozen=True, kw_only=True)
 class AssembleTask:
-    """Puts one chunk of labels beside its answers."""
+    """Puts one chunk of labels beside the answers of one stage."""
 
-    chunk: int
+    labels: str
     pieces: tuple[tuple[str, ...], ...]
-    """For each view, the pieces that its answers are in."""
+    """For each view of the stage, the pieces that its answers are in."""
     assembly: Assembly
     status_columns: tuple[str, ...]
-    """For each view, the name of its status. It is empty if statuses are not wanted."""
+    """For each view of the stage, the name of its status. It is empty if statuses are not wanted."""
 
     def run(self, spill: SpillStore) -> pl.DataFrame:
-        columns, statuses = spill.take(f"labels-{self.chunk}").to_dict(), {}
+        columns, statuses = spill.take(self.labels).to_dict(), []
 
-        def read(stage: Stage) -> Iterator[Found]:
-            for view in stage:
-                pieces = self.pieces[view]
+        def read(_stage: Stage) -> Iterator[Found]:
+            for pieces in self.pieces:
                 answers = pl.concat([spill.take(f"answers-{piece}") for piece in pieces], how="diagonal")
                 answers = answers.sort(ROW) if len(pieces) > 1 else answers
-                statuses[view] = answers[STATUS]
+                statuses.append(answers[STATUS])
                 yield [answers.to_dict()]
 
         self.assembly.fill([columns], read)
-        for view, name in enumerate(self.status_columns):
-            columns[name] = pl.Series(STATUSES).gather(statuses[view])
+        for name, codes in zip(self.status_columns, statuses, strict=False):
+            columns[name] = pl.Series(STATUSES).gather(codes)
         return pl.DataFrame(columns)
 
-    def write_into(self, folder: Path, spill: SpillStore) -> None:
-        write(self.run(spill), folder / f"part-{self.chunk:05}.parquet")
+    def write_to(self, path: Path, spill: SpillStore) -> None:
+        write(self.run(spill), path)

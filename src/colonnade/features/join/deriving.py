@@ -1,0 +1,99 @@
+"""Derived features for a frame: each function is called row by row, on just the columns that it names."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat, starmap
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.frames import dtype_of, series_of
+from colonnade.features.declarations.derived import Derived, Parameter
+from colonnade.features.storage.columns import memory_bytes
+
+LABEL_ROW = "_label_row"
+"""Each label's position in what the caller gave, for an error to name."""
+
+# Python's objects take ten times the room of their column, so only a page of rows has them at once.
+PAGE_BYTES = 2**20
+
+
+def with_derived(frame: pl.DataFrame, derived: Sequence[Derived]) -> pl.DataFrame:
+    """`frame` with a column for each of `derived`, which is in an order that has each one's arguments."""
+    if not derived:
+        return frame
+    named = {parameter.column for each in derived for parameter in each.parameters}
+    given = frame.select(LABEL_ROW, *named.intersection(frame.columns))
+    page_rows = PAGE_BYTES * given.height // max(memory_bytes(given), 1) + 1
+    pages = []
+    for start in range(0, max(given.height, 1), page_rows):
+        page = _Page(given.slice(start, page_rows))
+        pages.append(pl.DataFrame([page.derive(each) for each in derived]))
+    return frame.hstack(pl.concat(pages, rechunk=True))
+
+
+class _Page:
+    """Some rows, whose columns are turned into Python values once for all the functions that read them."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._columns = rows.to_dict()
+        self._cells: dict[tuple[str, frozenset[str]], list[Any]] = {}
+
+    def derive(self, derived: Derived) -> pl.Series:
+        columns = self._columns
+        needed = (parameter.column for parameter in derived.parameters if not parameter.allows_none)
+        gappy = frozenset(column for column in needed if columns[column].null_count())
+        called = None
+        for column in gappy:
+            called = (
+                columns[column].is_not_null() if called is None else called & columns[column].is_not_null()
+            )
+        rows = columns[LABEL_ROW] if called is None else columns[LABEL_ROW].filter(called)
+        arguments = [self._arguments(parameter, gappy, called) for parameter in derived.parameters]
+        values, self._cells[derived.name, gappy] = _checked(
+            derived, _results(derived, arguments, rows), arguments, rows
+        )
+        if called is not None:
+            values = values.gather(pl.select(pl.when(called).then(called.cum_sum() - 1)).to_series())
+        columns[derived.name] = values.alias(derived.name)
+        return columns[derived.name]
+
+    def _arguments(self, parameter: Parameter, gappy: frozenset[str], called: pl.Series | None) -> list[Any]:
+        """A parameter's argument for each `called` row, which has a value in every `gappy` column."""
+        column, _allows_none, convert = parameter
+        if (cells := self._cells.get((column, gappy))) is None:
+            values = self._columns[column] if called is None else self._columns[column].filter(called)
+            cells = self._cells[column, gappy] = values.to_list()
+        return [None if cell is None else convert(cell) for cell in cells] if convert else cells
+
+
+def _results(derived: Derived, arguments: Sequence[list[Any]], rows: pl.Series) -> list[Any]:
+    results: list[Any] = []
+    try:
+        # What `extend` has taken before an exception stays in the list, which so says which row raised it.
+        results.extend(
+            map(derived.call, *arguments) if arguments else starmap(derived.call, repeat((), len(rows)))
+        )
+        if len(results) < len(rows):
+            # `map` takes the function's StopIteration for the end of the rows.
+            raise StopIteration
+    except Exception as error:
+        place = len(results)
+        raise derived.raised(error, [each[place] for each in arguments], rows[place]) from error
+    return results
+
+
+def _checked(
+    derived: Derived, results: list[Any], arguments: Sequence[list[Any]], rows: pl.Series
+) -> tuple[pl.Series, list[Any]]:
+    """The results as a column, and as its cells. Unless all are plainly valid, each is judged alone."""
+    plain = {derived.plain_type, type(None)} if derived.gives.nullable else {derived.plain_type}
+    if derived.plain_type and set(map(type, results)) <= plain:
+        # An int beyond 64 bits, or half of a surrogate pair, fits no column.
+        with suppress(OverflowError, TypeError, UnicodeError):
+            values = pl.Series(values=results, dtype=dtype_of(derived.gives.type))
+            if derived.plain_type is not float or values.is_finite().all():
+                return values, results
+    given = zip(*arguments, strict=True) if arguments else repeat(())
+    cells = list(map(derived.cell_of, results, given, rows.to_list()))
+    return series_of(derived.gives.type, cells), cells
