@@ -20,6 +20,10 @@ _DIGITS_ALONE = r"^ *[+-]?[0-9.]+([eE][+-]?[0-9]+)? *$"
 _ISO = r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[-+]\d\d:\d\d)?)?"
 _PLAIN_TYPES = frozenset({int, str, bool, type(None), bytes, date, datetime, time, timedelta, list, dict})
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_IF_SINCE_1970 = (
+    ', or Format("%s") for seconds since 1970. '
+    'Save milliseconds as ISO text instead, as pandas does with date_format="iso"'
+)
 
 
 def plain(value: Any) -> Any:
@@ -144,7 +148,7 @@ def _time_reader(value_type: ValueType) -> Reader:
                 f"{kind}_type",
                 f"A number is not a {kind}; say how to read it with "
                 f'Annotated[{kind}, Format("{"%H%M" if kind == "time" else "%Y%m%d"}")]'
-                + ("" if kind == "time" else ', or Format("%s") for seconds since 1970'),
+                + ("" if kind == "time" else _IF_SINCE_1970),
             )
         return value
 
