@@ -20,7 +20,7 @@ import pytest
 import xlsxwriter
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from colonnade import File
 from colonnade.contracts.files import AmbiguousFileError, ReadError
@@ -376,6 +376,24 @@ def test_openpyxls_private_parser_still_gives_all_that_a_sheet_needs(tmp_path):
     [batch] = read_batches(tmp_path / "a.xlsx", contract(text=str, day=str, took=str, sum=str))
     assert batch.data.rows() == [("North", "2024-01-15", "36:00:00", "1"), ("North", None, None, "2")]
     assert batch.unreadable.select("line", "type").rows() == [(4, "formula")]
+
+
+def test_a_model_validator_can_tell_an_absent_key_from_a_null(save):
+    class Row(contract(a=int, b=(int | None, None))):
+        @model_validator(mode="after")
+        def b_is_given(self):
+            assert "b" in self.model_fields_set
+            return self
+
+    found = Row.check_frame(save('{"a":1,"b":null}\n{"a":2}\n', "data.jsonl"))
+    assert found.valid.rows() == Row.check_frame([{"a": 1, "b": None}, {"a": 2}]).valid.rows() == [(1, None)]
+
+
+def test_an_open_file_or_a_list_of_paths_is_refused_with_the_fix(save):
+    with save(ANN).open() as file:
+        for data in file, [save(ANN)]:
+            with pytest.raises(UsageError, match="a folder, or a glob"):
+                Person.check_frame(data)
 
 
 def stray_cell(path):

@@ -170,7 +170,9 @@ def check_batches(
     if is_path(data):
         from colonnade.contracts.files import Wanted, read_batches
 
-        columns = Wanted(description.fields, keep, times, others, description.reshapes_records)
+        columns = Wanted(
+            description.fields, keep, times, others, bool(description.model_validators), ignore_extra
+        )
         inputs = read_batches(data, columns)
     else:
         inputs = batches_of(data, batch_rows)

@@ -1,5 +1,6 @@
 """Any kind of data as a stream of batches."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -50,6 +51,8 @@ def _batches(data: Any, batch_rows: int) -> Iterable[Batch]:
         return map(Batch, [data] if data.height <= batch_rows else data.iter_slices(batch_rows))
     if isinstance(data, pl.LazyFrame):
         return _streamed(data, batch_rows)
+    if isinstance(data, io.IOBase) or (isinstance(data, list) and data and isinstance(data[0], os.PathLike)):
+        raise UsageError("files are named by one path; give that of a file or a folder, or a glob")
     # What is in memory as Python objects stays whole, so that its other columns are typed once.
     if is_pandas(data):
         return [Batch(from_pandas(data), nan_is_missing=True)]
