@@ -10,7 +10,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from benchmarks.environments import CACHED_BYTECODE, NO_TELEMETRY, SCRATCH, python_of
-from benchmarks.harness import Work, works_of
+from benchmarks.harness import SCALE_VARIABLE, Work, works_of
 from benchmarks.publish import keep, publish
 from benchmarks.results import Figure, Result, duration, ratio
 
@@ -19,6 +19,7 @@ AREAS = {
     "files": "Files",
     "store": "The store",
     "tables": "Feature tables",
+    "windows": "Computed features",
     "model": "Models",
     "skew": "Skew",
     "serving": "HTTP",
@@ -27,9 +28,15 @@ AREAS = {
 ROLES = ("ours", "floor", "peer", "step")
 
 
+def folder_of(work: Work) -> Path:
+    name = f"{work.data.__module__}.{work.data.__name__}" if work.data else "none"
+    scale = os.environ[SCALE_VARIABLE]
+    return SCRATCH / "data" / (name if scale == "1" else f"{name}-{scale}")
+
+
 def prepared(work: Work) -> Path:
     """The folder of the work's inputs, made once and shared by every work with the same maker."""
-    folder = SCRATCH / "data" / (f"{work.data.__module__}.{work.data.__name__}" if work.data else "none")
+    folder = folder_of(work)
     if not (folder / ".complete").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
@@ -72,22 +79,36 @@ def conclude(result: Result) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("areas", nargs="*", metavar="AREA", help=f"any of: {', '.join(AREAS)}")
-    parser.add_argument("-k", default="*", metavar="GLOB", help="only the works with such a name")
+    parser.add_argument("-k", action="append", metavar="GLOB", help="only the works with such a name")
     parser.add_argument("--roles", default=",".join(ROLES), help="only these sides (default: %(default)s)")
+    parser.add_argument("--scale", type=float, default=1, help="of the windows' inputs; only 1 is published")
+    parser.add_argument("--fresh", action="store_true", help="make the inputs again")
     parser.add_argument("--prepare", action="store_true", help="make the inputs and time nothing")
-    parser.add_argument("--write", action="store_true", help="time nothing, and write the latest figures")
+    parser.add_argument("--write", action="store_true", help="time nothing; rewrite the rows that were run")
     options = parser.parse_args()
     if unknown := set(options.areas) - AREAS.keys():
         parser.error(f"no area {min(unknown)}; choose from {', '.join(AREAS)}")
-    for area in [] if options.write else options.areas or AREAS:
-        for work in (work for work in works_of(area) if fnmatch(work.name, options.k)):
-            if options.prepare:
-                prepared(work)
-                continue
-            result = run(area, work, options.roles.split(","))
-            conclude(result)
-            if len(result.figures) == len(work.sides):
-                keep(area, result)
+    os.environ[SCALE_VARIABLE] = f"{options.scale:g}"
+    chosen = [
+        (area, work)
+        for area in ([] if options.write else options.areas or AREAS)
+        for work in works_of(area)
+        if any(fnmatch(work.name, glob) for glob in options.k or ["*"])
+    ]
+    if not (chosen or options.write):
+        parser.error(f"no work is named {' or '.join(options.k)}")
+    for _, work in chosen if options.fresh else []:
+        shutil.rmtree(folder_of(work), ignore_errors=True)
+    for area, work in chosen:
+        if options.prepare:
+            prepared(work)
+            for side in work.sides:
+                python_of(side.environment)
+            continue
+        result = run(area, work, options.roles.split(","))
+        conclude(result)
+        if len(result.figures) == len(work.sides) and options.scale == 1:
+            keep(area, result)
     if options.write or len(sys.argv) == 1:
         publish(AREAS)
 

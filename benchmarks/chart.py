@@ -3,7 +3,8 @@
 import math
 from html import escape
 
-from benchmarks.results import Result, ratio
+from benchmarks.harness import Work
+from benchmarks.results import ratio
 
 WIDTH, LABELS, ROW, TOP = 900, 420, 21, 58
 STYLE = """text { font: 12.5px system-ui, sans-serif; fill: #1f2933 }
@@ -12,10 +13,9 @@ STYLE = """text { font: 12.5px system-ui, sans-serif; fill: #1f2933 }
 .met { fill: #3b6fb6 } .missed { fill: #d9822b }"""
 
 
-def chart(results: list[Result]) -> str:
-    ratios = [(result, result.times_peer) for result in results if result.times_peer]
+def chart(ratios: list[tuple[Work, float]]) -> str:
     least = min(1, *(value for _, value in ratios))
-    decades = math.log10(max(max(value, result.work.times_peer or 1) for result, value in ratios) / least)
+    decades = math.log10(max(max(value, work.times_peer or 1) for work, value in ratios) / least)
     height = TOP + ROW * len(ratios) + 12
 
     def x(value: float) -> float:
@@ -31,12 +31,12 @@ def chart(results: list[Result]) -> str:
         if x(mark) < WIDTH - 20:
             parts.append(f'<path class="axis" d="M{x(mark)} {TOP - 6}V{height - 8}"/>')
             parts.append(f'<text x="{x(mark)}" y="{TOP - 12}" text-anchor="middle">{mark}×</text>')
-    for place, (result, value) in enumerate(ratios):
-        y, target = TOP + ROW * place, result.work.times_peer
+    for place, (work, value) in enumerate(ratios):
+        y, target = TOP + ROW * place, work.times_peer
         left, right = sorted((x(1), x(value)))
         colour = "missed" if value < (target or 0) else "met"
         parts += [
-            f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(result.work.title)}</text>',
+            f'<text x="{LABELS - 8}" y="{y + 12}" text-anchor="end">{escape(work.title)}</text>',
             f'<rect class="{colour}" x="{left}" y="{y + 1}" width="{right - left:.1f}" height="14"/>',
             f'<path class="target" d="M{x(target)} {y - 1}v18"/>' if target else "",
             f'<text x="{max(right, x(target or 1)) + 6}" y="{y + 12}">{ratio(value)}</text>',

@@ -8,6 +8,7 @@ SCRATCH = Path(__file__).resolve().parent / ".scratch"
 REQUIREMENTS = {
     "checks": "pandera[polars,pandas]==0.37.* patito==0.8.* dataframely==3.1.* diskcache==5.* pyarrow",
     "feast": "feast[duckdb,redis,postgres]==0.69.* psycopg[binary] valkey",
+    "duckdb": "duckdb==2.0.* polars pyarrow",
     "evidently": "evidently==0.7.* pandas<3 pyarrow",
 }
 NO_TELEMETRY = {"DO_NOT_TRACK": "1", "FEAST_USAGE": "False", "GX_ANALYTICS_ENABLED": "false"}

@@ -4,6 +4,7 @@ Peers import this from their own environments, so it uses the standard library a
 """
 
 import json
+import os
 import resource
 import statistics
 import sys
@@ -20,6 +21,7 @@ BUDGET_S = 1.0
 MIN_SAMPLES = 5
 SLOW_S = 4.0
 SAMPLE_S = 0.01
+SCALE_VARIABLE = "BENCHMARK_SCALE"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Timed:
     before: Callable[[], Any] | None = None
     in_child: bool = False
     """The call starts a process, so this one's memory says nothing of the work."""
+    once: bool = False
+    """The call takes seconds, and cannot be made twice."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,11 @@ class Work:
         return add
 
 
+def scaled(size: int) -> int:
+    """The size under `--scale`."""
+    return round(size * float(os.environ.get(SCALE_VARIABLE, "1")))
+
+
 def works_of(area: str) -> list[Work]:
     return import_module(f"benchmarks.{area}").WORKS
 
@@ -106,7 +115,7 @@ def measure(timed: Timed) -> tuple[Measured, float | None]:
     memory_mb = None if timed.in_child else peak_mb()
     answer = timed.answer(result)
     del result
-    if first_s > 3 * SLOW_S:
+    if timed.once or first_s > 3 * SLOW_S:
         return Measured(first_s, answer), memory_mb
     samples = [sample(timed, 1)[0]]
     calls = 1 if timed.before else max(1, int(SAMPLE_S / samples[0]))

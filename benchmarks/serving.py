@@ -4,26 +4,18 @@ The peer is `feast serve` on SQLite. The floor is Starlette on Granian, reading 
 A figure is the time per request, which is one over the throughput, or else the 99th percentile of latency.
 """
 
-import json
-import os
 import pickle
 import random
-import socket
-import subprocess
 import sys
-import time
-from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
 
 from benchmarks.harness import Measured, Work
+from benchmarks.servers import colonnade_serve, feast_repository, feast_serve, fetch, listening, loaded
 
 ROWS = 10_000
 FIELDS = [f"f{number}" for number in range(10)]
-CONNECTIONS = 16
-WARM_UP_S, LOAD_S, START_S = 1, 4, 120
 SEEN_AT = datetime(2024, 1, 1, tzinfo=UTC)
 
 DEFINITIONS = f"""
@@ -41,26 +33,6 @@ class Loan(cn.Contract):
 
 users = cn.Table("users", User, key="user_id", event_time="seen_at")
 risk = cn.FeatureSet("risk", request=Loan, tables=[users])
-"""
-
-WRK_SCRIPT = """
-local requests, turn = {}, 0
-function init(arguments)
-  for line in io.lines(arguments[1]) do
-    local path, body = line:match("([^\\t]*)\\t(.*)")
-    requests[#requests + 1] = body == "" and wrk.format("GET", path)
-      or wrk.format("POST", path, {["Content-Type"] = "application/json"}, body)
-  end
-end
-function request()
-  turn = turn % #requests + 1
-  return requests[turn]
-end
-function done(summary, latency)
-  local errors = summary.errors
-  io.write(string.format("[%d, %d, %d, %d]\\n", summary.requests, summary.duration, latency:percentile(99),
-    errors.status + errors.connect + errors.read + errors.write + errors.timeout))
-end
 """
 
 
@@ -136,22 +108,15 @@ def floor_app():
     return Starlette(routes=[Route("/tables/users/rows", one), *routes])
 
 
-# Each server: its command, given a port, and the folder to run it in.
+# Each server, as a context that gives its address.
 
 
-@contextmanager
 def colonnade_server(data, scratch):
     import colonnade as cn
 
     with cn.FeatureStore(data / "colonnade.db") as store:
         store.backup(scratch / "colonnade.db")
-    files = ["--definitions", data / "features.py", "--model", data / "late.cnm", "--store", "colonnade.db"]
-    with listening([sys.executable, "-m", "colonnade", "serve", *files], scratch) as url:
-        yield url
-    with cn.FeatureStore(scratch / "colonnade.db") as store:
-        log = store.served.summary()
-    if log.dropped or not log.exchanges:
-        raise RuntimeError(f"the figure is for a log that keeps up, and this one did not: {log}")
+    return colonnade_serve(data / "features.py", data / "late.cnm", scratch)
 
 
 def floor_server(data, _scratch):
@@ -164,10 +129,6 @@ def feast_server(_data, scratch):
     import pandas as pd
     from feast.types import Float64
 
-    (scratch / "feature_store.yaml").write_text(
-        "project: users\nprovider: local\nregistry: registry.db\nentity_key_serialization_version: 3\n"
-        "online_store: {type: sqlite, path: online.db}\n"
-    )
     frame = pd.DataFrame(users()).assign(seen_at=SEEN_AT)
     frame.to_parquet(scratch / "users.parquet")
     user = feast.Entity(name="user", join_keys=["user_id"], value_type=feast.ValueType.INT64)
@@ -178,38 +139,10 @@ def feast_server(_data, scratch):
         schema=[feast.Field(name=name, dtype=Float64) for name in FIELDS],
         source=feast.FileSource(path=str(scratch / "users.parquet"), timestamp_field="seen_at"),
     )
-    store = feast.FeatureStore(repo_path=str(scratch))
+    store = feast_repository(scratch)
     store.apply([user, view])
     store.write_to_online_store("users", frame)
-    command = [Path(sys.executable).with_name("feast"), "serve", "--max-requests", "0", "--no-access-log"]
-    return listening(command, scratch)
-
-
-@contextmanager
-def listening(command, folder):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [*command, "--host", "127.0.0.1", "--port", str(port)]
-    variables = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    with subprocess.Popen(
-        command, cwd=folder, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as server:
-        try:
-            wait_for(port, server)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            server.terminate()
-
-
-def wait_for(port, server):
-    for _ in range(START_S * 10):
-        with socket.socket() as attempt:
-            if attempt.connect_ex(("127.0.0.1", port)) == 0:
-                return
-        if server.poll() is not None:
-            break
-        time.sleep(0.1)
-    raise RuntimeError(f"{server.args} did not start; run it by hand to see why")
+    return feast_serve(scratch)
 
 
 # Each kind of request: its path and body for some keys, and the part of its answer that all sides share.
@@ -243,43 +176,12 @@ def shared_part(answer):
     return list(map(list, zip(*(columns[name]["values"] for name in FIELDS), strict=True)))
 
 
-def fetch(url, path, body):
-    request = Request(url + path, body and json.dumps(body).encode(), {"content-type": "application/json"})
-    with build_opener(ProxyHandler({})).open(request, timeout=START_S) as response:
-        return json.load(response)
-
-
-def load(url, requests, scratch, seconds):
-    """The time per request, and the 99th percentile of latency."""
-    script, lines = scratch / "load.lua", scratch / "requests.tsv"
-    script.write_text(WRK_SCRIPT)
-    lines.write_text("".join(f"{path}\t{json.dumps(body) if body else ''}\n" for path, body in requests))
-    command = [
-        "wrk",
-        "-t1",
-        f"-c{CONNECTIONS}",
-        f"-d{seconds}s",
-        "--timeout",
-        "30s",
-        "-s",
-        script,
-        url,
-        lines,
-    ]
-    report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    count, duration_us, p99_us, errors = json.loads(report.splitlines()[-1])
-    if errors:
-        raise RuntimeError(f"{errors} of {count} requests failed")
-    return {"each": duration_us / count / 1e6, "p99": p99_us / 1e6}
-
-
 def side(server, request, data, scratch, *, keys, figure):
     draw = random.Random(2)
     requests = [request(draw.sample(range(ROWS), keys)) for _ in range(1000)]
     with server(data, scratch) as url:
         answer = shared_part(fetch(url, *requests[0]))
-        load(url, requests, scratch, WARM_UP_S)
-        figures = load(url, requests, scratch, LOAD_S)
+        figures = loaded(url, requests, scratch)
     yield Measured(figures[figure], answer)
 
 
