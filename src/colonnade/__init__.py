@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from colonnade.contracts import Contract as Contract
     from colonnade.contracts import ContractError as ContractError
     from colonnade.contracts import Format as Format
+    from colonnade.contracts import Id as Id
     from colonnade.contracts import Unique as Unique
     from colonnade.contracts import Unit as Unit
     from colonnade.contracts.file_options import File as File
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that reading one row never pays for Polars or scikit-learn.
 _HOMES = {
-    "contracts": ("Contract", "ContractError", "Format", "Unique", "Unit"),
+    "contracts": ("Contract", "ContractError", "Format", "Id", "Unique", "Unit"),
     "contracts.file_options": ("File",),
     "errors": ("ColonnadeError", "PersistenceError"),
     "features": (
