@@ -1,73 +1,26 @@
-"""A source's answers for many keys and times: what a join needs of it, and how a table gives them."""
+"""A table's answers for many keys and times."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import Self
 
 import polars as pl
 
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.schema import FOUND
-from colonnade.features.errors import HistoryDroppedError
+from colonnade.features.join.protocol import STATUS, Replay, Replayed, Replayer, RunTasks, Task
 from colonnade.features.join.spill import SpillStore
+from colonnade.features.join.windows.replay import AggregateReplayer
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.gaps import gap_error
-from colonnade.features.read.timeline import Mask, Timeline, ttl_error
-from colonnade.features.storage.columns import COMMIT, KEY, Ints, key_of
+from colonnade.features.read.timeline import Timeline, ttl_error
+from colonnade.features.storage.columns import KEY, Ints, key_of
 from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable, TableState
 
-STATUS = "_status"
-
-
-class Replayed(NamedTuple):
-    """The answers to some questions, in their order."""
-
-    rows: pl.DataFrame
-    """The source's features, and in `STATUS` a position in `STATUSES`."""
-    reconstructed: Mask
-    disputed: Mask
-    """The questions that may lie in a gap."""
-
-
-class Task(Protocol):
-    """Work on one table's history. It holds plain values, since it may be sent to a worker."""
-
-    @property
-    def upto(self) -> int:
-        """The last commit that it sees."""
-
-    def run(self, stored: StoredTable, spill: SpillStore) -> Any: ...
-
-
-RunTasks = Callable[[Sequence[Task]], list[Any]]
-
-
-class Replay(Protocol):
-    """A source's past for one range of keys, as plain values."""
-
-    @property
-    def upto(self) -> int:
-        """The last commit that it sees."""
-
-    def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
-        """Read the history of the source's table once, and return what answers questions from it."""
-
-
-class Replayer(Protocol):
-    """What a join needs of a `FeatureSource`."""
-
-    def ask(self, keys: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-        """`KEY` for each label, from its checked key fields, beside whatever else a `Replay` needs of it."""
-
-    def row_bytes(self) -> float:
-        """About how much memory one answer takes."""
-
-    def ranges(self, *, at_least: int, wanted: KeySelection) -> list[KeySelection]:
-        """Ranges that cover every `KEY`, each with a history that fits in memory."""
-
-    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> Sequence[Replay]:
-        """A `Replay` for each range that was asked about. `run` runs any tasks that must come first."""
+__all__ = ["STATUS", "Replay", "Replayer", "RunTasks", "TableReplayer", "Task"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,23 +31,13 @@ class TableReplay:
     upto: int
     hindsight: bool | None
     times: CommitTimes | None
+    fields: tuple[str, ...]
 
     def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
-        with stored.engine.snapshot():
-            state = stored.state()
-            if self.upto < state.cutoff_commit:
-                raise HistoryDroppedError(
-                    f'table "{stored.name}" cannot answer as of commit {self.upto}: its retention has '
-                    f"dropped changes up to commit {state.cutoff_commit}; give a later one, or use a backup"
-                )
-            changes = History(stored, stored.log_under(state)).read(self.keys)
-        # Every task hides the commits since the join began, so that together they see one state.
-        if self.upto < state.commit:
-            changes = changes.filter(pl.col(COMMIT) <= self.upto)
-        timeline = Timeline(
-            changes, stored, state, upto=self.upto, hindsight=self.hindsight, times=self.times
+        timeline = Timeline.read(
+            stored, self.keys, self.fields, upto=self.upto, hindsight=self.hindsight, times=self.times
         )
-        return partial(_answer, stored, changes.select(KEY, *stored.schema.features), timeline)
+        return partial(_answer, stored, timeline.fields([KEY, *self.fields]), timeline)
 
 
 class TableReplayer:
@@ -112,8 +55,21 @@ class TableReplayer:
         self.stored = stored
         self.state = state
         self._upto = upto
+        self._fields = stored.schema.features
         self._history = History(stored, stored.log_under(state))
         self._replay = partial(TableReplay, upto=upto, hindsight=hindsight, times=times)
+        self._aggregated = partial(
+            AggregateReplayer, stored=stored, upto=upto, hindsight=hindsight, times=times
+        )
+
+    def selecting(self, fields: Sequence[str]) -> Self:
+        """One that gives only these fields, which may include the event time."""
+        narrowed = copy(self)
+        narrowed._fields = tuple(fields)
+        return narrowed
+
+    def aggregated(self, aggregate: Aggregate) -> AggregateReplayer:
+        return self._aggregated(aggregate.definition)
 
     def ask(self, keys: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
         return keys.select(key_of(self.stored.schema, keys.columns))
@@ -125,7 +81,7 @@ class TableReplayer:
         return self._history.ranges(at_least=at_least, wanted=wanted)
 
     def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> list[TableReplay]:
-        return [self._replay(keys=keys) for keys in ranges]
+        return [self._replay(keys=keys, fields=self._fields) for keys in ranges]
 
     def refuse_gaps(self, disputed_us: Ints, *, labels: int, now_us: int) -> None:
         """Raise if too many of the labels, whose times these are, lie in the table's gaps."""
@@ -149,7 +105,11 @@ def _answer(
     if_found = pl.when(pl.Series(verdicts.statuses == FOUND)).then
     rows = features.select(
         pl.exclude(KEY, *verdicts.backfilled).gather(if_found(pl.Series(verdicts.places))),
-        *(pl.col(name).gather(if_found(pl.Series(places))) for name, places in verdicts.backfilled.items()),
+        *(
+            pl.col(name).gather(if_found(pl.Series(places)))
+            for name, places in verdicts.backfilled.items()
+            if name in features
+        ),
         pl.Series(STATUS, verdicts.statuses),
     )
     return Replayed(rows, verdicts.reconstructed, verdicts.disputed)

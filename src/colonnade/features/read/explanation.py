@@ -22,6 +22,16 @@ _REASONS: dict[Outcome, str] = {
     "not_yet_available": "did not count: not available until {available_at}",
 }
 
+EventOutcome = Literal["counted", "late", "replaced", "expired", "unmatched"]
+
+_EVENT_REASONS: dict[EventOutcome, str] = {
+    "counted": "counted in {features}",
+    "late": "came late: not available until {available_at}",
+    "replaced": "did not count: its key was corrected or deleted",
+    "expired": "did not count: it had expired",
+    "unmatched": "did not count: it has a null, or does not match a where",
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExplainedChange:
@@ -62,20 +72,15 @@ class Explanation(Report):
 
     def __str__(self) -> str:
         lines = [f'{self.table}, key "{self.key}", at {_shown(self.as_of)}: {self._verdict()}']
-        if self.hindsight:
-            lines.append("Reconstructed with hindsight, as if nothing had come late.")
-        elif self.reconstructed:
-            lines.append(f"Reconstructed: the table was first written at {_shown(self.first_commit_at)}.")
+        lines += _how_reconstructed(self)
         for change in self.changes:
             lines.append(f"  {change}")
             if change.values:
-                lines.append(
-                    "    " + ", ".join(f"{name}={_value(value)}" for name, value in change.values.items())
-                )
+                lines.append(f"    {_values(change.values)}")
         if self.changes_left_out:
             lines.append(f"  and {counted(self.changes_left_out, 'other change')}, which history() lists")
         if self.backfilled:
-            values = ", ".join(f"{name}={_value(value)}" for name, value in self.backfilled.items())
+            values = _values(self.backfilled)
             lines.append(f"Declared since, and so taken from the winner's newest load: {values}")
         return "\n".join([*lines, self.caution] if self.caution else lines)
 
@@ -93,6 +98,80 @@ class Explanation(Report):
         if self.status == "expired":
             return f"expired at {_shown(self.expires_at)}; nothing falls back to an older row"
         return f"found; it expires at {_shown(self.expires_at)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExplainedEvent:
+    """One row whose time is in a window, and why it counted or did not."""
+
+    commit: int
+    time: datetime
+    available_at: datetime
+    values: Mapping[str, Any]
+    """Its key, and the fields that the aggregate reads."""
+    outcome: EventOutcome
+    features: tuple[str, ...]
+    """Those that it counted in."""
+
+    def __str__(self) -> str:
+        reason = _EVENT_REASONS[self.outcome].format(
+            features=", ".join(self.features), available_at=_shown(self.available_at)
+        )
+        return f"row of {_shown(self.time)}, commit {self.commit}, {reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AggregateExplanation(Report):
+    """What `explain` gives for an aggregate: a group's features at a time, and the events behind them."""
+
+    aggregate: str
+    table: str
+    key: str
+    as_of: datetime
+    status: Status = "found"
+    row: Any
+    values: Mapping[str, Any]
+    """The fields of `row`, as their columns hold them."""
+    reconstructed: bool
+    hindsight: bool
+    first_commit_at: datetime
+    outcomes: Mapping[EventOutcome, int]
+    """Of all the rows whose time is in a window, how many had each outcome."""
+    events: tuple[ExplainedEvent, ...]
+    """The latest few of each outcome, latest first."""
+    caution: str | None
+    """Why `get` and `join` refuse this question, if they do."""
+
+    @property
+    def events_left_out(self) -> int:
+        return sum(self.outcomes.values()) - len(self.events)
+
+    def __str__(self) -> str:
+        lines = [f'{self.aggregate}, key "{self.key}", at {_shown(self.as_of)}: {_values(self.values)}']
+        lines += _how_reconstructed(self)
+        outcomes = ", ".join(f"{count:,} {outcome}" for outcome, count in self.outcomes.items())
+        lines.append(f'Rows of "{self.table}" in its windows: {outcomes or "none"}')
+        for event in self.events:
+            lines += [f"  {event}", f"    {_values(event.values)}"]
+        if self.events_left_out:
+            lines.append(f"  and {counted(self.events_left_out, 'earlier row')}, which history() lists")
+        return "\n".join([*lines, self.caution] if self.caution else lines)
+
+    def to_json(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "values"}
+        return self._json(fields | {"row": self.values, "events_left_out": self.events_left_out})
+
+
+def _how_reconstructed(explanation: Explanation | AggregateExplanation) -> list[str]:
+    if explanation.hindsight:
+        return ["Reconstructed with hindsight, as if nothing had come late."]
+    if explanation.reconstructed:
+        return [f"Reconstructed: the table was first written at {_shown(explanation.first_commit_at)}."]
+    return []
+
+
+def _values(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={_value(value)}" for name, value in values.items())
 
 
 def _shown(moment: datetime) -> str:

@@ -8,7 +8,8 @@ import polars as pl
 
 from colonnade.features.errors import AmbiguousPastError
 from colonnade.features.read.commits import CommitTimes
-from colonnade.features.read.timeline import GAP_US, reconstructed_availability
+from colonnade.features.read.periods import GAP_US
+from colonnade.features.read.timeline import reconstructed_availability
 from colonnade.features.storage.columns import COMMIT, COMMITTED, EVENT, KEY, Ints
 from colonnade.features.storage.history import History
 from colonnade.features.storage.stored import StoredTable, TableState

@@ -1,7 +1,7 @@
 """A table's past: its `history`, and one key's row at an earlier time with the reasons for it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,8 @@ from colonnade.features.declarations.table import Table
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.explanation import ExplainedChange, Explanation, Outcome
 from colonnade.features.read.gaps import gap_error
-from colonnade.features.read.timeline import RECONSTRUCTED, Timeline, ttl_error
+from colonnade.features.read.periods import RECONSTRUCTED, Mask, Periods
+from colonnade.features.read.timeline import Timeline, ttl_error
 from colonnade.features.storage.columns import (
     COMMIT,
     COMMITTED,
@@ -46,6 +47,42 @@ def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
+class Viewpoint:
+    """When one key is asked about. Make it and use it inside one snapshot."""
+
+    stored: StoredTable
+    periods: Periods
+    at_us: int
+    seen: int | None
+    now_us: int
+
+    @classmethod
+    def at(
+        cls, at_us: int | None, stored: StoredTable, state: TableState, *, now_us: int, hindsight: bool | None
+    ) -> Self:
+        """With no time, what a read gives now: all that is committed, even if the clock has stepped back."""
+        seen = state.commit if at_us is None and not hindsight else None
+        times = None if seen or hindsight else CommitTimes.in_doubt(stored, state, now_us=now_us)
+        periods = Periods(stored, state, upto=state.commit, hindsight=hindsight, times=times)
+        return cls(stored, periods, now_us if at_us is None else at_us, seen, now_us)
+
+    def refusal(self, *, reconstructed: bool, disputed: Mask) -> UsageError | None:
+        """What a join would refuse the question with."""
+        if reconstructed:
+            return ttl_error(self.stored.schema)
+        state, disputed_us = self.periods.state, np.array([self.at_us])[disputed]
+        return gap_error(self.stored, state, disputed_us, labels=1, upto=state.commit, now_us=self.now_us)
+
+
+def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Explanation, UsageError | None]:
+    """The explanation, and what a join would refuse it with."""
+    stored, state = view.stored, view.periods.state
+    past = KeyPast(table, key_text, changes_to(stored, state, key_text), stored, state)
+    at_us = None if view.seen else view.at_us
+    return past.explain(at_us, now_us=view.now_us, hindsight=view.periods.hindsight)
+
+
+@dataclass(frozen=True)
 class KeyPast:
     """Every change to one key, from the weakest to the winner."""
 
@@ -58,15 +95,10 @@ class KeyPast:
     def explain(
         self, at_us: int | None, *, now_us: int, hindsight: bool | None
     ) -> tuple[Explanation, UsageError | None]:
-        """The explanation, and what a join would refuse it with. Call it inside the snapshot.
-
-        With no time, what a read gives now: all that is committed, even if the clock has stepped back.
-        """
+        """The explanation, and what a join would refuse it with. Call it inside the snapshot."""
         stored, state = self.stored, self.state
-        seen = state.commit if at_us is None and not hindsight else None
-        at_us = now_us if at_us is None else at_us
-        times = None if seen or hindsight else CommitTimes.in_doubt(stored, state, now_us=now_us)
-        timeline = Timeline(self.changes, stored, state, upto=state.commit, hindsight=hindsight, times=times)
+        view = Viewpoint.at(at_us, stored, state, now_us=now_us, hindsight=hindsight)
+        at_us, seen, timeline = view.at_us, view.seen, Timeline(self.changes, view.periods)
         verdicts = timeline.judge_only_key(at_us, seen)
         status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
         winner = None if status == "missing" else int(verdicts.places[0])
@@ -79,12 +111,7 @@ class KeyPast:
             backfilled = {name: self.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
             row = from_cells(self.table.contract)({**won.values, **backfilled})
         expires_us = verdicts.expires_us if status in ("found", "expired") else None
-        disputed_us = np.array([at_us])[verdicts.disputed]
-        refusal = (
-            ttl_error(stored.schema)
-            if reconstructed
-            else gap_error(stored, state, disputed_us, labels=1, upto=state.commit, now_us=now_us)
-        )
+        refusal = view.refusal(reconstructed=reconstructed, disputed=verdicts.disputed)
         explanation = Explanation(
             table=stored.name,
             key=self.key_text,

@@ -1,0 +1,1 @@
+"""An aggregate's past, computed from its table's history alone."""

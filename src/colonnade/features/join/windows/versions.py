@@ -1,0 +1,162 @@
+"""A table's history as *versions*: each row that was written, with the span in which it won for its key.
+
+History is in order of the rows' own keys. Versions stand alone, and so can be shuffled by group.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import NamedTuple
+
+import polars as pl
+
+from colonnade.features.declarations.definition import AggregateDefinition
+from colonnade.features.declarations.keys import key_text_column
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.join.spill import SpillStore
+from colonnade.features.read.commits import CommitTimes
+from colonnade.features.read.timeline import Timeline
+from colonnade.features.storage.columns import DELETED, EVENT, KEY, from_locals, time_us
+from colonnade.features.storage.history import KeySelection
+from colonnade.features.storage.stored import StoredTable
+from colonnade.features.times import DAY_US
+
+TIME = "_time_us"
+_RANGE = "_range"
+
+
+def since(axis: str) -> str:
+    return f"_since {axis}"
+
+
+def until(axis: str) -> str:
+    """The column is null, or absent, for a version that nothing has beaten."""
+    return f"_until {axis}"
+
+
+def newest(field: str) -> str:
+    """A field that was declared late, as the last row with the version's key and event time has it."""
+    return f"_newest {field}"
+
+
+def group_of(definition: AggregateDefinition, schema: TableSchema) -> pl.Expr:
+    """A group as `KEY`: a lone int as a number, and any other as text. It is null if any part is."""
+    kinds = [schema.description[field].kind for field in definition.by]
+    group = pl.col(definition.by[0]) if kinds == ["int"] else key_text_column(definition.by, kinds)
+    return group.alias(KEY)
+
+
+def stored_fields(fields: Sequence[str], schema: TableSchema) -> list[str]:
+    """Those that history has columns for, beside its key and its event time."""
+    return [field for field in fields if field in schema.features]
+
+
+def declared_late(definition: AggregateDefinition, stored: StoredTable) -> list[str]:
+    """The fields that it reads, and that the table has at some time lacked."""
+    return [
+        field
+        for field in stored_fields(definition.fields, stored.schema)
+        if any(field not in declaration.fields for declaration in stored.declarations)
+    ]
+
+
+def backfilled(versions: pl.DataFrame, fields: Collection[str]) -> pl.DataFrame:
+    return versions.with_columns(pl.col(newest(field)).alias(field) for field in fields)
+
+
+def placed(versions: pl.DataFrame, definition: AggregateDefinition, schema: TableSchema) -> pl.DataFrame:
+    """The versions that have a time, with that in `TIME` and their group in `KEY`."""
+    times_us = versions.select(time_us(definition.time)).to_series()
+    if schema.is_date(definition.time):
+        times_us = from_locals(times_us + DAY_US, schema.timezone) - 1
+    versions = versions.with_columns(group_of(definition, schema), times_us.alias(TIME))
+    return versions.drop_nulls(TIME) if times_us.has_nulls() else versions
+
+
+class Shuffled(NamedTuple):
+    """What a `ShuffleTask` reports."""
+
+    pieces: dict[int, str]
+    """For each range of groups, the name of its versions in the spill store."""
+    whole_from: dict[str, int]
+    """For each axis, the least limit for which retention has left every winner."""
+
+
+def whole_from(parts: Iterable[Mapping[str, int]]) -> dict[str, int]:
+    """`Shuffled.whole_from` for the whole table, since what retention dropped may have been in any group."""
+    limits: dict[str, int] = {}
+    for part in parts:
+        limits |= {axis: max(limit, limits.get(axis, limit)) for axis, limit in part.items()}
+    return limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShuffleTask:
+    """Deals the versions of one range of the table's keys among the ranges of groups that are asked about."""
+
+    name: str
+    definition: AggregateDefinition
+    keys: KeySelection
+    groups: tuple[KeySelection, ...]
+    upto: int
+    hindsight: bool | None
+    times: CommitTimes | None
+
+    def run(self, stored: StoredTable, spill: SpillStore) -> Shuffled:
+        versions, limits = self.read(stored)
+        parts, pieces = dict(self.deal(versions, stored)), {}
+        for place in range(len(self.groups)):
+            # A range with no versions at all still needs their columns.
+            if place in parts or self.keys.start is None:
+                pieces[place] = f"{self.name}-{place}"
+                spill.put(pieces[place], parts.get(place, versions.clear()))
+        return Shuffled(pieces, limits)
+
+    def read(self, stored: StoredTable, *, also: Sequence[str] = ()) -> tuple[pl.DataFrame, dict[str, int]]:
+        """The versions in the order of their keys, and `Shuffled.whole_from`. `also` names more fields."""
+        schema, fields = stored.schema, list(dict.fromkeys([*self.definition.fields, *also]))
+        timeline = Timeline.read(
+            stored, self.keys, fields, upto=self.upto, hindsight=self.hindsight, times=self.times
+        )
+        changes, columns = timeline.changes, []
+        for axis in timeline.periods.axes:
+            columns.append(pl.Series(since(axis), timeline.available(axis)))
+            if (beaten := timeline.beaten(axis)) is not None:
+                columns.append(beaten.alias(until(axis)))
+        if late := declared_late(self.definition, stored):
+            places = timeline.newest()
+            columns += [changes[field].gather(places).alias(newest(field)) for field in late]
+        if schema.expiry:
+            fields.append(EVENT)
+        versions = timeline.fields(fields).hstack(columns)
+        if changes[DELETED].any():
+            versions = versions.filter(~changes[DELETED])
+        return versions, timeline.whole_from()
+
+    def deal(self, versions: pl.DataFrame, stored: StoredTable) -> Iterator[tuple[int, pl.DataFrame]]:
+        """A version whose group was declared late goes wherever that is, as served or as backfilled."""
+        late = [field for field in declared_late(self.definition, stored) if field in self.definition.by]
+        group = group_of(self.definition, stored.schema)
+        places = [
+            self._places(backfilled(versions, fields).select(group).to_series())
+            for count in range(len(late) + 1)
+            for fields in combinations(late, count)
+        ]
+        if late:
+            each = pl.concat_list(places).list.unique().alias(_RANGE)
+            dealt = versions.with_columns(each).explode(_RANGE)
+        else:
+            dealt = versions.with_columns(places[0].alias(_RANGE))
+        parts = dealt.drop_nulls(_RANGE).partition_by(_RANGE, as_dict=True, include_key=False)
+        return ((place, part) for (place,), part in parts.items())
+
+    def _places(self, groups: pl.Series) -> pl.Series:
+        """The range that each group is in, or null if it is sure that no question is about it."""
+        if all(each.only is not None for each in self.groups):
+            listed = {group: place for place, each in enumerate(self.groups) for group in each.only or ()}
+            known = pl.Series(list(listed), dtype=groups.dtype)
+            return groups.replace_strict(known, list(listed.values()), default=None, return_dtype=pl.UInt32)
+        cuts = sorted({cut for each in self.groups for cut in (each.start, each.stop) if cut is not None})
+        asked = {each.start: place for place, each in enumerate(self.groups)}
+        places = pl.Series([asked.get(start) for start in (None, *cuts)], dtype=pl.UInt32)
+        return places.gather(pl.Series(cuts, dtype=groups.dtype).search_sorted(groups, side="right"))
