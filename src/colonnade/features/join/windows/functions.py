@@ -194,9 +194,10 @@ def _limbs(values: pl.Series, bits: int) -> Iterator[Limb]:
             rest = rest - np.ldexp(limb, power)
         return
     whole, power = _whole(values), 0
-    while not whole.is_between(-(2**bits), 2**bits).all():
-        yield _integers(whole % 2**bits), power
-        whole, power = whole // 2**bits, power + bits
+    unit = pl.Series([2**bits], dtype=whole.dtype)
+    while max(abs(end or 0) for end in (whole.min(), whole.max())) > 2**bits:  # type: ignore[arg-type]
+        yield _integers(whole % unit), power
+        whole, power = whole // unit, power + bits
     yield _integers(whole), power
 
 
