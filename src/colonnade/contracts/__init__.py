@@ -5,7 +5,7 @@ Start at `contract.py`. To add a type of column, see `column_types.py`. Nothing 
 """
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
-from colonnade.contracts.contract import Contract, Description, Lookup, subset
+from colonnade.contracts.contract import Contract, Definition, Description, Lookup, subset
 from colonnade.contracts.core.cells import cells_of, from_cell, from_cells, to_cell
 from colonnade.contracts.core.instances import trusted
 from colonnade.contracts.core.markers import Format, Id, Unique, Unit
@@ -23,6 +23,7 @@ __all__ = [
     "LENGTHS",
     "Contract",
     "ContractError",
+    "Definition",
     "Description",
     "FieldSpec",
     "Format",

@@ -20,7 +20,7 @@ from itertools import pairwise
 from operator import attrgetter
 from random import Random
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, Self
 from uuid import UUID
 
 import msgspec
@@ -29,6 +29,7 @@ from pydantic_core import SchemaValidator
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.core.user_code import default_functions, field_probe, record_probe, users_functions
 from colonnade.contracts.fields import FieldSpec, ValueType
 
@@ -38,6 +39,9 @@ TOLERANCE = 1e-9
 ROWS = 200
 _MAX_CONSTANTS = 100
 _MAX_TEXT_CHARS = 200
+_MAX_BASES = 3
+# A function may count up to its argument, or raise something to that power.
+_MAX_COUNT = 40_000
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _CLOCKS = {"now", "utcnow", "today", "time_ns", "localtime", "gmtime"}
 
@@ -80,6 +84,17 @@ class Code:
     functions: Sequence[Any]
     #: For some values, a check of their own. Rows are made of values that pass it.
     checks: Mapping[str, Callable[[Row], Any]] = field(default_factory=dict)
+    #: Whether it computes a value from checked ones. Raising is then no answer, but a bug that may be fixed.
+    is_function: bool = False
+
+    @classmethod
+    def of_function(cls, function: Any, call: Callable[[Row], Any], takes: Mapping[str, ValueType]) -> Self:
+        def check_of(name: str) -> Callable[[Row], Any]:
+            check = type_checker(takes[name])
+            return lambda row: check(row[name])
+
+        ruled = (name for name, value_type in takes.items() if value_type.rules.keys() & set(BOUNDS))
+        return cls(call, takes, [function], {name: check_of(name) for name in ruled}, is_function=True)
 
     @cached_property
     def source(self) -> "_Source":
@@ -94,15 +109,19 @@ class Behaviour(msgspec.Struct, frozen=True):
 
     probes: list[tuple[Any, list[Any]]] = []
     fingerprint: str | None = None
+    #: For a function, the digest of each text in its code that it treats unlike others.
+    special: list[str] = []
 
 
 def code_of(contract: type[Contract]) -> dict[str, Code]:
     """A contract's Python, by the field that it gives. The model validators are `model_validators`.
 
-    A feature set's contract runs none itself, so this is its request's, and each table's as `table.field`.
+    A feature set's contract runs none itself, so this is its request's, each table's as `table.field`, and
+    its derived features'.
     """
     if sources := contract.__sources__:
-        return {prefix + name: code for prefix, each in sources for name, code in code_of(each).items()}
+        checking = {prefix + name: code for prefix, each in sources for name, code in code_of(each).items()}
+        return checking | dict(contract.__derived__)
     description = contract.describe()
     if not description.has_validators:
         return {}
@@ -210,7 +229,9 @@ def _recorded(code: Code) -> Behaviour:
         again = [_answer(code.call, _typed(row)) for row in reversed(rows)]
         reached = any(answer not in ([], [None], [[]], [""]) for answer in answers)
         if reached and _same(answers, again[::-1]):
-            return Behaviour([source.hidden(*probe) for probe in zip(rows, answers, strict=True)])
+            probes = [each for each in zip(rows, answers, strict=True) if each[1] or not code.is_function]
+            hidden = [source.hidden(*probe) for probe in probes]
+            return Behaviour(hidden, special=_special_texts(code, hidden))
     return Behaviour(fingerprint=source.fingerprint())
 
 
@@ -218,18 +239,37 @@ def _change(old: Behaviour, code: Code) -> str | None:
     source = code.source
     if old.fingerprint not in (None, source.fingerprint()):
         return "its code was edited, and its answers cannot be compared"
-    for kept, answer in old.probes:
-        try:
-            row = _with_texts(kept, source.revealed)
-        except KeyError:
-            continue
+    for kept, row, answer in source.revealed(old.probes):
+        if code.is_function and (added := code.takes.keys() - row.keys()):
+            return f"it now reads {', '.join(sorted(added))}"
         new = _answer(code.call, _typed(row))
         if not _same(answer, new if row == kept else _with_texts(new, _digest)):
             given = _typed(row)
             given = next(iter(given.values())) if len(given) == 1 else given
             was = "something else" if row != kept and answer else _in_words(answer)
             return f"{given!r} gave {was}, and now gives {_in_words(new)}"
+    if old.special != _special_texts(code, old.probes):
+        return "the texts that it treats specially are not the same ones"
     return None
+
+
+def _special_texts(code: Code, probes: Sequence[tuple[Any, list[Any]]]) -> list[str]:
+    """The function's own texts that change its answer to a probe, where ordinary texts do not.
+
+    No recorded probe can hold a text that the code has since gained, or be read once the code has lost it.
+    """
+    special = set()
+    names = [name for name, each in code.takes.items() if each.kind == "str" and code.is_function]
+    for _kept, row, _answer_then in code.source.revealed(probes if names else ()):
+        for name in (name for name in names if row[name] == (code.takes[name].choices or _TEXTS)[0]):
+            usual, *others = (_answer(code.call, _typed(row | {name: text})) for text in _TEXTS[:4])
+            if all(_same(usual, other) for other in others):
+                special |= {
+                    _digest(text.casefold())
+                    for text in code.source.texts
+                    if not _same(usual, _answer(code.call, _typed(row | {name: text})))
+                }
+    return sorted(special)
 
 
 def _answer(call: Callable[[Row], Any], row: Row) -> list[Any]:
@@ -254,11 +294,47 @@ def _same(old: Any, new: Any) -> bool:
 
 def _rows(code: Code) -> list[Row]:
     values = {name: _values(value_type, code.source) for name, value_type in code.takes.items()}
+    if code.is_function:
+        values = {name: _arguments(code.takes[name], each, code.source) for name, each in values.items()}
     for name, check in code.checks.items():
         values[name] = [each for each in values[name] if _answer(check, {name: each})] or values[name]
     if len(values) == 1:
         return [{name: each} for name in values for each in values[name]]
-    return _mixed(values, ROWS if values else 1)
+    return _swept(code, values) if code.is_function and values else _mixed(values, ROWS if values else 1)
+
+
+def _arguments(value_type: ValueType, values: list[Any], source: "_Source") -> list[Any]:
+    """`values` for a function's parameter. Times lie apart by its constants, since it will subtract them."""
+    if value_type.kind == "int":
+        return [each for each in values if each not in _NUMBERS or each < _MAX_COUNT]
+    if value_type.kind not in ("datetime", "date", "timedelta"):
+        return values
+    # Steps of 16 days and an hour reach every hour, weekday and month.
+    spans_s = [step * 385 * 3600.0 for step in range(24)]
+    edges = [edge + step for edge in sorted(source.numbers)[: _MAX_CONSTANTS // 4] for step in (-0.5, 0.5)]
+    spans_s += [edge * unit_s for edge in edges for unit_s in (1, 60, 3600, 86_400)]
+    spans = [timedelta(seconds=span_s) for span_s in spans_s if abs(span_s) < 1e10]
+    moments = [_MOMENTS[0] - span for span in spans]
+    days = [moment.date() for moment in moments]
+    more: dict[str, Sequence[Any]] = {"timedelta": spans, "datetime": moments, "date": days}
+    return list(dict.fromkeys([*values, *more[value_type.kind]]))
+
+
+def _swept(code: Code, values: Mapping[str, Sequence[Any]]) -> list[Row]:
+    """Mixed rows, and then each value in turn: among ones, and in a few rows whose answers differ."""
+    # A test of a text may guard the rest of the code, so its own texts are drawn more often.
+    texts = code.source.texts
+    likely = {
+        name: [*each, *[text for text in each if isinstance(text, str) and text in texts] * 5]
+        for name, each in values.items()
+    }
+    mixed = _mixed(likely, ROWS)
+    answers = ((_answer(code.call, _typed(_plain(row))), row) for row in mixed)
+    by_answer = {repr(answer): row for answer, row in answers if answer not in ([], [None])}
+    ones = {name: next((one for one in each if one == 1), each[0]) for name, each in values.items()}
+    bases = [ones, *list(by_answer.values())[:_MAX_BASES]]
+    swept = [base | {name: one} for base in bases for name, each in values.items() for one in each]
+    return list({repr(row): row for row in (*swept, *mixed)}.values())
 
 
 def _mixed(values: Mapping[str, Sequence[Any]], rows: int) -> list[Row]:
@@ -319,11 +395,13 @@ class _Source:
             self._read(function, own=True)
 
     @cached_property
+    def texts(self) -> dict[str, None]:
+        return dict.fromkeys(sorted(self._texts)[: 10 * _MAX_CONSTANTS])
+
+    @cached_property
     def words(self) -> dict[str, None]:
         """Texts that the code may treat specially. One may be a secret, so only their digests are kept."""
-        return dict.fromkeys(
-            word for text in sorted(self._texts)[: 10 * _MAX_CONSTANTS] for word in _uses_of(text)
-        )
+        return dict.fromkeys(word for text in self.texts for word in _uses_of(text))
 
     @cached_property
     def _by_digest(self) -> dict[str, str]:
@@ -336,8 +414,14 @@ class _Source:
     def _is_its_own(self, text: str) -> bool:
         return text in self.words and text not in _TEXTS
 
-    def revealed(self, text: str) -> str:
-        return self._by_digest[text] if text.startswith("\0") else text
+    def revealed(self, probes: Iterable[tuple[Any, list[Any]]]) -> Iterator[tuple[Any, Any, list[Any]]]:
+        """Each probe whose hidden texts are still in the code: its row as kept and as asked, its answer."""
+        for kept, answer in probes:
+            try:
+                row = _with_texts(kept, lambda text: self._by_digest[text] if text[:1] == "\0" else text)
+            except KeyError:
+                continue
+            yield kept, row, answer
 
     def fingerprint(self) -> str:
         return hashlib.sha256(repr(sorted(self._steps | self.names)).encode()).hexdigest()
@@ -352,6 +436,8 @@ class _Source:
                 self._read_texts([value])
             elif abs(value) < 2**62:
                 self.numbers.add(float(value))
+        elif isinstance(value, timedelta):
+            self.numbers.add(value.total_seconds())
         elif isinstance(value, dict | set | list):
             # These may fill up as the program runs, so they are no part of the fingerprint.
             self._read_texts(value)

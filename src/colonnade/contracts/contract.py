@@ -1,10 +1,10 @@
 """`Contract`, the class that users subclass, and `Description`, the same contract as a plain value."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
 
 from colonnade.contracts.changes import Change, changes_between, other_change
 from colonnade.contracts.core.building import build_class, subset_class
@@ -35,6 +35,9 @@ class Contract(SafeModel):
 
     __feature_set__: ClassVar[str | None] = None
     __lookups__: ClassVar[tuple["Lookup", ...]] = ()
+    __definitions__: ClassVar[tuple["Definition", ...]] = ()
+    #: For a feature set's contract, the `behaviour.Code` of each derived feature.
+    __derived__: ClassVar[Mapping[str, Any]] = {}
     #: For a feature set's contract, those whose validators made its values, each with its fields' prefix.
     __sources__: ClassVar[tuple[tuple[str, type["Contract"]], ...]] = ()
 
@@ -46,7 +49,12 @@ class Contract(SafeModel):
         if description is None:
             own = known.declaration
             description = known.prepared[Description] = Description(
-                own.name, own.fields, own.model_validators, cls.__feature_set__, cls.__lookups__
+                own.name,
+                own.fields,
+                own.model_validators,
+                cls.__feature_set__,
+                cls.__lookups__,
+                cls.__definitions__,
             )
         return description
 
@@ -78,11 +86,24 @@ class Contract(SafeModel):
 
 @dataclass(frozen=True)
 class Lookup:
-    """Fields that come from one row of a table, and the fields that hold its key."""
+    """Fields that come from one row of a table, or one group of an aggregate, and those that hold its key."""
 
     table: str
     key: tuple[str, ...]
     fields: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Definition:
+    """How a feature set computes a field, or finds a hop's key, which is named `TABLE.key`."""
+
+    name: str
+    kind: Literal["window", "derived", "hop"]
+    #: It differs exactly if the declaration does. A derived feature's code is no part of it.
+    identity: str
+    words: str
+    #: The fields that a derived feature reads.
+    reads: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, repr=False)
@@ -91,6 +112,7 @@ class Description(ContractSpec):
 
     feature_set: str | None = None
     lookups: tuple[Lookup, ...] = ()
+    definitions: tuple[Definition, ...] = ()
 
     def __repr__(self) -> str:
         rows = [(spec.name, str(spec.type), rules_in_words(spec), self.path_of(spec)) for spec in self.fields]
@@ -111,6 +133,21 @@ class Description(ContractSpec):
             *other_change(None, "feature set", self.feature_set, new.feature_set),
         )
 
+    def redefined_in(self, new: "Description") -> dict[str, str]:
+        """For each feature or key that `new` comes by in another way, how. Code is not compared."""
+        found = {}
+        keys = {field: lookup.key for lookup in self.lookups for field in lookup.fields}
+        for lookup in new.lookups:
+            for key in {keys.get(field, lookup.key) for field in lookup.fields} - {lookup.key}:
+                found[f"{lookup.table}.key"] = f"was {', '.join(key)}, and is now {', '.join(lookup.key)}"
+        before, after = ({each.name: each for each in side.definitions} for side in (self, new))
+        for name in before | after:
+            was, now = before.get(name), after.get(name)
+            if (was and was.identity) != (now and now.identity):
+                words = (each.words if each else "not computed" for each in (was, now))
+                found.setdefault(name, "was {}, and is now {}".format(*words))
+        return found
+
     def build(self) -> "type[Contract]":
         """A class with this description, made without any of the user's code."""
         return _build(self, nested=False)
@@ -120,13 +157,14 @@ class Description(ContractSpec):
             {"table": lookup.table, "key": list(lookup.key), "fields": list(lookup.fields)}
             for lookup in self.lookups
         ]
+        definitions = [vars(each) | {"reads": list(each.reads)} for each in self.definitions]
         return {
             "version": FORMAT_VERSION,
             "name": self.name,
             "fields": [field_to_json(spec) for spec in self.fields],
             "model_validators": list(self.model_validators),
             "feature_set": self.feature_set,
-        } | ({"lookups": lookups} if lookups else {})
+        } | {name: said for name, said in (("lookups", lookups), ("definitions", definitions)) if said}
 
     @classmethod
     def from_json(cls, value: Any) -> "Description":
@@ -141,8 +179,12 @@ class Description(ContractSpec):
                 Lookup(str(found["table"]), tuple(map(str, found["key"])), tuple(map(str, found["fields"])))
                 for found in value.get("lookups", ())
             )
+            definitions = tuple(
+                Definition(**found | {"reads": tuple(found["reads"])})
+                for found in value.get("definitions", ())
+            )
             validators = tuple(value["model_validators"])
-            return cls(str(value["name"]), fields, validators, value["feature_set"], lookups)
+            return cls(str(value["name"]), fields, validators, value["feature_set"], lookups, definitions)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise PersistenceError(f"a contract's description is damaged ({error!r})") from error
 
@@ -165,6 +207,7 @@ def _build(description: Description, *, nested: bool) -> type[Contract]:
         nested=nested,
         __feature_set__=description.feature_set,
         __lookups__=description.lookups,
+        __definitions__=description.definitions,
         __reduce__=_reduce,
     )
 

@@ -1,6 +1,6 @@
 """How a contract's rows, as records or as a frame, become the estimator's matrix.
 
-The `Encoder` has an encoding for each field, which `learn_encoding` picks by its type. An encoding gives the
+The `Encoder` has an encoding for each input, which `learn_encoding` picks by its type. An encoding gives the
 same numbers for a cell (`one`) as for that cell in a column (`many`). A missing number is `None` from `one`
 and NaN from `many`.
 """
@@ -16,7 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from colonnade.contracts import Description, ValueType
+from colonnade.contracts import Description, FieldSpec, ValueType
 from colonnade.errors import DataError, UsageError
 
 if TYPE_CHECKING:
@@ -235,6 +235,11 @@ class Nested(_Encoding, frozen=True):
 Encoding = Number | Seconds | Day | Instant | Ordinal | OneHot | Tags | Vector | Length | Nested
 
 
+def inputs_of(fields: Iterable[FieldSpec]) -> list[FieldSpec]:
+    """The fields that an estimator is given."""
+    return [field for field in fields if not field.identifies]
+
+
 def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Encoding:
     """The encoding of a training column. With `codes`, a category is one number and not a column each."""
     name, item = cells.name, value_type.item
@@ -261,7 +266,7 @@ def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Enco
         case "list" | "bytes" as kind:
             return Length(name, kind)
         case "struct":
-            fields = [(field.type, cells.struct.field(field.name)) for field in value_type.fields]
+            fields = [(field.type, cells.struct.field(field.name)) for field in inputs_of(value_type.fields)]
             return Nested(name, tuple(learn_encoding(*field, codes=codes) for field in fields))
         case "int" | "float" | "decimal" | "bool":
             return Number(name)
@@ -337,7 +342,7 @@ class Encoder(msgspec.Struct, frozen=True, dict=True):
 
     @classmethod
     def learn(cls, description: Description, frame: DataFrame, *, codes: bool, takes_nan: bool) -> Encoder:
-        fields = description.fields
+        fields = inputs_of(description.fields)
         encoder = cls(tuple(learn_encoding(field.type, frame[field.name], codes=codes) for field in fields))
         if not 0 < len(encoder.columns) <= MAX_COLUMNS:
             raise UsageError(

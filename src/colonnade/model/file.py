@@ -16,7 +16,7 @@ from colonnade.contracts import Description
 from colonnade.contracts.behaviour import Behaviour
 from colonnade.errors import PersistenceError
 from colonnade.model.defaults import arrived_fields
-from colonnade.model.encoding import Encoder, Matrix
+from colonnade.model.encoding import Encoder, Matrix, inputs_of
 from colonnade.model.errors import EstimatorError, UntrustedTypeError
 from colonnade.model.predictors.forest import Forest, ForestV1
 from colonnade.model.predictors.outputs import Predictor, agree
@@ -133,8 +133,10 @@ def _checked_bytes(path: FilePath) -> bytes:
 
 
 def _check_parts(body: _Body, description: Description) -> None:
-    fields = tuple(part.name for part in body.encoder.parts)
-    if fields != description.names or set(map(len, body.probes)) != {len(body.encoder.columns)}:
+    encoded, inputs = (
+        [each.name for each in side] for side in (body.encoder.parts, inputs_of(description.fields))
+    )
+    if encoded != inputs or set(map(len, body.probes)) != {len(body.encoder.columns)}:
         raise ValueError("its encoder does not fit its contract")
     if set(map(len, body.answers)) not in ({1}, {len(body.target.classes)}) or len(body.target.classes) == 1:
         raise ValueError("its answers do not fit its classes")

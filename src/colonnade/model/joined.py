@@ -1,6 +1,7 @@
 """Refuses rows that did not come from a feature set's join under the model's code.
 
-A feature set's contract runs no validators, so only `_checked_by` shows that the request's have run.
+A feature set's contract runs no validators, so only `_checked_by` shows that the request's have run, and
+which windows and functions made the computed features.
 """
 
 from __future__ import annotations
@@ -8,8 +9,16 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING
 
-from colonnade.contracts import Contract
-from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of, name_in, outdated
+from colonnade.contracts import Contract, Description
+from colonnade.contracts.marks import (
+    CHECKED_BY,
+    definitions_in,
+    has_digest,
+    mark_of,
+    name_in,
+    outdated,
+    request_in,
+)
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,18 +39,32 @@ def marks_in(data: object, batch: CheckedBatch) -> set[str]:
     return {""} if batch.size > batch.rejected_count else set()
 
 
-def require_joined(marks: Collection[str], *, accepted: Sequence[str], feature_set: str, fix: str) -> None:
+def require_joined(
+    marks: Collection[str], *, accepted: Sequence[str], description: Description, fix: str
+) -> None:
     """`marks` are the rows', and `accepted` those of the model's code. `fix` is the cure for other code."""
-    request = name_in(accepted[0])
-    if other := outdated(marks, *accepted):
+    wanted, feature_set = accepted[0], description.name
+    request = name_in(wanted)
+    for mark in outdated(marks, *accepted):
+        if request_in(mark) != request_in(wanted):
+            raise UsageError(
+                f'the rows were joined to "{feature_set}" under other code of {request}: their {CHECKED_BY} '
+                f'is "{request_in(mark)}", not "{request_in(wanted)}"; {fix}'
+            )
+        digests = zip(description.definitions, definitions_in(wanted), strict=False)
+        names = ", ".join(each.name for each, digest in digests if digest not in definitions_in(mark))
         raise UsageError(
-            f'the rows were joined to "{feature_set}" under other code of {request}: their {CHECKED_BY} is '
-            f'"{other[0]}", not "{accepted[0]}"; {fix}'
+            f'the rows were joined to "{feature_set}" under another definition of {names}, as their '
+            f"{CHECKED_BY} shows; {fix}"
         )
-    if any(map(has_digest, accepted)) and not set(marks) <= {request, *accepted}:
+    if any(map(has_digest, accepted)) and any(name_in(mark) != request for mark in marks):
+        need, done = (
+            (f"{request} changes values in Python", "that it has run")
+            if has_digest(request_in(wanted))
+            else (f'"{feature_set}" computes features', "how they were computed")
+        )
         raise UsageError(
-            f"{request} changes values in Python, and not every row has the {CHECKED_BY} which shows that it "
-            f'has run. Join the raw rows to the feature set "{feature_set}" and keep that column, or pass '
-            f"a lookup's .row. If the rows have been through today's {request}, set {CHECKED_BY} to "
-            f'"{request}"'
+            f"{need}, and not every row has the {CHECKED_BY} which shows {done}. Join the raw rows to the "
+            f'feature set "{feature_set}" and keep that column, or pass a lookup\'s .row. If the rows have '
+            f'been through today\'s code, set {CHECKED_BY} to "{request}"'
         )

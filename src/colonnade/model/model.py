@@ -132,7 +132,7 @@ class Model:
     ) -> Model:
         """Read a saved model. `trust` names types, or their packages, that may load beyond the fixed list.
 
-        `accept_changed` names the fields whose code may answer otherwise than it did at the fit.
+        `accept_changed` names the fields whose code or definition may differ from that at the fit.
         """
         listed = [trust] if isinstance(trust, str | type) else trust
         names = [each if isinstance(each, str) else f"{each.__module__}.{each.__name__}" for each in listed]
@@ -148,8 +148,18 @@ class Model:
         accepted = [accept_changed] if isinstance(accept_changed, str) else list(accept_changed)
         model = cls(contents, contract, accepted)
         # So that `save` keeps the code that was just accepted, or that a file of version 1 never recorded.
-        if contract and (accepted or contents.behaviour is None) and (codes := code_of(contract)):
-            model._contents = replace(contents, behaviour=record(codes), checked_by=join_mark(contract))
+        if contract and (accepted or contents.behaviour is None):
+            new, codes = contract.describe(), code_of(contract)
+            if codes or contents.description.redefined_in(new):
+                model.description = replace(
+                    model.description, lookups=new.lookups, definitions=new.definitions
+                )
+                model._contents = replace(
+                    contents,
+                    description=model.description,
+                    behaviour=record(codes),
+                    checked_by=join_mark(contract),
+                )
         return model
 
     def __repr__(self) -> str:
@@ -196,7 +206,7 @@ class Model:
             "join and train again. If the code was only refactored, join again, and load the model with "
             "contract= or --contract"
         )
-        require_joined(marks, accepted=self._marks, feature_set=self.description.name, fix=fix)
+        require_joined(marks, accepted=self._marks, description=self.description, fix=fix)
 
     def validator(self, contract: type[C]) -> Callable[[Any], C]:
         """`model_validate` of the model's contract or its request, which also refuses a renamed key."""
@@ -205,7 +215,8 @@ class Model:
     def admit(self, contract: type[Contract]) -> None:
         """Trust instances of `contract` from now on, or refuse it if the model was fitted with another.
 
-        A feature set's contract brings the validators of its request and its tables, which are compared too.
+        A feature set's contract brings the validators of its request and its tables, and its derived
+        features, which are compared too.
         """
         require_contract(contract)
         old, new, recorded = self.description, contract.describe(), self._contents.behaviour
@@ -219,17 +230,19 @@ class Model:
                 + f"Either {lookup}use that contract, or train again."
             )
         # A class that was built from a description brings no code to compare.
-        if recorded is not None and (new.has_validators or contract.__sources__):
-            found = changes(recorded, code_of(contract))
-            if refused := [name for name in found if name not in self._accepted]:
-                flags = " ".join(f"--accept-changed {name}" for name in refused)
-                raise ContractDriftError(
-                    f"the code of {contract.__name__} has changed since the model was fitted:\n"
-                    + "".join(f"  {name}: {found[name]}\n" for name in refused)
-                    + f"Undo the change, or {'join and ' if self.feature_set else ''}train again. "
-                    "If the values still mean what they did, load the "
-                    f"model with accept_changed={refused} or, in a command, {flags}"
-                )
+        has_code = new.has_validators or contract.__sources__
+        in_code = changes(recorded, code_of(contract)) if recorded is not None and has_code else {}
+        found = in_code | old.redefined_in(new)
+        if refused := [name for name in found if name not in self._accepted]:
+            flags = " ".join(f"--accept-changed {name}" for name in refused)
+            what = "code" if in_code.keys() >= set(refused) else "definition"
+            raise ContractDriftError(
+                f"the {what} of {contract.__name__} has changed since the model was fitted:\n"
+                + "".join(f"  {name}: {found[name]}\n" for name in refused)
+                + f"Undo the change, or {'join and ' if self.feature_set else ''}train again. "
+                "If the values still mean what they did, load the "
+                f"model with accept_changed={refused} or, in a command, {flags}"
+            )
         if (mark := join_mark(contract)) and mark not in self._marks:
             self._marks.append(mark)
         self._cell_readers[contract] = cells_of(contract)

@@ -73,7 +73,7 @@ def train(
             require_joined(
                 marks_in(data, batch),
                 accepted=[mark],
-                feature_set=description.name,
+                description=description,
                 fix="join and train again",
             )
         # With no column left over, none can be the field under another name.

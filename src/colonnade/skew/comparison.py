@@ -37,7 +37,7 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
         )
     now, problems = _profiled(contract, current, before)
     test = Significance.for_fields(len(specs))
-    looked_up = looked_up_fields(contract.describe().lookups, before, now, test)
+    looked_up = looked_up_fields(contract.describe(), before, now, test)
     rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
     return SkewReport(
         contract=contract.__name__,
@@ -81,7 +81,7 @@ def _field_report(
         test=replace(test, design=looked_up.design) if looked_up else test,
         failing_table=looked_up.table if looked_up and looked_up.failing else None,
     )
-    findings = tuple(finding for detector in DETECTORS for finding in detector(field))
+    findings = () if spec.identifies else tuple(each for detector in DETECTORS for each in detector(field))
     return FieldReport(
         name=spec.name, type=str(spec.type), before=before, now=now, looked_up=looked_up, findings=findings
     )

@@ -1,26 +1,31 @@
 """A derived feature: an annotated Python function of a row's other fields. Nothing here loads Polars."""
 
+import dis
 import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from math import isfinite
 from typing import Any, NamedTuple, get_type_hints
+from uuid import UUID
 
 from pydantic import PydanticUserError, ValidationError, create_model
 
 from colonnade.contracts import Contract, FieldSpec, ValueType, from_cell, to_cell, value_judge
+from colonnade.contracts.behaviour import Code, Row
 from colonnade.errors import UsageError
 from colonnade.features.declarations.table import without_caches
 from colonnade.features.errors import DerivedFeatureError
-from colonnade.features.times import to_datetime
+from colonnade.features.times import to_datetime, to_us
 
 NOW = "now"
 END = "_window_end_us"
 """The column that holds the time at which a row's windows end. The parameter `now` reads it."""
 
+_CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today", "time.time", "time.time_ns"}
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 100
 
@@ -42,6 +47,11 @@ class Derived:
         self.takes = {name: self._spec_of(name).type for name in self._parameter_names()}
         """The type of each parameter, in order."""
         self.gives = self._result.describe().fields[0].without_validators()
+        if clock := _clock_read_by(function):
+            raise self.refusal(
+                f"it calls {clock}(), so a join would give it the time of the join; give it the parameter "
+                f'"{NOW}: datetime" instead'
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         return without_caches(self)
@@ -53,7 +63,7 @@ class Derived:
 
     def field_beside(self, fields: Mapping[str, FieldSpec]) -> FieldSpec:
         """Its own field in a row that has `fields`, once each parameter is seen to fit the one it names."""
-        given = {name: fields[name].type for name in self.reads} | {NOW: ValueType("datetime")}
+        given = self._given(fields)
         for name, wanted in self.takes.items():
             if not _fits(given[name], wanted):
                 fitting = replace(given[name], nullable=wanted.nullable)
@@ -64,6 +74,15 @@ class Derived:
         may_skip = any(given[name].nullable and not wanted.nullable for name, wanted in self.takes.items())
         spec = replace(self.gives, name=self.name)
         return spec.nullable_required() if may_skip else spec
+
+    def code_beside(self, fields: Mapping[str, FieldSpec]) -> Code:
+        """It as code to probe, with made-up values of the fields that it reads."""
+
+        def call(row: Row) -> Any:
+            cells = _as_cells(row)
+            return self.cell_in(cells | {END: to_us(row[NOW])} if NOW in row else cells, 0)
+
+        return Code.of_function(self.function, call, self._given(fields))
 
     def refusal(self, problem: str) -> UsageError:
         return UsageError(f'derived feature "{self.name}": {problem}')
@@ -125,6 +144,9 @@ class Derived:
 
     def raised(self, error: BaseException, arguments: Sequence[Any], position: int) -> DerivedFeatureError:
         return self._failure(f"raised {type(error).__name__}: {error}", arguments, position)
+
+    def _given(self, fields: Mapping[str, FieldSpec]) -> dict[str, ValueType]:
+        return {name: ValueType("datetime") if name == NOW else fields[name].type for name in self.takes}
 
     def _failure(self, outcome: str, arguments: Sequence[Any], position: int) -> DerivedFeatureError:
         given = (f"{name}={_SHORT.repr(each)}" for name, each in zip(self.takes, arguments, strict=True))
@@ -196,6 +218,22 @@ def _checked_name(function: object) -> str:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise UsageError(f'derived feature "{name}": it must return its value; use neither async nor yield')
     return str(name)
+
+
+def _clock_read_by(function: Callable[..., Any]) -> str | None:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    steps = pairwise(dis.get_instructions(code)) if code else ()
+    named = (f"{one.argval}.{two.argval}" for one, two in steps if two.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    return next((name for name in named if name in _CLOCKS), None)
+
+
+def _as_cells(made_up: Any) -> Any:
+    """Made-up values differ from cells only in their UUIDs."""
+    if isinstance(made_up, dict):
+        return {name: _as_cells(each) for name, each in made_up.items()}
+    if isinstance(made_up, list):
+        return list(map(_as_cells, made_up))
+    return str(made_up) if isinstance(made_up, UUID) else made_up
 
 
 def _fits(given: ValueType, wanted: ValueType) -> bool:

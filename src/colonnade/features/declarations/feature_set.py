@@ -1,15 +1,16 @@
 """A request's fields, with what is looked up and derived for it: one contract for training and serving."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError
 from typing import Any
 
-from colonnade.contracts import Contract, Description, FieldSpec, Lookup, validators_of
+from colonnade.contracts import Contract, Definition, Description, FieldSpec, Lookup, validators_of
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import Assembly
+from colonnade.features.declarations.definition import Window
 from colonnade.features.declarations.derived import NOW, Derived
 from colonnade.features.declarations.table import (
     FeatureSource,
@@ -69,7 +70,8 @@ class FeatureSet:
         """
         fields = tuple(self._fields.values())
         lookups = tuple(Lookup(view.name, view.key, view.features) for view in self.views)
-        contract = Description(self.name, fields, feature_set=self.name, lookups=lookups).build()
+        contract = Description(self.name, fields, (), self.name, lookups, tuple(self._definitions())).build()
+        contract.__derived__ = {each.name: each.code_beside(self._fields) for each in self.derived}
         contract.__sources__ = (
             ("", self.request),
             *((f"{each.name}.", each.contract) for each in self.tables),
@@ -87,6 +89,32 @@ class FeatureSet:
         if self.at is None:
             return [now_us] * len(requests)
         return [to_us(request[self.at], self.day_zone) for request in requests]
+
+    def _definitions(self) -> Iterator[Definition]:
+        """What a model must find unchanged, besides the types of its fields and what its code does."""
+        end = f"the request's {self.at}" if self.at else "the time of the read"
+        sources = {
+            column: f"{field} of {view.source.name}"
+            for view in self.views
+            for field, column in view.columns.items()
+        }
+        for view in self.views:
+            if view.hops:
+                key = ", ".join(sources.get(column, column) for column in view.key)
+                yield Definition(f"{view.name}.key", "hop", key, key)
+            if isinstance(view.source, Aggregate):
+                whole, key = view.source.definition, ", ".join(view.key)
+                rows = f"in {whole.table} by {', '.join(whole.by)} = {key}, with {whole.time} before {end}"
+                for field, column in view.columns.items():
+                    window = _window_of(view.source, field)
+                    alone = replace(whole, windows=(replace(window, name=""),))
+                    yield Definition(
+                        column, "window", f"{alone.id}/{key}/{self.at or ''}", f"{window} {rows}"
+                    )
+        for each in self.derived:
+            now = f"{NOW}={self.at or ''}" if NOW in each.takes else ""
+            words = f"derived, with {end} as {NOW}" if now else "derived"
+            yield Definition(each.name, "derived", now or "derived", words, tuple(each.reads))
 
     def _check_at(self) -> None:
         request, at = self.request.describe(), self.at
@@ -193,8 +221,12 @@ def _origin_of(view: View, feature: str) -> str | None:
     """The field of a view's table whose values one of its source's features repeats, if there is one."""
     if not isinstance(view.source, Aggregate):
         return feature if view.source is view.table else None
-    (window,) = (each for each in view.source.definition.windows if each.name == feature)
+    window = _window_of(view.source, feature)
     return window.field if window.function in ("last", "min", "max") else None
+
+
+def _window_of(aggregate: Aggregate, feature: str) -> Window:
+    return aggregate.definition.windows[aggregate.features.index(feature)]
 
 
 Joinable = FeatureSet | FeatureSource | Sequence[FeatureSource]

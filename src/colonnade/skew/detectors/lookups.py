@@ -1,12 +1,14 @@
 """Looked-up fields, whose rows are a cluster sample: every request for a key gets one table row's values.
 
-An hour's 5,000 requests over ten states hold ten draws of a state's figures, and are judged as ten.
+An hour's 5,000 requests over ten states hold ten draws of a state's figures, and are judged as ten. So
+do windows over those states, though no two requests may see the same sum. A derived feature is as clustered
+as the fields that it reads.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from graphlib import TopologicalSorter
 
-from colonnade.contracts import Lookup
+from colonnade.contracts import Description
 from colonnade.skew.detectors.significance import DesignEffect, Significance
 from colonnade.skew.profile.profiles import LookupProfile, Profile, Rate
 
@@ -27,16 +29,39 @@ class LookedUp:
 
 
 def looked_up_fields(
-    lookups: Iterable[Lookup], before: Profile, now: Profile, test: Significance
+    description: Description, before: Profile, now: Profile, test: Significance
 ) -> dict[str, LookedUp]:
     fields: dict[str, LookedUp] = {}
-    for lookup in lookups:
+    windows = {each.name for each in description.definitions if each.kind == "window"}
+    for lookup in description.lookups:
         for first in lookup.fields[:1]:
             old, new = (side.lookups.get(first, LookupProfile(rows=side.rows)) for side in (before, now))
             was, became = Rate(old.failed, old.rows), Rate(new.failed, new.rows)
             failing = was.share < min(became.share, _RARE_FAILURES) and test.moved(was, became)
-            fields |= dict.fromkeys(lookup.fields, LookedUp(lookup.table, _design(old, new), failing))
+            design = _design_of_windows(old, new) if first in windows else _design(old, new)
+            fields |= dict.fromkeys(lookup.fields, LookedUp(lookup.table, design, failing))
+    reads = {each.name: each.reads for each in description.definitions}
+    for name in TopologicalSorter(reads).static_order():
+        if sources := [fields[read] for read in reads.get(name, ()) if read in fields]:
+            fields[name] = _together(sources)
     return fields
+
+
+def _together(sources: list[LookedUp]) -> LookedUp:
+    named = max(sources, key=lambda source: (source.failing, source.design.now))
+    designs = [source.design for source in sources]
+    worst = DesignEffect(
+        training=max(design.training for design in designs),
+        now=max(design.now for design in designs),
+        table_rows=max(design.table_rows for design in designs),
+    )
+    return LookedUp(named.table, worst, named.failing)
+
+
+def _design_of_windows(before: LookupProfile, now: LookupProfile) -> DesignEffect:
+    """One key's windows overlap, so its values differ without being new draws. The key is the cluster."""
+    training, current = (1 + side.same_key * max(side.rows - 1, 0) for side in (before, now))
+    return DesignEffect(training=training, now=current, table_rows=current)
 
 
 def _design(before: LookupProfile, now: LookupProfile) -> DesignEffect:

@@ -93,7 +93,10 @@ def profiled_fields(specs: Iterable[FieldSpec], prefix: str = "") -> Iterator[Fi
     for spec in specs:
         yield replace(spec, name=prefix + spec.name)
         if spec.kind == "struct":
-            yield from profiled_fields(spec.type.fields, f"{prefix}{spec.name}.")
+            inside = (
+                replace(each, identifies=each.identifies or spec.identifies) for each in spec.type.fields
+            )
+            yield from profiled_fields(inside, f"{prefix}{spec.name}.")
 
 
 def _columns(frame: pl.DataFrame, prefix: str = "") -> Iterator[tuple[str, pl.Series]]:
@@ -242,6 +245,8 @@ def _commonest_first(counts: dict[str, int]) -> dict[str, int]:
 
 def _declared_role(spec: FieldSpec) -> Role:
     """The role that the contract suggests. A category may yet turn out to have too many values."""
+    if spec.identifies:
+        return "identifier"
     if spec.choices:
         return "category"
     match spec.kind:

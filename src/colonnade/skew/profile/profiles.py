@@ -105,6 +105,11 @@ class LookupProfile:
         return _pairs(self.row_crowds) / max(self.rows * (self.rows - 1), 1)
 
     @property
+    def same_key(self) -> float:
+        """The chance that two rows have the same key."""
+        return _pairs(self.key_crowds) / max(self.rows * (self.rows - 1), 1)
+
+    @property
     def steadiness(self) -> float:
         """The chance that two rows with one key hold the same row of the table."""
         return _pairs(self.row_crowds) / max(_pairs(self.key_crowds), _pairs(self.row_crowds), 1)
