@@ -35,6 +35,7 @@ class Contract(SafeModel):
 
     __feature_set__: ClassVar[str | None] = None
     __lookups__: ClassVar[tuple["Lookup", ...]] = ()
+    __at__: ClassVar[str | None] = None
     __definitions__: ClassVar[tuple["Definition", ...]] = ()
     #: For a feature set's contract, the `behaviour.Code` of each derived feature.
     __derived__: ClassVar[Mapping[str, Any]] = {}
@@ -55,6 +56,7 @@ class Contract(SafeModel):
                 cls.__feature_set__,
                 cls.__lookups__,
                 cls.__definitions__,
+                cls.__at__,
             )
         return description
 
@@ -113,6 +115,8 @@ class Description(ContractSpec):
     feature_set: str | None = None
     lookups: tuple[Lookup, ...] = ()
     definitions: tuple[Definition, ...] = ()
+    #: The field that holds a feature set's request's own time.
+    at: str | None = None
 
     def __repr__(self) -> str:
         rows = [(spec.name, str(spec.type), rules_in_words(spec), self.path_of(spec)) for spec in self.fields]
@@ -158,13 +162,14 @@ class Description(ContractSpec):
             for lookup in self.lookups
         ]
         definitions = [vars(each) | {"reads": list(each.reads)} for each in self.definitions]
+        optional = {"lookups": lookups, "definitions": definitions, "at": self.at}
         return {
             "version": FORMAT_VERSION,
             "name": self.name,
             "fields": [field_to_json(spec) for spec in self.fields],
             "model_validators": list(self.model_validators),
             "feature_set": self.feature_set,
-        } | {name: said for name, said in (("lookups", lookups), ("definitions", definitions)) if said}
+        } | {name: said for name, said in optional.items() if said}
 
     @classmethod
     def from_json(cls, value: Any) -> "Description":
@@ -184,7 +189,8 @@ class Description(ContractSpec):
                 for found in value.get("definitions", ())
             )
             validators = tuple(value["model_validators"])
-            return cls(str(value["name"]), fields, validators, value["feature_set"], lookups, definitions)
+            name, feature_set, at = str(value["name"]), value["feature_set"], value.get("at")
+            return cls(name, fields, validators, feature_set, lookups, definitions, at)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise PersistenceError(f"a contract's description is damaged ({error!r})") from error
 
@@ -208,6 +214,7 @@ def _build(description: Description, *, nested: bool) -> type[Contract]:
         __feature_set__=description.feature_set,
         __lookups__=description.lookups,
         __definitions__=description.definitions,
+        __at__=description.at,
         __reduce__=_reduce,
     )
 

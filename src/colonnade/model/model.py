@@ -152,7 +152,7 @@ class Model:
             new, codes = contract.describe(), code_of(contract)
             if codes or contents.description.redefined_in(new):
                 model.description = replace(
-                    model.description, lookups=new.lookups, definitions=new.definitions
+                    model.description, lookups=new.lookups, definitions=new.definitions, at=new.at
                 )
                 model._contents = replace(
                     contents,

@@ -62,10 +62,13 @@ def train(
     holdout: float = 0.2,
     at: str | None = None,
 ) -> tuple[Model, Evaluation | None]:
-    """`fit`, after a trial that is judged on a share of the rows: the latest by `at`, else at random."""
+    """`fit`, after a trial that is judged on a share of the rows: the latest by `at`, else at random.
+
+    By default, `at` is a feature set's own.
+    """
     task = _check_arguments(contract, estimator, task, holdout)
     description, profiler = contract.describe(), Profiler(contract)
-
+    at = at or description.at
     mark = join_mark(contract)
 
     def check(batch: CheckedBatch) -> CheckedBatch:
@@ -175,7 +178,8 @@ def _latest(times: pl.Series, share: float) -> pl.Series:
     cuts = earlier.filter(earlier > 0).cast(int)
     if cuts.is_empty():
         raise TargetError(
-            f'every row has the same "{times.name}", so none is the latest; name no time column'
+            f'every row has the same "{times.name}", so none is the latest; name another time column or '
+            "none, or set the holdout to 0"
         )
     nearest: int = cuts.gather((cuts - len(times) * (1 - share)).abs().arg_sort().head(1)).item()
     return earlier >= nearest

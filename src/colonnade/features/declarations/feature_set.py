@@ -70,7 +70,10 @@ class FeatureSet:
         """
         fields = tuple(self._fields.values())
         lookups = tuple(Lookup(view.name, view.key, view.features) for view in self.views)
-        contract = Description(self.name, fields, (), self.name, lookups, tuple(self._definitions())).build()
+        definitions = tuple(self._definitions())
+        contract = Description(
+            self.name, fields, feature_set=self.name, lookups=lookups, definitions=definitions, at=self.at
+        ).build()
         contract.__derived__ = {each.name: each.code_beside(self._fields) for each in self.derived}
         contract.__sources__ = (
             ("", self.request),

@@ -355,6 +355,8 @@ class View(FeatureSource):
         return self.source.reader(table_reader)
 
     def replayer(self, table_replayer: Any) -> Any:
+        if isinstance(self.source, Table):
+            return table_replayer.selecting(tuple(self.columns))
         return self.source.replayer(table_replayer)
 
     @property

@@ -17,10 +17,11 @@ from colonnade.features.declarations.feature_set import FeatureSet, Joinable, vi
 from colonnade.features.declarations.keys import has_rules
 from colonnade.features.declarations.table import KeyPart, View
 from colonnade.features.errors import HistoryDroppedError
-from colonnade.features.join.replay import Replayer, TableReplayer
+from colonnade.features.join.protocol import Replayer
+from colonnade.features.join.replay import TableReplayer
 from colonnade.features.problems import BadRows, future_problem, judged
+from colonnade.features.read.periods import AT, READER, SEEN
 from colonnade.features.read.receipts import TIME_PATTERN, table_pattern
-from colonnade.features.read.timeline import AT, READER, SEEN
 from colonnade.features.storage.columns import from_locals, time_us
 from colonnade.features.storage.stored import Clock, TableState
 from colonnade.features.times import from_seconds, given_us

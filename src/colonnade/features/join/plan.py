@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import polars as pl
 
 from colonnade.features.declarations.assembly import Assembly
-from colonnade.features.join.replay import Replayer, RunTasks
+from colonnade.features.join.protocol import Replayer, RunTasks
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import ROW, AnswerTask, AssembleTask
 from colonnade.features.storage.columns import KEY, memory_bytes

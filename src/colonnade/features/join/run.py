@@ -24,7 +24,8 @@ from colonnade.features.declarations.feature_set import FeatureSet, Joinable, re
 from colonnade.features.join.deriving import LABEL_ROW, with_derived
 from colonnade.features.join.labels import LabelReader
 from colonnade.features.join.plan import JoinPlan
-from colonnade.features.join.replay import TableReplayer, Task
+from colonnade.features.join.protocol import Task
+from colonnade.features.join.replay import TableReplayer
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import AssembleTask, run_at
 from colonnade.features.read.commits import CommitTimes

@@ -14,9 +14,9 @@ from colonnade.contracts.files import write
 from colonnade.errors import PersistenceError
 from colonnade.features.declarations.assembly import Assembly, Found, Stage
 from colonnade.features.declarations.schema import STATUSES, TableSchema
-from colonnade.features.join.replay import STATUS, Replay, Task
+from colonnade.features.join.protocol import STATUS, Replay, Task
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.read.timeline import AT
+from colonnade.features.read.periods import AT
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.columns import Ints
 from colonnade.features.storage.stored import StoredTable
