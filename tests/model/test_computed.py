@@ -223,10 +223,7 @@ def difference(old, new):
     def code(source):
         parameters, _, body = source.partition(" => ")
         scope = {"datetime": datetime, "timedelta": timedelta, "UUID": UUID}
-        exec(
-            f"def made({parameters}) -> float | None: return {body}".replace("return ", "return 1.0 * "),
-            scope,
-        )
+        exec(f"def made({parameters}) -> float: return 1.0 * {body}", scope)
         return code_of(cn.FeatureSet("asked", request=Asked, derived=[scope["made"]]).contract)
 
     return changes(record(code(old)), code(new))
@@ -237,19 +234,27 @@ def difference(old, new):
     [
         ("amount: float, spent: float", "(amount / spent > 3)", "(amount / spent > 3.2)"),
         ("amount: float, count: int", "(amount > 500 and count >= 3)", "(amount > 500 and count > 3)"),
-        ("amount: float, country: str", "(country == 'FR' and amount > 500)", "(country == 'FR' and amount > 520)"),
+        (
+            "amount: float, country: str",
+            "(country == 'FR' and amount > 500)",
+            "(country == 'FR' and amount > 520)",
+        ),
         ("country: str", "(country in ('FR', 'DE'))", "(country in ('FR', 'DE', 'IT'))"),
         ("country: str", "(country in ('FR', 'DE'))", "(country == 'FR')"),
         ("amount: float, country: str", "(amount * (country == 'FR'))", "(amount * (country == 'DE'))"),
         ("tier: str", "(tier in ('low', 'top'))", "(tier == 'low')"),
         ("tier: str", "(tier == 'low')", "(tier == 'mid')"),
         ("now: datetime, opened: datetime", "((now - opened).days < 30)", "((now - opened).days < 31)"),
-        ("now: datetime, opened: datetime", "(now - opened < timedelta(minutes=5))", "(now - opened < timedelta(minutes=10))"),
+        (
+            "now: datetime, opened: datetime",
+            "(now - opened < timedelta(minutes=5))",
+            "(now - opened < timedelta(minutes=10))",
+        ),
         ("now: datetime", "(now.hour >= 22)", "(now.hour >= 21)"),
         ("spent: float | None", "(spent or 0)", "(-1 if spent is None else spent)"),
         ("token: UUID", "(token.int % 7)", "(token.int % 11)"),
     ],
-)  # fmt: skip
+)
 def test_a_small_edit_to_a_function_is_caught(parameters, old, new):
     assert difference(f"{parameters} => {old}", f"{parameters} => {new}").keys() == {"made"}
 
@@ -270,13 +275,19 @@ def test_a_function_that_reads_more_is_caught(old, new):
     [
         ("amount: float, count: int => amount / 100", "amount: float => amount * 0.01"),
         ("amount: float => max(amount, 0)", "amount: float => amount"),
-        ("amount: float, count: int => amount / count", "amount: float, count: int => (amount / count if count else 0)"),
+        (
+            "amount: float, count: int => amount / count",
+            "amount: float, count: int => (amount / count if count else 0)",
+        ),
         ("country: str => (country in ('FR', 'DE'))", "country: str => (country == 'DE' or country == 'FR')"),
         ("country: str => (country.upper() == 'FR')", "country: str => (country.lower() == 'fr')"),
         ("country: str => len(country.strip('#'))", "country: str => len(country.lstrip('#').rstrip('#'))"),
-        ("now: datetime, opened: datetime => (now - opened).days", "opened: datetime, now: datetime => ((now - opened) // timedelta(1))"),
+        (
+            "now: datetime, opened: datetime => (now - opened).days",
+            "opened: datetime, now: datetime => ((now - opened) // timedelta(1))",
+        ),
         ("count: int => (2**count % 5)", "count: int => (2**count % 5 + 0)"),
     ],
-)  # fmt: skip
+)
 def test_a_refactoring_or_the_fix_of_a_crash_passes(old, new):
     assert difference(old, new) == {}
