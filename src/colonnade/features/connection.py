@@ -10,10 +10,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from colonnade.errors import ColonnadeError, UsageError
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.table import Table
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
+from colonnade.features.windows.keeping import Standing, build, standing
 from colonnade.store.engines import Location, open_engine
 from colonnade.store.engines.url import is_url
 
@@ -125,6 +127,21 @@ class Connection:
             # Also when the online copy fails, which is after the commit.
             self._may_owe_erase = True
             self.finish_erase()
+
+    def build(self, aggregate: Aggregate) -> Standing:
+        """Have the store keep an aggregate. If it already does, this only reads."""
+        catalog = self.catalog(create=True)
+        with catalog.engine.snapshot():
+            if found := standing(catalog, aggregate):
+                return found
+        try:
+            with self._transaction():
+                return build(catalog, aggregate)
+        except PersistenceError as error:
+            raise PersistenceError(
+                f"{aggregate.title} is not built yet, and building it failed: {error}\n"
+                "Build it once with store.apply(...) or `colonnade apply`, as a role that may write."
+            ) from error
 
     def remains_of(self, state: TableState) -> tuple[str, ...]:
         """Where servers may keep the bytes of a key that was erased from this table."""

@@ -120,6 +120,34 @@ class Erased(Report):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Applied(Report):
+    """What an `apply` did with each aggregate, by name."""
+
+    built: tuple[str, ...] = ()
+    awaiting: tuple[str, ...] = ()
+    """Their tables have never been written. The store keeps them from the first write on."""
+    unchanged: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        lines = [
+            *(f"{name}: built" for name in self.built),
+            *(f"{name}: will be kept from its table's first write" for name in self.awaiting),
+            *(f"{name}: already built" for name in self.unchanged),
+        ]
+        return "\n".join(lines) or "There is no aggregate to build"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AggregateInfo:
+    """An aggregate that a table's writers keep. The store knows it by its definition, and not its name."""
+
+    id: str
+    by: tuple[str, ...]
+    features: Mapping[str, str]
+    """Each feature's definition, in words."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableInfo(Report):
     """The size and freshness of a stored table."""
 
@@ -133,6 +161,7 @@ class TableInfo(Report):
     commit: int
     ttl: timedelta | None
     retention: timedelta | None
+    aggregates: tuple[AggregateInfo, ...] = ()
 
     def __str__(self) -> str:
         return tabulate([self])
@@ -162,11 +191,13 @@ class Verification(Report):
     tables: int
     keys: int
     changes: int
+    aggregates: int = 0
 
     def __str__(self) -> str:
+        aggregates = f", and with {counted(self.aggregates, 'aggregate')}" if self.aggregates else ""
         return (
             f"The store is sound: in {counted(self.tables, 'table')}, the current rows of "
-            f"{counted(self.keys, 'key')} agree with {counted(self.changes, 'change')} of history"
+            f"{counted(self.keys, 'key')} agree with {counted(self.changes, 'change')} of history{aggregates}"
         )
 
 
@@ -186,7 +217,12 @@ def tabulate(tables: Sequence[TableInfo]) -> str:
         )
         for info in tables
     ]
-    return aligned([header, *rows])
+    aggregates = [
+        f"{info.name} keeps an aggregate by {', '.join(each.by)}: {', '.join(each.features)}"
+        for info in tables
+        for each in info.aggregates
+    ]
+    return "\n".join([aligned([header, *rows]), *aggregates])
 
 
 def _in_commit(commit: int | None) -> str:

@@ -6,15 +6,17 @@ import os
 from collections.abc import Iterable, Mapping
 from datetime import date
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
 from colonnade.features.connection import Connection
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable
-from colonnade.features.declarations.table import Table, checked_table
-from colonnade.features.read.current import CurrentReads, LookupResult, ReadResult
+from colonnade.features.declarations.table import FeatureSource, Table, View, checked_table
+from colonnade.features.read.current import CurrentReads, LookupResult, Readable, ReadResult, checked_readable
 from colonnade.features.reports import (
+    Applied,
     Compaction,
     Erased,
     IngestReport,
@@ -34,7 +36,7 @@ if TYPE_CHECKING:
 
     import polars as pl
 
-    from colonnade.features.read.explanation import Explanation
+    from colonnade.features.read.explanation import AggregateExplanation, Explanation
     from colonnade.features.serving_log import ServedLog
 
 C = TypeVar("C", bound=Contract)
@@ -92,6 +94,22 @@ class FeatureStore:
         from colonnade.features.serving_log import ServedLog
 
         return ServedLog(self.engine, lambda: self.clock())
+
+    def apply(self, *declarations: FeatureSource | FeatureSet) -> Applied:
+        """Build each aggregate among these that the store lacks. Every writer keeps it from then on.
+
+        Other writers wait for a build. With nothing to build, this only reads.
+        """
+        sources: list[FeatureSource] = []
+        for each in declarations:
+            views = each.views if isinstance(each, FeatureSet) else [View.of(each)]
+            sources += [view.source for view in views]
+        names: dict[str, tuple[str, ...]] = {}
+        for source in dict.fromkeys(sources):
+            if isinstance(source, Aggregate):
+                standing = self._connection.build(source)
+                names[standing] = (*names.get(standing, ()), source.name)
+        return Applied(**names)
 
     def ingest(
         self, table: Table[Any], data: Any, *, ignore_extra: bool = False, rejects: FilePath | None = None
@@ -153,34 +171,56 @@ class FeatureStore:
             change = writes.delete(stored, key_text, event_us, now_us=from_seconds(self.clock()))
             return writes.write(stored, state, [change])
 
-    def erase(self, table: Table[Any], key: object) -> Erased:
-        """Remove every byte of a key: its row, its history and what the serving log has of it."""
-        from colonnade.features.write.upkeep import erase
+    def erase(self, table: Readable, key: object) -> Erased:
+        """Remove every byte of a key: its row, its history and what the serving log has of it.
 
-        key_text = checked_table(table).key_text(key)
-        with self._connection.erasing(table) as (stored, state):
-            changes = erase(stored, state, key_text)
-            self.served.erase(table.name, key_text, state.commit)
-        return Erased(
-            table=table.name, commit=state.commit, changes=changes, remains=self._connection.remains_of(state)
-        )
+        An aggregate's key is a group, and every key of its table that was ever in that group goes.
+        """
+        from colonnade.features.write.upkeep import erase, keys_ever_in
 
+        key_text = checked_readable(table).key_text(key)
+        with self._connection.erasing(table.table) as (stored, state):
+            if isinstance(table, Aggregate):
+                changes = erase(stored, state, keys := keys_ever_in(stored, table.by, key_text))
+                self.served.erase_group(stored.name, table.by, key_text, keys, state.commit)
+            else:
+                changes = erase(stored, state, [key_text])
+                self.served.erase(stored.name, key_text, state.commit)
+        remains = self._connection.remains_of(state)
+        return Erased(table=stored.name, commit=state.commit, changes=changes, remains=remains)
+
+    @overload
     def get(
         self, table: Table[C], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
-    ) -> C | None:
+    ) -> C | None: ...
+
+    @overload
+    def get(
+        self, table: Aggregate, key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
+    ) -> Any: ...
+
+    def get(
+        self, table: Readable, key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
+    ) -> Any:
         """The row served for a key, now or at an earlier time. A composite key is a tuple or a mapping."""
         if as_of is None and not hindsight:
             return self._current.get(table, key)
         explanation, refusal = self._look_back(table, key, as_of, hindsight)
         if refusal:
             raise refusal
-        return explanation.row  # type: ignore[no-any-return]
+        return explanation.row
 
-    def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
+    @overload
+    def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]: ...
+
+    @overload
+    def get_many(self, table: Aggregate, keys: Iterable[object]) -> list[Any]: ...
+
+    def get_many(self, table: Readable, keys: Iterable[object]) -> list[Any]:
         """The row served for each key, in order, from one snapshot."""
         return self._current.get_many(table, keys)
 
-    def read(self, table: Table[Any], keys: Iterable[object], *, max_bytes: int | None = None) -> ReadResult:
+    def read(self, table: Readable, keys: Iterable[object], *, max_bytes: int | None = None) -> ReadResult:
         """As `get_many`, with each key's status, event time and receipt.
 
         Rows that come to over `max_bytes` as stored are a `ReadTooLargeError`, before any is unpacked.
@@ -245,10 +285,20 @@ class FeatureStore:
         with catalog.engine.snapshot():
             return as_history(changes_to(*catalog.for_reading(table), key_text), table)
 
+    @overload
     def explain(
         self, table: Table[Any], key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
-    ) -> Explanation:
-        """Why a key has its value at a time: which change won, which lost, and what expired."""
+    ) -> Explanation: ...
+
+    @overload
+    def explain(
+        self, table: Aggregate, key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
+    ) -> AggregateExplanation: ...
+
+    def explain(
+        self, table: Readable, key: object, *, as_of: Moment | None = None, hindsight: bool | None = None
+    ) -> Any:
+        """Why a key has its value at a time: which change won, lost or expired, or which events counted."""
         return self._look_back(table, key, as_of, hindsight)[0]
 
     def tables(self) -> list[TableInfo]:
@@ -285,14 +335,21 @@ class FeatureStore:
         )
 
     def verify(self) -> Verification:
-        """Read everything, and check each current row against history. Damage is a `PersistenceError`."""
+        """Check each current row against history, and each aggregate against its table's rows.
+
+        It reads everything. Damage is a `PersistenceError`.
+        """
         from colonnade.features.storage.verify import verify_table
+        from colonnade.features.windows.verify import verify_aggregate
 
         catalog = self._connection.catalog()
         catalog.engine.verify()
         with catalog.engine.snapshot():
             tables = [catalog.stored(name) for name in catalog.names()]
             counts = [verify_table(stored) for stored in tables]
+            for stored in tables:
+                for aggregate in stored.aggregates:
+                    verify_aggregate(stored, aggregate)
         self._connection.try_to_finish_erase()
         if self._connection.online is not None:
             for stored in tables:
@@ -301,6 +358,7 @@ class FeatureStore:
             tables=len(counts),
             keys=sum(keys for keys, _ in counts),
             changes=sum(changes for _, changes in counts),
+            aggregates=sum(len(stored.aggregates) for stored in tables),
         )
 
     def rebuild_online(self) -> dict[str, int]:
@@ -323,19 +381,24 @@ class FeatureStore:
 
     @cached_property
     def _current(self) -> CurrentReads:
-        return CurrentReads(self._connection.catalog(), self._connection.online, self.clock)
+        connection = self._connection
+        return CurrentReads(connection.catalog(), connection.online, self.clock, connection.build)
 
     def _look_back(
-        self, table: Table[Any], key: object, as_of: Moment | None, hindsight: bool | None
-    ) -> tuple[Explanation, UsageError | None]:
-        from colonnade.features.read.past import KeyPast, changes_to
+        self, source: Readable, key: object, as_of: Moment | None, hindsight: bool | None
+    ) -> tuple[Any, UsageError | None]:
+        """An explanation, and why `get` would refuse its row."""
+        from colonnade.features.join.windows.past import explain_group
+        from colonnade.features.read.past import Viewpoint, explain_key
 
-        key_text, catalog = checked_table(table).key_text(key), self._connection.catalog()
-        at_us = self._given_us(table, as_of, "as_of", self.clock)
+        key_text, catalog = checked_readable(source).key_text(key), self._connection.catalog()
+        at_us = self._given_us(source.table, as_of, "as_of", self.clock)
         with catalog.engine.snapshot():
-            stored, state = catalog.for_reading(table)
-            past = KeyPast(table, key_text, changes_to(stored, state, key_text), stored, state)
-            return past.explain(at_us, now_us=from_seconds(self.clock()), hindsight=hindsight)
+            stored, state = catalog.for_reading(source.table)
+            view = Viewpoint.at(at_us, stored, state, now_us=from_seconds(self.clock()), hindsight=hindsight)
+            if isinstance(source, Aggregate):
+                return explain_group(source, key_text, view)
+            return explain_key(source, key_text, view)
 
     @staticmethod
     def _given_us(table: Table[Any], moment: Moment | None, argument: str, clock: Clock) -> int | None:

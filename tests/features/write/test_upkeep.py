@@ -101,7 +101,7 @@ def test_after_erase_a_marker_is_in_no_file_and_no_blob(on_file, tiny):
     assert not any(b"MARKER" in path.read_bytes() for path in Path(on_file.location).parent.iterdir())
     assert "MARKER" not in on_file.history(borrowers).write_csv()
     assert on_file.get(borrowers, "MARKER") is None
-    assert on_file.verify().to_json() == {"tables": 1, "keys": 51, "changes": 57}
+    assert on_file.verify().to_json() == {"tables": 1, "keys": 51, "changes": 57, "aggregates": 0}
 
 
 def test_a_table_whose_only_key_is_erased_is_empty_and_still_works(store):

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
+from functools import partial
 from itertools import repeat
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
@@ -14,23 +15,28 @@ import msgspec
 
 from colonnade.contracts import Contract, cells_of, from_cells
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import Found, Stage
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.rows import TableRow
-from colonnade.features.declarations.schema import FOUND, STATUSES, Status, status_code
-from colonnade.features.declarations.table import Table, checked_table
+from colonnade.features.declarations.schema import FOUND, STATUSES, Expiry, Status, status_code
+from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.evolution import row_check
 from colonnade.features.storage.stored import Clock, StoredTable, TableState, state_of
 from colonnade.features.times import from_seconds, to_datetime
+from colonnade.features.windows.group import Group, damaged, head_key
+from colonnade.features.windows.reading import Features
 
 if TYPE_CHECKING:
     from colonnade.features.online import OnlineCopy
     from colonnade.features.online.buckets import Held
 
 C = TypeVar("C", bound=Contract)
+Readable = Table[Any] | Aggregate
+_READABLE = (Table, Aggregate)
 
 # Up to here, one statement for the rows and their states is quicker than a snapshot.
 FEW_PLACES = 24
@@ -38,6 +44,12 @@ FEW_PLACES = 24
 KEYS_PER_FETCH = 1000
 
 _commit_and_term = itemgetter(1, 2)
+
+
+def checked_readable(source: Readable) -> Readable:
+    if isinstance(source, _READABLE):
+        return source
+    raise UsageError(f"{source!r} is not a Table or an Aggregate; pass the declaration itself")
 
 
 class Answer(NamedTuple):
@@ -71,10 +83,11 @@ class LookupResult(NamedTuple):
 class Reader(Protocol):
     """What a lookup needs of a `FeatureSource`.
 
-    The lookup fetches one packed row for each key from every reader's `stored`, all in one statement.
+    The lookup fetches one packed row for each key from every reader's `family`, all in one statement.
     """
 
     stored: StoredTable
+    family: int
     signature: str
     """Its `READER` in a receipt."""
     reads_more: bool
@@ -85,9 +98,9 @@ class Reader(Protocol):
         key_texts: Sequence[str | None],
         seen: Sequence[Held],
         now_us: int,
-        requests: Sequence[Mapping[str, Any]],
+        ends_us: Sequence[int],
     ) -> tuple[list[Answer], Found]:
-        """Each key's answer, and its features. `requests` are the rows that hold the keys."""
+        """Each key's answer, and its features. `ends_us` has the time at which its windows end."""
 
 
 class TableReader(Generic[C]):
@@ -95,14 +108,15 @@ class TableReader(Generic[C]):
 
     reads_more = False
 
-    def __init__(self, catalog: Catalog, table: Table[C]) -> None:
+    def __init__(self, catalog: Catalog, table: Table[C], build: Callable[[Aggregate], object]) -> None:
         self._catalog = catalog
+        self._build = build
         self._table = table
         self._make = from_cells(table.contract)
         self._unpack = table.codec.unpack
         self._bind()
         self._expiry = self.stored.declarations[-1].expiry
-        self.version = self.stored.version
+        self.family, self.version = self.stored.family, self.stored.version
         self.awaits_declaration = self._expiry != table.schema.expiry
         """Rows expire by the stored declaration, as a join takes them to, until a write records this one."""
         self.signature = signature(self.stored.declarations, table.schema.description.names)
@@ -116,7 +130,7 @@ class TableReader(Generic[C]):
         return self._make(self._named(row.cells))
 
     def answers(
-        self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, requests: object = None
+        self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, ends_us: object = None
     ) -> tuple[list[Answer], Found]:
         answers, found, expiry = [], [], self._expiry
         for place, key_text in enumerate(key_texts):
@@ -131,6 +145,13 @@ class TableReader(Generic[C]):
                 answers.append(Answer(STATUSES[code], instance, row.event_us, key_text))
             found.append(cells)
         return answers, found
+
+    def aggregated(self, aggregate: Aggregate) -> AggregateReader:
+        """The reader of one of this table's aggregates, which is built now if it never was."""
+        if self.stored.aggregate(aggregate.definition) is None:
+            self._build(aggregate)
+            self._bind()
+        return AggregateReader(self, aggregate, self._expiry)
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
@@ -157,6 +178,60 @@ class TableReader(Generic[C]):
         return row
 
 
+class AggregateReader:
+    """The `Reader` of an aggregate: turns a group's head, and the nodes below it, into its features."""
+
+    reads_more = True
+
+    def __init__(self, table: TableReader[Any], aggregate: Aggregate, expiry: Expiry | None) -> None:
+        self.stored, self.signature = table.stored, table.signature
+        self.version, self.awaits_declaration = table.version, table.awaits_declaration
+        built = table.stored.aggregate(aggregate.definition)
+        assert built is not None
+        self.family, self._engine = built.heads, table.stored.engine
+        self._read_nodes = partial(self._engine.read_many, built.nodes)
+        self._features = Features(aggregate.definition, aggregate.table.schema, expiry)
+        self._make = from_cells(aggregate.contract)
+
+    def get(self, key_text: str, clock: Clock) -> Any:
+        """Most groups are one row, and need no snapshot."""
+        key, features = head_key(key_text), self._features
+        try:
+            group = Group(features.layout, key, self._engine.read(self.family, key), self._read_nodes)
+            if not group.height:
+                now_us = from_seconds(clock())
+                return self._make(features.of(key_text, group, now_us=now_us, end_us=now_us))
+        except msgspec.DecodeError:
+            pass  # The next read reports it.
+        with self._engine.snapshot():
+            head, now_us = self._engine.read(self.family, key), from_seconds(clock())
+            return self._make(self._cells(key_text, head, now_us, now_us))
+
+    def answers(
+        self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, ends_us: Sequence[int]
+    ) -> tuple[list[Answer], Found]:
+        answers: list[Answer] = []
+        found: list[dict[str, Any]] = []
+        for key_text, (head, _commit, _term), end_us in zip(key_texts, seen, ends_us, strict=True):
+            if key_text is None:
+                answers.append(Answer("missing", None, None, None))
+                found.append({})
+            else:
+                found.append(cells := self._cells(key_text, head, now_us, end_us))
+                answers.append(Answer("found", self._make(cells), None, key_text))
+        return answers, found
+
+    def _cells(self, key_text: str, head: bytes | None, now_us: int, end_us: int) -> dict[str, Any]:
+        layout, key = self._features.layout, head_key(key_text)
+        if head is None and key != key_text:
+            head = self._engine.read(self.family, key)
+        try:
+            group = Group(layout, key, head, self._read_nodes)
+            return self._features.of(key_text, group, now_us=now_us, end_us=end_us)
+        except msgspec.DecodeError as error:
+            raise damaged(layout, f"group {key_text!r} cannot be read ({error})") from error
+
+
 class _OpenFeatureSet:
     """A feature set with its readers, and all else that is worked out once for its lookups."""
 
@@ -168,9 +243,8 @@ class _OpenFeatureSet:
             view.reader(table) for view, table in zip(feature_set.views, tables, strict=True)
         ]
         self.awaits_declaration = any(table.awaits_declaration for table in tables)
-        self.reads_twice = len(feature_set.assembly.stages) > 1 or any(
-            reader.reads_more for reader in self.readers
-        )
+        self.needs_primary = any(reader.reads_more for reader in self.readers)
+        self.reads_twice = self.needs_primary or len(feature_set.assembly.stages) > 1
         self.request_cells = cells_of(feature_set.request)
         self.make_row = from_cells(feature_set.contract)
 
@@ -189,48 +263,67 @@ class _OpenFeatureSet:
 
 
 class CurrentReads:
-    """Serves current rows from the primary, or from its online copy if it has one."""
+    """Serves current rows from the primary, or from its online copy if it has one.
 
-    def __init__(self, catalog: Catalog, online: OnlineCopy | None, clock: Clock) -> None:
+    A copy holds no aggregates. Whatever reads one goes wholly to the primary, and so sees one snapshot.
+    """
+
+    def __init__(
+        self, catalog: Catalog, online: OnlineCopy | None, clock: Clock, build: Callable[[Aggregate], object]
+    ) -> None:
         self._catalog = catalog
+        self._build = build
+        self._primary = self if online is None else CurrentReads(catalog, None, clock, build)
         self._engine = catalog.engine
         self._online = online
         self._clock = clock
-        self._readers: dict[Table[Any], TableReader[Any]] = {}
+        self._readers: dict[Readable, Any] = {}
         self._feature_sets: dict[FeatureSet, _OpenFeatureSet] = {}
 
-    def reader(self, table: Table[C]) -> TableReader[C]:
-        reader = self._readers.get(checked_table(table))
+    def reader(self, source: Readable) -> Any:
+        reader = self._readers.get(checked_readable(source))
         if reader is None or (reader.awaits_declaration and reader.stored.state().version > reader.version):
-            reader = self._readers[table] = TableReader(self._catalog, table)
+            table_reader = TableReader(self._catalog, source.table, self._build)
+            reader = self._readers[source] = source.reader(table_reader)
         return reader
 
-    def get(self, table: Table[C], key: object) -> C | None:
-        reader, key_text = self.reader(table), table.key_text(key)
+    def get(self, source: Readable, key: object) -> Any:
+        reader, key_text = self.reader(source), source.key_text(key)
+        if reader.reads_more:
+            return reader.get(key_text, self._clock)
         if self._online is None:
             packed = self._engine.read(reader.stored.family, key_text)
         else:
             [(packed, _commit, _term)] = self._online.read([(reader.stored, key_text)])
         return reader.row(packed, from_seconds(self._clock()))
 
-    def get_many(self, table: Table[C], keys: Iterable[object]) -> list[C | None]:
-        reader, key_texts = self.reader(table), table.key_texts(keys)
+    def get_many(self, source: Readable, keys: Iterable[object]) -> list[Any]:
+        if (reader := self.reader(source)).reads_more:
+            return [answer.row for answer in self.read(source, keys).answers]
+        key_texts = source.key_texts(keys)
         if self._online is None:
             rows = self._engine.read_many(reader.stored.family, key_texts)
         else:
             rows = [packed for packed, _commit, _term in self._fetch([reader], [key_texts])[0]]
         return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
 
-    def read(self, table: Table[Any], keys: Iterable[object], max_bytes: int | None = None) -> ReadResult:
-        reader, key_texts = self.reader(table), table.key_texts(keys)
+    def read(self, source: Readable, keys: Iterable[object], max_bytes: int | None = None) -> ReadResult:
+        reader, key_texts = self.reader(source), source.key_texts(keys)
+        if not reader.reads_more:
+            return self._read(reader, key_texts, max_bytes)
+        with self._engine.snapshot():
+            return self._primary._read(reader, key_texts, max_bytes)
+
+    def _read(self, reader: Reader, key_texts: list[str], max_bytes: int | None) -> ReadResult:
         (seen,) = self._fetch_within([reader], [key_texts], max_bytes)
         now_us = from_seconds(self._clock())
         receipts: dict[tuple[int, str], str] = {}
         for commit, term in set(commits := list(map(_commit_and_term, seen))):
-            receipts[commit, term] = receipt_text(now_us, {table.name: (commit, term, reader.signature)})
-        return ReadResult(
-            reader.answers(key_texts, seen, now_us)[0], list(map(receipts.__getitem__, commits))
-        )
+            receipts[commit, term] = receipt_text(
+                now_us, {reader.stored.name: (commit, term, reader.signature)}
+            )
+        answers, _found = reader.answers(key_texts, seen, now_us, [now_us] * len(key_texts))
+        return ReadResult(answers, list(map(receipts.__getitem__, commits)))
 
     def lookup_many(
         self, feature_set: FeatureSet, requests: Iterable[object], max_bytes: int | None = None
@@ -244,9 +337,9 @@ class CurrentReads:
         if opened is None or opened.awaits_declaration:
             opened = self._feature_sets[feature_set] = _OpenFeatureSet(feature_set, self.reader)
         cells = list(map(opened.request_cells, rows))
-        if opened.reads_twice and self._online is None:
+        if opened.needs_primary or (opened.reads_twice and self._online is None):
             with self._engine.snapshot():
-                return self._look_up(feature_set, opened, cells, max_bytes)
+                return self._primary._look_up(feature_set, opened, cells, max_bytes)
         return self._look_up(feature_set, opened, cells, max_bytes)
 
     def _look_up(
@@ -261,23 +354,27 @@ class CurrentReads:
         seen: list[list[Held]] = [[]] * len(views)
         now_us = 0
 
-        def read(stage: Stage) -> list[Found]:
+        def ends_us() -> list[int]:
             nonlocal now_us
+            now_us = now_us or from_seconds(self._clock())
+            return feature_set.ends_us(rows, now_us)
+
+        def read(stage: Stage) -> list[Found]:
             readers, key_texts, found = [], [], []
             for view in stage:
                 readers.append(opened.readers[view])
                 key_texts.append(list(map(views[view].key_text_in, rows)))
             fetched = self._fetch_within(readers, key_texts, max_bytes)
-            now_us = now_us or from_seconds(self._clock())
+            ends = ends_us()
             for place, view in enumerate(stage):
                 name, seen[view] = views[view].name, fetched[place]
-                its_answers, features = readers[place].answers(key_texts[place], seen[view], now_us, rows)
+                its_answers, features = readers[place].answers(key_texts[place], seen[view], now_us, ends)
                 for row, answer in enumerate(its_answers):
                     answers[row][name] = answer
                 found.append(features)
             return found
 
-        feature_set.assembly.fill(rows, read)
+        feature_set.assembly.fill(rows, read, ends_us)
         lookups, receipts = [], {}
         for place, row in enumerate(rows):
             commits = tuple([each[place][1:] for each in seen])
@@ -314,31 +411,31 @@ class CurrentReads:
         self, readers: Sequence[Reader], key_texts: Sequence[Sequence[str | None]]
     ) -> list[list[Held]]:
         """For each table, what it holds for each of its keys. From the store itself, all of one snapshot."""
-        tables = [(reader.stored, keys) for reader, keys in zip(readers, key_texts, strict=True)]
+        tables = list(zip(readers, key_texts, strict=True))
         if self._online is not None:
             copied = iter(
-                self._online.read([(t, key) for t, keys in tables for key in keys if key is not None])
+                self._online.read([(t.stored, key) for t, keys in tables for key in keys if key is not None])
             )
             return [
-                [(None, 0, stored.term_of(TableState())) if key is None else next(copied) for key in keys]
-                for stored, keys in tables
+                [(None, 0, t.stored.term_of(TableState())) if key is None else next(copied) for key in keys]
+                for t, keys in tables
             ]
         if len(tables) + sum(map(len, key_texts)) > FEW_PLACES:
             with self._engine.snapshot():
-                return [self._fetch_many(stored, keys) for stored, keys in tables]
+                return [self._fetch_many(reader, keys) for reader, keys in tables]
         places = []
-        for stored, keys in tables:
-            places.append(stored.state_place)
-            places += [(stored.family, key) for key in keys if key is not None]
+        for reader, keys in tables:
+            places.append(reader.stored.state_place)
+            places += [(reader.family, key) for key in keys if key is not None]
         found, seen = iter(self._engine.read_across(places)), []
-        for stored, keys in tables:
+        for reader, keys in tables:
             state = state_of(next(found))
-            commit, term = state.commit, stored.term_of(state)
+            commit, term = state.commit, reader.stored.term_of(state)
             seen.append([(None if key is None else next(found), commit, term) for key in keys])
         return seen
 
-    def _fetch_many(self, stored: StoredTable, keys: Sequence[str | None]) -> list[Held]:
-        state = stored.state()
-        commit, term = state.commit, stored.term_of(state)
-        rows = iter(self._engine.read_many(stored.family, [key for key in keys if key is not None]))
+    def _fetch_many(self, reader: Reader, keys: Sequence[str | None]) -> list[Held]:
+        state = reader.stored.state()
+        commit, term = state.commit, reader.stored.term_of(state)
+        rows = iter(self._engine.read_many(reader.family, [key for key in keys if key is not None]))
         return [(None if key is None else next(rows), commit, term) for key in keys]

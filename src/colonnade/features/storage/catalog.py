@@ -4,10 +4,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import msgspec
+
 from colonnade.errors import did_you_mean
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import TableNotFoundError
+from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.evolution import check_change, check_same_keys
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.storage.versions import CatalogEntry
@@ -85,6 +88,24 @@ class Catalog:
             check_same_keys(stored, table)
         return stored, stored.state()
 
+    def add_aggregate(self, stored: StoredTable, aggregate: AggregateEntry) -> StoredTable:
+        """The table with one more aggregate, which is empty. Fill it in the same transaction."""
+        entry = stored.entry()
+        for name in aggregate.family_names:
+            self.engine.create_family(name)
+        return self._declare(entry.with_aggregates((*entry.aggregates, aggregate)), stored.state())[0]
+
+    def awaiting(self, name: str) -> list[AggregateEntry]:
+        """The aggregates that a table which has never been written will have from its first write."""
+        family = self.engine.families().get(CATALOG_FAMILY)
+        packed = None if family is None else self.engine.read(family, f"awaiting/{name}")
+        return list(map(AggregateEntry.from_json, msgspec.json.decode(packed or b"[]")))
+
+    def set_awaiting(self, name: str, aggregates: list[AggregateEntry]) -> None:
+        self.engine.create_family(CATALOG_FAMILY)
+        packed = msgspec.json.encode([each.to_json() for each in aggregates]) if aggregates else None
+        self.engine.write(self.engine.families()[CATALOG_FAMILY], [(f"awaiting/{name}", packed)])
+
     def begin_erase(self, stored: StoredTable, commit: int) -> None:
         """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
         self.engine.write(stored.catalog_family, [(UNFINISHED_ERASE, str(commit).encode())])
@@ -111,7 +132,11 @@ class Catalog:
     def _create(self, schema: TableSchema) -> tuple[StoredTable, TableState]:
         self.engine.create_family(CATALOG_FAMILY)
         self.engine.create_family(TABLE_PREFIX + schema.name)
-        return self._declare(CatalogEntry.first(os.urandom(8).hex(), schema), TableState())
+        stored, _state = self._declare(CatalogEntry.first(os.urandom(8).hex(), schema), TableState())
+        for aggregate in self.awaiting(schema.name):
+            stored = self.add_aggregate(stored, aggregate)
+            self.set_awaiting(schema.name, [])
+        return stored, stored.state()
 
     def _table(self, families: dict[str, int], entry: CatalogEntry) -> StoredTable:
         return StoredTable(
@@ -123,6 +148,11 @@ class Catalog:
             version=entry.version,
             schema=entry.schema,
             declarations=entry.declarations,
+            aggregates=tuple(
+                StoredAggregate(each.definition, *(families[name] for name in each.family_names))
+                for each in entry.aggregates
+                if each.fits(entry.schema)
+            ),
             own_commits=self._own_commits,
         )
 

@@ -4,6 +4,7 @@ A contract's fields never start with an underscore, so the names here cannot cla
 """
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -25,6 +26,7 @@ PAGE_BYTES = 4 * 2**20
 PAGE_ROWS = 4096
 
 Ints = NDArray[np.int64]
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 
 INSTANT = pl.Datetime("us", "UTC")
 RANK: pl.Expr = rank(pl.col(EVENT), pl.col(DELETED).cast(pl.Int64))
@@ -67,12 +69,12 @@ def changes_of(rows: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
     return rows.select(key_of(schema, schema.key), event, pl.lit(False).alias(DELETED), *schema.features)
 
 
-def with_fields(changes: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
+def with_fields(changes: Frame, schema: TableSchema) -> Frame:
     """Adds the fields that history holds only as its key and its event time."""
     event = pl.col(EVENT).cast(INSTANT)
     event = event.dt.date() if schema.is_date(schema.event_time) else event
     parts = key_part_columns(pl.col(KEY), _key_kinds(schema))
-    return changes.with_columns(*map(pl.Expr.alias, parts, schema.key), event.alias(schema.event_time))
+    return changes.with_columns(**dict(zip(schema.key, parts, strict=True)) | {schema.event_time: event})
 
 
 def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:

@@ -9,9 +9,11 @@ from zlib import crc32
 import msgspec
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.features.declarations.definition import AggregateDefinition
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
-from colonnade.features.reports import TableInfo
+from colonnade.features.reports import AggregateInfo, TableInfo
+from colonnade.features.storage.aggregates import StoredAggregate
 from colonnade.features.storage.log import Log, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
@@ -100,6 +102,8 @@ class StoredTable:
     """Counts the changes to the declaration."""
     schema: TableSchema
     declarations: tuple[Declaration, ...] = ()
+    aggregates: tuple[StoredAggregate, ...] = ()
+    """Those that every write must keep in step."""
     clock: Clock | None = None
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
     is_stricter: bool = False
@@ -119,6 +123,9 @@ class StoredTable:
     @cached_property
     def state_place(self) -> tuple[int, str]:
         return self.catalog_family, f"head/{self.name}"
+
+    def aggregate(self, definition: AggregateDefinition) -> StoredAggregate | None:
+        return next((each for each in self.aggregates if each.definition.id == definition.id), None)
 
     def entry(self) -> CatalogEntry:
         return CatalogEntry.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))
@@ -211,6 +218,14 @@ class StoredTable:
             commit=state.commit,
             ttl=None if schema.ttl_us is None else schema.ttl_us * MICROSECOND,
             retention=None if schema.retention_us is None else schema.retention_us * MICROSECOND,
+            aggregates=tuple(
+                AggregateInfo(
+                    id=definition.id,
+                    by=definition.by,
+                    features={window.name: str(window) for window in definition.windows},
+                )
+                for definition in (each.definition for each in self.aggregates)
+            ),
         )
 
     def check_sizes(self, rows: Sequence[bytes]) -> None:

@@ -8,6 +8,7 @@ import msgspec
 
 from colonnade.errors import PersistenceError
 from colonnade.features.declarations.schema import Expiry, TableSchema
+from colonnade.features.storage.aggregates import AggregateEntry
 
 FORMAT = 2
 
@@ -24,13 +25,14 @@ class Declaration(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class CatalogEntry:
-    """What the catalog holds of one table. `version` counts the changes to its declaration."""
+    """What the catalog holds of one table. `version` counts the changes that its writers must know of."""
 
     id: str
     version: int
     schema: TableSchema
     declarations: tuple[Declaration, ...]
     """Oldest first. Receipts name them by place, so they are only ever added to."""
+    aggregates: tuple[AggregateEntry, ...] = ()
 
     @classmethod
     def first(cls, id: str, schema: TableSchema) -> Self:
@@ -42,6 +44,10 @@ class CatalogEntry:
         added = () if serves_alike else (Declaration(names, schema.expiry),)
         return replace(self, version=self.version + 1, schema=schema, declarations=self.declarations + added)
 
+    def with_aggregates(self, aggregates: tuple[AggregateEntry, ...]) -> Self:
+        """The new version makes every writer that has the table open read this entry again."""
+        return replace(self, version=self.version + 1, aggregates=aggregates)
+
     def stamped(self, commit: int, time_us: int) -> Self:
         declarations = tuple(
             Declaration(each.fields, each.expiry, commit, time_us) if each.commit is None else each
@@ -51,6 +57,8 @@ class CatalogEntry:
 
     def pack(self) -> bytes:
         kept = {"id": self.id, "version": self.version, "declarations": self.declarations}
+        if self.aggregates:
+            kept["aggregates"] = [each.to_json() for each in self.aggregates]
         return msgspec.json.encode({"format": FORMAT, **kept, "shape": self.schema.to_json()})
 
     @classmethod
@@ -64,7 +72,9 @@ class CatalogEntry:
                 f"{FORMAT}; upgrade Colonnade"
             )
         declarations = msgspec.convert(entry["declarations"], tuple[Declaration, ...])
-        return cls(entry["id"], entry["version"], TableSchema.from_json(entry["shape"]), declarations)
+        aggregates = tuple(map(AggregateEntry.from_json, entry.get("aggregates", ())))
+        schema = TableSchema.from_json(entry["shape"])
+        return cls(entry["id"], entry["version"], schema, declarations, aggregates)
 
     @classmethod
     def _from_format_1(cls, entry: Mapping[str, Any]) -> Self:

@@ -7,6 +7,7 @@ from typing import Any
 
 from colonnade.features.declarations.rows import count_deletes, rank_of
 from colonnade.features.storage.stored import StoredTable, TableState
+from colonnade.features.windows.keeping import AggregateWriter, writers
 
 NO_ROW = -(2**62) - 1
 """The rank of a key that holds nothing: that of a delete, and below any change."""
@@ -21,12 +22,19 @@ class CurrentRows:
     """The current rows of some distinct keys, read in a transaction to be replaced or removed once.
 
     Keys are written fastest in the order of their text. `are_new` says that the table has none of them.
+    A caller with many batches of keys shares `aggregates` between them, and flushes those at its end.
     """
 
     def __init__(
-        self, stored: StoredTable, state: TableState, keys: Sequence[str], *, are_new: bool = False
+        self,
+        stored: StoredTable,
+        state: TableState,
+        keys: Sequence[str],
+        *,
+        are_new: bool = False,
+        aggregates: Sequence[AggregateWriter] = (),
     ) -> None:
-        self._stored, self._state, self._keys = stored, state, keys
+        self._stored, self._state, self._keys, self._aggregates = stored, state, keys, aggregates
         self._old: Sequence[bytes | None]
         self.ranks: Sequence[int]
         """Of what each key held."""
@@ -49,4 +57,11 @@ class CurrentRows:
         """
         had_no_row = count_deletes(compress(self.ranks, chosen)) if any(self._old) else chosen.count(True)
         self._state.rows += had_no_row - not_rows
+        if self._stored.aggregates:
+            new = list(new)
+            keys, old = list(compress(self._keys, chosen)), list(compress(self._old, chosen))
+            for aggregate in self._aggregates or writers(self._stored):
+                aggregate.change(keys, old, new)
+                if not self._aggregates:
+                    aggregate.flush()
         self._stored.engine.write(self._stored.family, zip(compress(self._keys, chosen), new, strict=True))

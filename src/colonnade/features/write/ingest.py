@@ -47,6 +47,7 @@ from colonnade.features.storage.history import History
 from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.times import from_seconds
+from colonnade.features.windows.keeping import AggregateWriter, writers
 from colonnade.features.write.changes import KEY_REWRITTEN
 from colonnade.features.write.current import CurrentRows, wins
 from colonnade.paths import FilePath
@@ -155,14 +156,16 @@ def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> Ing
     earlier, was_empty = History(stored), state.changes == 0
     if staged.defaulted:
         _refuse_blanking(earlier, staged.defaulted)
-    writer, counts = RunWriter(stored, state), Counter[str]()
+    writer, aggregates, counts = RunWriter(stored, state), writers(stored), Counter[str]()
     with progress("writing", total=staged.rows) as advance:
         for changes in filter(len, staged.ranges()):
             counts.update(_count_repeats(changes, earlier))
             with writer.adding(changes):
-                counts["late"] += _offer(stored, state, changes, are_new=was_empty)
+                counts["late"] += _offer(stored, state, changes, aggregates, are_new=was_empty)
             state.count_changes(changes.height, newest_event_us=changes.select(pl.max(EVENT)).item())
             advance(changes.height)
+    for aggregate in aggregates:
+        aggregate.flush()
     stored.stamp(state)
     writer.finish(state.commit, state.time_us)
     return IngestReport(
@@ -210,7 +213,14 @@ def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) 
     return BadRows(keys.str.len_bytes() > MAX_KEY_BYTES, keys, "key_too_long", message).refused_in(batch)
 
 
-def _offer(stored: StoredTable, state: TableState, changes: pl.DataFrame, *, are_new: bool) -> int:
+def _offer(
+    stored: StoredTable,
+    state: TableState,
+    changes: pl.DataFrame,
+    aggregates: list[AggregateWriter],
+    *,
+    are_new: bool,
+) -> int:
     """Offer each key the last of its sorted changes. Returns how many changes were late."""
     ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
     ranks = changes.select(RANK).to_series().to_numpy()
@@ -219,7 +229,9 @@ def _offer(stored: StoredTable, state: TableState, changes: pl.DataFrame, *, are
     order, page = keys.arg_sort().to_numpy(), page_rows(changes)
     before = np.empty(len(ends), np.int64)
     for some in _cut(order, page * PAGES_PER_WRITE):
-        current = CurrentRows(stored, state, keys.gather(some).to_list(), are_new=are_new)
+        current = CurrentRows(
+            stored, state, keys.gather(some).to_list(), are_new=are_new, aggregates=aggregates
+        )
         before[some] = current.ranks
         won = wins(ranks[ends[some]], before[some])
         # Lazy, so that only a page of them is held as Python objects.

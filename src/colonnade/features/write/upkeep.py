@@ -1,16 +1,31 @@
-"""Compaction with retention, and erasing a key: the two ways in which a table loses changes.
+"""Compaction with retention, and erasing keys: the two ways in which a table loses changes.
 
 Each runs inside a transaction.
 """
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+
 import polars as pl
 
-from colonnade.features.storage.columns import COMMIT, COMMITTED, EVENT, KEY, last_of, page_rows
-from colonnade.features.storage.history import KeySelection
+from colonnade.features.declarations.keys import key_text_column
+from colonnade.features.storage.columns import (
+    COMMIT,
+    COMMITTED,
+    DELETED,
+    EVENT,
+    KEY,
+    PAGE_ROWS,
+    last_of,
+    page_rows,
+    with_fields,
+)
+from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.log import Block, Key
 from colonnade.features.storage.runs import as_block, fold_deltas, merge
-from colonnade.features.storage.stored import StoredTable, TableState, bucket_of
+from colonnade.features.storage.stored import MAX_REMOVALS, StoredTable, TableState, bucket_of
 from colonnade.features.times import DAY_US
+from colonnade.features.windows.keeping import writers
 from colonnade.features.write.current import CurrentRows
 
 
@@ -36,7 +51,9 @@ class Retention:
             # A day starts less than a day from its start in UTC, in whichever zone it was served.
             zoned = any(each.expiry and each.expiry.timezone for each in self._stored.declarations)
             dead = idle & (pl.col(EVENT) + ttl_us + DAY_US * zoned <= self._cutoff_us)
-            self._remove_current(winners.filter(dead), page_rows(changes))
+            dead_keys = winners.filter(dead)[KEY].cast(pl.String)
+            _remove_current(self._stored, self._state, dead_keys, page_rows(changes))
+            self.dropped_keys += len(dead_keys)
             winners = winners.filter(~dead)
         self.dropped_changes += old.height - winners.height
         return changes.filter((~is_old).scatter(winners["place"], True))
@@ -52,11 +69,6 @@ class Retention:
         if self.dropped_keys:
             self._stored.stamp(state)
             state.record_removal(None)
-
-    def _remove_current(self, dead: pl.DataFrame, page: int) -> None:
-        for some in dead.iter_slices(page):
-            CurrentRows(self._stored, self._state, some[KEY].cast(pl.String).to_list()).remove()
-        self.dropped_keys += dead.height
 
 
 def compact(
@@ -76,26 +88,50 @@ def compact(
     return retention.dropped_changes, retention.dropped_keys
 
 
-def erase(stored: StoredTable, state: TableState, key_text: str) -> int:
-    """Remove a key's current row and rewrite each block that holds it. Returns how many changes went."""
-    key = stored.schema.history_key(key_text)
+def keys_ever_in(stored: StoredTable, by: Sequence[str], key_text: str) -> list[str]:
+    """The text of each key that history has a row of in one group."""
+    schema = stored.schema
+    if not all(field in schema.description for field in by):
+        return []
+    group = key_text_column(by, [schema.description[field].kind for field in by])
+    history, features, found = History(stored), [field for field in by if field in schema.features], []
+    for keys in history.ranges():
+        rows = with_fields(history.read(keys, features=features), schema).filter(~pl.col(DELETED))
+        found += rows.filter(group == key_text)[KEY].unique().cast(pl.String).to_list()
+    return found
+
+
+def erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> int:
+    """Remove the keys' current rows, and rewrite each block that holds one. Returns how many changes went."""
+    keys = sorted(map(stored.schema.history_key, key_texts))
     fold_deltas(stored, state)
-    wanted, erased = KeySelection(only=[key]), 0
+    wanted, erased = KeySelection(only=keys), 0
     for run in stored.log().runs:
         for position, block in wanted.blocks_of(run).items():
-            erased += _erase_from_block(stored, position, block, key)
-    CurrentRows(stored, state, [key_text]).remove()
+            its_keys = keys[bisect_left(keys, block.first_key) : bisect_right(keys, block.last_key)]
+            erased += _erase_from_block(stored, position, block, its_keys)
+    _remove_current(stored, state, pl.Series(sorted(key_texts), dtype=pl.String), PAGE_ROWS)
     state.changes -= erased
     state.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
     stored.stamp(state)
-    state.record_removal(bucket_of(key_text))
+    buckets = set(map(bucket_of, key_texts))
+    for bucket in sorted(buckets) if len(buckets) < MAX_REMOVALS else [None]:
+        state.record_removal(bucket)
     stored.save(state)
     return erased
 
 
-def _erase_from_block(stored: StoredTable, position: int, block: Block, key: Key) -> int:
+def _remove_current(stored: StoredTable, state: TableState, key_texts: pl.Series, page: int) -> None:
+    aggregates = writers(stored)
+    for start in range(0, len(key_texts), page):
+        CurrentRows(stored, state, key_texts.slice(start, page).to_list(), aggregates=aggregates).remove()
+    for aggregate in aggregates:
+        aggregate.flush()
+
+
+def _erase_from_block(stored: StoredTable, position: int, block: Block, keys: Sequence[Key]) -> int:
     changes = pl.read_parquet(stored.engine.read_blobs(stored.family, [position]))
-    if (kept := changes.filter(pl.col(KEY) != key)).height < changes.height:
+    if (kept := changes.filter(~pl.col(KEY).is_in(keys))).height < changes.height:
         stored.engine.remove_blobs(stored.family, [position])
         if kept.height:
             label, blob = as_block(kept, run=block.run, part=block.part, version=block.version)

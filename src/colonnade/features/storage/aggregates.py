@@ -1,0 +1,51 @@
+"""An aggregate as a store holds it: a definition in its table's catalog entry, and two families of rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+from zlib import crc32
+
+from colonnade.features.declarations.definition import AggregateDefinition
+from colonnade.features.declarations.schema import TableSchema
+from colonnade.store.reserved import INTERNAL_PREFIX
+
+
+@dataclass(frozen=True)
+class AggregateEntry:
+    """What the catalog holds of one aggregate. `kinds` has the type of each field that it reads."""
+
+    definition: AggregateDefinition
+    kinds: Mapping[str, str]
+
+    @classmethod
+    def of(cls, definition: AggregateDefinition, schema: TableSchema) -> Self:
+        return cls(definition, {field: schema.description[field].kind for field in definition.fields})
+
+    @cached_property
+    def family_names(self) -> tuple[str, str]:
+        """Of its groups' heads, and of their trees' nodes."""
+        kinds = " ".join(self.kinds[field] for field in self.definition.fields)
+        name = f"{self.definition.table}/{self.definition.id}{crc32(kinds.encode()):08x}"
+        return f"{INTERNAL_PREFIX}groups/{name}", f"{INTERNAL_PREFIX}nodes/{name}"
+
+    def fits(self, schema: TableSchema) -> bool:
+        """It may read a field that the table has yet to get. If that comes with another type, none can."""
+        fields = schema.description
+        return all(fields[name].kind == kind for name, kind in self.kinds.items() if name in fields)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"definition": self.definition.to_json(), "kinds": self.kinds}
+
+    @classmethod
+    def from_json(cls, values: Mapping[str, Any]) -> Self:
+        return cls(AggregateDefinition.from_json(values["definition"]), values["kinds"])
+
+
+@dataclass(frozen=True, eq=False)
+class StoredAggregate:
+    """A handle on an aggregate that has been built, with the numbers of its families."""
+
+    definition: AggregateDefinition
+    heads: int
+    nodes: int
