@@ -1,4 +1,4 @@
-"""The columns of text in one file: how each is spelled, and so its values.
+"""Works out the number or date format of each column of text in a file, and parses it.
 
 A clean file is read once, and so is one whose first batch shows its spellings and whose other cells agree.
 Anything else takes one survey of the whole file, as does giving types to columns outside the contract.

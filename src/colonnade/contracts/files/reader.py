@@ -27,11 +27,11 @@ class FormatReader(Protocol):
 
     @property
     def schema(self) -> Mapping[str, pl.DataType] | None:
-        """Its columns, under the names that are wanted. None if only reading it all can tell."""
+        """Its columns, renamed by `Wanted.matched`. None if only reading it all can tell."""
 
     @property
     def points(self) -> Points | None:
-        """If its cells are all text, what it says of decimal points. None if its values have types."""
+        """For cells of text, how surely the dot in `1.234` is a decimal point. None if values have types."""
 
     def batches(self, types: Mapping[str, pl.DataType]) -> Iterator[Batch]:
         """At least one batch. A column may come as its type among `types`, if that changes no value."""

@@ -12,7 +12,7 @@ from functools import reduce
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, TypeVar
+from typing import IO, Any, Final, TypeVar, assert_never
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -35,7 +35,7 @@ _FORMULA = rf"(?:{_GUARD})*[=+\-@\t\r]"
 _NEGATIVE_NUMBER = r"\A-[0-9]+(\.[0-9]+)?\z"
 # Spreadsheets disagree about the days before this one.
 _FIRST_DAY = date(1900, 3, 1)
-_TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
+_TEXT_FORMATS: Final = ("csv", "tsv", "json", "jsonl")
 
 
 def write(frame: pl.DataFrame, path: FilePath, *, inputs: Iterable[object] = ()) -> None:
@@ -72,9 +72,11 @@ def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
         elif file_format == "xlsx":
             with _sheet_rows(draft) as add:
                 yield add
-        else:
+        elif file_format == "parquet" or file_format == "arrow":
             with _columnar(draft, file_format, name=str(path)) as add:
                 yield add
+        else:
+            assert_never(file_format)
 
 
 def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
