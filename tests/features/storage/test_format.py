@@ -46,7 +46,7 @@ def write_sample(path):
 def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name, store_id):
     shutil.copy(FORMATS / name, tmp_path)
     with FeatureStore(tmp_path / name, clock=FakeClock(hour(15))) as store:
-        assert store.verify().to_json() == {"tables": 3, "keys": 5, "changes": 9}
+        assert store.verify().to_json() == {"tables": 3, "keys": 5, "changes": 9, "aggregates": 0}
         assert incomes(
             store, borrowers, *(("ada", at) for at in (11, 12, 13, 14)), ("bo", 13), ("bo", 14)
         ) == [2, 4, 6, 7, 3, None]
