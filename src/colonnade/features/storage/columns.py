@@ -74,7 +74,7 @@ def with_fields(changes: Frame, schema: TableSchema) -> Frame:
     event = pl.col(EVENT).cast(INSTANT)
     event = event.dt.date() if schema.is_date(schema.event_time) else event
     parts = key_part_columns(pl.col(KEY), _key_kinds(schema))
-    return changes.with_columns(**dict(zip(schema.key, parts, strict=True)) | {schema.event_time: event})
+    return changes.with_columns(**{schema.event_time: event} | dict(zip(schema.key, parts, strict=True)))
 
 
 def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
