@@ -22,7 +22,7 @@ def audit(limit: int | None, definitions: str | None, store: str | None, as_json
     declared = load(definitions)
     with open_store(store) as opened:
         report = serving.audit(
-            opened, tables=declared.tables, feature_sets=declared.feature_sets, limit=limit
+            opened, tables=declared.sources, feature_sets=declared.feature_sets, limit=limit
         )
     show(str(report), {"clean": report.clean, **vars(report)}, as_json=as_json)
     if not report.clean:

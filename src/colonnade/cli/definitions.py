@@ -10,13 +10,15 @@ from typing import Any, TypeVar
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError, did_you_mean, nearest
-from colonnade.features import FeatureSet, Table, View
+from colonnade.features import Aggregate, FeatureSet, Table, View
+from colonnade.features.declarations.table import FeatureSource
+from colonnade.features.read.current import Readable
 
 T = TypeVar("T")
 
 
 class Definitions:
-    """The contracts, tables and feature sets of one Python file, which is run when one is first needed.
+    """The contracts, tables, aggregates and feature sets of a Python file, run when one is first needed.
 
     Each is found by its variable's name, by its declared name, or in another file as `file.py:Name`.
     """
@@ -29,29 +31,43 @@ class Definitions:
         return list({table.name: table for table in self._named(Table).values()}.values())
 
     @property
+    def sources(self) -> list[Readable]:
+        """The tables and the aggregates."""
+        return list({each.name: each for each in self._sources().values()}.values())
+
+    @property
     def feature_sets(self) -> list[FeatureSet]:
         return list({each.name: each for each in self._named(FeatureSet).values()}.values())
 
     def contract(self, name: str) -> type[Contract]:
-        """A contract, or the contract of a feature set or a table."""
+        """A contract, or the contract of a feature set, a table or an aggregate."""
         source, name = self._split(name)
-        known: dict[str, type[Contract] | FeatureSet | Table[Any]]
-        known = {**source._named(Table), **source._named(FeatureSet), **source._contracts()}
+        known: dict[str, type[Contract] | FeatureSet | Readable]
+        known = {**source._sources(), **source._named(FeatureSet), **source._contracts()}
         found = source._pick("contract", name, known)
         return found if isinstance(found, type) else found.contract
 
     def table(self, name: str) -> Table[Any]:
         source, name = self._split(name)
+        if name not in source._named(Table) and (aggregate := source._named(Aggregate).get(name)):
+            raise UsageError(
+                f'"{name}" is an aggregate, which is computed; name its table, "{aggregate.table.name}"'
+            )
         return source._pick("table", name, source._named(Table))
 
-    def joinable(self, name: str) -> FeatureSet | list[Table[Any] | View]:
-        """A feature set, or tables with commas between them. A variable may hold a renamed table."""
+    def source(self, name: str) -> Readable:
+        """A table or an aggregate."""
+        source, name = self._split(name)
+        return source._pick("table", name, source._sources())
+
+    def joinable(self, name: str) -> FeatureSet | list[FeatureSource]:
+        """A feature set, or tables and aggregates with commas between them. A variable may hold a view."""
         source, name = self._split(name)
         views = {key: each for key, each in source._variables.items() if isinstance(each, View)}
-        known: dict[str, Table[Any] | View] = {**views, **source._named(Table)}
+        known: dict[str, FeatureSource] = {**views, **source._sources()}
         if "," in name:
             return [source._pick("table", each.strip(), known) for each in name.split(",")]
-        choices: dict[str, FeatureSet | Table[Any] | View] = {**known, **source._named(FeatureSet)}
+        choices: dict[str, FeatureSet | FeatureSource] = {**known, **source._named(FeatureSet)}
         found = source._pick("feature set or table", name, choices)
         return found if isinstance(found, FeatureSet) else [found]
 
@@ -93,16 +109,22 @@ class Definitions:
             name: cls for name, cls in classes.items() if issubclass(cls, Contract) and cls is not Contract
         }
 
+    def _sources(self) -> dict[str, Readable]:
+        return {**self._named(Aggregate), **self._named(Table)}
+
     def _named(self, kind: type[T]) -> dict[str, T]:
         values: list[Any] = list(self._variables.values())
-        values += [table for each in values if isinstance(each, FeatureSet) for table in each.tables]
-        declared: dict[str, T] = {}
-        for name, value in ((value.name, value) for value in values if isinstance(value, Table | FeatureSet)):
-            if isinstance(value, kind) and declared.setdefault(name, value) != value:
-                raise UsageError(
-                    f'{self.path} declares "{name}" twice; give each {kind.__name__} its own name'
-                )
-        return {name: value for name, value in self._variables.items() if isinstance(value, kind)} | declared
+        values += [view.source for each in values if isinstance(each, FeatureSet) for view in each.views]
+        values += [each.table for each in values if isinstance(each, Aggregate)]
+        # Tables and aggregates go in the same places, and so share their names.
+        rivals = FeatureSet if kind is FeatureSet else Table | Aggregate
+        declared: dict[str, Any] = {}
+        for value in values:
+            if isinstance(value, rivals) and declared.setdefault(value.name, value) != value:
+                what = type(value).__name__
+                raise UsageError(f'{self.path} declares "{value.name}" twice; give each {what} its own name')
+        found = [*self._variables.items(), *declared.items()]
+        return {name: value for name, value in found if isinstance(value, kind)}
 
     @cached_property
     def _variables(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from colonnade.errors import UsageError
 @table_argument
 @key_argument
 @click.option("--as-of", metavar="TIME", help="A date or an instant, as in 2024-01-31 or 2024-01-31T09:30Z.")
-@click.option("--explain", is_flag=True, help="Say which write won, which lost and what expired.")
+@click.option("--explain", is_flag=True, help="Say which write won and why, or which events counted.")
 @click.option(
     "--hindsight/--no-hindsight",
     default=None,
@@ -32,16 +32,16 @@ def get(
     definitions: str | None,
     as_json: bool,
 ) -> None:
-    """Print the row that TABLE serves for KEY.
+    """Print the row that TABLE, which may be an aggregate, serves for KEY.
 
     A composite key is one value per field, in declared order. Having no row is an answer, not an error: it
     prints whether the key is missing, expired or deleted.
     """
     from colonnade.cli.definitions import load
-    from colonnade.features import Answer, Explanation
+    from colonnade.contracts import cells_of
     from colonnade.phrases import aligned
 
-    table = load(definitions).table(table_name)
+    table = load(definitions).source(table_name)
     typed = typed_key(table, key)
     with open_store(store) as features:
         if explain:
@@ -49,18 +49,19 @@ def get(
             show(str(explanation), explanation.to_json(), as_json=as_json)
             return
         if as_of is None and not hindsight:
-            answer: Answer | Explanation = features.read(table, [typed]).answers[0]
+            status, row = features.read(table, [typed]).answers[0][:2]
         else:
-            answer = features.explain(table, typed, as_of=as_of, hindsight=hindsight)
-            if answer.caution:
-                raise UsageError(answer.caution)
-    if answer.row is None:
-        text = f'{table.name}, key "{" ".join(key)}": no row ({answer.status}); --explain says why'
-        show(text, {"status": answer.status, "row": None}, as_json=as_json)
+            past = features.explain(table, typed, as_of=as_of, hindsight=hindsight)
+            if past.caution:
+                raise UsageError(past.caution)
+            status, row = past.status, past.row
+    if row is None:
+        text = f'{table.name}, key "{" ".join(key)}": no row ({status}); --explain says why'
+        show(text, {"status": status, "row": None}, as_json=as_json)
         return
-    values = table.cells_of(answer.row)
+    values = cells_of(table.contract)(row)
     text = aligned([(name, _shown(value)) for name, value in values.items()])
-    show(text, {"status": answer.status, "row": values}, as_json=as_json)
+    show(text, {"status": status, "row": values}, as_json=as_json)
 
 
 def _shown(value: Any) -> str:

@@ -19,7 +19,11 @@ from colonnade.paths import FilePath
 @click.command(short_help="Build a training set from labels and features.")
 @click.argument("name")
 @click.argument("labels", type=click.Path())
-@click.option("--at", metavar="COLUMN", help="The column of LABELS that holds each row's time.")
+@click.option(
+    "--at",
+    metavar="COLUMN",
+    help="The column of LABELS that holds each row's time. [default: the feature set's at]",
+)
 @click.option(
     "-o",
     "--out",
@@ -60,15 +64,15 @@ def join(
 ) -> None:
     """Add to each row of LABELS the features that were served at its time.
 
-    NAME is a feature set, or tables with commas between them. It prints how many rows of each table were
-    found, missing, expired or deleted, and how many were reconstructed from before the table's first write.
+    NAME is a feature set, or tables and aggregates with commas between them. It prints how many rows of each
+    were found, missing, expired or deleted, and how many were reconstructed from before the first write.
     """
     from colonnade.cli.definitions import load
     from colonnade.features.join.cluster import dask_executor
 
-    if at is None and receipts is None:
-        raise click.UsageError("name the labels' time column with --at, or their receipts with --receipts")
     tables = load(definitions).joinable(name)
+    if at is None and receipts is None and (isinstance(tables, list) or tables.at is None):
+        raise click.UsageError("name the labels' time column with --at, or their receipts with --receipts")
     with open_store(store) as features, dask_executor(scheduler) if scheduler else nullcontext() as executor:
         report = features.join(
             labels,

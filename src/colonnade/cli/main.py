@@ -15,6 +15,7 @@ _MODULES = {
     "infer": "infer",
     "validate": "validate",
     "ingest": "ingest",
+    "apply": "apply",
     "get": "get",
     "join": "join",
     "train": "train",

@@ -46,11 +46,12 @@ def erase(
     """Remove every byte of KEY, for good.
 
     Its row, its history and its entries in the serving log all go, so past training sets can no longer be
-    rebuilt with it. Backups are not touched.
+    rebuilt with it. If TABLE is an aggregate, every row that was ever in the group KEY goes. Backups are
+    not touched.
     """
     from colonnade.cli.definitions import load
 
-    table = load(definitions).table(table_name)
+    table = load(definitions).source(table_name)
     with open_store(store) as features:
         report = features.erase(table, typed_key(table, key))
     show_written(str(report), report.to_json(), features, as_json=as_json)

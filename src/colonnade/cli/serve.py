@@ -57,7 +57,7 @@ def serve(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Serve the tables, feature sets and models over HTTP, until Ctrl-C or SIGTERM.
+    """Serve the tables, aggregates, feature sets and models over HTTP, until Ctrl-C or SIGTERM.
 
     COLONNADE_TOKEN guards reading, and COLONNADE_WRITE_TOKEN guards writing. Open the address in a browser to
     see the endpoints, the tables' freshness and each model's skew.
@@ -104,7 +104,7 @@ def _build_app(
     if not (models or declared.tables or declared.feature_sets):
         raise UsageError(f"there is nothing to serve; declare a Table in {declared.path}, or give --model")
     return create_app(
-        store, tables=declared.tables, feature_sets=declared.feature_sets, models=models, settings=settings
+        store, tables=declared.sources, feature_sets=declared.feature_sets, models=models, settings=settings
     )
 
 

@@ -12,7 +12,8 @@ from colonnade.cli.options import show
 from colonnade.errors import UsageError
 
 if TYPE_CHECKING:
-    from colonnade.features import FeatureStore, Table
+    from colonnade.features import FeatureStore
+    from colonnade.features.declarations.table import FeatureSource
     from colonnade.settings import Settings
 
 table_argument = click.argument("table_name", metavar="TABLE")
@@ -65,15 +66,16 @@ def show_written(
     show(f"{text}\nStore: {place}", data | {"store": place}, as_json=as_json, aside=aside)
 
 
-def typed_key(table: Table[Any], words: Sequence[str]) -> Any:
+def typed_key(source: FeatureSource, words: Sequence[str]) -> Any:
     """A command line has no types, so a strict field reads its own type's spelling."""
     from colonnade.contracts.json_spelling import record_reader
 
-    if len(words) != len(table.key):
+    fields = source.key_fields
+    if len(words) != len(fields):
         raise UsageError(
-            f'the key of table "{table.name}" is ({", ".join(table.key)}), and {" ".join(words)!r} is not; '
+            f"the key of {source.title} is ({', '.join(fields)}), and {' '.join(words)!r} is not; "
             "give one value for each field, in quotes if it has a space"
         )
-    key = dict(zip(table.key, words, strict=True))
-    read = record_reader([table.contract.describe()[field] for field in table.key], all_text=True)
+    key = dict(zip(fields, words, strict=True))
+    read = record_reader([source.key_contract(field).describe()[field] for field in fields], all_text=True)
     return read(key) if read else key

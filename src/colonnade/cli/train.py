@@ -18,7 +18,11 @@ from colonnade.paths import FilePath
 @click.option(
     "-o", "--out", required=True, type=click.Path(), metavar="MODEL", help="Where to write the model."
 )
-@click.option("--at", metavar="COLUMN", help="Hold out the latest rows by this time. [default: at random]")
+@click.option(
+    "--at",
+    metavar="COLUMN",
+    help="Hold out the latest rows by this time. [default: the feature set's at, else at random]",
+)
 @click.option(
     "--holdout",
     type=click.FloatRange(0, 1, max_open=True),
@@ -65,7 +69,8 @@ def train(
     if model.rows_rejected:
         lines.append(f"Set aside in {options['rejects']}: {model.rows_rejected:,} more.")
     if evaluation:
-        held = f"the latest by {options['at']}" if options["at"] else "at random"
+        at = options["at"] or model.description.at
+        held = f"the latest by {at}" if at else "at random"
         lines.append(f"Held out {held}: {evaluation}.")
         if not evaluation.beats_baseline:
             lines.append("The model does no better than that baseline.")

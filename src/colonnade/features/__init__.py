@@ -26,9 +26,10 @@ from colonnade.features.errors import (
     TableNotFoundError,
 )
 from colonnade.features.read.current import Answer, LookupResult, ReadResult
-from colonnade.features.read.explanation import Explanation
+from colonnade.features.read.explanation import AggregateExplanation, Explanation
 from colonnade.features.read.receipts import Receipt
 from colonnade.features.reports import (
+    Applied,
     Compaction,
     Erased,
     IngestReport,
@@ -41,9 +42,11 @@ from colonnade.features.store import FeatureStore
 
 __all__ = [
     "Aggregate",
+    "AggregateExplanation",
     "AggregateOverflowError",
     "AmbiguousPastError",
     "Answer",
+    "Applied",
     "Compaction",
     "ContractChangeError",
     "Count",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
@@ -13,7 +13,8 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from colonnade.errors import did_you_mean
-from colonnade.features import FeatureSet, FeatureStore, Table
+from colonnade.features import FeatureSet, FeatureStore
+from colonnade.features.read.current import Readable
 from colonnade.server.access import Access
 from colonnade.server.batching import Outcome, RequestBatcher, outcome_of
 from colonnade.server.bodies import read_body
@@ -21,7 +22,7 @@ from colonnade.server.endpoints import Call, Endpoint, PoolName, Routes
 from colonnade.server.errors import HttpError
 from colonnade.server.routes import all_routes
 from colonnade.serving.backend import Backend
-from colonnade.serving.views import all_tables
+from colonnade.serving.views import all_sources
 from colonnade.settings import Settings
 
 if TYPE_CHECKING:
@@ -31,24 +32,25 @@ if TYPE_CHECKING:
 def create_app(
     store: FeatureStore,
     *,
-    tables: Iterable[Table[Any]] = (),
+    tables: Iterable[Readable] = (),
     feature_sets: Iterable[FeatureSet] = (),
     models: Mapping[str, Model] | None = None,
     settings: Settings | None = None,
     check_access: bool = True,
 ) -> App:
-    """An ASGI app that serves the tables, the feature sets with their tables, and the models by name.
+    """An ASGI app that serves tables and aggregates, feature sets with theirs, and models by name.
 
-    The store is created if it does not exist, since the serving log lives in it. `check_access=False`
-    leaves the question of who may call to the app that mounts this one.
+    The store is created if it does not exist, since the serving log lives in it, and each aggregate is built.
+    `check_access=False` leaves the question of who may call to the app that mounts this one.
     """
     settings, feature_sets = settings or Settings(), list(feature_sets)
     access = Access(settings) if check_access else None
-    backend = Backend(store, all_tables(tables, feature_sets), settings)
+    backend = Backend(store, all_sources(tables, feature_sets), settings)
     needs_token = check_access and settings.token is not None
     routes = all_routes(backend, feature_sets, models or {}, needs_token=needs_token)
     store.create()
     backend.check_ready()
+    store.apply(*backend.aggregates)
     return App(routes, backend, access)
 
 

@@ -4,19 +4,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
+from math import copysign
 from typing import Any
 
 from pydantic_core import from_json
 
 from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
-from colonnade.features import FeatureSet, FeatureStore, Table
+from colonnade.features import AggregateOverflowError, DerivedFeatureError, FeatureSet, FeatureStore
 from colonnade.features.declarations.feature_set import views_of
+from colonnade.features.read.current import Readable
 from colonnade.features.serving_log import Exchange
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.serving.traffic import pairs_in
-from colonnade.serving.views import DroppedHistory, all_tables, key_record
+from colonnade.serving.views import DroppedHistory, ErasedRows, all_sources, key_record, key_specs
 
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32 << 20
@@ -84,7 +86,7 @@ class AuditReport:
 def audit(
     store: FeatureStore,
     *,
-    tables: Iterable[Table[Any]] = (),
+    tables: Iterable[Readable] = (),
     feature_sets: Iterable[FeatureSet] = (),
     limit: int | None = None,
 ) -> AuditReport:
@@ -93,7 +95,7 @@ def audit(
     skipped: Counter[str] = Counter()
     # One snapshot, or an erase between reading the log and joining would look like a difference.
     with store.engine.snapshot(), progress("auditing", unit="answers") as advance:
-        replays = {("read", each.name): _Replay(store, each) for each in all_tables(tables, feature_sets)}
+        replays = {("read", each.name): _Replay(store, each) for each in all_sources(tables, feature_sets)}
         replays |= {("lookup", each.name): _Replay(store, each) for each in feature_sets}
         logged = ((each, pair) for each in store.served.newest_first() for pair in pairs_in(each))
         newest = islice(logged, limit)
@@ -110,18 +112,18 @@ def audit(
 
 
 class _Replay:
-    """Replays the logged answers of one table or feature set through the join, a batch at a time."""
+    """Replays the logged answers of one source or feature set through the join, a batch at a time."""
 
-    def __init__(self, store: FeatureStore, source: Table[Any] | FeatureSet) -> None:
+    def __init__(self, store: FeatureStore, source: Readable | FeatureSet) -> None:
         self._store = store
         self._source = source
         self._views = views_of(source)
-        if isinstance(source, Table):
-            self._asked = tuple(source.contract.describe()[field] for field in source.key)
-        else:
-            self._asked = source.request.describe().fields
+        self._asked = (
+            source.request.describe().fields if isinstance(source, FeatureSet) else key_specs(source)
+        )
         self._columns = {column for spec in self._asked for column in spec.columns}
         self._dropped = DroppedHistory(store, self._views)
+        self._erased = ErasedRows(store, self._views)
         self._read = record_reader(self._asked)
         self._batch: list[_Labelled] = []
         self.width = len(source.contract.describe().fields)
@@ -133,31 +135,58 @@ class _Replay:
         if self._dropped.includes(answer["receipt"]):
             self.skipped[f"retention has dropped that part of {self._source.name}'s history"] += 1
             return
-        label = self._label(request)
+        label = self._label(request, answer["row"])
         self._batch.append((self._read(label) if self._read else label, answer))
 
     def run(self) -> None:
         """Replay what has been added since the last run."""
         batch, self._batch = self._batch, []
-        while batch:
-            labels = [label | {_RECEIPT: answer["receipt"]} for label, answer in batch]
-            try:
-                joined = self._store.join(labels, self._source, receipts=_RECEIPT, status=True)
-            except ContractError as error:
-                batch = self._without_refused(batch, error)
-                continue
-            for (label, answer), row in zip(batch, from_json(as_json(joined.to_dicts())), strict=True):
-                self.differences += self._compare(label, answer, row)
-            self.checked += len(batch)
-            return
+        self._replay(batch)
 
-    def _label(self, request: Any) -> Any:
-        if isinstance(self._source, Table):
+    def _replay(self, batch: list[_Labelled]) -> None:
+        if not batch:
+            return
+        labels = [label | {_RECEIPT: answer["receipt"]} for label, answer in batch]
+        try:
+            joined = self._store.join(labels, self._source, receipts=_RECEIPT, status=True)
+        except ContractError as error:
+            self._replay(self._without_refused(batch, error))
+        except (DerivedFeatureError, AggregateOverflowError):
+            # What was served did not fail, so either the code has changed or an erase has changed the values.
+            if len(batch) > 1:
+                self._replay(batch[: len(batch) // 2])
+                self._replay(batch[len(batch) // 2 :])
+            elif self._erased.features_since(batch[0][1]["receipt"]):
+                self.skipped[self._erase_reason] += 1
+            else:
+                raise
+        else:
+            for (_label, answer), row in zip(batch, from_json(as_json(joined.to_dicts())), strict=True):
+                self._judge(list(self._compare(answer, row)), answer["receipt"])
+
+    def _judge(self, differences: list[Difference], receipt: str) -> None:
+        if differences and self._erased.features_since(receipt) & {each.field for each in differences}:
+            self.skipped[self._erase_reason] += 1
+        else:
+            self.differences += differences
+            self.checked += 1
+
+    @property
+    def _erase_reason(self) -> str:
+        return f"an erase has since removed rows that {self._source.name} counted"
+
+    def _label(self, request: Any, served: Mapping[str, Any]) -> Any:
+        if not isinstance(self._source, FeatureSet):
             return key_record(self._source, request)
-        if self._source.request.describe().reshapes_records:
-            return request
-        # Serving ignored any other key, which a join would take for a misnamed field.
-        return {name: value for name, value in request.items() if name in self._columns}
+        if not self._source.request.describe().reshapes_records:
+            # Serving ignored any other key, which a join would take for a misnamed field.
+            request = {name: value for name, value in request.items() if name in self._columns}
+        # A default such as the time or a random identifier differs on every call, and features follow it.
+        return request | {
+            spec.column: served[spec.name]
+            for spec in self._asked
+            if spec.default_factory and spec.name in served and request.keys().isdisjoint(spec.columns)
+        }
 
     def _without_refused(self, batch: list[_Labelled], error: ContractError) -> list[_Labelled]:
         refused = set(error.errors["row"])
@@ -165,12 +194,10 @@ class _Replay:
         self.skipped[f"{self._source.name} has changed, and now refuses them"] += len(batch) - len(kept)
         return kept
 
-    def _compare(
-        self, label: dict[str, Any], answer: dict[str, Any], row: dict[str, Any]
-    ) -> Iterator[Difference]:
+    def _compare(self, answer: dict[str, Any], row: dict[str, Any]) -> Iterator[Difference]:
         served = (answer["row"] or {}) | self._statuses(answer["status"], row)
         for field, value in served.items():
-            if row.get(field, value) != value and not self._is_made_afresh(field, label):
+            if not _is_same(value, row.get(field, value)):
                 key = {column: row[column] for view in self._views for column in view.key}
                 yield Difference(self._source.name, key, answer["receipt"], field, value, row[field])
 
@@ -184,12 +211,12 @@ class _Replay:
                 statuses[view.status_column] = status
         return statuses
 
-    def _is_made_afresh(self, field: str, label: dict[str, Any]) -> bool:
-        """A default such as the time or a random identifier differs on every call."""
-        return any(
-            spec.name == field and spec.default_factory and label.keys().isdisjoint((field, *spec.aliases))
-            for spec in self._asked
-        )
+
+def _is_same(served: Any, replayed: Any) -> bool:
+    """Equal, and for floats bit for bit. JSON keeps every bit, and only the two zeros compare alike."""
+    if served != replayed:
+        return False
+    return type(served) is not float or copysign(1, served) == copysign(1, replayed)
 
 
 def _take_batch(

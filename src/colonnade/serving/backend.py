@@ -4,7 +4,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from colonnade.features import FeatureStore, ReadTooLargeError, Table, TableInfo, TableNotFoundError
+from colonnade.features import (
+    Aggregate,
+    FeatureStore,
+    ReadTooLargeError,
+    Table,
+    TableInfo,
+    TableNotFoundError,
+)
+from colonnade.features.read.current import Readable
 from colonnade.features.times import day_of, from_seconds, to_us
 from colonnade.serving.metrics import Metrics
 from colonnade.serving.recorder import Recorder
@@ -20,11 +28,13 @@ class Freshness(NamedTuple):
 
 
 class Backend:
-    """A store as it is served. `tables` is every declared table, whose keys any request may hold."""
+    """A store as it is served. `sources` is every table and aggregate, whose keys any request may hold."""
 
-    def __init__(self, store: FeatureStore, tables: Sequence[Table[Any]], settings: Settings) -> None:
+    def __init__(self, store: FeatureStore, sources: Sequence[Readable], settings: Settings) -> None:
         self.store = store
-        self.tables = tables
+        self.sources = sources
+        self.tables = [source for source in sources if isinstance(source, Table)]
+        self.aggregates = [source for source in sources if isinstance(source, Aggregate)]
         self.settings = settings
         self.metrics = Metrics()
         self.recorder = Recorder(store, settings, self.metrics)

@@ -18,7 +18,7 @@ from colonnade.features.read.receipts import receipt_text
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
 from colonnade.serving.tables import served_cells
-from colonnade.serving.views import ReferencedKeys, bad_keys, table_names
+from colonnade.serving.views import ReferencedKeys, bad_keys, log_name, source_of
 
 if TYPE_CHECKING:
     from colonnade.model import Model, Score
@@ -35,9 +35,11 @@ class FeatureSetService:
         self.feature_set = feature_set
         self.checker = RequestChecker(request, feature_set.name, backend.metrics)
         self._backend = backend
-        self._tables = table_names(feature_set.views)
+        self._sources = [
+            (view.name, view.source.name, log_name(source_of(view))) for view in feature_set.views
+        ]
         self._aliases = {alias: spec.name for spec in request.describe().fields for alias in spec.aliases}
-        self._referenced = ReferencedKeys(request, backend.tables, looked_up=feature_set.views)
+        self._referenced = ReferencedKeys(request, backend.sources, looked_up=feature_set.views)
         self._cells = served_cells(feature_set.contract)
         # A key that is missing weighs nothing in the store, but its answer still names every field.
         self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
@@ -68,11 +70,11 @@ class FeatureSetService:
 
     def record(self, request: bytes, lookups: Sequence[LookupResult], answer: bytes) -> None:
         keys = self._referenced.keys_in([lookup.row for lookup in lookups])
-        for view, table in self._tables.items():
+        for view, source, logged_as in self._sources:
             answers = [lookup.answers[view] for lookup in lookups]
-            self._backend.metrics.count_reads(table, answers)
+            self._backend.metrics.count_reads(source, answers)
             asked = [each.key_text for each in answers if each.key_text is not None]
-            keys.setdefault(table, []).extend(asked)
+            keys.setdefault(logged_as, []).extend(asked)
         name, receipts = self.feature_set.name, [lookup.receipt for lookup in lookups]
         self._backend.recorder.record(
             "lookup", name, request, answer, keys=keys, receipts=receipts, aliases=self._aliases
@@ -92,7 +94,7 @@ class ModelService:
         source = features.feature_set.name if features else name
         self.checker = RequestChecker(request, source, backend.metrics, validate=model.validator(request))
         self._backend = backend
-        self._referenced = ReferencedKeys(model.contract, backend.tables)
+        self._referenced = ReferencedKeys(model.contract, backend.sources)
 
     def serve(self, requests: Sequence[Contract]) -> list[Scored]:
         if self.features is None:

@@ -1,4 +1,4 @@
-"""Serving a table: reads that are counted and logged, and writes whose errors name each bad row."""
+"""Serving a table or an aggregate: reads are counted and logged, and a write's errors name each bad row."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -11,11 +11,12 @@ from colonnade.contracts import Contract, FieldSpec, cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
+from colonnade.features.read.current import Readable
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
 from colonnade.features.write.changes import RowChange, check_key
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
-from colonnade.serving.views import key_record
+from colonnade.serving.views import key_record, key_specs, log_name
 from colonnade.store.limits import checked_key
 
 #: The store's answer for a key, and the same as it goes out: `row`, `status` and `receipt`.
@@ -24,34 +25,35 @@ Found = tuple[Answer, dict[str, Any]]
 _KINDS_SPELLED_ALIKE = ("int", "float", "bool", "str", "date", "datetime", "time", "uuid")
 
 
-class TableService:
-    """Reads and writes one table, for keys and records as JSON spells them."""
+class ReadService:
+    """Reads one table or aggregate, for keys as JSON spells them."""
 
-    def __init__(self, table: Table[Any], backend: Backend) -> None:
-        self.table = table
-        self.description = table.contract.describe()
-        self.checker = RequestChecker(table.contract, table.name, backend.metrics)
+    def __init__(self, source: Readable, backend: Backend) -> None:
+        self.source = source
+        self.description = source.contract.describe()
+        self.checker = RequestChecker(source.contract, source.name, backend.metrics)
         self._backend = backend
         self._store = backend.store
-        self._cells = served_cells(table.contract)
+        self._cells = served_cells(source.contract)
         self._as_json = json_writer(self.description.fields)
-        self._read_key = record_reader(self.description[field] for field in table.key)
+        self._log_name = log_name(source)
+        self._read_key = record_reader(key_specs(source))
 
     def decoded_keys(self, keys: list[Any]) -> list[Any]:
         """The keys, each a value, a list or an object, with JSON's stand-ins read."""
         if self._read_key is None:
             return keys
-        return [self._read_key(key_record(self.table, key)) for key in keys]
+        return [self._read_key(key_record(self.source, key)) for key in keys]
 
     def read(self, keys: Sequence[Any]) -> list[Found]:
         try:
-            reading = self._store.read(self.table, keys, max_bytes=self._backend.max_answer_bytes)
+            reading = self._store.read(self.source, keys, max_bytes=self._backend.max_answer_bytes)
         except ReadTooLargeError:
             raise self._backend.answer_too_large() from None
         except (ValidationError, UsageError):
             self.check_keys(keys)
             raise
-        self._backend.metrics.count_reads(self.table.name, reading.answers)
+        self._backend.metrics.count_reads(self.source.name, reading.answers)
         cells = self._cells
         return [
             (
@@ -67,14 +69,30 @@ class TableService:
 
     def log_answer(self, keys: Sequence[Any], found: Sequence[Found], *, as_list: bool = True) -> bytes:
         """Log what `read` found, and return it as JSON."""
-        name, key_texts, receipts, shown = self.table.name, [], [], []
+        name, key_texts, receipts, shown = self.source.name, [], [], []
         for answer, each in found:
             key_texts.append(answer.key_text or "")
             receipts.append(each["receipt"])
             shown.append(each)
         request, body = self._as_json(keys), self._as_json(shown if as_list else shown[0])
-        self._backend.recorder.record("read", name, request, body, keys={name: key_texts}, receipts=receipts)
+        logged = {self._log_name: key_texts}
+        self._backend.recorder.record("read", name, request, body, keys=logged, receipts=receipts)
         return body
+
+    def check_keys(self, keys: Sequence[Any]) -> None:
+        self._check_each(keys, lambda key: checked_key(self.source.key_text(key)))
+
+    def _check_each(self, items: Iterable[Any], check: Callable[[Any], object]) -> None:
+        if values := bad_values_among(items, check, field=self.source.key_fields[0]):
+            raise self.checker.error(values) from None
+
+
+class TableService(ReadService):
+    """Also writes a table, for records as JSON spells them."""
+
+    def __init__(self, table: Table[Any], backend: Backend) -> None:
+        super().__init__(table, backend)
+        self.table = table
 
     def put(self, records: Sequence[Any]) -> Written:
         instances = self.check_records(records)
@@ -101,9 +119,6 @@ class TableService:
             bad_time = BadValue(0, self.table.event_time, "time", event_time, message)
             raise self.checker.error([bad_time]) from None
 
-    def check_keys(self, keys: Sequence[Any]) -> None:
-        self._check_each(keys, lambda key: checked_key(self.table.key_text(key)))
-
     def check_records(self, records: Sequence[Any]) -> list[Contract]:
         """An instance for each record, or an error that names each one that is bad or from the future."""
         table, instances = self.table, self.checker.check(records)
@@ -120,10 +135,6 @@ class TableService:
         """Name each row that passes the contract but cannot be stored, as with too long a key."""
         check = partial(RowChange.of, schema=self.table.schema, now_us=self._backend.now_us())
         self._check_each(map(self.table.cells_of, instances), check)
-
-    def _check_each(self, items: Iterable[Any], check: Callable[[Any], object]) -> None:
-        if values := bad_values_among(items, check, field=self.table.key[0]):
-            raise self.checker.error(values) from None
 
     def _future(self, row: int, moment: object) -> BadValue:
         message = f"The time {ahead_of(self._backend.now_us())}"

@@ -1,4 +1,4 @@
-"""What serving needs to know of the tables behind a feature set's views: their keys and their retention."""
+"""What serving needs to know of what a feature set's views read: the keys, and how much can be replayed."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -7,64 +7,83 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract
+from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
-from colonnade.features import FeatureSet, FeatureStore, Receipt, Table, View
+from colonnade.features import Aggregate, FeatureSet, FeatureStore, Receipt, View
+from colonnade.features.read.current import Readable
+from colonnade.features.serving_log import group_name
 from colonnade.features.storage.catalog import Catalog
 from colonnade.serving.checking import BadValue, bad_values_among
 
 
-def all_tables(tables: Iterable[Table[Any]], feature_sets: Sequence[FeatureSet]) -> list[Table[Any]]:
-    """The tables named, then those of the feature sets. A name must mean one thing, in the log and a URL."""
-    found = list(dict.fromkeys([*tables, *(table for each in feature_sets for table in each.tables)]))
-    for names in ([table.name for table in found], [each.name for each in feature_sets]):
+def all_sources(tables: Iterable[Readable], feature_sets: Sequence[FeatureSet]) -> list[Readable]:
+    """Those named, those of the feature sets, and then the tables of the aggregates among them.
+
+    A name must mean one thing, in the log and in a URL.
+    """
+    named = [source_of(view) for view in (*map(View.of, tables), *(v for f in feature_sets for v in f.views))]
+    found = list(dict.fromkeys([*named, *(source.table for source in named)]))
+    for names in ([source.name for source in found], [each.name for each in feature_sets]):
         if repeated := [name for name in names if names.count(name) > 1]:
             raise UsageError(f'"{repeated[0]}" is declared twice; give each declaration its own name')
     return found
 
 
-def table_names(views: Iterable[View]) -> dict[str, str]:
-    """For each view's name, the table under which its reads are counted and logged."""
-    return {view.name: view.table.name for view in views}
+def source_of(view: View) -> Readable:
+    return view.source if isinstance(view.source, Aggregate) else view.table
 
 
-def key_record(table: Table[Any], key: Any) -> Any:
+def log_name(source: Readable) -> str:
+    """What a source's keys are logged under, for `erase` to find them."""
+    return group_name(source.table.name, source.by) if isinstance(source, Aggregate) else source.name
+
+
+def key_specs(source: Readable) -> list[FieldSpec]:
+    return [part.spec for part in View.of(source).key_parts]
+
+
+def key_record(source: Readable, key: Any) -> Any:
     """A key as an object of its fields, if it has a value for each."""
     parts = key if isinstance(key, list) else [key]
-    fits = not isinstance(key, dict) and len(parts) == len(table.key)
-    return dict(zip(table.key, parts, strict=True)) if fits else key
+    fits = not isinstance(key, dict) and len(parts) == len(source.key_fields)
+    return dict(zip(source.key_fields, parts, strict=True)) if fits else key
 
 
 def bad_keys(view: View, requests: Sequence[dict[str, Any]]) -> list[BadValue]:
     """Keys that the request's contract allows and the table's does not, under the request's names."""
-    columns = dict(zip(view.key_fields, view.key, strict=True))
-    values = bad_values_among(requests, view.key_text_in, field=view.key_fields[0])
-    return [replace(each, field=columns.get(each.field or "")) for each in values]
+    values = []
+    for part, check in zip(view.key_parts, view.key_checkers, strict=True):
+        if not (part.is_hop or part.is_validated):
+            bad = bad_values_among([request[part.column] for request in requests], check, field=part.field)
+            values += [replace(each, field=part.column) for each in bad if each.value is not None]
+    return values
 
 
 class ReferencedKeys:
     """Finds the keys that requests hold without looking them up, so that `erase` finds them in the log too.
 
-    A request refers to a table if it has each field of the table's key.
+    A request refers to a table or an aggregate if it has each field of its key.
     """
 
     def __init__(
-        self, contract: type[Contract], tables: Iterable[Table[Any]], *, looked_up: Iterable[View] = ()
+        self, contract: type[Contract], sources: Iterable[Readable], *, looked_up: Iterable[View] = ()
     ) -> None:
-        logged = {view.source for view in looked_up if view.key == view.key_fields}
-        self._tables = [
-            table
-            for table in tables
-            if table not in logged and all(field in contract.describe() for field in table.key)
-        ]
+        logged = {log_name(source_of(view)) for view in looked_up if view.key == view.key_fields}
+        self._sources = {
+            name: source
+            for source in sources
+            if (name := log_name(source)) not in logged
+            and all(field in contract.describe() for field in source.key_fields)
+        }
 
     def keys_in(self, requests: Sequence[Contract]) -> dict[str, list[str]]:
         keys: dict[str, list[str]] = {}
-        for table in self._tables:
+        for name, source in self._sources.items():
             for request in requests:
-                with suppress(ValidationError):  # A key that the table refuses can never be erased from it.
-                    key_text = table.key_text([getattr(request, field) for field in table.key])
-                    keys.setdefault(table.name, []).append(key_text)
+                # A key that the table refuses can never be erased from it.
+                with suppress(ValidationError, UsageError):
+                    key_text = source.key_text([getattr(request, field) for field in source.key_fields])
+                    keys.setdefault(name, []).append(key_text)
         return keys
 
 
@@ -72,7 +91,7 @@ class DroppedHistory:
     """How much of the history behind some views retention has dropped. `views` names those that lost any."""
 
     def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
-        catalog, tables = Catalog(store.engine), table_names(views)
+        catalog, tables = Catalog(store.engine), {view.name: view.table.name for view in views}
         states = {name: catalog.stored(name).state() for name in set(tables.values()) & set(catalog.names())}
         self._cutoffs = {
             name: (state.cutoff_us, state.cutoff_commit)
@@ -90,3 +109,25 @@ class DroppedHistory:
             receipt.time_us < time_us or receipt.commits.get(name, 0) < commit
             for name, (time_us, commit) in self._cutoffs.items()
         )
+
+
+class ErasedRows:
+    """The aggregates among some views whose table has been erased from. An erase changes their past."""
+
+    def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
+        commits = store.served.last_erases()
+        self._views = {
+            view: commits[view.table.name]
+            for view in views
+            if isinstance(view.source, Aggregate) and view.table.name in commits
+        }
+
+    def features_since(self, receipt_text: str) -> set[str]:
+        """The features that an erase may have changed since a receipt was given."""
+        seen = Receipt.parse(receipt_text).commits
+        return {
+            feature
+            for view, commit in self._views.items()
+            if seen.get(view.name, seen.get(view.table.name, 0)) < commit
+            for feature in view.features
+        }

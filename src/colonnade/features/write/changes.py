@@ -106,7 +106,8 @@ def update(
 
 def _holds_events(stored: StoredTable) -> bool:
     """Whether the key or a window uses the event time, so that a correction must leave it alone."""
-    return stored.schema.event_time in stored.schema.key
+    windowed = (each.definition.time for each in stored.aggregates)
+    return stored.schema.event_time in (*stored.schema.key, *windowed)
 
 
 def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> RowChange:

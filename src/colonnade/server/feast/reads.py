@@ -3,12 +3,10 @@
 Unlike in Feast, an expired value is null.
 """
 
-import base64
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import date
 from functools import lru_cache, partial
 from itertools import islice, repeat
 from typing import Any, NamedTuple
@@ -16,19 +14,25 @@ from typing import Any, NamedTuple
 from msgspec.json import encode
 from starlette.responses import Response
 
-from colonnade.contracts import FieldSpec
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
-from colonnade.features import FeatureSet, View
+from colonnade.features import Answer, FeatureSet, LookupResult, Receipt, View
 from colonnade.features.declarations.assembly import Assembly, Stage
-from colonnade.features.times import to_us
 from colonnade.server.bodies import read_limits
 from colonnade.server.endpoints import TEXT, Batchable, Call, JsonResponse, Routes, list_of, object_of
 from colonnade.server.errors import HttpError
 from colonnade.server.feast.messages import ROWS_DEPTH, Columns, FeastRead, check_lengths, parsed, require
+from colonnade.server.feast.values import (
+    column_writer,
+    from_feast,
+    records_in,
+    refuse_zoneless,
+    types_by_column,
+)
 from colonnade.serving.backend import Backend
-from colonnade.serving.tables import Found, TableService, json_writer
-from colonnade.serving.views import table_names
+from colonnade.serving.scoring import FeatureSetService
+from colonnade.serving.tables import Found, ReadService
+from colonnade.serving.views import key_specs
 
 _COLUMN = object_of(values={"type": "array"}, statuses=list_of(TEXT), event_timestamps=list_of(TEXT))
 _ANSWER = object_of(results=list_of(_COLUMN), metadata=object_of(feature_names=list_of(TEXT)))
@@ -42,9 +46,13 @@ _CACHED_BODY_BYTES = 256 << 10
 
 
 def add_reads(
-    routes: Routes, tables: Mapping[str, TableService], feature_sets: Sequence[FeatureSet], backend: Backend
+    routes: Routes,
+    tables: Mapping[str, ReadService],
+    feature_sets: Mapping[str, FeatureSetService],
+    backend: Backend,
 ) -> None:
-    services = {feature_set.name: feature_set.views for feature_set in feature_sets}
+    services = {name: each.feature_set.views for name, each in feature_sets.items()}
+    lookups = {name: _Lookup(each) for name, each in feature_sets.items() if _needs_request(each.feature_set)}
 
     def new_layout(
         service: str | None, features: Sequence[str] | None, entities: Sequence[str], full_names: bool
@@ -70,6 +78,8 @@ def add_reads(
         request = parsed(call.body, FeastRead)
         entities, service = request.entities, request.feature_service
         check_lengths(entities, "entities")
+        if service in lookups:
+            return lookups[service].work(entities, full_names=request.full_feature_names)
         features = request.features if service is None else None
         layout_for = cached_layout if len(call.body) <= _CACHED_BODY_BYTES else new_layout
         layout = layout_for(service, features, tuple(entities), request.full_feature_names)
@@ -84,7 +94,7 @@ def add_reads(
         return layout.answer(entities, columns, reads)
 
 
-def _views_of(features: Sequence[str] | None, tables: Mapping[str, TableService]) -> list[View]:
+def _views_of(features: Sequence[str] | None, tables: Mapping[str, ReadService]) -> list[View]:
     """A view of each table that the `table:field` references name, with just those fields."""
     if not features:
         raise HttpError('name the features, as in "features": ["table:field"], or a "feature_service"')
@@ -93,9 +103,10 @@ def _views_of(features: Sequence[str] | None, tables: Mapping[str, TableService]
         name, _, field = reference[:400].partition(":")
         require("table", name, tables)
         if field not in (description := tables[name].description):
-            raise HttpError(f'table "{name}" has no field "{field}"{did_you_mean(field, description.names)}')
+            title = tables[name].source.title
+            raise HttpError(f'{title} has no field "{field}"{did_you_mean(field, description.names)}')
         fields.setdefault(name, {})[field] = field
-    return [replace(View.of(tables[name].table), columns=each) for name, each in fields.items()]
+    return [replace(View.of(tables[name].source), columns=each) for name, each in fields.items()]
 
 
 class _Read(NamedTuple):
@@ -111,29 +122,20 @@ class _AnswerLayout:
     def __init__(
         self,
         views: Sequence[View],
-        tables: Mapping[str, TableService],
+        tables: Mapping[str, ReadService],
         entities: Sequence[str],
         *,
         full_names: bool,
     ) -> None:
-        names, table_of = list(entities), table_names(views)
+        names = list(entities)
         if full_names:
-            views = [
-                replace(view, columns={field: f"{view.name}__{field}" for field in view.columns})
-                for view in views
-            ]
+            views = list(map(_fully_named, views))
         for view in views:
             for column in set(view.key) - set(entities):
-                raise HttpError(
-                    f'entities lacks "{column}", the key of table "{table_of[view.name]}"; add it'
-                )
+                raise HttpError(f'entities lacks "{column}", the key of {view.source.title}; add it')
             names += view.features
-        for name, count in Counter(names).most_common(1):
-            if count > 1:
-                raise HttpError(
-                    f'two columns of the answer would be "{name}"; set "full_feature_names": true'
-                )
-        self.parts = [_TableColumns(view, tables[table_of[view.name]]) for view in views]
+        _refuse_repeats(names)
+        self.parts = [_TableColumns(view, tables[view.source.name]) for view in views]
         self.null_row_bytes = len(names) * _NULL_CELL_BYTES
         self._names = encode(names)
         self._assembly = Assembly.of(views)
@@ -157,33 +159,35 @@ class _AnswerLayout:
         return self.answer(entities, *self.assemble(entities, lambda _part, _columns: _Read(keys, found)))
 
     def answer(self, entities: Columns, columns: Columns, reads: Mapping[int, _Read]) -> Response:
-        count = len(next(iter(entities.values()), ()))
-        receipts: dict[str, None] = {}
-        results = _columns(map(encode, entities.values()), ["PRESENT"] * count, [_NO_TIME] * count)
+        results, receipts = b"", []
         for place, part in enumerate(self.parts):
             keys, found = reads[place]
             part.service.log_answer(keys, found)
             results += part.as_json(columns, found)
-            for _, shown in found:
-                receipts[shown["receipt"]] = None
-        # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
-        header = b"colonnade-receipts", ", ".join(islice(receipts, _RECEIPTS_SHOWN)).encode()
-        body = b'{"results":[%b],"metadata":{"feature_names":%b}}' % (results[:-1], self._names)
-        return JsonResponse(body, header)
+            receipts += [shown["receipt"] for _, shown in found]
+        return _response(entities, results, self._names, receipts)
 
 
 class _TableColumns:
     """The columns of an answer that come from one table."""
 
-    def __init__(self, view: View, service: TableService) -> None:
+    def __init__(self, view: View, service: ReadService) -> None:
         self.service = service
         self._key, self._fields, self._names = view.key, tuple(view.columns), view.features
-        self._writers = [_column_writer(service.description[field]) for field in view.columns]
+        self._writers = [column_writer(service.description[field]) for field in view.columns]
         # `itemgetter` gives a tuple only for two names or more. Those past the fields are left out.
-        self._pick = operator.itemgetter(*[*view.columns, *service.table.key, service.table.event_time])
+        self._pick = operator.itemgetter(*[*view.columns, *view.key_fields * 2])
+        self._times = {
+            column: spec.type
+            for column, spec in zip(view.key, key_specs(service.source), strict=True)
+            if spec.kind in ("date", "datetime")
+        }
         self._no_row = dict.fromkeys(service.description.names)
 
     def keys_in(self, entities: Columns) -> list[Any]:
+        for column, value_type in self._times.items():
+            refuse_zoneless({column: entities[column]}, {column: value_type})
+            entities = entities | {column: [from_feast(value, value_type) for value in entities[column]]}
         if len(self._key) == 1:
             return self.service.decoded_keys(entities[self._key[0]])
         parts = zip(*(entities[column] for column in self._key), strict=True)
@@ -199,12 +203,82 @@ class _TableColumns:
         return dict(zip(self._fields, zip(*rows, strict=True) if rows else repeat(()), strict=False))
 
     def as_json(self, columns: Columns, found: Sequence[Found]) -> bytes:
-        statuses, times = [], []
-        for answer, _ in found:
-            statuses.append(status := _STATUSES[answer.status])
-            times.append(_NO_TIME if status == "NOT_FOUND" else answer.event_time)
-        values = map(columns.__getitem__, self._names)
-        return _columns(map(operator.call, self._writers, values), statuses, times)
+        values = map(operator.call, self._writers, map(columns.__getitem__, self._names))
+        return _columns(values, *_statuses_and_times([(answer, shown["receipt"]) for answer, shown in found]))
+
+
+class _Lookup:
+    """Answers for a feature set by looking up whole requests, whose fields come as the entities."""
+
+    def __init__(self, service: FeatureSetService) -> None:
+        self._service = service
+        self._feature_set = feature_set = service.feature_set
+        self._types = types_by_column(feature_set.request)
+        self._writers = {spec.name: column_writer(spec) for spec in feature_set.contract.describe().fields}
+
+    def work(self, entities: Columns, *, full_names: bool) -> Batchable:
+        feature_set, names = self._feature_set, list(entities)
+        for view in feature_set.views:
+            names += _fully_named(view).features if full_names else view.features
+        names += [f"{feature_set.name}__" * full_names + each.name for each in feature_set.derived]
+        _refuse_repeats(names)
+        # As for any other feature set, a column that is not asked for is only echoed.
+        takes_all = feature_set.request.describe().reshapes_records
+        asked = {name: values for name, values in entities.items() if takes_all or name in self._types}
+        refuse_zoneless(asked, self._types)
+        records = records_in(asked, self._types) or [{} for _ in next(iter(entities.values()), ())]
+        answer = partial(self._answer, entities, encode(names), as_json(records))
+        return Batchable(self._service.serve, self._service.checker.check(records), answer)
+
+    def _answer(
+        self, entities: Columns, names: bytes, request: bytes, lookups: Sequence[LookupResult]
+    ) -> Response:
+        self._service.log_answer(request, lookups, as_list=True)
+        rows, results = [self._service.shown(lookup)["row"] for lookup in lookups], b""
+
+        def values_of(fields: Iterable[str]) -> list[bytes]:
+            return [self._writers[field]([row[field] for row in rows]) for field in fields]
+
+        for view in self._feature_set.views:
+            answers = [(lookup.answers[view.name], lookup.receipt) for lookup in lookups]
+            results += _columns(values_of(view.features), *_statuses_and_times(answers))
+        results += _timeless(values_of(each.name for each in self._feature_set.derived), len(rows))
+        return _response(entities, results, names, [lookup.receipt for lookup in lookups])
+
+
+def _needs_request(feature_set: FeatureSet) -> bool:
+    """Whether its features depend on more than the keys that its views name."""
+    return bool(feature_set.at or feature_set.derived or any(view.hops for view in feature_set.views))
+
+
+def _fully_named(view: View) -> View:
+    return replace(view, columns={field: f"{view.name}__{field}" for field in view.columns})
+
+
+def _refuse_repeats(names: Sequence[str]) -> None:
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise HttpError(f'two columns of the answer would be "{name}"; set "full_feature_names": true')
+
+
+def _statuses_and_times(answers: Iterable[tuple[Answer, str]]) -> tuple[list[str], Sequence[object]]:
+    """From answers and their receipts. An aggregate has no one event, so its time is the read's."""
+    statuses, times = [], []
+    for answer, receipt in answers:
+        statuses.append(status := _STATUSES[answer.status])
+        times.append(_NO_TIME if status == "NOT_FOUND" else answer.event_time or Receipt.parse(receipt).time)
+    return statuses, times
+
+
+def _response(entities: Columns, features: bytes, names: bytes, receipts: Iterable[str]) -> Response:
+    results = _timeless(map(encode, entities.values()), len(next(iter(entities.values()), ()))) + features
+    # Feast's body has no place for receipts, and a strict client refuses a field that it does not know.
+    header = b"colonnade-receipts", ", ".join(islice(dict.fromkeys(receipts), _RECEIPTS_SHOWN)).encode()
+    return JsonResponse(b'{"results":[%b],"metadata":{"feature_names":%b}}' % (results[:-1], names), header)
+
+
+def _timeless(values: Iterable[bytes], count: int) -> bytes:
+    return _columns(values, ["PRESENT"] * count, [_NO_TIME] * count)
 
 
 def _columns(values: Iterable[bytes], statuses: list[str], times: Sequence[object]) -> bytes:
@@ -212,18 +286,3 @@ def _columns(values: Iterable[bytes], statuses: list[str], times: Sequence[objec
     start, end = b'{"values":', b',"statuses":%b,"event_timestamps":%b},' % (encode(statuses), encode(times))
     joined = (end + start).join(values)
     return joined and start + joined + end
-
-
-def _column_writer(spec: FieldSpec) -> Callable[[Sequence[Any]], bytes]:
-    if spec.type.innermost.kind in ("date", "datetime", "bytes"):
-        return lambda values: as_json(list(map(_as_feast, values)))
-    return json_writer([spec])
-
-
-def _as_feast(value: Any) -> Any:
-    """In Feast a time is epoch seconds, and bytes are standard base64."""
-    if isinstance(value, date):
-        return to_us(value) // 1_000_000
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return list(map(_as_feast, value)) if isinstance(value, list) else value

@@ -13,7 +13,7 @@ from colonnade.server.endpoints import Routes
 from colonnade.server.routes import home, scoring, status, tables
 from colonnade.serving.backend import Backend
 from colonnade.serving.scoring import FeatureSetService, ModelService
-from colonnade.serving.tables import TableService
+from colonnade.serving.tables import ReadService, TableService
 
 if TYPE_CHECKING:
     from colonnade.model import Model
@@ -24,15 +24,17 @@ def all_routes(
 ) -> Routes:
     routes, settings = Routes(), backend.settings
     table_services = {table.name: TableService(table, backend) for table in backend.tables}
+    readers = table_services | {each.name: ReadService(each, backend) for each in backend.aggregates}
     lookups = {each.name: FeatureSetService(each, backend) for each in feature_sets}
+    for reader in readers.values():
+        tables.add_reads(routes, reader, settings)
     for table in table_services.values():
-        tables.add_reads(routes, table, settings)
         tables.add_writes(routes, table, settings)
     for lookup in lookups.values():
         scoring.add_lookup(routes, lookup, settings)
     for name, model in models.items():
         scoring.add_score(routes, ModelService(name, model, lookups, backend), settings)
-    feast.add_reads(routes, table_services, feature_sets, backend)
+    feast.add_reads(routes, readers, lookups, backend)
     feast.add_writes(routes, table_services, backend)
     status.add_status(routes, backend)
     home.add_home(routes, feature_sets, models, backend)

@@ -1,4 +1,4 @@
-"""`/`, the home page: the tables and how fresh they are, their contracts, and each model's skew."""
+"""`/`, the home page: the tables and how fresh they are, all else that is served, and each model's skew."""
 
 from __future__ import annotations
 
@@ -38,6 +38,7 @@ def add_home(
             "colonnade.server",
             "home.html",
             tables=backend.freshness(),
+            aggregates=backend.aggregates,
             feature_sets=feature_sets,
             models=models,
             reports={name: skew.report(name, model) for name, model in models.items()},

@@ -1,4 +1,4 @@
-"""`/tables/NAME/...`: reading and writing a table. A write is answered only once its commit is on disk."""
+"""`/tables/NAME/...`: reading a table or an aggregate, and writing a table, which ends once on disk."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -25,15 +25,16 @@ from colonnade.server.endpoints import (
 )
 from colonnade.server.errors import HttpError
 from colonnade.serving.checking import BadValue, parse_json
-from colonnade.serving.tables import TableService
+from colonnade.serving.tables import ReadService, TableService
+from colonnade.serving.views import key_specs
 from colonnade.settings import Settings
 
 _COUNT = {"type": "integer"}
 _WRITTEN = object_of(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT)
 
 
-def add_reads(routes: Routes, service: TableService, settings: Settings) -> None:
-    path, query = f"/tables/{service.table.name}", _KeyQuery(service)
+def add_reads(routes: Routes, service: ReadService, settings: Settings) -> None:
+    path, query = f"/tables/{service.source.name}", _KeyQuery(service)
     row = replace(service.description.without_validators(), name=f"{service.description.name}Row")
     answer = object_of(row={"anyOf": [row, {"type": "null"}]}, status=STATUS, receipt=TEXT)
     key_forms = [object_of(**query.schemas), *(query.schemas.values() if len(query.schemas) == 1 else ())]
@@ -71,6 +72,8 @@ def add_writes(routes: Routes, service: TableService, settings: Settings) -> Non
         for spec in service.description.fields
         if not spec.computed and spec.name not in table.key
     }
+    # In a key, the event time says which row to delete, and not when.
+    dated_by = [] if table.event_time in table.key else [table.event_time]
     add = partial(routes.add, pool="write", right="write", gives=_WRITTEN)
 
     @add(
@@ -100,24 +103,25 @@ def add_writes(routes: Routes, service: TableService, settings: Settings) -> Non
     @add(
         "DELETE",
         path,
-        "Stop serving a key, from the given event time or from now",
-        query=query.schemas | {table.event_time: FieldOf(table.contract, table.event_time)},
-        optional_query=[table.event_time],
+        "Stop serving a key" + (", from the given event time or from now" if dated_by else ""),
+        query=query.schemas | {field: FieldOf(table.contract, field) for field in dated_by},
+        optional_query=dated_by,
     )
     def delete(call: Call) -> Response:
-        key = query.fields_in(call.query, optional=[table.event_time])
-        event_time = key.pop(table.event_time, None)
+        key = query.fields_in(call.query, optional=dated_by)
+        event_time = key.pop(table.event_time, None) if dated_by else None
         service.check_keys([key])
         return JsonResponse(as_json(service.delete(key, event_time=event_time)))
 
 
 class _KeyQuery:
-    """Reads a table's key from a query string."""
+    """Reads a key from a query string."""
 
-    def __init__(self, service: TableService) -> None:
-        self.schemas = {field: FieldOf(service.table.contract, field) for field in service.table.key}
+    def __init__(self, service: ReadService) -> None:
+        source = service.source
+        self.schemas = {field: FieldOf(source.key_contract(field), field) for field in source.key_fields}
         self._service = service
-        self._read = record_reader((service.description[field] for field in self.schemas), all_text=True)
+        self._read = record_reader(key_specs(source), all_text=True)
 
     def fields_in(self, query: bytes, *, optional: Sequence[str] = ()) -> dict[str, Any]:
         """The key's fields, and any of the `optional` parameters."""
@@ -139,7 +143,9 @@ class _KeyQuery:
                 message = f"Unknown parameter{did_you_mean(name[:200], known)}"
                 values.append(BadValue(0, name, "extra_forbidden", value, message))
             elif name in seen:
-                message = f"This is given twice; POST several keys to /tables/{self._service.table.name}/read"
+                message = (
+                    f"This is given twice; POST several keys to /tables/{self._service.source.name}/read"
+                )
                 values.append(BadValue(0, name, "repeated", value, message))
             seen.add(name)
         return values + [
