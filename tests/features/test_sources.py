@@ -56,8 +56,8 @@ class ScaledReplayer:
     def ask(self, keys, labels):
         return self.table.ask(keys, labels).with_columns(labels["factor"])
 
-    def replays(self, ranges, run):
-        return [ScaledReplay(replay, replay.upto) for replay in self.table.replays(ranges, run)]
+    def replays(self, ranges, reach, run):
+        return [ScaledReplay(replay, replay.upto) for replay in self.table.replays(ranges, reach, run)]
 
 
 @dataclass

@@ -13,6 +13,7 @@ from colonnade.features.declarations.assembly import Assembly
 from colonnade.features.join.protocol import Replayer, RunTasks
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import ROW, AnswerTask, AssembleTask
+from colonnade.features.read.periods import Reach
 from colonnade.features.storage.columns import KEY, memory_bytes
 from colonnade.features.storage.history import EVERY_KEY, MAX_LISTED_KEYS, KeySelection
 
@@ -53,6 +54,7 @@ class JoinPlan:
         self._replayers = replayers
         self._least_ranges = least_ranges
         self._asked: list[list[_Asked]] = []
+        self._reaches = [Reach() for _ in replayers]
         self._spill = spill
         # What the tables add to a label limits the rows of a chunk.
         self._row_bytes = sum(replayer.row_bytes() for replayer in replayers)
@@ -86,7 +88,8 @@ class JoinPlan:
 
     def answer_tasks(self, view: int, run: RunTasks) -> list[AnswerTask]:
         ranges = [asked for asked in self._asked[view] if asked.pieces]
-        replays = self._replayers[view].replays([asked.narrowed() for asked in ranges], run)
+        keys = [asked.narrowed() for asked in ranges]
+        replays = self._replayers[view].replays(keys, self._reaches[view], run)
         return [
             AnswerTask(replay=replay, pieces=tuple(asked.pieces))
             for replay, asked in zip(replays, ranges, strict=True)
@@ -111,6 +114,7 @@ class JoinPlan:
 
     def _cut_pieces(self, view: int, chunk: int, questions: pl.DataFrame) -> Iterator[str]:
         ranges = self._asked[view]
+        self._reaches[view].add(questions)
         questions = questions.with_row_index(ROW)
         parts = {0: questions}
         if len(ranges) > 1 and questions.height:

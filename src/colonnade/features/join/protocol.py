@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import polars as pl
 
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.read.periods import Mask
+from colonnade.features.read.periods import Mask, Reach
 from colonnade.features.storage.history import KeySelection
 from colonnade.features.storage.stored import StoredTable
 
@@ -59,5 +59,5 @@ class Replayer(Protocol):
     def ranges(self, *, at_least: int, wanted: KeySelection) -> list[KeySelection]:
         """Ranges that cover every `KEY`, each with a history that fits in memory."""
 
-    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> Sequence[Replay]:
+    def replays(self, ranges: Sequence[KeySelection], reach: Reach, run: RunTasks) -> Sequence[Replay]:
         """A `Replay` for each range that was asked about. `run` runs any tasks that must come first."""

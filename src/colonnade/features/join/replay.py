@@ -15,6 +15,7 @@ from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.windows.replay import AggregateReplayer
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.gaps import gap_error
+from colonnade.features.read.periods import Reach
 from colonnade.features.read.timeline import Timeline, ttl_error
 from colonnade.features.storage.columns import KEY, Ints, key_of
 from colonnade.features.storage.history import History, KeySelection
@@ -80,7 +81,7 @@ class TableReplayer:
     def ranges(self, *, at_least: int, wanted: KeySelection) -> list[KeySelection]:
         return self._history.ranges(at_least=at_least, wanted=wanted)
 
-    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> list[TableReplay]:
+    def replays(self, ranges: Sequence[KeySelection], reach: Reach, run: RunTasks) -> list[TableReplay]:
         return [self._replay(keys=keys, fields=self._fields) for keys in ranges]
 
     def refuse_gaps(self, disputed_us: Ints, *, labels: int, now_us: int) -> None:

@@ -39,6 +39,8 @@ from colonnade.store.engines.url import without_password
 
 SPILL_BYTES = 384 * 2**20
 RANGES_FOR_WORKERS = 8
+THREADS = 2
+"""For aggregates, whose work is NumPy's and so takes one core. Each thread holds a range in memory."""
 
 T = TypeVar("T")
 _Labels = tuple[pl.DataFrame, dict[int, pl.DataFrame]]
@@ -254,7 +256,8 @@ class Join:
             for place, view in enumerate(stage)
         }
         calls = [self._call(task, self._tables[view].stored, spill) for view in stage for task in tasks[view]]
-        results = iter(self._run_all("joining", calls))
+        computes = any(self._views[view].source is not self._views[view].table for view in stage)
+        results = iter(self._run_all("joining", calls, on_threads=computes))
         for view in stage:
             name, table = self._views[view].name, self._tables[view]
             answered = [next(results) for _ in tasks[view]]
@@ -263,7 +266,8 @@ class Join:
             self._counts[name] = JoinCounts(**sum((each.counts for each in answered), Counter[str]()))
 
     def _run_first(self, stored: StoredTable, spill: SpillStore, tasks: Sequence[Task]) -> list[Any]:
-        return self._run_all("reading history", [self._call(task, stored, spill) for task in tasks])
+        calls = [self._call(task, stored, spill) for task in tasks]
+        return self._run_all("reading history", calls, on_threads=True)
 
     def _call(self, task: Task, stored: StoredTable, spill: SpillStore) -> Callable[[], Any]:
         """The task as this process runs it, or as a worker does, which opens the store for itself."""
@@ -292,15 +296,22 @@ class Join:
         except OSError as error:
             raise PersistenceError(f"cannot write {self._options.out}: {error.strerror}") from error
 
-    def _run_all(self, doing: str, calls: Sequence[Callable[[], T]]) -> list[T]:
-        if (executor := self._options.executor) is None:
-            return list(_shown(doing, (call() for call in calls), len(calls)))
-        futures = [executor.submit(call) for call in calls]
-        try:
-            return list(_shown(doing, (future.result() for future in futures), len(futures)))
-        finally:
-            for future in futures:
-                future.cancel()
+    def _run_all(self, doing: str, calls: Sequence[Callable[[], T]], *, on_threads: bool = False) -> list[T]:
+        if self._options.executor is not None:
+            return _submit_all(doing, calls, self._options.executor)
+        if on_threads and len(calls) > 1:
+            with ThreadPoolExecutor(THREADS) as threads:
+                return _submit_all(doing, calls, threads)
+        return list(_shown(doing, (call() for call in calls), len(calls)))
+
+
+def _submit_all(doing: str, calls: Sequence[Callable[[], T]], executor: Executor) -> list[T]:
+    futures = [executor.submit(call) for call in calls]
+    try:
+        return list(_shown(doing, (future.result() for future in futures), len(futures)))
+    finally:
+        for future in futures:
+            future.cancel()
 
 
 def _shown(doing: str, results: Iterator[T], total: int) -> Iterator[T]:

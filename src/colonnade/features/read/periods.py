@@ -17,7 +17,7 @@ from colonnade.features.read.receipts import declaration_of
 from colonnade.features.storage.columns import COMMIT, COMMITTED, Ints
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.storage.versions import Declaration
-from colonnade.features.times import DAY_US, show_time
+from colonnade.features.times import DAY_US, EARLIEST_US, LATEST_US, show_time
 
 AT = "_at_us"
 SEEN = "_seen_commit"
@@ -55,6 +55,23 @@ class Asked:
                 yield axis, chosen, limits
 
 
+@dataclass
+class Reach:
+    """What some questions have: whether any a receipt, and the first and last times of the rest."""
+
+    has_receipts: bool = False
+    first_us: int = LATEST_US
+    last_us: int = EARLIEST_US
+
+    def add(self, questions: pl.DataFrame) -> None:
+        at_us = questions[AT]
+        if questions[SEEN].count():
+            self.has_receipts, at_us = True, at_us.filter(questions[SEEN].is_null())
+        if len(at_us):
+            self.first_us = min(self.first_us, int(at_us.to_numpy().min()))
+            self.last_us = max(self.last_us, int(at_us.to_numpy().max()))
+
+
 class Periods:
     """One table's periods, up to commit `upto`. `stored` is in the asker's schema."""
 
@@ -74,12 +91,17 @@ class Periods:
         self._upto = upto
         self.hindsight = hindsight
 
-    @property
-    def axes(self) -> tuple[str, ...]:
-        """Those that a question may be judged on."""
-        if self.hindsight:
-            return (RECONSTRUCTED,)
-        return COMMIT, RECONSTRUCTED, COMMITTED, *([COMMITTED_EARLIEST] if self.times else [])
+    def axes(self, reach: Reach) -> list[str]:
+        """Those that some questions may need, to be answered and to be checked for gaps and wrong clocks."""
+        axes = [COMMIT] if reach.has_receipts else []
+        if reach.first_us > reach.last_us:
+            return axes
+        if self.times is not None:
+            return [*axes, RECONSTRUCTED, COMMITTED, COMMITTED_EARLIEST]
+        if self.hindsight or reach.last_us < self.state.first_us:
+            return [*axes, RECONSTRUCTED]
+        is_reconstructed = reach.first_us < self.state.first_us or self.hindsight is None
+        return [*axes, COMMITTED, *[RECONSTRUCTED] * is_reconstructed]
 
     def of_frame(self, questions: pl.DataFrame) -> Asked:
         """Each question has a time and, if it comes from a receipt, its commit and its reader."""

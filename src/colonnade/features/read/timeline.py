@@ -165,7 +165,7 @@ class Timeline:
         """For each change, the last to arrive with its key and its event time."""
         return self._newest(np.arange(self.changes.height))
 
-    def whole_from(self) -> dict[str, int]:
+    def whole_from(self, axes: Sequence[str]) -> dict[str, int]:
         """On each axis, the least limit at which no key needs a change that retention may have dropped."""
         if self.periods.state.cutoff_us is None:
             return {}
@@ -173,7 +173,7 @@ class Timeline:
         kept = self._kept(starts, self._stops)
         if not len(lasts := kept[kept > starts] - 1):
             return {}
-        return {axis: int(self._earliest_on(axis)[lasts].max()) for axis in self.periods.axes}
+        return {axis: int(self._earliest_on(axis)[lasts].max()) for axis in axes}
 
     def _judge(self, starts: Ints, stops: Ints, asked: Asked) -> Verdicts:
         periods, at_us, ends = self.periods, asked.at_us, starts.copy()

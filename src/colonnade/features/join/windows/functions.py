@@ -186,12 +186,12 @@ class _Operand:
 def _limbs(values: pl.Series, bits: int) -> Iterator[Limb]:
     """Parts of at most so many bits that add up to each value. Those of a decimal count its units."""
     if values.dtype.is_float():
-        rest = values.fill_null(0).to_numpy(writable=True)
+        rest = values.fill_null(0).to_numpy().copy()
         while largest := max(rest.max(initial=0), -rest.min(initial=0)):
             power = max(int(np.frexp(largest)[1]) - bits, LEAST_EXPONENT)
-            limb = np.trunc(np.ldexp(rest, -power))
-            yield limb.astype(np.int64), power
-            rest = rest - np.ldexp(limb, power)
+            limb = np.ldexp(rest, -power)
+            yield np.trunc(limb, out=limb).astype(np.int64), power
+            rest -= np.ldexp(limb, power, out=limb)
         return
     whole, power = _whole(values), 0
     unit = pl.Series([2**bits], dtype=whole.dtype)

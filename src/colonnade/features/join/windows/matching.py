@@ -49,15 +49,27 @@ class _Scale:
         packed += groups * self._width
         return packed
 
+    def unpack(self, groups: Ints, packed: Ints) -> Ints:
+        values = packed - groups * self._width
+        return values + self._least if self._distinct is None else self._distinct[values]
+
 
 class _Limits:
     """One sight of questions that are in order of their ends, along which its limits need not rise."""
 
     def __init__(self, groups: int, asked_groups: Ints, limits: Ints) -> None:
-        self.scale = _Scale(groups, limits)
-        self.packed = self.scale.pack(asked_groups, limits)
-        self.most_so_far = np.maximum.accumulate(self.packed)
-        self.least_from_here = np.minimum.accumulate(self.packed[::-1])[::-1].copy()
+        self._scale = _Scale(groups, limits)
+        self.limits = limits
+        packed = self._scale.pack(asked_groups, limits)
+        self._most = np.maximum.accumulate(packed)
+        self._least = np.minimum.accumulate(packed[::-1])[::-1].copy()
+        self.most_so_far = self._scale.unpack(asked_groups, self._most)
+        self.least_from_here = self._scale.unpack(asked_groups, self._least)
+
+    def reaching(self, groups: Ints, bounds: Ints) -> tuple[Ints, Ints]:
+        """In each group, the first question to reach its bound, and the first from which all do."""
+        packed = self._scale.pack(groups, bounds)
+        return np.searchsorted(self._most, packed), np.searchsorted(self._least, packed)
 
 
 class Matcher:
@@ -68,7 +80,7 @@ class Matcher:
         packed = self._scale.pack(*rows)
         self._order = np.argsort(packed)
         self._packed = packed[self._order]
-        self._row_groups = rows.groups[self._order]
+        self._row_groups = rows.groups
         self._groups = groups
         self._windows = windows
 
@@ -107,14 +119,14 @@ class Matcher:
             limits = _Limits(self._groups, groups, sight.limits)
             for bound, is_since in ((sight.since, True), (sight.until, False)):
                 if bound is not None:
-                    packed = limits.scale.pack(self._row_groups, bound)
                     if is_since:
-                        is_steady &= packed <= limits.least_from_here.take(starts, mode="clip")
+                        is_steady &= bound <= limits.least_from_here.take(starts, mode="clip")
                     else:
-                        is_steady &= packed > limits.most_so_far.take(stops - 1, mode="clip")
-                    tests.append((limits, packed, is_since))
+                        is_steady &= bound > limits.most_so_far.take(stops - 1, mode="clip")
+                    tests.append((limits, bound, is_since))
         rest = np.flatnonzero(is_due & ~is_steady)
-        if (seen := _seen(Spans(rest, starts[rest], stops[rest]), tests)) is None:
+        due = Spans(rest, starts[rest], stops[rest])
+        if (seen := _seen(due, self._row_groups[self._order[rest]], tests)) is None:
             return None
         spans = {}
         for within, its_lows in lows.items():
@@ -133,15 +145,12 @@ def widest(windows: Collection[Within]) -> Within:
     return None if None in windows else max(filter(None, windows))
 
 
-def _seen(due: Spans, tests: Sequence[tuple[_Limits, Ints, bool]]) -> Spans | None:
+def _seen(due: Spans, groups: Ints, tests: Sequence[tuple[_Limits, Ints, bool]]) -> Spans | None:
     """The parts of these spans whose questions see the row. Each test is of a `since`, or else an `until`."""
     rows, starts, stops = due
     sure_starts, sure_stops = starts, stops
-    for limits, packed, is_since in tests:
-        # No question before the first has reached the bound, and every one from the second on has.
-        some, every = (
-            np.searchsorted(each, packed[rows]) for each in (limits.most_so_far, limits.least_from_here)
-        )
+    for limits, bound, is_since in tests:
+        some, every = limits.reaching(groups, bound[rows])
         if is_since:
             starts, sure_starts = np.maximum(starts, some), np.maximum(sure_starts, every)
         else:
@@ -155,6 +164,6 @@ def _seen(due: Spans, tests: Sequence[tuple[_Limits, Ints, bool]]) -> Spans | No
     tested = np.repeat(unsure.rows, lengths)
     asked = np.arange(pairs) + np.repeat(unsure.stops - lengths.cumsum(), lengths)
     passed = np.ones(pairs, dtype=bool)
-    for limits, packed, is_since in tests:
-        passed &= (packed[tested] <= limits.packed[asked]) == is_since
+    for limits, bound, is_since in tests:
+        passed &= (bound[tested] <= limits.limits[asked]) == is_since
     return Spans.of([Spans(rows, sure_starts, sure_stops), Spans(tested, asked, asked + 1).where(passed)])

@@ -16,7 +16,7 @@ from colonnade.features.join.windows.functions import counted_by
 from colonnade.features.join.windows.versions import TIME, ShuffleTask, since, whole_from
 from colonnade.features.read.explanation import AggregateExplanation, ExplainedEvent
 from colonnade.features.read.past import Viewpoint
-from colonnade.features.read.periods import RECONSTRUCTED
+from colonnade.features.read.periods import RECONSTRUCTED, Reach
 from colonnade.features.read.timeline import expiries
 from colonnade.features.storage.columns import COMMIT, COMMITTED, EVENT, KEY
 from colonnade.features.storage.history import History, KeySelection
@@ -71,6 +71,7 @@ def _answers(aggregate: Aggregate, group: int | str, view: Viewpoint) -> GroupAn
             definition=aggregate.definition,
             keys=keys,
             groups=(KeySelection(only=[group]),),
+            reach=Reach(has_receipts=True, first_us=EARLIEST_US, last_us=LATEST_US),
             upto=periods.state.commit,
             hindsight=periods.hindsight,
             times=periods.times,

@@ -21,7 +21,7 @@ from colonnade.features.join.windows.versions import (
     whole_from,
 )
 from colonnade.features.read.commits import CommitTimes
-from colonnade.features.read.periods import Periods
+from colonnade.features.read.periods import Periods, Reach
 from colonnade.features.storage.columns import with_fields
 from colonnade.features.storage.history import EVERY_KEY, History, KeySelection
 from colonnade.features.storage.log import Key, Log
@@ -92,9 +92,9 @@ class AggregateReplayer:
             cuts = self._cuts(log, count) if count > 1 else []
         return [KeySelection(start, stop) for start, stop in pairwise([None, *cuts, None])]
 
-    def replays(self, ranges: Sequence[KeySelection], run: RunTasks) -> list[AggregateReplay]:
+    def replays(self, ranges: Sequence[KeySelection], reach: Reach, run: RunTasks) -> list[AggregateReplay]:
         tasks = [
-            self._shuffle(name=f"versions-{uuid4().hex}", keys=keys, groups=tuple(ranges))
+            self._shuffle(name=f"versions-{uuid4().hex}", keys=keys, groups=tuple(ranges), reach=reach)
             for keys in self._key_ranges
         ]
         results: list[Shuffled] = run(tasks)

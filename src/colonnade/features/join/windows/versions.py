@@ -15,6 +15,7 @@ from colonnade.features.declarations.keys import key_text_column
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.read.commits import CommitTimes
+from colonnade.features.read.periods import Reach
 from colonnade.features.read.timeline import Timeline
 from colonnade.features.storage.columns import DELETED, EVENT, KEY, from_locals, time_us
 from colonnade.features.storage.history import KeySelection
@@ -98,6 +99,7 @@ class ShuffleTask:
     definition: AggregateDefinition
     keys: KeySelection
     groups: tuple[KeySelection, ...]
+    reach: Reach
     upto: int
     hindsight: bool | None
     times: CommitTimes | None
@@ -118,8 +120,8 @@ class ShuffleTask:
         timeline = Timeline.read(
             stored, self.keys, fields, upto=self.upto, hindsight=self.hindsight, times=self.times
         )
-        changes, columns = timeline.changes, []
-        for axis in timeline.periods.axes:
+        changes, axes, columns = timeline.changes, timeline.periods.axes(self.reach), []
+        for axis in axes:
             columns.append(pl.Series(since(axis), timeline.available(axis)))
             if (beaten := timeline.beaten(axis)) is not None:
                 columns.append(beaten.alias(until(axis)))
@@ -131,7 +133,7 @@ class ShuffleTask:
         versions = timeline.fields(fields).hstack(columns)
         if changes[DELETED].any():
             versions = versions.filter(~changes[DELETED])
-        return versions, timeline.whole_from()
+        return versions, timeline.whole_from(axes)
 
     def deal(self, versions: pl.DataFrame, stored: StoredTable) -> Iterator[tuple[int, pl.DataFrame]]:
         """A version whose group was declared late goes wherever that is, as served or as backfilled."""
