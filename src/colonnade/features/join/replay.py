@@ -10,7 +10,7 @@ import polars as pl
 
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.schema import FOUND
-from colonnade.features.join.protocol import STATUS, Replay, Replayed, Replayer, RunTasks, Task
+from colonnade.features.join.protocol import STATUS, Replayed, RunTasks
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.windows.replay import AggregateReplayer
 from colonnade.features.read.commits import CommitTimes
@@ -20,8 +20,6 @@ from colonnade.features.read.timeline import Timeline, ttl_error
 from colonnade.features.storage.columns import KEY, Ints, key_of
 from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable, TableState
-
-__all__ = ["STATUS", "Replay", "Replayer", "RunTasks", "TableReplayer", "Task"]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from colonnade.features.declarations.assembly import END
 from colonnade.features.errors import AmbiguousPastError, HistoryDroppedError
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.receipts import declaration_of
@@ -62,8 +63,12 @@ class Reach:
     has_receipts: bool = False
     first_us: int = LATEST_US
     last_us: int = EARLIEST_US
+    first_end_us: int = LATEST_US
+    """The earliest time at which any of their windows ends."""
 
     def add(self, questions: pl.DataFrame) -> None:
+        if END in questions and questions[END].count():
+            self.first_end_us = min(self.first_end_us, int(questions[END].drop_nulls().to_numpy().min()))
         at_us = questions[AT]
         if questions[SEEN].count():
             self.has_receipts, at_us = True, at_us.filter(questions[SEEN].is_null())

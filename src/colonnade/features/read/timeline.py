@@ -18,11 +18,8 @@ from colonnade.features.declarations.schema import FOUND, MISSING, Expiry, Table
 from colonnade.features.errors import HistoryDroppedError
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.periods import (
-    AT,
     COMMITTED_EARLIEST,
-    READER,
     RECONSTRUCTED,
-    SEEN,
     Asked,
     Mask,
     Periods,
@@ -41,9 +38,7 @@ from colonnade.features.storage.columns import (
 )
 from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable
-from colonnade.features.times import DAY_US, MICROSECOND, show_span
-
-__all__ = ["AT", "READER", "SEEN", "Timeline"]
+from colonnade.features.times import DAY_US, LATEST_US, MICROSECOND, show_span
 
 
 def reconstructed_availability(changes: pl.DataFrame, schema: TableSchema) -> Ints:
@@ -112,8 +107,12 @@ class Timeline:
         upto: int,
         hindsight: bool | None,
         times: CommitTimes | None,
+        events_from_us: int | None = None,
     ) -> Self:
-        """The timeline of some keys as of commit `upto`, whatever has been committed since."""
+        """The timeline of some keys as of commit `upto`, whatever has been committed since.
+
+        Changes with events before `events_from_us` may be left out. They beat none of the rest.
+        """
         schema = stored.schema
         features = [name for name in schema.features if name in fields or name == schema.available_at]
         with stored.engine.snapshot():
@@ -123,7 +122,10 @@ class Timeline:
                     f'table "{stored.name}" cannot answer as of commit {upto}: its retention has '
                     f"dropped changes up to commit {state.cutoff_commit}; give a later one, or use a backup"
                 )
-            changes = History(stored, stored.log_under(state)).read(keys, features=features)
+            log = stored.log_under(state)
+            if events_from_us is not None:
+                log = log.with_events_between(events_from_us, LATEST_US)
+            changes = History(stored, log).read(keys, features=features)
         if upto < state.commit:
             changes = changes.filter(pl.col(COMMIT) <= upto)
         return cls(changes, Periods(stored, state, upto=upto, hindsight=hindsight, times=times))

@@ -134,6 +134,26 @@ def test_a_field_that_was_declared_late_has_its_own_past_even_as_the_group(memor
     assert spent(memory, by_both, 0.5, key={"card": "a", "shop": "y"}, upto=before) == [0]
 
 
+@pytest.mark.parametrize("cards", [range(-3, 4), [-(2**63), 0, 2**63 - 1]])
+@pytest.mark.parametrize("listed", [0, 100])
+def test_a_join_of_recent_labels_skips_old_history_and_loses_no_correction(
+    memory, tiny, blobs_read, monkeypatch, cards, listed
+):
+    class Numbered(Payment):
+        card: int
+
+    monkeypatch.setattr("colonnade.features.join.plan.MAX_LISTED_KEYS", listed)
+    monkeypatch.setattr("colonnade.features.storage.history.MAX_LISTED_KEYS", listed)
+    table = payments_with(Numbered)
+    memory.ingest(table, [payment(id, 1, id - 400, card=cards[id % len(cards)]) for id in range(400)])
+    memory.put_many(table, [payment(0, 100, -1, card=cards[0]), payment(399, 100, -300, card=cards[0])])
+    read = blobs_read(memory)
+    asked = [{"card": card, "at": hour(0)} for card in cards]
+    joined = memory.join(asked, spending(table, "21h"), at="at")
+    assert joined["spent"].to_list() == [21 // len(cards) + 100 * (card == cards[0]) for card in cards]
+    assert len(set(read)) < 10
+
+
 def test_retention_refuses_a_group_that_a_dropped_version_was_in(memory, clock):
     kept = payments_with(retention=timedelta(hours=1))
     memory.put(kept, payment(1, 1, -1))

@@ -109,20 +109,17 @@ class GroupAnswers:
         if not len(places := np.flatnonzero(chosen)):
             return
         keys, ends_us = questions[KEY].gather(places), questions[END].to_numpy()[places]
-        groups = keys.unique().to_frame().with_row_index(_GROUP)
         versions = self.versions_in(outlook)
-        numbers = _numbered(versions[KEY], groups)
-        if numbers.has_nulls():
-            versions, numbers = versions.filter(numbers.is_not_null()), numbers.drop_nulls()
+        groups, own_groups, asked_groups = _numbered(versions[KEY], keys)
         sights = [Sight(limits[places], *bounds(versions, outlook))]
         if outlook.expiry:
             sights.append(Sight(at_us[places], None, expiries(versions[EVENT].to_numpy(), outlook.expiry)))
         matcher = Matcher(
-            Points(numbers.to_numpy(), versions[TIME].to_numpy()),
-            groups=groups.height,
+            Points(own_groups, versions[TIME].to_numpy()),
+            groups=groups,
             windows={window.within_us for window in windows},
         )
-        for part, matches in matcher.match(Points(_numbered(keys, groups).to_numpy(), ends_us), sights):
+        for part, matches in matcher.match(Points(asked_groups, ends_us), sights):
             yield places[part], computed(windows, self._schema.description, versions, matches, ends_us[part])
 
     def _frame(
@@ -177,8 +174,22 @@ def bounds(versions: pl.DataFrame, outlook: Outlook) -> tuple[Ints, Ints | None]
     return versions[since(outlook.since_axis)].to_numpy(), ends
 
 
-def _numbered(keys: pl.Series, groups: pl.DataFrame) -> pl.Series:
-    return keys.to_frame().join(groups, on=KEY, how="left", maintain_order="left")[_GROUP].cast(pl.Int64)
+def _numbered(own: pl.Series, asked: pl.Series) -> tuple[int, Ints, Ints]:
+    """How many groups there are, and the number of each version's and of each question's.
+
+    Versions that no question is about may share a number.
+    """
+    if asked.dtype.is_integer() and not own.has_nulls():
+        both = own.to_numpy(), asked.to_numpy()
+        least = min(int(each.min(initial=NEVER)) for each in both)
+        if (groups := max(int(each.max(initial=least)) for each in both) - least + 1) <= len(own):
+            return groups, both[0] - least, both[1] - least
+    known = asked.unique().to_frame().with_row_index(_GROUP)
+    own_groups, asked_groups = (
+        each.to_frame().join(known, on=KEY, how="left", maintain_order="left")[_GROUP].cast(pl.Int64)
+        for each in (own, asked)
+    )
+    return known.height + 1, own_groups.fill_null(known.height).to_numpy(), asked_groups.to_numpy()
 
 
 def _differ(these: pl.DataFrame, those: pl.DataFrame) -> Mask:

@@ -269,7 +269,7 @@ def _integers(values: pl.Series) -> Ints:
 
 
 def _only(values: pl.Series, kept: Mask) -> pl.Series:
-    return values.zip_with(pl.Series(kept), values.clear(1))
+    return pl.select(pl.when(pl.Series(kept)).then(values)).to_series()
 
 
 def _replaced(values: pl.Series, places: Ints, others: pl.Series) -> pl.Series:

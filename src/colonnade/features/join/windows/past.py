@@ -65,19 +65,20 @@ def explain_group(
 def _answers(aggregate: Aggregate, group: int | str, view: Viewpoint) -> GroupAnswers:
     """Any key may be in the group, so all history is read, a range at a time."""
     stored, periods, parts, limits = view.stored, view.periods, [], []
+    reach = Reach(has_receipts=True, first_us=EARLIEST_US, last_us=LATEST_US, first_end_us=view.at_us)
     for keys in History(stored, stored.log_under(periods.state)).ranges():
         task = ShuffleTask(
             name=aggregate.name,
             definition=aggregate.definition,
             keys=keys,
             groups=(KeySelection(only=[group]),),
-            reach=Reach(has_receipts=True, first_us=EARLIEST_US, last_us=LATEST_US),
+            reach=reach,
             upto=periods.state.commit,
             hindsight=periods.hindsight,
             times=periods.times,
         )
         versions, its_limits = task.read(stored, also=[*stored.schema.key, COMMIT])
-        parts.append(dict(task.deal(versions, stored)).get(0, versions.clear()))
+        parts += task.deal(versions, stored)
         limits.append(its_limits)
     return GroupAnswers(aggregate.definition, pl.concat(parts, how="diagonal"), periods, whole_from(limits))
 

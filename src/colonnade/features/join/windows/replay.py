@@ -27,7 +27,7 @@ from colonnade.features.storage.history import EVERY_KEY, History, KeySelection
 from colonnade.features.storage.log import Key, Log
 from colonnade.features.storage.stored import StoredTable
 
-RANGE_VERSIONS = 2**19
+RANGE_VERSIONS = 2**18
 RANGE_BYTES = 128 * 2**20
 SAMPLED_BLOCKS = 2
 """For each range of groups, how many blocks are read to find where to cut."""
@@ -83,12 +83,12 @@ class AggregateReplayer:
         stored = self._stored
         with stored.engine.snapshot():
             log = stored.log_under(stored.state())
-            self._key_ranges = History(stored, log).ranges(at_least=at_least)
             count = max(
                 ceil(sum(block.rows for block in log.blocks()) / RANGE_VERSIONS),
                 ceil(sum(block.memory_bytes for block in log.blocks()) / RANGE_BYTES),
                 at_least,
             )
+            self._key_ranges = History(stored, log).ranges(at_least=count)
             cuts = self._cuts(log, count) if count > 1 else []
         return [KeySelection(start, stop) for start, stop in pairwise([None, *cuts, None])]
 
@@ -97,7 +97,7 @@ class AggregateReplayer:
             self._shuffle(name=f"versions-{uuid4().hex}", keys=keys, groups=tuple(ranges), reach=reach)
             for keys in self._key_ranges
         ]
-        results: list[Shuffled] = run(tasks)
+        results: list[Shuffled] = run(tasks) if ranges else []
         limits = whole_from(result.whole_from for result in results)
         return [
             self._replay(

@@ -3,17 +3,20 @@
 History is in order of the rows' own keys. Versions stand alone, and so can be shuffled by group.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from colonnade.features.declarations.definition import AggregateDefinition
 from colonnade.features.declarations.keys import key_text_column
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.join.spill import SpillStore
+from colonnade.features.join.windows.matching import widest
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.periods import Reach
 from colonnade.features.read.timeline import Timeline
@@ -23,7 +26,6 @@ from colonnade.features.storage.stored import StoredTable
 from colonnade.features.times import DAY_US
 
 TIME = "_time_us"
-_RANGE = "_range"
 
 
 def since(axis: str) -> str:
@@ -106,19 +108,25 @@ class ShuffleTask:
 
     def run(self, stored: StoredTable, spill: SpillStore) -> Shuffled:
         versions, limits = self.read(stored)
-        parts, pieces = dict(self.deal(versions, stored)), {}
-        for place in range(len(self.groups)):
+        pieces = {}
+        for place, part in enumerate(self.deal(versions, stored)):
             # A range with no versions at all still needs their columns.
-            if place in parts or self.keys.start is None:
+            if part.height or self.keys.start is None:
                 pieces[place] = f"{self.name}-{place}"
-                spill.put(pieces[place], parts.get(place, versions.clear()))
+                spill.put(pieces[place], part)
         return Shuffled(pieces, limits)
 
     def read(self, stored: StoredTable, *, also: Sequence[str] = ()) -> tuple[pl.DataFrame, dict[str, int]]:
         """The versions in the order of their keys, and `Shuffled.whole_from`. `also` names more fields."""
         schema, fields = stored.schema, list(dict.fromkeys([*self.definition.fields, *also]))
         timeline = Timeline.read(
-            stored, self.keys, fields, upto=self.upto, hindsight=self.hindsight, times=self.times
+            stored,
+            self.keys,
+            fields,
+            upto=self.upto,
+            hindsight=self.hindsight,
+            times=self.times,
+            events_from_us=self._events_from_us(schema),
         )
         changes, axes, columns = timeline.changes, timeline.periods.axes(self.reach), []
         for axis in axes:
@@ -135,8 +143,11 @@ class ShuffleTask:
             versions = versions.filter(~changes[DELETED])
         return versions, timeline.whole_from(axes)
 
-    def deal(self, versions: pl.DataFrame, stored: StoredTable) -> Iterator[tuple[int, pl.DataFrame]]:
-        """A version whose group was declared late goes wherever that is, as served or as backfilled."""
+    def deal(self, versions: pl.DataFrame, stored: StoredTable) -> list[pl.DataFrame]:
+        """The versions of each range of groups, still in order.
+
+        One whose group was declared late goes wherever that is, as served or as backfilled.
+        """
         late = [field for field in declared_late(self.definition, stored) if field in self.definition.by]
         group = group_of(self.definition, stored.schema)
         places = [
@@ -144,21 +155,38 @@ class ShuffleTask:
             for count in range(len(late) + 1)
             for fields in combinations(late, count)
         ]
+        for each, earlier in combinations(reversed(places), 2):
+            each[each == earlier] = len(self.groups)
+        # NumPy sorts narrow integers by radix, which is quicker than Polars partitions.
+        ranges = np.concatenate(places)
+        stops = np.bincount(ranges, minlength=len(self.groups))[: len(self.groups)].cumsum().tolist()
+        order = np.argsort(ranges, kind="stable")[: stops[-1]]
         if late:
-            each = pl.concat_list(places).list.unique().alias(_RANGE)
-            dealt = versions.with_columns(each).explode(_RANGE)
-        else:
-            dealt = versions.with_columns(places[0].alias(_RANGE))
-        parts = dealt.drop_nulls(_RANGE).partition_by(_RANGE, as_dict=True, include_key=False)
-        return ((place, part) for (place,), part in parts.items())
+            order %= max(versions.height, 1)
+            order = np.concatenate([np.sort(part) for part in np.split(order, stops[:-1])])
+        dealt = versions.rechunk()[order]
+        return [dealt[start:stop] for start, stop in pairwise([0, *stops])]
 
-    def _places(self, groups: pl.Series) -> pl.Series:
-        """The range that each group is in, or null if it is sure that no question is about it."""
+    def _events_from_us(self, schema: TableSchema) -> int | None:
+        """A stored event time before which no row is in any window."""
+        within_us = widest({window.within_us for window in self.definition.windows})
+        if within_us is None or self.definition.time != schema.event_time:
+            return None
+        # A date is stored as its midnight in UTC, and its day ends less than two days after that.
+        return self.reach.first_end_us - within_us - 2 * DAY_US * schema.is_date(schema.event_time)
+
+    def _places(self, groups: pl.Series) -> NDArray[np.unsignedinteger]:
+        """The range that each group is in, or one past the last if no question can be about it."""
+        nowhere = len(self.groups)
         if all(each.only is not None for each in self.groups):
             listed = {group: place for place, each in enumerate(self.groups) for group in each.only or ()}
             known = pl.Series(list(listed), dtype=groups.dtype)
-            return groups.replace_strict(known, list(listed.values()), default=None, return_dtype=pl.UInt32)
+            places = groups.replace_strict(
+                known, list(listed.values()), default=nowhere, return_dtype=pl.Int64
+            )
+            return places.to_numpy().astype(np.min_scalar_type(nowhere))
         cuts = sorted({cut for each in self.groups for cut in (each.start, each.stop) if cut is not None})
         asked = {each.start: place for place, each in enumerate(self.groups)}
-        places = pl.Series([asked.get(start) for start in (None, *cuts)], dtype=pl.UInt32)
-        return places.gather(pl.Series(cuts, dtype=groups.dtype).search_sorted(groups, side="right"))
+        ranges = np.array([asked.get(start, nowhere) for start in (None, *cuts)], np.min_scalar_type(nowhere))
+        between = pl.Series(cuts, dtype=groups.dtype).search_sorted(groups, side="right")
+        return np.where(groups.is_null().to_numpy(), nowhere, ranges[between.fill_null(0).to_numpy()])
