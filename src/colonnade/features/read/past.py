@@ -9,7 +9,7 @@ import polars as pl
 from colonnade.contracts import from_cells
 from colonnade.contracts.frames import remember
 from colonnade.errors import UsageError
-from colonnade.features.declarations.schema import STATUSES
+from colonnade.features.declarations.schema import STATUSES, TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.explanation import ExplainedChange, Explanation, Outcome
@@ -76,81 +76,64 @@ class Viewpoint:
 
 def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Explanation, UsageError | None]:
     """The explanation, and what a join would refuse it with."""
-    stored, state = view.stored, view.periods.state
-    past = KeyPast(table, key_text, changes_to(stored, state, key_text), stored, state)
-    at_us = None if view.seen else view.at_us
-    return past.explain(at_us, now_us=view.now_us, hindsight=view.periods.hindsight)
+    stored, state, at_us, seen = view.stored, view.periods.state, view.at_us, view.seen
+    history = changes_to(stored, state, key_text)
+    timeline = Timeline(history, view.periods)
+    verdicts = timeline.judge_only_key(at_us, seen)
+    status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
+    winner = None if status == "missing" else int(verdicts.places[0])
+    available_us = timeline.available(RECONSTRUCTED if reconstructed else COMMITTED)
+    changes = _around(history, stored.schema, winner, available_us, LATEST_US if seen else at_us)
+    row, backfilled = None, {}
+    if status == "found":
+        won = next(change for change in changes if change.outcome == "won")
+        later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
+        backfilled = {name: history[name].gather(later[name]).to_list()[0] for name in sorted(later)}
+        row = from_cells(table.contract)({**won.values, **backfilled})
+    expires_us = verdicts.expires_us if status in ("found", "expired") else None
+    refusal = view.refusal(reconstructed=reconstructed, disputed=verdicts.disputed)
+    explanation = Explanation(
+        table=stored.name,
+        key=key_text,
+        as_of=to_datetime(at_us),
+        status=status,
+        row=row,
+        backfilled=backfilled,
+        reconstructed=reconstructed,
+        hindsight=bool(view.periods.hindsight),
+        first_commit_at=to_datetime(state.first_us),
+        expires_at=None if expires_us is None else to_datetime(min(int(expires_us[0]), LATEST_US)),
+        changes=changes,
+        changes_left_out=history.height - len(changes),
+        caution=None if refusal is None else str(refusal),
+    )
+    return explanation, refusal
 
 
-@dataclass(frozen=True)
-class KeyPast:
-    """Every change to one key, from the weakest to the winner."""
-
-    table: Table[Any]
-    key_text: str
-    changes: pl.DataFrame
-    stored: StoredTable
-    state: TableState
-
-    def explain(
-        self, at_us: int | None, *, now_us: int, hindsight: bool | None
-    ) -> tuple[Explanation, UsageError | None]:
-        """The explanation, and what a join would refuse it with. Call it inside the snapshot."""
-        stored, state = self.stored, self.state
-        view = Viewpoint.at(at_us, stored, state, now_us=now_us, hindsight=hindsight)
-        at_us, seen, timeline = view.at_us, view.seen, Timeline(self.changes, view.periods)
-        verdicts = timeline.judge_only_key(at_us, seen)
-        status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
-        winner = None if status == "missing" else int(verdicts.places[0])
-        available_us = timeline.available(RECONSTRUCTED if reconstructed else COMMITTED)
-        changes = self._around(winner, available_us, LATEST_US if seen else at_us)
-        row, backfilled = None, {}
-        if status == "found":
-            won = next(change for change in changes if change.outcome == "won")
-            later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
-            backfilled = {name: self.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
-            row = from_cells(self.table.contract)({**won.values, **backfilled})
-        expires_us = verdicts.expires_us if status in ("found", "expired") else None
-        refusal = view.refusal(reconstructed=reconstructed, disputed=verdicts.disputed)
-        explanation = Explanation(
-            table=stored.name,
-            key=self.key_text,
-            as_of=to_datetime(at_us),
-            status=status,
-            row=row,
-            backfilled=backfilled,
-            reconstructed=reconstructed,
-            hindsight=bool(hindsight),
-            first_commit_at=to_datetime(state.first_us),
-            expires_at=None if expires_us is None else to_datetime(min(int(expires_us[0]), LATEST_US)),
-            changes=changes,
-            changes_left_out=self.changes.height - len(changes),
-            caution=None if refusal is None else str(refusal),
+def _around(
+    history: pl.DataFrame, schema: TableSchema, winner: int | None, available_us: Ints, limit_us: int
+) -> tuple[ExplainedChange, ...]:
+    """The winner and its nearest rivals, strongest first."""
+    middle = -1 if winner is None else winner
+    first = max(middle - CHANGES_EACH_SIDE, 0)
+    near = with_fields(history[first : middle + CHANGES_EACH_SIDE + 1], schema)
+    rows = near.rows(named=True)
+    explained = []
+    for place, row in enumerate(rows, first):
+        since_us = int(available_us[place])
+        outcome: Outcome = "won" if place == winner else "not_yet_available"
+        if place != winner and since_us <= limit_us:
+            outcome = _why_it_lost(row, rows[middle - first])
+        change = ExplainedChange(
+            commit=row[COMMIT],
+            event_time=to_datetime(max(from_local(row[EVENT], schema.event_zone), EARLIEST_US)),
+            available_at=to_datetime(min(since_us, LATEST_US)),
+            deleted=row[DELETED],
+            values={} if row[DELETED] else {name: row[name] for name in schema.description.names},
+            outcome=outcome,
         )
-        return explanation, refusal
-
-    def _around(self, winner: int | None, available_us: Ints, limit_us: int) -> tuple[ExplainedChange, ...]:
-        """The winner and its nearest rivals, strongest first."""
-        schema, middle = self.table.schema, -1 if winner is None else winner
-        first = max(middle - CHANGES_EACH_SIDE, 0)
-        near = with_fields(self.changes[first : middle + CHANGES_EACH_SIDE + 1], schema)
-        rows = near.rows(named=True)
-        explained = []
-        for place, row in enumerate(rows, first):
-            since_us = int(available_us[place])
-            outcome: Outcome = "won" if place == winner else "not_yet_available"
-            if place != winner and since_us <= limit_us:
-                outcome = _why_it_lost(row, rows[middle - first])
-            change = ExplainedChange(
-                commit=row[COMMIT],
-                event_time=to_datetime(max(from_local(row[EVENT], schema.event_zone), EARLIEST_US)),
-                available_at=to_datetime(min(since_us, LATEST_US)),
-                deleted=row[DELETED],
-                values={} if row[DELETED] else {name: row[name] for name in schema.description.names},
-                outcome=outcome,
-            )
-            explained.append(change)
-        return tuple(reversed(explained))
+        explained.append(change)
+    return tuple(reversed(explained))
 
 
 def _why_it_lost(row: dict[str, Any], winner: dict[str, Any]) -> Outcome:

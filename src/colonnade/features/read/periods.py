@@ -137,7 +137,8 @@ class Periods:
             return none
         if not (long := np.diff(times_us, prepend=times_us[0], append=times_us[-1]) > GAP_US).any():
             return none
-        return np.where(asked.timed, long[np.searchsorted(times_us, asked.at_us, side="right")], none)
+        paused: Mask = long[np.searchsorted(times_us, asked.at_us, side="right")]
+        return asked.timed & paused
 
     def unsure(self, asked: Asked) -> Mask:
         """The questions whose answers a wrong clock may have put in doubt."""

@@ -135,7 +135,7 @@ class Timeline:
         if set(names) <= set(self.changes.columns):
             return self.changes.select(names)
         # Lazily, so that keys are taken apart only if one of their parts is wanted.
-        return with_fields(self.changes.lazy(), self._schema).select(names).collect()  # type: ignore[arg-type, attr-defined, no-any-return]
+        return with_fields(self.changes.lazy(), self._schema).select(names).collect()
 
     def judge(self, questions: pl.DataFrame) -> Verdicts:
         """Each question has a key, a time and, if it comes from a receipt, its commit and its reader."""

@@ -13,7 +13,7 @@ from colonnade.features.declarations.definition import AggregateDefinition, Wind
 from colonnade.features.declarations.schema import FOUND, MISSING, Expiry
 from colonnade.features.join.protocol import STATUS, Replayed
 from colonnade.features.join.windows.functions import computed
-from colonnade.features.join.windows.matching import Matcher, Points, Sight, widest
+from colonnade.features.join.windows.matching import Matcher, Points, Sight
 from colonnade.features.join.windows.versions import TIME, backfilled, newest, placed, since, until
 from colonnade.features.read.periods import COMMITTED_EARLIEST, RECONSTRUCTED, Asked, Mask, Periods
 from colonnade.features.read.timeline import expiries, ttl_error
@@ -145,9 +145,7 @@ class GroupAnswers:
     def _in_doubt(self, questions: pl.DataFrame, asked: Asked, unsure: Mask) -> Mask:
         """An answer stands only if the same versions count wherever in their bounds the commits fell."""
         windows, at_us = self._definition.windows, asked.at_us
-        count = Window("count", "count", None, widest({window.within_us for window in windows}), ())
-        counts = list({replace(count, field=each.field, where=each.where): None for each in windows})
-        counts = [replace(each, name=str(place)) for place, each in enumerate(counts)]
+        counts = [replace(window, function="count") for window in windows]
         doubtful = np.zeros_like(unsure)
         for outlook, chosen, _limits in self.outlooks(asked):
             axes = [(COMMITTED_EARLIEST, COMMITTED), (COMMITTED, COMMITTED_EARLIEST), outlook[:2]]

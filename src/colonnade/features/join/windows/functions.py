@@ -195,7 +195,7 @@ def _limbs(values: pl.Series, bits: int) -> Iterator[Limb]:
         return
     whole, power = _whole(values), 0
     unit = pl.Series([2**bits], dtype=whole.dtype)
-    while max(abs(end or 0) for end in (whole.min(), whole.max())) > 2**bits:  # type: ignore[arg-type]
+    while not (whole // unit).is_between(-1, 0).all():
         yield _integers(whole % unit), power
         whole, power = whole // unit, power + bits
     yield _integers(whole), power

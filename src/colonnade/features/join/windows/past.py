@@ -1,7 +1,5 @@
 """One group's features at a time, with the events that counted and those that did not."""
 
-from typing import Any
-
 import numpy as np
 import polars as pl
 
@@ -111,7 +109,7 @@ def _judged(
     return judged.filter(pl.any_horizontal(is_within))
 
 
-def _numbered(columns: list[Any]) -> list[pl.Expr]:
+def _numbered(columns: list[pl.Expr]) -> list[pl.Expr]:
     return [column.alias(str(place)) for place, column in enumerate(columns)]
 
 
