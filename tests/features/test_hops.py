@@ -114,22 +114,22 @@ def test_a_hops_value_that_its_table_refuses_is_missing_and_no_fault_of_the_requ
     assert joined.columns[-4:] == ["rates_status", "boss_owners_status", "owners_status", "shops_status"]
 
 
-def test_a_write_between_two_hops_is_seen_by_neither(tmp_path, clock):
-    def proprietor(owner: str) -> str:
+def test_hops_see_one_snapshot_or_on_a_copy_a_commit_each_and_replay_either_way(
+    store, store_arguments, clock
+):
+    def superior(boss: str) -> str:
         if writes:
             with ThreadPoolExecutor(1) as elsewhere:
-                elsewhere.submit(writer.update, owners, "ada", writes.pop()).result()
-        return owner.removeprefix("#")
+                elsewhere.submit(writer.put_many, owners, writes.pop()).result()
+        return boss.removeprefix("#")
 
-    tables = [shops, owners.renamed(owner="proprietor")]
-    features = FeatureSet("sales", request=Sale, tables=tables, derived=[proprietor])
-    with (
-        FeatureStore(tmp_path / "s.db", clock=clock) as store,
-        FeatureStore(tmp_path / "s.db", clock=clock) as writer,
-    ):
-        fill(store)
-        writes = [{"age": 37}]
-        assert [store.lookup(features, sale("cafe")).row.age for _ in range(2)] == [36, 37]
+    tables = [shops, owners, bosses.renamed(owner="superior")]
+    features = FeatureSet("sales", request=Sale, tables=tables, derived=[superior])
+    writes = [[{"owner": name, "at": hour(0), "age": 1} for name in ("ada", "bob")]]
+    with FeatureStore(**store_arguments, clock=clock) as writer:
+        rows = on_both_edges(fill(store), features, [sale("cafe")])
+    assert not writes
+    assert rows.select("age", "boss_age").row(0) == (36, 1 if store_arguments.get("online") else 58)
 
 
 def test_a_join_that_is_cut_and_spilled_keeps_its_rows_in_order_through_each_hop(on_file, tiny, tmp_path):

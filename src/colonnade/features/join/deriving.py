@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import reduce
 from itertools import repeat, starmap
+from operator import and_, countOf
+from types import NoneType
 from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.frames import dtype_of, series_of
+from colonnade.contracts.frames import series_of
 from colonnade.features.declarations.derived import Derived, Parameter
 from colonnade.features.storage.columns import memory_bytes
 
@@ -43,16 +46,12 @@ class _Page:
         columns = self._columns
         needed = (parameter.column for parameter in derived.parameters if not parameter.allows_none)
         gappy = frozenset(column for column in needed if columns[column].null_count())
-        called = None
-        for column in gappy:
-            called = (
-                columns[column].is_not_null() if called is None else called & columns[column].is_not_null()
-            )
+        called = reduce(and_, (columns[column].is_not_null() for column in gappy)) if gappy else None
         rows = columns[LABEL_ROW] if called is None else columns[LABEL_ROW].filter(called)
         arguments = [self._arguments(parameter, gappy, called) for parameter in derived.parameters]
-        values, self._cells[derived.name, gappy] = _checked(
-            derived, _results(derived, arguments, rows), arguments, rows
-        )
+        results = _results(derived, arguments, rows)
+        values = _checked(derived, results, arguments, rows)
+        self._cells[derived.name, gappy] = results
         if called is not None:
             values = values.gather(pl.select(pl.when(called).then(called.cum_sum() - 1)).to_series())
         columns[derived.name] = values.alias(derived.name)
@@ -85,15 +84,21 @@ def _results(derived: Derived, arguments: Sequence[list[Any]], rows: pl.Series) 
 
 def _checked(
     derived: Derived, results: list[Any], arguments: Sequence[list[Any]], rows: pl.Series
-) -> tuple[pl.Series, list[Any]]:
-    """The results as a column, and as its cells. Unless all are plainly valid, each is judged alone."""
-    plain = {derived.plain_type, type(None)} if derived.gives.nullable else {derived.plain_type}
-    if derived.plain_type and set(map(type, results)) <= plain:
+) -> pl.Series:
+    """The results as a column. Each that is not plainly valid is judged alone, and replaced by its cell."""
+
+    def judge_all_but(*plain: type | None) -> None:
+        for place, (result, row) in enumerate(zip(results, rows.to_list(), strict=True)):
+            if type(result) not in plain:
+                results[place] = derived.cell_of(result, [each[place] for each in arguments], row)
+
+    if plain_type := derived.plain_type:
+        if countOf(map(type, results), plain_type) < len(results):
+            judge_all_but(plain_type, NoneType if derived.gives.nullable else None)
         # An int beyond 64 bits, or half of a surrogate pair, fits no column.
         with suppress(OverflowError, TypeError, UnicodeError):
-            values = pl.Series(values=results, dtype=dtype_of(derived.gives.type))
-            if derived.plain_type is not float or values.is_finite().all():
-                return values, results
-    given = zip(*arguments, strict=True) if arguments else repeat(())
-    cells = list(map(derived.cell_of, results, given, rows.to_list()))
-    return series_of(derived.gives.type, cells), cells
+            values = series_of(derived.gives.type, results)
+            if plain_type is not float or values.is_finite().all():
+                return values
+    judge_all_but()
+    return series_of(derived.gives.type, results)
