@@ -64,6 +64,7 @@ def served(store, card="ada", aggregate=activity):
 def small_nodes(monkeypatch):
     monkeypatch.setattr("colonnade.features.windows.group.SIZES", Sizes(2, 3, 3))
     monkeypatch.setattr("colonnade.features.windows.keeping.MAX_WAITING_EVENTS", 7)
+    monkeypatch.setattr("colonnade.features.windows.bulk.MAX_HELD_BYTES", 1000)
 
 
 def test_every_kind_of_write_keeps_an_aggregate_current(store, clock):

@@ -27,7 +27,7 @@ from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.evolution import row_check
 from colonnade.features.storage.stored import Clock, StoredTable, TableState, state_of
 from colonnade.features.times import from_seconds, to_datetime
-from colonnade.features.windows.group import Group, damaged, head_key
+from colonnade.features.windows.group import Group, damaged, head_key, read_rows
 from colonnade.features.windows.reading import Features
 
 if TYPE_CHECKING:
@@ -189,7 +189,7 @@ class AggregateReader:
         built = table.stored.aggregate(aggregate.definition)
         assert built is not None
         self.family, self._engine = built.heads, table.stored.engine
-        self._read_nodes = partial(self._engine.read_many, built.nodes)
+        self._read_nodes = partial(read_rows, self._engine, built.nodes)
         self._features = Features(aggregate.definition, aggregate.table.schema, expiry)
         self._make = from_cells(aggregate.contract)
 

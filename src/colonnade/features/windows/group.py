@@ -20,6 +20,7 @@ from msgspec.msgpack import Encoder
 from colonnade.errors import PersistenceError
 from colonnade.features.windows.layout import CHILD, KEY, LAST_TIME, TIME, Layout, Node, Row, Series
 from colonnade.features.windows.summaries import NO_PARTS, Parts
+from colonnade.store.engines import Engine
 
 ReadRows = Callable[[Sequence[str]], Sequence[bytes | None]]
 Slice = tuple[Node, int, int]
@@ -49,6 +50,11 @@ def head_key(key_text: str) -> str:
     if len(key_text) <= MAX_KEY_CHARACTERS:
         return key_text
     return key_text[:MAX_KEY_CHARACTERS] + sha256(key_text.encode()).hexdigest()
+
+
+def read_rows(engine: Engine, family: int, keys: Sequence[str]) -> list[bytes | None]:
+    """`read_many`, which for one key costs twice what `read` does."""
+    return [engine.read(family, keys[0])] if len(keys) == 1 else engine.read_many(family, keys)
 
 
 def damaged(layout: Layout, problem: str) -> PersistenceError:

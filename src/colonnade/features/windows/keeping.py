@@ -6,24 +6,31 @@ It all runs inside the writer's transaction, and loads no Polars.
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import Literal
+from itertools import compress
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import msgspec
 
 from colonnade.features.declarations.aggregate import Aggregate
+from colonnade.features.declarations.keys import key_text
 from colonnade.features.errors import TableNotFoundError
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.windows import group
-from colonnade.features.windows.group import GroupEdit, damaged, head_key
+from colonnade.features.windows.group import GroupEdit, damaged, head_key, read_rows
 from colonnade.features.windows.layout import Layout, Row
 from colonnade.progress import progress
 
 Standing = Literal["built", "awaiting", "unchanged"]
+Rows = Sequence[bytes | None]
+Waiting = defaultdict[Row, list[Row]]
+"""Events, by their group's cells."""
 
 MAX_WAITING_EVENTS = 500_000
+# About what an event takes in memory. A row of long texts counts as several.
+EVENT_BYTES = 256
 GROUPS_PER_WRITE = 512
 
 _layouts: WeakKeyDictionary[StoredAggregate, Layout] = WeakKeyDictionary()
@@ -37,21 +44,37 @@ class AggregateWriter:
         if (layout := _layouts.get(aggregate)) is None:
             layout = _layouts[aggregate] = Layout(aggregate.definition, stored.schema)
         self._layout = layout
-        self._removed: defaultdict[str, list[Row]] = defaultdict(list)
-        self._added: defaultdict[str, list[Row]] = defaultdict(list)
+        self._removed: Waiting = defaultdict(list)
+        self._added: Waiting = defaultdict(list)
         self._waiting = 0
 
-    def change(self, keys: Sequence[str], old: Sequence[bytes | None], new: Sequence[bytes | None]) -> None:
-        """Each key goes from its old row to its new one. A key may change once between two flushes."""
-        for waiting, rows, others in ((self._removed, old, new), (self._added, new, old)):
-            if places := [place for place, row in enumerate(rows) if row and row != others[place]]:
-                its_rows = [rows[place] or b"" for place in places]
-                self._gather(waiting, *self._layout.events([keys[place] for place in places], its_rows))
-        if self._waiting >= MAX_WAITING_EVENTS:
-            self.flush()
+    def change(self, keys: Sequence[str], old: Rows, new: Rows, frame: Any = None) -> None:
+        """Each key goes from its old row to its new one. A key may change once between two flushes.
+
+        `frame` has the new rows again, for a writer that is quicker with columns.
+        """
+        self._unpack_into(self._removed, keys, old, unless=new)
+        self._unpack_into(self._added, keys, new, unless=old)
 
     def flush(self) -> None:
-        groups = sorted(self._removed.keys() | self._added.keys())
+        self._write_waiting()
+
+    def _unpack_into(self, waiting: Waiting, keys: Sequence[str], rows: Rows, *, unless: Rows) -> None:
+        if any(rows):
+            chosen = [row is not None and row != other for row, other in zip(rows, unless, strict=True)]
+            packed: list[Any] = list(compress(rows, chosen))
+            self._gather(waiting, self._layout.events(list(compress(keys, chosen)), packed))
+            self._waiting += len(packed) + sum(map(len, packed)) // EVENT_BYTES
+            if self._waiting >= MAX_WAITING_EVENTS:
+                self._write_waiting()
+
+    @staticmethod
+    def _gather(waiting: Waiting, events: Iterable[tuple[Row, Row]]) -> None:
+        for by, event in events:
+            waiting[by].append(event)
+
+    def _write_waiting(self) -> None:
+        groups = sorted([(head_key(key_text(by)), by) for by in self._removed.keys() | self._added.keys()])
         try:
             for start in range(0, len(groups), GROUPS_PER_WRITE):
                 self._write(groups[start : start + GROUPS_PER_WRITE])
@@ -59,19 +82,14 @@ class AggregateWriter:
             raise damaged(self._layout, f"a group cannot be read ({error})") from error
         self._waiting = 0
 
-    def _gather(self, waiting: dict[str, list[Row]], groups: Sequence[str], events: Iterable[Row]) -> None:
-        for key_text, event in zip(groups, events, strict=True):
-            waiting[key_text].append(event)
-        self._waiting += len(groups)
-
-    def _write(self, groups: Sequence[str]) -> None:
-        engine, aggregate, keys = self._engine, self._aggregate, list(map(head_key, groups))
-        read_nodes = partial(engine.read_many, aggregate.nodes)
-        heads = []
+    def _write(self, groups: Sequence[tuple[str, Row]]) -> None:
+        engine, aggregate = self._engine, self._aggregate
+        read_nodes = partial(read_rows, engine, aggregate.nodes)
+        old_heads, heads = read_rows(engine, aggregate.heads, [key for key, _by in groups]), []
         nodes: dict[str, bytes | None] = {}
-        for key_text, key, head in zip(groups, keys, engine.read_many(aggregate.heads, keys), strict=True):
+        for (key, by), head in zip(groups, old_heads, strict=True):
             edit = GroupEdit(self._layout, key, head, read_nodes, nodes, group.SIZES)
-            heads.append((key, edit.apply(self._removed.pop(key_text, ()), self._added.pop(key_text, ()))))
+            heads.append((key, edit.apply(self._removed.pop(by, ()), self._added.pop(by, ()))))
         engine.write(aggregate.heads, heads)
         if nodes:
             engine.write(aggregate.nodes, sorted(nodes.items()))

@@ -5,7 +5,7 @@ null where the row does not match. A *leaf* holds events. A *branch* holds an en
 time and key, its last time, its number, and the summaries that the features need of each series.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
@@ -14,7 +14,6 @@ from msgspec.msgpack import Decoder
 
 from colonnade.contracts import COLUMN_TYPES, Description, ValueType
 from colonnade.features.declarations.definition import AggregateDefinition, Where, Window
-from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.times import to_us
@@ -69,6 +68,9 @@ class Layout:
                     series.summaries[measure] = len(branch), summary_rule(measure, series.type.kind)
                     branch.append(summary_type(measure, key, cell))
         self.series = list(self._series.values())
+        tested = (name for series in self.series for name, _cells in series.where)
+        self.value_fields = {*definition.by, *tested, *(each.field for each in self.series if each.field)}
+        """The fields whose cells it needs. Of `time`, it may need only the number."""
         self.distinct_columns = sorted(
             {self.series_of(each).column for each in definition.windows if each.function == "distinct"}
         )
@@ -85,31 +87,32 @@ class Layout:
     def series_of(self, window: Window) -> Series:
         return self._series[window.field, window.where]
 
-    def events(self, keys: Sequence[str], packed: Sequence[bytes]) -> tuple[Sequence[str], Iterable[Row]]:
-        """The event of each row that is in a group, with that group's key text.
+    def events(self, keys: Sequence[str], packed: Sequence[bytes]) -> Iterable[tuple[Row, Row]]:
+        """The event of each packed row that is in a group, after the row's cells of `by`.
 
         A date's time is its midnight in UTC, so that what is stored does not depend on a zone.
         """
         definition, schema = self.definition, self._schema
         rows = list(map(self._codec.unpack, packed))
-        cells: dict[str, Sequence[Any]] = dict.fromkeys(definition.fields, [None] * len(rows))
-        cells |= self._codec.columns(rows)
+        cells = self._codec.columns(rows)
         if definition.time == schema.event_time:
             times: list[Any] = [row.event_us for row in rows]
         else:
-            times = [time and to_us(time) for time in cells[definition.time]]
-        by = [cells[name] for name in definition.by]
-        values = [_values(series, cells, len(rows)) for series in self.series if series.column != TIME]
-        events: Iterable[Row] = zip(
-            times, map(int, keys) if schema.has_int_key else keys, *values, strict=True
-        )
+            times = [time and to_us(time) for time in cells.get(definition.time, [None] * len(rows))]
+        return self.events_of_columns(map(int, keys) if schema.has_int_key else keys, times, cells)
+
+    def events_of_columns(
+        self, keys: Iterable[int | str], times: Sequence[int | None], cells: Mapping[str, Sequence[Any]]
+    ) -> Iterable[tuple[Row, Row]]:
+        """As `events`, from history's keys, the times, and a list of cells for each of `value_fields`."""
+        cells = {**dict.fromkeys(self.value_fields, (None,) * len(times)), **cells}
+        by = [cells[name] for name in self.definition.by]
+        values = [_values(series, cells, len(times)) for series in self.series if series.column != TIME]
+        events = zip(zip(*by, strict=True), zip(times, keys, *values, strict=True), strict=True)
         # The mark of a delete has no cells, and so is in no group.
         if any(None in column for column in (times, *by)):
-            counted = [None not in needed for needed in zip(times, *by, strict=True)]
-            by, events = [list(compress(column, counted)) for column in by], compress(events, counted)
-        if len(by) == 1 and by[0] and type(by[0][0]) is str:
-            return by[0], events
-        return list(map(key_text, zip(*by, strict=True))), events
+            return compress(events, [None not in needed for needed in zip(times, *by, strict=True)])
+        return events
 
     def _add_series(self, window: Window, column: int) -> Series:
         name, where, description = window.field, window.where, self._schema.description
@@ -122,7 +125,7 @@ class Layout:
         return series
 
 
-def _values(series: Series, cells: dict[str, Sequence[Any]], rows: int) -> Sequence[Any]:
+def _values(series: Series, cells: Mapping[str, Sequence[Any]], rows: int) -> Sequence[Any]:
     values = [True] * rows if series.field is None else cells[series.field]
     if series.field and series.is_only_counted:
         values = [None if value is None else True for value in values]

@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import msgspec
 
+from colonnade.features.declarations.keys import key_text
 from colonnade.features.storage.aggregates import StoredAggregate
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.windows.group import Group, ReadRows, damaged, encode, head_key, rows_of
@@ -18,8 +19,8 @@ def verify_aggregate(stored: StoredTable, aggregate: StoredAggregate) -> None:
     engine, layout = stored.engine, Layout(aggregate.definition, stored.schema)
     expected = 0
     for page in engine.scan(stored.family):
-        groups, events = layout.events([key for key, _row in page], [row for _key, row in page])
-        expected += sum(map(_hash, map(head_key, groups), events))
+        events = layout.events([key for key, _row in page], [row for _key, row in page])
+        expected += sum([_hash(head_key(key_text(by)), event) for by, event in events])
     walk = Walk(layout, partial(engine.read_many, aggregate.nodes))
     for page in engine.scan(aggregate.heads):
         for key, head in page:

@@ -49,11 +49,13 @@ class CurrentRows:
         held = [row is not None for row in self._old]
         self.replace(held, repeat(None, sum(held)), not_rows=sum(held))
 
-    def replace(self, chosen: list[bool], new: Iterable[bytes | None], *, not_rows: int = 0) -> None:
+    def replace(
+        self, chosen: list[bool], new: Iterable[bytes | None], *, not_rows: int = 0, frame: Any = None
+    ) -> None:
         """Each chosen key goes from its old row to the next in `new`.
 
         Whatever is derived from current rows is kept up here, in the same transaction. `not_rows` counts the
-        deletes and the `None`s in `new`.
+        deletes and the `None`s in `new`. An ingest also gives its new rows as a `frame`, for its aggregates.
         """
         had_no_row = count_deletes(compress(self.ranks, chosen)) if any(self._old) else chosen.count(True)
         self._state.rows += had_no_row - not_rows
@@ -61,7 +63,7 @@ class CurrentRows:
             new = list(new)
             keys, old = list(compress(self._keys, chosen)), list(compress(self._old, chosen))
             for aggregate in self._aggregates or writers(self._stored):
-                aggregate.change(keys, old, new)
+                aggregate.change(keys, old, new, frame)
                 if not self._aggregates:
                     aggregate.flush()
         self._stored.engine.write(self._stored.family, zip(compress(self._keys, chosen), new, strict=True))

@@ -47,7 +47,7 @@ from colonnade.features.storage.history import History
 from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.times import from_seconds
-from colonnade.features.windows.keeping import AggregateWriter, writers
+from colonnade.features.windows.bulk import BulkWriter
 from colonnade.features.write.changes import KEY_REWRITTEN
 from colonnade.features.write.current import CurrentRows, wins
 from colonnade.paths import FilePath
@@ -156,7 +156,8 @@ def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> Ing
     earlier, was_empty = History(stored), state.changes == 0
     if staged.defaulted:
         _refuse_blanking(earlier, staged.defaulted)
-    writer, aggregates, counts = RunWriter(stored, state), writers(stored), Counter[str]()
+    writer, counts = RunWriter(stored, state), Counter[str]()
+    aggregates = [BulkWriter(stored, aggregate) for aggregate in stored.aggregates]
     with progress("writing", total=staged.rows) as advance:
         for changes in filter(len, staged.ranges()):
             counts.update(_count_repeats(changes, earlier))
@@ -217,7 +218,7 @@ def _offer(
     stored: StoredTable,
     state: TableState,
     changes: pl.DataFrame,
-    aggregates: list[AggregateWriter],
+    aggregates: list[BulkWriter],
     *,
     are_new: bool,
 ) -> int:
@@ -236,7 +237,8 @@ def _offer(
         won = wins(ranks[ends[some]], before[some])
         # Lazy, so that only a page of them is held as Python objects.
         pages = (_packed(stored, fields[places]) for places in _cut(ends[some][won], page))
-        current.replace(won.tolist(), chain.from_iterable(pages))
+        frame = fields[ends[some][won]] if aggregates else None
+        current.replace(won.tolist(), chain.from_iterable(pages), frame=frame)
     return len(ranks) - int(wins(ranks, np.repeat(before, np.diff(ends, prepend=-1))).sum())
 
 
