@@ -24,8 +24,8 @@ SERVED = {"tables": [sales, visits, warmth], "feature_sets": [fraud]}
 
 
 @pytest.fixture
-def store(tmp_path, clock):
-    with cn.FeatureStore(tmp_path / "colonnade.db", clock=clock) as store:
+def store(store_arguments, clock):
+    with cn.FeatureStore(**store_arguments, clock=clock) as store:
         rows = [("p1", "ada", 30, 10.0), ("p2", "ada", 90, 20.0), ("p3", "bob", 5, 7.0)]
         store.put_many(
             payments,

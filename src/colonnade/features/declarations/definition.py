@@ -17,6 +17,11 @@ FunctionName = Literal["count", "distinct", "sum", "mean", "std", "min", "max", 
 Where = tuple[tuple[str, tuple[Any, ...]], ...]
 """Fields, in order, each with the cells that a row may hold there. `None` matches null."""
 
+_SPELLINGS = {
+    "distinct": "count of distinct {}",
+    "last": "last {}",
+    "since_last": "seconds since the last row",
+}
 _CELL_TYPES = {column.cell.__name__: column.cell for column in COLUMN_TYPES.values()}
 
 
@@ -38,9 +43,8 @@ class Window:
     where: Where
 
     def __str__(self) -> str:
-        words = [self.function.replace("_", " ")]
-        if self.field:
-            words.append(f"of {self.field}")
+        spelling = _SPELLINGS.get(self.function, f"{self.function} of {{}}")
+        words = [spelling.format(self.field or "rows")]
         if self.within_us:
             words.append(f"within {show_span(timedelta(microseconds=self.within_us))}")
         if self.where:
