@@ -1,9 +1,11 @@
 import hashlib
+import io
 import pickle
 import subprocess
 import sys
 from pathlib import Path
 from typing import Annotated
+from zipfile import ZipFile
 
 import lightgbm
 import msgspec
@@ -21,6 +23,7 @@ from sklearn.ensemble import (
     RandomForestClassifier,
     VotingClassifier,
 )
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
@@ -42,7 +45,11 @@ def logistic(*steps):
     return make_pipeline(*steps, StandardScaler(), LogisticRegression())
 
 
+HALVED = []
+
+
 def halve(matrix):
+    HALVED.append(len(matrix))
     return matrix / 2
 
 
@@ -87,12 +94,15 @@ def test_types_beyond_the_list_load_only_when_trusted(path):
         assert Model.load(path, trust=trust).score(REQUEST) == model.score(REQUEST)
 
 
-def test_a_function_of_the_users_is_not_run_until_trusted(path, monkeypatch):
+def test_a_function_of_the_users_is_not_run_until_trusted(path):
     model = saved(path, logistic(FunctionTransformer(halve)))
-    assert Model.load(path, trust=[halve]).score(REQUEST) == model.score(REQUEST)
-    monkeypatch.setattr(sys.modules[__name__], "halve", lambda matrix: pytest.fail("the function ran"))
+    HALVED.clear()
     with pytest.raises(UntrustedTypeError, match="halve"):
         Model.load(path)
+    assert not HALVED
+    loaded = Model.load(path, trust=[halve])
+    assert HALVED
+    assert loaded.score(REQUEST) == model.score(REQUEST)
 
 
 @pytest.mark.parametrize(
@@ -110,18 +120,33 @@ def test_an_estimator_that_scales_in_place_loads_as_it_was(path):
     assert Model.load(path).score(REQUEST) == model.score(REQUEST)
 
 
-def test_another_scikit_learn_is_fine_while_the_answers_are_the_same(path, monkeypatch):
+def test_another_scikit_learn_is_fine_while_the_answers_are_the_same(path):
+    def date_back(body):
+        archive = io.BytesIO()
+        with ZipFile(io.BytesIO(body["predictor"]["archive"])) as new, ZipFile(archive, "w") as old:
+            for name in new.namelist():
+                old.writestr(name, new.read(name).replace(sklearn.__version__.encode(), b"0.9"))
+        body["predictor"].update(archive=archive.getvalue(), versions={"scikit-learn": "0.9"})
+        with pytest.warns(InconsistentVersionWarning):
+            skops.io.loads(archive.getvalue())
+
     model = saved(path, logistic())
-    monkeypatch.setattr(sklearn.base, "__version__", "9.0")
+    rewrite(path, date_back)
     assert Model.load(path).score(REQUEST) == model.score(REQUEST)
 
 
-@pytest.mark.parametrize("transform", [lambda self, matrix: matrix, lambda self, matrix: self.renamed_since_])
+@pytest.mark.parametrize(
+    "kept_otherwise",
+    [
+        lambda pipeline: pipeline[0].set_params(with_std=False),
+        lambda pipeline: delattr(pipeline[0], "scale_"),
+    ],
+    ids=["another meaning", "another name"],
+)
 def test_another_scikit_learn_that_answers_otherwise_is_refused_with_the_version_to_install(
-    path, monkeypatch, transform
+    path, kept_otherwise
 ):
-    saved(path, logistic())
-    monkeypatch.setattr(StandardScaler, "transform", transform)
+    rewrite_estimator(path, saved(path, logistic()).estimator, kept_otherwise)
     with pytest.raises(PersistenceError, match=f"scikit-learn=={sklearn.__version__}"):
         Model.load(path)
 

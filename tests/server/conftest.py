@@ -70,3 +70,23 @@ def risk_model(loans):
 @pytest.fixture(scope="session")
 def plain_model(loans):
     return fit([each | {"loss": each["amount"] / 10} for each in loans], contract=Loan, target="loss")
+
+
+class Hooked:
+    """An estimator that predicts its first column, after any call that a test gives it."""
+
+    before_predicting = None
+
+    def fit(self, _matrix, _target):
+        return self
+
+    def predict(self, matrix):
+        if self.before_predicting:
+            self.before_predicting()
+        return matrix[:, 0]
+
+
+@pytest.fixture
+def hooked_model(loans):
+    rows = [each | {"loss": each["amount"] / 10} for each in loans[:50]]
+    return fit(rows, contract=Loan, target="loss", estimator=Hooked())

@@ -1,8 +1,10 @@
 import asyncio
+from itertools import count
 
 import httpx2
 import pytest
 
+from colonnade import FeatureStore
 from colonnade.server import audit
 from colonnade.server.batching import MAX_BATCH_CALLS
 from tests.server.definitions import risk
@@ -52,13 +54,17 @@ def test_calls_that_arrive_together_get_what_each_would_get_alone(serve, store, 
     assert audit(store, feature_sets=[risk]).clean
 
 
-def test_calls_that_arrive_together_share_one_read(client, store, monkeypatch):
-    read, sizes = store.read, []
-    monkeypatch.setattr(
-        store, "read", lambda table, keys, **_limits: sizes.append(len(keys)) or read(table, keys)
-    )
-    at_once(client.app, GOOD[:4])
-    assert sizes == [6]
+def test_calls_that_arrive_together_share_one_read(serve, store, clock, running):
+    # A receipt holds the time of its read, and this clock never gives one time twice.
+    ticking = running.enter_context(FeatureStore(store.location, clock=count(clock(), 0.001).__next__))
+    app = serve(on=ticking).app
+    at_once(app, GOOD[:4])
+    at_once(app, GOOD[:1])
+    app.flush()
+    alone, *together = store.served.newest_first()
+    assert sum(len(each.keys["borrowers"]) for each in together) == 6
+    (shared,) = {receipt for each in together for receipt in each.receipts}
+    assert alone.receipts != [shared]
 
 
 def test_a_bad_key_in_company_is_counted_once(client):

@@ -9,7 +9,7 @@ from datetime import date
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pydantic import create_model
+from pydantic import create_model, model_validator
 
 from colonnade import Contract, FeatureSet, Table
 from colonnade.server.bodies import MAX_NESTING, BodyLimits, read_body
@@ -54,6 +54,11 @@ def send_in_chunks(app, path, chunks, *headers):
 def test_a_body_is_refused_at_the_chunk_that_passes_a_limit(serve, path, chunks, needed):
     app = serve(max_body_mb=1, max_keys=10, max_records=20).app
     assert send_in_chunks(app, path, chunks) == (413, needed)
+
+
+def test_a_record_of_two_million_fields_is_refused_with_most_of_it_unread(client):
+    chunks = [b"{", *[b'"field":1,' * 40_000] * 50, b'"last":1}']
+    assert send_in_chunks(client.app, "/tables/borrowers/rows", chunks) == (413, 4)
 
 
 def test_a_declared_size_or_a_missing_token_is_refused_unread(serve):
@@ -135,22 +140,30 @@ def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappi
 
 
 @pytest.mark.parametrize("slow", ["write", "score"])
-def test_reads_are_answered_while_writes_or_scores_are_stuck(
-    serve, store, clock, plain_model, monkeypatch, slow
-):
-    client = serve(models={"loss": plain_model})
-    owner, name, path, body = {
-        "write": (store, "put_many", "/tables/borrowers/rows", borrower(5, clock.now())),
-        "score": (plain_model, "score_many", "/models/loss/score", loan()),
-    }[slow]
-    work, stuck, released = getattr(owner, name), threading.Semaphore(0), threading.Event()
+def test_reads_are_answered_while_writes_or_scores_are_stuck(serve, hooked_model, slow):
+    stuck, released = threading.Semaphore(0), threading.Event()
 
-    def held(*arguments):
+    def hold():
         stuck.release()
         assert released.wait(60)
-        return work(*arguments)
 
-    monkeypatch.setattr(owner, name, held)
+    class Visit(Contract):
+        shop: int
+        day: date
+
+        @model_validator(mode="after")
+        def is_held(self):
+            if self.shop == 987_654:
+                hold()
+            return self
+
+    visits = Table("visits", Visit, key="shop", event_time="day")
+    client = serve(tables=[visits], models={"loss": hooked_model})
+    hooked_model.estimator.before_predicting = hold
+    path, body = {
+        "write": ("/tables/visits/rows", {"shop": 987_654, "day": "2023-12-31"}),
+        "score": ("/models/loss/score", loan()),
+    }[slow]
     with ThreadPoolExecutor(6) as callers:
         waiting = [callers.submit(client.post, path, json=body) for _ in range(6)]
         assert stuck.acquire(timeout=60)

@@ -11,8 +11,9 @@ import pytest
 from colonnade import FeatureSet, FeatureStore, PersistenceError
 from colonnade.features.serving_log import ERASE_SETTLES_S, FAMILY, Exchange, ExchangeBatch
 from colonnade.serving import audit, recorder
+from tests.disks import no_room
 from tests.server.definitions import borrowers, market, risk
-from tests.server.records import fill, loan
+from tests.server.records import borrower, fill, loan
 
 LOOKUP = "/feature-sets/risk/lookup"
 MARKER = "zq-marker-zq"
@@ -79,24 +80,22 @@ def test_the_sample_rate_is_the_share_that_is_logged(serve, store, rate, least, 
     assert least <= len(logged(client, store)) <= most
 
 
-def test_what_overflows_the_buffer_is_served_and_counted(client, store, monkeypatch):
-    monkeypatch.setattr(recorder, "BUFFER_BYTES", 1300)
-    assert {client.post(LOOKUP, json=loan()).status_code for _ in range(10)} == {200}
+def test_what_overflows_the_buffer_is_served_and_counted(client, store, clock):
+    store.put(borrowers, borrower(9, clock.now(), note="x" * (recorder.BUFFER_BYTES // 3 - 500)))
+    keys = [9] * 3 + [1] * 7
+    requests = [loan(borrower_id=key, purpose="x" * (10 if key == 9 else 800)) for key in keys]
+    assert {client.post(LOOKUP, json=each).status_code for each in requests} == {200}
     assert len(logged(client, store)) == 3
     assert store.served.summary().dropped == 7
     assert 'colonnade_log_entries_total{outcome="dropped"} 7.0' in client.get("/metrics").text
     assert "7 requests never reached the log" in str(audit(store, feature_sets=[risk]))
 
 
-def test_what_a_failing_store_loses_is_counted_once_it_recovers(client, store, monkeypatch, caplog):
-    def full(*_arguments):
-        raise PersistenceError("the disk is full")
-
+def test_what_a_failing_store_loses_is_counted_once_it_recovers(client, store, caplog):
     client.post(LOOKUP, json=loan())
-    with monkeypatch.context() as broken:
-        broken.setattr(store.engine, "append", full)
+    with no_room():
         client.app.flush()
-    assert "the disk is full" in caplog.text
+    assert "check the disk and its free space" in caplog.text
     assert logged(client, store) == []
     assert store.served.summary().dropped == 1
 

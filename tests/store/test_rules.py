@@ -3,13 +3,24 @@
 import math
 import pickle
 import sys
+from contextlib import closing
 from dataclasses import FrozenInstanceError
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from colonnade.errors import ColonnadeError
-from colonnade.store import Column, ColumnNotFoundError, InvalidTTLError, RowNotFoundError, Tombstone, edits
+from colonnade.store import (
+    Column,
+    ColumnNotFoundError,
+    InvalidTTLError,
+    Keyspace,
+    RowNotFoundError,
+    Tombstone,
+    edits,
+)
+from colonnade.store.engines import open_engine
 
 
 def test_the_newest_timestamp_wins_and_a_tie_goes_to_the_later_call(grades):
@@ -177,15 +188,17 @@ def test_rows_and_errors_survive_pickling(in_memory):
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
-def test_compaction_keeps_a_row_that_is_written_again_after_it_was_found_dead(in_memory, clock, monkeypatch):
-    in_memory.put_row("alice", {"math": 1}, ttl=1)
-    clock.advance(1)
-    edit = edits.edit
+def test_compaction_keeps_a_row_that_is_written_again_after_it_was_found_dead(path, clock):
+    with Keyspace(path, clock=clock) as school, closing(open_engine(path)) as engine:
+        grades = school.create_column_family("grades")
+        grades.put_row("alice", {"math": 1}, ttl=1)
+        clock.advance(1)
 
-    def after_another_writer(*arguments):
-        in_memory.put_row("alice", {"math": 2})
-        return edit(*arguments)
+        def scan_then_write(family):
+            for page in engine.scan(family):
+                grades.put_row("alice", {"math": 2})
+                yield page
 
-    monkeypatch.setattr(edits, "edit", after_another_writer)
-    assert in_memory.compact(grace=0) == 0
-    assert in_memory.get_row("alice") == {"math": 2}
+        overtaken = SimpleNamespace(scan=scan_then_write, change=engine.change, reclaim=engine.reclaim)
+        assert edits.compact(overtaken, engine.families().values(), 0, clock()) == 0
+        assert grades.get_row("alice") == {"math": 2}

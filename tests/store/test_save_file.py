@@ -1,6 +1,4 @@
-import errno
 import hashlib
-import io
 import json
 import math
 import shutil
@@ -15,9 +13,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from colonnade.errors import UsageError
-from colonnade.store import Column, Keyspace, PersistenceError, Tombstone, save_file
+from colonnade.store import Column, Keyspace, PersistenceError, Tombstone
 from colonnade.store.engines import batches
 from colonnade.testing import FakeClock
+from tests.disks import no_room
 from tests.store import strategies as some
 from tests.store.model import contents_of, exactly
 
@@ -187,19 +186,19 @@ def test_loading_never_mixes_into_a_keyspace_in_use(path):
         assert school.column_family_names() == ["clubs"]
 
 
-def test_a_large_file_is_loaded_a_page_at_a_time(file, monkeypatch):
-    whole = loaded(file, SAVED.read_bytes())
-    monkeypatch.setattr(batches, "BATCH_BYTES", 1)
-    assert loaded(file, SAVED.read_bytes()) == whole
+def test_a_large_file_is_loaded_a_page_at_a_time(file):
+    with Keyspace(clock=FakeClock(100)) as school:
+        for name in "essays", "grades":
+            family = school.create_column_family(name)
+            for key in "abc":
+                family.put_row(key, {name: key * (batches.BATCH_BYTES // 2)})
+        school.save(file)
+        whole = {name: contents_of(school.get_column_family(name)) for name in school.column_family_names()}
+    assert loaded(file, file.read_bytes()) == whole
 
 
-def test_a_full_temporary_folder_is_named_and_creates_no_store(path, monkeypatch):
-    class Full(io.BytesIO):
-        def write(self, _data):
-            raise OSError(errno.ENOSPC, "No space left on device")
-
-    monkeypatch.setattr(save_file, "TemporaryFile", Full)
-    with pytest.raises(PersistenceError, match="temporary folder: No space left"):
+def test_a_full_temporary_folder_is_named_and_creates_no_store(path):
+    with pytest.raises(PersistenceError, match="temporary folder: File too large"), no_room():
         Keyspace.load(SAVED, path)
     assert not path.exists()
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from enum import Enum
 from typing import Annotated, Literal
 
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -201,23 +202,20 @@ def test_a_column_of_days_is_read_rightly_or_refused(read, days, pattern):
         assert "%y" in pattern or all(day.day <= 12 for day in days)
 
 
-def test_a_choice_in_another_case_is_found_at_the_end_of_a_long_file(save, monkeypatch):
-    monkeypatch.setattr(columns, "_LONG_ROWS", 0)
-    path = save("state\n" + "CA\nNY\n" * 10 + "ny\n CA\n")
+def test_a_choice_in_another_case_is_found_at_the_end_of_a_long_file(save):
+    path = save("state\n" + "CA\nNY\n" * (columns._LONG_ROWS // 2) + "ny\n CA\n")
     assert rows(path, contract(state=Literal["CA", "NY"]))[-2:] == [{"state": "NY"}, {"state": "CA"}]
 
 
-def test_long_columns_are_decided_and_read_as_short_ones_are(save, monkeypatch):
-    lines = ["01.02.2024;1,5;7", "15.02.2024;2.000,25;8", ";3;9", " 01.02.2024 ;n/a;1.000"] * 40
-    path = save("day;amount;count\n" + "\n".join([*lines, "soon;4;5"]))
-    loans = contract(day=date | None, amount=float | None, count=int)
-    short = loans.check_frame(path)
-    monkeypatch.setattr(columns, "_LONG_ROWS", 0)
-    long = loans.check_frame(path)
+def test_long_columns_are_decided_and_read_as_short_ones_are(save):
+    lines = "01.02.2024;1,5;7\n15.02.2024;2.000,25;8\n;3;9\n 01.02.2024 ;n/a;1.000\n" * 40
+    loans, times = contract(day=date | None, amount=float | None, count=int), columns._LONG_ROWS // 150
+    short, long = (loans.check_frame(save(f"day;amount;count\n{lines * n}soon;4;5")) for n in (1, times))
     assert long.valid.rows()[1:4] == [
         (date(2024, 2, 15), 2000.25, 8),
         (None, 3, 9),
         (date(2024, 2, 1), None, 1000),
     ]
-    assert (long.valid.rows(), long.errors.rows()) == (short.valid.rows(), short.errors.rows())
+    assert long.valid.rows() == short.valid.rows() * times
+    assert long.errors.with_columns(pl.col("row", "line") - 160 * (times - 1)).rows() == short.errors.rows()
     assert long.errors["value"].to_list() == ["soon"]

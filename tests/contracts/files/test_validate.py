@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from colonnade.cli.definitions import Definitions
+from colonnade.contracts.files.inputs import BLOCK_BYTES
 
 BAD = "name,amount\nada,10\n=cmd(),<b>ten</b>\nbob\ncy,-1\n"
 
@@ -41,9 +42,9 @@ def test_bad_rows_are_summarised_split_from_the_rest_and_exit_1(cli, save):
     assert "&lt;b&gt;ten" in Path("page.html").read_text()
 
 
-def test_json_counts_every_error_and_lists_the_first(cli, save, monkeypatch):
-    monkeypatch.setattr("colonnade.contracts.files.inputs.BLOCK_BYTES", 2000)
-    save("name,amount\n" + "a,x\n" * 1200 + "b,-1\n")
+def test_json_counts_every_error_and_lists_the_first(cli, save):
+    long_name = "a" * (BLOCK_BYTES // 900)  # The errors that are listed come from two blocks.
+    save("name,amount\n" + f"{long_name},x\n" * 1200 + "b,-1\n")
     found = json.loads(cli("validate", "Sale", "data.csv", "--json").stdout)
     assert (found["passed"], found["rows"], found["rows_rejected"]) == (False, 1201, 1201)
     assert [(problem["type"], problem["count"]) for problem in found["problems"]] == [

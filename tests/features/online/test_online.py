@@ -219,7 +219,7 @@ def test_while_one_process_repairs_the_others_read_the_primary_and_leave_it_to_i
     store, opened, copy, clock, monkeypatch
 ):
     store.put(accounts, account(1, 1, clock))
-    opened(None).put(accounts, account(1, 2, clock))
+    opened(None).put_many(accounts, [account(user, 2, clock) for user in range(deliveries.LONG_REPAIR_ROWS)])
     reader, add, seen = opened(copy.url), Delivery.add, []
 
     def read_then_add(delivery, rows):
@@ -230,7 +230,6 @@ def test_while_one_process_repairs_the_others_read_the_primary_and_leave_it_to_i
         settle()
         add(delivery, rows)
 
-    monkeypatch.setattr(deliveries, "LONG_REPAIR_ROWS", 1)
     monkeypatch.setattr(Delivery, "add", read_then_add)
     store.verify()
     assert seen == [2]

@@ -26,7 +26,7 @@ class NamedReading(Reading):
     sensor: str
 
 
-def play(table, seed):
+def play(table, seed, given_as):
     """A seeded feed of batches, puts and deletes with ties and a hot key, and all that can be read of it."""
     chance, clock, serial = random.Random(seed), FakeClock(), iter(range(10**6))
     spell = str if table.contract is NamedReading else int
@@ -43,7 +43,9 @@ def play(table, seed):
     with FeatureStore(clock=clock) as store:
         reports = []
         for now in range(9):
-            reports.append(store.ingest(table, pl.DataFrame(rows(chance.choice([3, 60, 200]), now)).lazy()))
+            reports.append(
+                store.ingest(table, given_as(pl.DataFrame(rows(chance.choice([3, 60, 200]), now))))
+            )
             for record in rows(chance.randrange(20), now):
                 store.put(table, record)
             store.delete(table, key(), event_time=hour(now - 1))
@@ -59,12 +61,11 @@ def play(table, seed):
 
 
 @pytest.mark.parametrize("contract", [Reading, NamedReading])
-def test_small_budgets_change_no_answer(request, monkeypatch, contract):
+def test_small_budgets_change_no_answer(request, contract):
     table = Table("readings", contract, key="sensor", event_time="at")
-    frames, values = play(table, seed=1)
+    frames, values = play(table, seed=1, given_as=pl.DataFrame.lazy)
     request.getfixturevalue("tiny")
-    monkeypatch.setattr("colonnade.features.write.ingest.BATCH_ROWS", 50)
-    cut_frames, cut_values = play(table, seed=1)
+    cut_frames, cut_values = play(table, seed=1, given_as=lambda frame: frame.iter_slices(50))
     assert cut_values == values
     for cut, whole in zip(cut_frames, frames, strict=True):
         assert_frame_equal(cut, whole)
@@ -80,10 +81,9 @@ def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
     assert memory.history(borrowers)["income"].to_list() == list(range(400))
 
 
-def test_large_deltas_are_folded_sooner(memory, monkeypatch):
-    monkeypatch.setattr("colonnade.features.write.changes.MAX_DELTA_BYTES", 1000)
+def test_large_deltas_are_folded_sooner(memory):
     for _ in range(3):
-        memory.put(borrowers, borrower("ada", 1, 0, note="x" * 1000))
+        memory.put(borrowers, borrower("ada", 1, 0, note="x" * 4 * 2**20))
     assert len(Catalog(memory.engine).stored("borrowers").log().deltas) == 1
 
 

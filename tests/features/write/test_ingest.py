@@ -70,34 +70,38 @@ def test_a_file_is_read_by_the_contract(memory, tmp_path):
     assert memory.get(borrowers, "007").model_dump() == borrower("007", 45000, -1, note=None)
 
 
-def test_the_commit_time_is_taken_after_the_rows_are_written(memory, clock, monkeypatch):
-    memory.put(borrowers, borrower("ada", 10, 0))
-    append = memory.engine.append
-
-    def slow_append(family, label, blob):
-        clock.advance(hours=1 if blob else 0)
-        return append(family, label, blob)
-
-    monkeypatch.setattr(memory.engine, "append", slow_append)
-    memory.ingest(borrowers, [borrower("ada", 20, 0)])
-    assert memory.history(borrowers)["_committed_at"][-1] == clock.now() > hour(0)
+def blobs_in(store):
+    """The deltas and blocks of history that this thread sees, those of its open transaction included."""
+    family = store.engine.families()["table:borrowers"]
+    return sum(entry.size_bytes > 0 for entry in store.engine.entries(family))
 
 
-def test_readers_do_not_wait_for_an_ingest_or_see_half_of_it(on_file, monkeypatch):
+def test_the_commit_time_is_taken_after_the_rows_are_written(on_file, clock):
+    def an_hour_for_each_blob():
+        return clock() + 3600 * (blobs_in(slow) - 1)
+
     on_file.put(borrowers, borrower("ada", 10, 0))
-    seen, stamp = [], on_file.engine.stamp
+    with FeatureStore(on_file.location, clock=an_hour_for_each_blob) as slow:
+        slow.ingest(borrowers, [borrower("ada", 20, 0)])
+        assert slow.history(borrowers)["_committed_at"][-1] == hour(1)
+
+
+def test_readers_do_not_wait_for_an_ingest_or_see_half_of_it(on_file, clock):
+    on_file.put(borrowers, borrower("ada", 10, 0))
+    seen, writer = [], threading.current_thread()
 
     def read():
-        seen.extend([on_file.get(borrowers, "ada").income, *incomes(on_file, borrowers, ("ada", 0))])
+        seen.extend([store.get(borrowers, "ada").income, *incomes(store, borrowers, ("ada", 0))])
 
-    def read_then_stamp(now_s):
-        reader = threading.Thread(target=read, daemon=True)
-        reader.start()
-        reader.join(timeout=60)
-        return stamp(now_s)
+    def read_once_the_rows_are_written():
+        if threading.current_thread() is writer and not seen and blobs_in(store) > 1:
+            reader = threading.Thread(target=read, daemon=True)
+            reader.start()
+            reader.join(timeout=60)
+        return clock()
 
-    monkeypatch.setattr(on_file.engine, "stamp", read_then_stamp)
-    on_file.ingest(borrowers, [borrower("ada", 20, 0)])
+    with FeatureStore(on_file.location, clock=read_once_the_rows_are_written) as store:
+        store.ingest(borrowers, [borrower("ada", 20, 0)])
     assert seen == [10, 10]
 
 

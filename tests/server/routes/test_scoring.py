@@ -108,11 +108,9 @@ def test_two_declarations_of_one_name_are_refused(serve):
         serve(feature_sets=[risk, FeatureSet("risk", request=risk.request, tables=[borrowers])])
 
 
-def test_an_estimator_that_crashes_is_logged_and_tells_the_caller_nothing(
-    serve, plain_model, monkeypatch, caplog
-):
-    monkeypatch.setattr(plain_model, "score_many", lambda _rows: {}["a secret"])
-    response = serve(models={"loss": plain_model}).post("/models/loss/score", json=loan())
+def test_an_estimator_that_crashes_is_logged_and_tells_the_caller_nothing(serve, hooked_model, caplog):
+    hooked_model.estimator.before_predicting = lambda: {}["a secret"]
+    response = serve(models={"loss": hooked_model}).post("/models/loss/score", json=loan())
     assert response.status_code == 500
     assert "a secret" in caplog.text
     assert "a secret" not in response.text

@@ -78,16 +78,15 @@ def test_a_table_is_idle_just_when_its_last_row_expires_though_the_clocks_change
     assert (store.get(daily, 1) is None, app.idle_tables()) == (True, {"daily": "expired"})
 
 
-def test_a_store_that_is_down_fails_readiness_and_reads_but_not_health_or_metrics(client, store, monkeypatch):
-    def down(*_arguments, **_options):
-        raise PersistenceError("cannot reach the database at db.internal")
-
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere an open file cannot be removed")
+def test_a_store_that_is_down_fails_readiness_and_reads_but_not_health_or_metrics(client, store):
     assert client.get("/ready").status_code == client.head("/ready").status_code == 200
-    monkeypatch.setattr(store, "tables", down)
-    monkeypatch.setattr(store, "read", down)
+    store.location.unlink()
     paths = ("/health", "/metrics", "/ready", "/tables/borrowers/rows?borrower_id=1")
     assert [client.get(path).status_code for path in paths] == [200, 200, 503, 503]
-    assert "db.internal" not in client.get("/ready").text
+    with pytest.raises(PersistenceError, match=store.location.name):
+        store.tables()
+    assert store.location.name not in client.get("/ready").text
 
 
 def test_definitions_that_do_not_fit_the_store_stop_the_start(serve):

@@ -1,6 +1,7 @@
 """`colonnade copy` moves a whole store, and keeps nothing that it has not checked."""
 
 import json
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
@@ -8,7 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from colonnade import FeatureStore, Keyspace
-from colonnade.store.engines import batches
+from colonnade.store.engines import batches, open_engine
 from colonnade.store.engines.sqlite import SQLiteEngine
 from tests.locations import new_keyspace_on
 from tests.store.engines.accounts import account, accounts, balances
@@ -53,11 +54,16 @@ def test_a_store_goes_to_postgresql_and_back_with_its_history_and_receipts(cli, 
     assert "already holds a store" in cli("copy", "old.db", url).output
 
 
-def test_a_file_is_copied_to_a_file_a_few_blobs_at_a_time(cli, receipt, clock, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_BYTES", 1)
+def test_a_file_is_copied_to_a_file_a_few_blobs_at_a_time(cli, receipt, clock):
+    blobs = [letter * (batches.BATCH_BYTES // 2) for letter in (b"a", b"b", b"c")]
+    with closing(open_engine("old.db")) as old:
+        grades = old.families()["grades"]
+        positions = [old.append(grades, b"essay", blob) for blob in blobs]
     report = json.loads(cli("copy", "old.db", "new.db", "--json").output)
     assert (report["families"], report["last_commit"]) == (3, 3)
     assert_same_store("new.db", receipt, clock)
+    with closing(open_engine("new.db")) as new:
+        assert list(new.read_blobs(new.families()["grades"], positions)) == blobs
     assert sorted(path.name for path in Path().iterdir()) == ["new.db", "old.db"]
 
 
