@@ -144,10 +144,12 @@ def test_a_validator_that_remembers_runs_for_every_row():
 
 
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical, pl.Enum(["red", "blue"])])
-def test_a_strict_enum_takes_a_column_of_its_values(dtype):
+def test_a_strict_enum_takes_a_column_of_its_values(dtype, tmp_path):
     contract = contract_of(Enum("Colour", {"RED": "red"}), strict=True)
-    checked = contract.check_frame(pl.DataFrame({"x": pl.Series(["red", "blue"], dtype=dtype)}))
-    assert (checked.valid["x"].to_list(), checked.errors["row"].to_list()) == (["red"], [1])
+    frame = pl.DataFrame({"x": pl.Series(["red", "blue"], dtype=dtype)})
+    frame.write_parquet(file := tmp_path / "colours.parquet")
+    for checked in map(contract.check_frame, (frame, file)):
+        assert (checked.valid["x"].to_list(), checked.errors["row"].to_list()) == (["red"], [1])
 
 
 def test_a_strict_enum_takes_no_value_of_another_type():
