@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
 from itertools import repeat, starmap
+from math import isfinite
 from operator import and_, countOf
 from types import NoneType
 from typing import Any
@@ -18,7 +19,7 @@ LABEL_ROW = "_label_row"
 """Each label's position in what the caller gave, for an error to name."""
 
 # Python's objects take ten times the room of their column, so only a page of rows has them at once.
-PAGE_BYTES = 2**20
+PAGE_BYTES = 4 * 2**20
 
 
 def with_derived(frame: pl.DataFrame, derived: Sequence[Derived]) -> pl.DataFrame:
@@ -98,7 +99,8 @@ def _checked(
         # An int beyond 64 bits, or half of a surrogate pair, fits no column.
         with suppress(OverflowError, TypeError, UnicodeError):
             values = series_of(derived.gives.type, results)
-            if plain_type is not float or values.is_finite().all():
+            # One NaN or infinity shows in the sum.
+            if plain_type is not float or isfinite(values.sum()):
                 return values
     judge_all_but()
     return series_of(derived.gives.type, results)
