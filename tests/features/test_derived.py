@@ -240,6 +240,17 @@ def test_an_exception_names_the_function_the_row_and_the_arguments(filled, tmp_p
     assert not out.exists()
 
 
+def test_an_exception_shows_no_value_of_a_contract_that_hides_its_input(filled):
+    class Private(Loan, hide_input_in_errors=True):
+        pass
+
+    def number(name: str) -> int:
+        return int(name)
+
+    with pytest.raises(DerivedFeatureError, match=r"number\(name=...\) raised ValueError$"):
+        filled.lookup(FeatureSet("private", request=Private, derived=[number]), loan())
+
+
 def test_a_stop_iteration_does_not_cut_a_join_short(filled):
     def first_big(amount: float) -> float:
         return next(each for each in [amount] if each > 2)

@@ -39,10 +39,14 @@ class Parameter(NamedTuple):
 
 
 class Derived:
-    """`function` as a feature: its name is the feature's, and its return type the field's."""
+    """`function` as a feature: its name is the feature's, and its return type the field's.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    With `hides_input`, its errors show no value, as a contract's do under `hide_input_in_errors`.
+    """
+
+    def __init__(self, function: Callable[..., Any], *, hides_input: bool) -> None:
         self.function = function
+        self._hides_input = hides_input
         self.name = _checked_name(function)
         self.takes = {name: self._spec_of(name).type for name in self._parameter_names()}
         """The type of each parameter, in order."""
@@ -139,17 +143,21 @@ class Derived:
             reason = f" ({error.errors()[0]['msg']})"
         except TypeError:
             reason = ""
-        outcome = f"gave {_SHORT.repr(result)}, which is no {self.gives.type}{reason}"
+        outcome = f"gave {self._shown(result)}, which is no {self.gives.type}{reason}"
         raise self._failure(f"{outcome}; change its code or its return type", arguments, position)
 
     def raised(self, error: BaseException, arguments: Sequence[Any], position: int) -> DerivedFeatureError:
-        return self._failure(f"raised {type(error).__name__}: {error}", arguments, position)
+        detail = "" if self._hides_input else f": {error}"
+        return self._failure(f"raised {type(error).__name__}{detail}", arguments, position)
 
     def _given(self, fields: Mapping[str, FieldSpec]) -> dict[str, ValueType]:
         return {name: ValueType("datetime") if name == NOW else fields[name].type for name in self.takes}
 
+    def _shown(self, value: Any) -> str:
+        return "..." if self._hides_input else _SHORT.repr(value)
+
     def _failure(self, outcome: str, arguments: Sequence[Any], position: int) -> DerivedFeatureError:
-        given = (f"{name}={_SHORT.repr(each)}" for name, each in zip(self.takes, arguments, strict=True))
+        given = (f"{name}={self._shown(each)}" for name, each in zip(self.takes, arguments, strict=True))
         call = f"{self.name}({', '.join(given)})"
         return DerivedFeatureError(f'derived feature "{self.name}", row {position}: {call} {outcome}')
 

@@ -42,10 +42,12 @@ class FeatureSet:
         self.name = checked_name(name, "feature set")
         self.request = checked_contract(request, f'feature set "{name}"')
         self.at = at
-        functions: Any = derived if isinstance(derived, Sequence) else [derived]
-        self.derived = tuple(map(Derived, functions))
         views = views_of(tables)
         self.tables = tuple(dict.fromkeys(view.table for view in views))
+        contracts = [request, *(table.contract for table in self.tables)]
+        hides_input = any(contract.model_config.get("hide_input_in_errors") for contract in contracts)
+        functions: Any = derived if isinstance(derived, Sequence) else [derived]
+        self.derived = tuple(Derived(function, hides_input=hides_input) for function in functions)
         self._check_at()
         self._check_names(views)
         self.assembly = self._ordered(views)

@@ -33,7 +33,7 @@ _DAY = r"^([0-9]{4}-[0-9]{2}-[0-9]{2})"
 _MIDNIGHT = r"(?:[T ]00:00(?::00(?:\.0+)?)?)?"
 
 
-class Asked(NamedTuple):
+class AskedLabels(NamedTuple):
     """A batch of labels, with their questions."""
 
     batch: CheckedBatch
@@ -67,7 +67,7 @@ class LabelReader:
         self._questions: dict[int, pl.DataFrame] = {}
         self._carried: list[pl.Series] = []
 
-    def read(self, labels: Any, rejects: FilePath | None) -> Iterator[Asked]:
+    def read(self, labels: Any, rejects: FilePath | None) -> Iterator[AskedLabels]:
         if self._request and _are_instances(labels, self._request):
             self.contract = self._request
         times = [self._at] if isinstance(self._at, str) else []
@@ -88,7 +88,7 @@ class LabelReader:
             rule=self._ask,
             unique=False,
         ):
-            yield Asked(batch, self._questions, self._carried)
+            yield AskedLabels(batch, self._questions, self._carried)
 
     def ask_hop(self, place: int, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The labels without what they carried for a view, and its questions, now that they hold its key."""
