@@ -41,14 +41,20 @@ def test_long_columns_agree_with_records_too(full):
     ],
 )
 @pytest.mark.parametrize("timezone", [None, "Europe/Paris"])
-def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timezone, monkeypatch):
-    monkeypatch.setattr(by_column, "LONG", 0)
+def test_the_shortcuts_for_long_text_agree_with_records(annotation, first, timezone):
     rng, contract = random.Random(first), contract_of(annotation, timezone=timezone)
     alike = [generated.mistyped(rng, first) for _ in range(500)]
     other = generated.text_maker(rng, "time" if first.startswith("2024") else "word")
     texts = [first, None, *alike, *(other(rng) for _ in range(200))]
-    frame = pl.DataFrame({"x": texts})
-    assert parity.by_frame(contract, frame) == parity.by_records(contract, frame.rows(named=True))
+    valid, errors = parity.by_records(contract, [{"x": text} for text in texts])
+    padded = pl.Series("x", texts).extend_constant(first, by_column.LONG).to_frame()
+    checked = contract.check_frame(padded)
+    assert len(checked.rejected) == checked.errors["row"].n_unique() == len(padded) - len(checked.valid)
+    assert parity.exactly(checked.valid.head(len(valid)).rows(named=True)) == valid
+    assert (
+        checked.errors.filter(pl.col("row") < len(texts)).select("row", "field", "type", "message").rows()
+        == errors
+    )
 
 
 @pytest.mark.parametrize(

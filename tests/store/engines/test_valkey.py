@@ -1,9 +1,12 @@
 """A keyspace on Valkey: what is refused, and what happens as slots move and nodes fail."""
 
-from contextlib import closing
+import select
+import socket
+import socketserver
+import threading
+from contextlib import closing, contextmanager
 
 import pytest
-from valkey import Connection, ConnectionError
 
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store import Keyspace
@@ -101,24 +104,41 @@ def test_a_lost_bucket_is_an_error_and_never_fewer_rows(single, use):
             use(engine, family)
 
 
+@contextmanager
+def losing_an_answer(server, meanwhile):
+    """A relay's URL, and an event: once that is set, the relay hangs up in place of one write's answer."""
+    armed = threading.Event()
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", server.ports[0])) as valkey:
+                peer = {self.request: valkey, valkey: self.request}
+                while data := (ready := select.select(list(peer), [], [])[0][0]).recv(2**16):
+                    if data == b"*0\r\n" and armed.is_set():
+                        armed.clear()
+                        meanwhile()
+                        return
+                    peer[ready].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
+        try:
+            yield server.url.replace(f":{server.ports[0]}", f":{relay.server_address[1]}"), armed
+        finally:
+            relay.shutdown()
+
+
 @pytest.mark.parametrize("later", [b"later", b"old"])
 @pytest.mark.parametrize("blind", [False, True])
-def test_a_write_whose_answer_was_lost_lands_once(single, monkeypatch, blind, later):
-    read_response = Connection.read_response
-
-    def lose_the_answer(connection):
-        answer = read_response(connection)
-        if answer != []:
-            return answer
-        monkeypatch.undo()
-        other.write(family, [("a", later)])
-        connection.disconnect()
-        raise ConnectionError("reset")
-
-    with closing(open_engine(single.url)) as engine, closing(open_engine(single.url)) as other:
+def test_a_write_whose_answer_was_lost_lands_once(single, blind, later):
+    with (
+        closing(open_engine(single.url)) as other,
+        losing_an_answer(single, lambda: other.write(family, [("a", later)])) as (url, armed),
+        closing(open_engine(url)) as engine,
+    ):
         family = engine.create_family("rows")
         engine.write(family, [("a", b"old")])
-        monkeypatch.setattr(Connection, "read_response", lose_the_answer)
+        armed.set()
         if blind:
             engine.write(family, [("a", b"first")])
         else:
