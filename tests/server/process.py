@@ -47,12 +47,13 @@ class Server:
 def serving(folder, *options, definitions_file=definitions.__file__, **variables):
     command = [sys.executable, "-m", "colonnade", "serve", "--port", "0", "--json"]
     errors = Path(folder) / "server-errors.txt"
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("COLONNADE_")}
     with (
         errors.open("w") as stderr,
         subprocess.Popen(
             [*command, "--definitions", definitions_file, *options],
             cwd=folder,
-            env=os.environ | {"COLONNADE_STORE": "colonnade.db"} | variables,
+            env=inherited | {"COLONNADE_STORE": "colonnade.db"} | variables,
             stdout=subprocess.PIPE,
             stderr=stderr,
         ) as process,

@@ -12,10 +12,11 @@ import pytest
 
 from colonnade import FeatureStore
 from colonnade.server import audit, runner
+from colonnade.testing import FakeClock
 from tests.server import definitions
 from tests.server.definitions import borrowers, risk
 from tests.server.process import PATIENCE_S, serving
-from tests.server.records import borrower, loan
+from tests.server.records import borrower, fill, loan
 
 ROWS = "/tables/borrowers/rows"
 
@@ -155,17 +156,23 @@ def test_a_model_with_a_plain_contract_is_served_with_no_definitions_or_store(cl
     assert result.stderr == ""
 
 
-def test_starting_names_each_table_that_has_nothing_to_serve(tmp_path, store):
-    with serving(tmp_path) as server:
-        expired, empty = server.errors.read_text().splitlines()
+@pytest.fixture(scope="module")
+def shared_server(tmp_path_factory):
+    """One server for the tests that change nothing."""
+    folder, clock = tmp_path_factory.mktemp("served"), FakeClock()
+    with FeatureStore(folder / "colonnade.db", clock=clock) as store:
+        fill(store, clock.now())
+    with serving(folder) as server:
+        yield server
+
+
+def test_starting_names_each_table_that_has_nothing_to_serve(shared_server):
+    expired, empty = shared_server.errors.read_text().splitlines()
     assert 'table "borrowers" is past its TTL' in expired
     assert 'Table "oddments" has no rows' in empty
 
 
-def test_http_1_0_as_a_bare_nginx_sends_it_needs_a_token(tmp_path, store):
-    with (
-        serving(tmp_path) as server,
-        socket.create_connection(("127.0.0.1", server.port), PATIENCE_S) as proxy,
-    ):
+def test_http_1_0_as_a_bare_nginx_sends_it_needs_a_token(shared_server):
+    with socket.create_connection(("127.0.0.1", shared_server.port), PATIENCE_S) as proxy:
         proxy.sendall(f"GET {ROWS}?borrower_id=1 HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n".encode())
         assert b"403 Forbidden" in proxy.recv(1000)
