@@ -4,7 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 from colonnade.demo import load_loans
 from colonnade.demo.sample import synthetic_loans
@@ -52,10 +54,16 @@ def test_the_commands_that_the_demo_suggests_work(cli, small_file, monkeypatch):
     assert codes == {"get": 0, "join": 0, "train": 0, "skew": 1}
 
 
-def test_the_real_loans_reach_the_known_auc(cli, public_data):
+def test_the_real_loans_reach_the_known_auc_with_each_months_figures(cli, public_data):
     output = cli("demo", "--loans", public_data / "loans/lending_club_2007_2011.csv.gz").output
     assert "4 rows set aside" in output
     assert 0.67 <= aucs(output)[0] < 0.75, "above that, a column leaks the label"
+    loans, market = (
+        pl.read_csv(f"colonnade-demo/{name}", try_parse_dates=True) for name in ("loans.csv", "market.csv")
+    )
+    months = loans.group_by("addr_state", month_end=pl.col("issue_d").dt.month_end())
+    expected = months.agg(loans_issued=pl.len(), mean_amount=pl.col("loan_amnt").mean())
+    assert_frame_equal(market, expected.sort("month_end", "addr_state"), check_dtypes=False, abs_tol=0.01)
 
 
 def test_the_export_layout_gives_the_same_loans_and_reports_its_other_lines(public_data, capsys):
@@ -102,9 +110,15 @@ def test_the_demo_never_replaces_a_file_that_it_did_not_write(cli, small_file):
     assert Path("features.py").read_text() == "mine"
 
 
-def test_the_weather_helps_to_predict_late_flights(tmp_path):
-    command = [sys.executable, EXAMPLES / "flights/predict.py", tmp_path]
-    output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    timetable, with_weather = aucs(output)
-    assert 0.6 < timetable < with_weather
+def test_recent_departures_help_to_predict_late_flights_and_a_live_day_replays(tmp_path):
+    def printed_by(script):
+        command = [sys.executable, EXAMPLES / "flights" / script, tmp_path]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    output = printed_by("predict.py")
+    timetable, with_weather, with_departures = aucs(output)
+    assert 0.6 < timetable < with_weather < with_departures < 0.85, "above that, a flight sees its own delay"
+    by_receipt, by_time, in_hindsight = map(int, re.findall(r"(\d+) rows differ", printed_by("serve.py")))
+    assert (by_receipt, by_time) == (0, 0)
+    assert in_hindsight > 100
     assert "1 rejected" in output

@@ -11,7 +11,7 @@ from colonnade.paths import FilePath
 NEXT = """
 Try next:
   cd {folder}
-  colonnade get market CA --explain
+  colonnade get lending CA --explain
   colonnade join risk loans.csv --at issue_d -o train.parquet
   colonnade train risk train.parquet --target default -o risk.model
   colonnade skew risk.model today.csv --html skew.html

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 import colonnade as cn
 from colonnade.contracts import explain
 from colonnade.contracts.files import write
-from colonnade.demo.definitions import LoanRequest, market, risk
+from colonnade.demo.definitions import LoanRequest, lending, loans, market, risk
 from colonnade.demo.promise import show_that_training_equals_serving
 from colonnade.errors import DataError
 from colonnade.phrases import aligned
@@ -28,21 +28,23 @@ REQUEST = {
 }
 
 
-def run(loans: pl.DataFrame, folder: Path) -> None:
+def run(rows: pl.DataFrame, folder: Path) -> None:
     print("\n1. Check the loans")
-    loans = check(loans, folder)
+    rows = check(rows, folder)
 
     # The store's clock stands just after the last month of loans, so that old files have fresh features too.
-    figures = monthly_figures(loans)
-    clock = FakeClock(min(midnight_after(max(figures["month_end"])), datetime.now(UTC)))
+    today = min(max(rows["issue_d"].dt.month_end()) + timedelta(days=1), datetime.now(UTC).date())
+    clock = FakeClock(datetime.combine(today, time(), UTC))
 
     with cn.FeatureStore(folder / "colonnade.db", clock=clock) as store:
-        print("\n2. Store monthly figures per state")
-        write(figures.filter(pl.col("month_end") < clock.now().date()), folder / "market.csv")
+        print("\n2. Store the loans, and compute each state's last 31 days from them")
+        print(store.ingest(loans, rows, ignore_extra=True))
+        print(store.get(lending, "CA"))
+        write(monthly_figures(store, rows, before=today), folder / "market.csv")
         print(store.ingest(market, folder / "market.csv"))
 
         print("\n3. Join as of each issue date, and fit")
-        earlier, later = split_by_time(store.join(loans.drop_nulls("default"), risk, at="issue_d"))
+        earlier, later = split_by_time(store.join(rows.drop_nulls("default"), risk, at="issue_d"))
         model = cn.fit(earlier, contract=risk.contract, target="default")
         model.save(folder / "risk.model")
         print(model.evaluate(later))
@@ -60,16 +62,16 @@ def run(loans: pl.DataFrame, folder: Path) -> None:
     print(report)
 
 
-def check(loans: pl.DataFrame, folder: Path) -> pl.DataFrame:
-    """The loans that would pass as requests. The rest are shown, and kept in a file."""
-    errors = LoanRequest.check_frame(loans, ignore_extra=True).errors
-    numbered = loans.with_row_index("row")
-    passed = numbered.join(errors, on="row", how="anti", maintain_order="left").drop("row")
+def check(rows: pl.DataFrame, folder: Path) -> pl.DataFrame:
+    """The loans that would pass as requests, numbered. The rest are shown, and kept in a file."""
+    errors = LoanRequest.check_frame(rows, ignore_extra=True).errors
+    numbered = rows.with_row_index("row")
+    passed = numbered.join(errors, on="row", how="anti", maintain_order="left").rename({"row": "loan_id"})
     set_aside = errors.select("row", "field", "message").join(numbered, on="row", maintain_order="left")
     write(passed.drop_nulls("default"), folder / "loans.csv")
     write(set_aside, folder / "set_aside.csv")
 
-    print(f"{len(passed):,} loans pass; {len(loans) - len(passed):,} rows set aside (set_aside.csv)")
+    print(f"{len(passed):,} loans pass; {len(rows) - len(passed):,} rows set aside (set_aside.csv)")
     if len(set_aside):
         shown = set_aside.head(10).select("row", "issue_d", "loan_amnt", "field", "message").cast(pl.String)
         print(aligned([shown.columns, *shown.rows()]))
@@ -80,17 +82,17 @@ def check(loans: pl.DataFrame, folder: Path) -> pl.DataFrame:
     return passed
 
 
-def monthly_figures(loans: pl.DataFrame) -> pl.DataFrame:
-    """Made only of what was known at each month's end: what was lent, never what became of it."""
-    return (
-        loans.group_by("addr_state", month_end=pl.col("issue_d").dt.month_end())
-        .agg(loans_issued=pl.len(), mean_amount=pl.col("loan_amnt").mean().round(2))
+def monthly_figures(store: cn.FeatureStore, rows: pl.DataFrame, *, before: date) -> pl.DataFrame:
+    """The aggregate as it stood when each month was over, for the states that lent in that month."""
+    months = (
+        rows.select("addr_state", month_end=pl.col("issue_d").dt.month_end())
+        .unique()
+        .filter(pl.col("month_end") < before)
         .sort("month_end", "addr_state")
+        .with_columns(next_day=pl.col("month_end") + timedelta(days=1))
     )
-
-
-def midnight_after(day: date) -> datetime:
-    return datetime.combine(day + timedelta(days=1), time(), UTC)
+    figures: pl.DataFrame = store.join(months, lending.select("loans_issued", "mean_amount"), at="next_day")
+    return figures.drop("next_day").with_columns(pl.col("mean_amount").round(2))
 
 
 def split_by_time(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

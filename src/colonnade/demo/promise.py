@@ -1,11 +1,11 @@
-"""A late row, a delete and an expiry, and the training rows that they must not change."""
+"""A late loan, a correction and a delete, and the training rows that they must not change."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
 import colonnade as cn
-from colonnade.demo.definitions import market, risk
+from colonnade.demo.definitions import loans, risk
 from colonnade.phrases import aligned
 from colonnade.testing import FakeClock
 
@@ -13,25 +13,27 @@ from colonnade.testing import FakeClock
 def events(store: cn.FeatureStore, clock: FakeClock) -> Iterator[str]:
     """Plays each event, and then says what it was."""
 
-    def deliver(month_end: str, loans_issued: int) -> None:
-        figures = {"loans_issued": loans_issued, "mean_amount": 11_000}
-        store.put(market, {"addr_state": "CA", "month_end": month_end, **figures})
+    def deliver(loan_id: int, issue_d: str, addr_state: str = "CA") -> None:
+        terms = {"loan_amnt": 11_000, "int_rate": 9.0 + loan_id}
+        store.put(loans, {"loan_id": loan_id, "issue_d": issue_d, "addr_state": addr_state, **terms})
 
-    deliver("2024-01-31", 100)
-    yield "January's row arrives"
-    clock.advance(days=33)
-    yield "February's row is overdue"
-    clock.advance(days=5)
-    deliver("2024-02-29", 200)
-    yield "February's row arrives, late"
-    clock.advance(days=5)
-    store.delete(market, "CA")
-    yield "the key is deleted"
-    clock.advance(days=18)
-    deliver("2024-03-31", 300)
-    yield "March's row arrives"
-    clock.advance(days=90)
-    yield "March's row has expired"
+    deliver(1, "2024-01-30")
+    deliver(2, "2024-01-31")
+    deliver(3, "2024-01-31")
+    yield "three loans arrive"
+    clock.advance(days=3)
+    yield "a fourth, of 2 February, is overdue"
+    clock.advance(days=2)
+    deliver(4, "2024-02-02")
+    yield "it arrives, late"
+    clock.advance(days=2)
+    deliver(2, "2024-01-31", addr_state="NY")
+    yield "one is corrected: it was in NY"
+    clock.advance(days=2)
+    store.delete(loans, 3)
+    yield "one is deleted"
+    clock.advance(days=21)
+    yield "the first has left the window"
 
 
 def show_that_training_equals_serving(request: Mapping[str, Any]) -> None:
@@ -42,7 +44,9 @@ def show_that_training_equals_serving(request: Mapping[str, Any]) -> None:
         training = store.join(labels, risk, at="asked_at", hindsight=False)
 
     table = [("when", "what happened", "served", "in training")]
-    for (at, event, row), trained in zip(served, training.drop("asked_at").to_dicts(), strict=True):
+    for (at, event, row), trained in zip(
+        served, training[list(risk.contract.model_fields)].to_dicts(), strict=True
+    ):
         if dict(row) != trained:
             raise cn.ColonnadeError(f"on {at:%Y-%m-%d}, serving returned {row} but training has {trained}")
         table.append((f"{at:%Y-%m-%d}", event, str(dict(row)["loans_issued"]), str(trained["loans_issued"])))

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 LOANS = 12_000
-MONTHS = 36
+DAYS = 3 * 365
 STATES = {"CA": 26, "NY": 15, "FL": 12, "TX": 12, "NJ": 8, "IL": 7, "PA": 6, "VA": 5, "GA": 5, "OH": 4}
 PURPOSES = {
     "debt_consolidation": 48,
@@ -20,19 +20,19 @@ PURPOSES = {
 
 
 def synthetic_loans(seed: int = 0) -> pl.DataFrame:
-    """The same loans on every run, issued in the months before this one so that their features are fresh."""
+    """The same loans on every run, issued up to yesterday so that their features are fresh."""
     random = np.random.default_rng(seed)
-    this_month = np.datetime64(datetime.now(UTC).date(), "M")
+    today = np.datetime64(datetime.now(UTC).date(), "D")
     purpose = _drawn(random, PURPOSES)
     annual_inc = random.lognormal(11, 0.5, LOANS).round(-2)
     loan_amnt = (annual_inc * random.lognormal(-1.9, 0.6, LOANS)).clip(500, 35_000).round(-2)
     term = random.choice([36, 60], LOANS, p=[0.75, 0.25])
     int_rate = (random.normal(11, 3.2, LOANS) + 3 * (term == 60)).clip(5.4, 24.6).round(2)
     log_odds = -4.8 + 0.2 * int_rate + 2.5 * loan_amnt / annual_inc + 0.9 * (purpose == "small_business")
-    months_ago = random.integers(1, MONTHS + 1, LOANS).astype("timedelta64[M]")
+    days_ago = random.integers(1, DAYS + 1, LOANS).astype("timedelta64[D]")
     loans = pl.DataFrame(
         {
-            "issue_d": np.sort(this_month - months_ago).astype("datetime64[D]"),
+            "issue_d": np.sort(today - days_ago),
             "loan_amnt": loan_amnt,
             "annual_inc": annual_inc,
             "purpose": purpose,
