@@ -136,13 +136,13 @@ def opened(path, *, after=timedelta(0)):
 
 
 def stored(events, data):
-    """`plain.db` has the events, and `kept.db` the aggregate too, which its first read builds."""
+    """`plain.db` has the events, and `kept.db` the aggregate too."""
     from benchmarks.payments import activity, payments
 
     with opened(data / "plain.db") as store:
         store.ingest(payments, events)
     with opened(shutil.copy(data / "plain.db", data / "kept.db")) as store:
-        store.get(activity, 0)
+        store.apply(activity)
 
 
 def many_cards(data):
@@ -401,11 +401,10 @@ def ingesting(data, scratch, *, kept):
 
     events = pl.read_parquet(data / "events.parquet")
     with opened(scratch / "new.db") as store:
-        store.ingest(payments, events.head(10))
         if kept:
-            store.get(activity, 0)
+            store.apply(activity)
         yield Timed(
-            lambda: store.ingest(payments, events.slice(10)),
+            lambda: store.ingest(payments, events),
             lambda _: after_writes(store, kept=kept),
             once=True,
         )
