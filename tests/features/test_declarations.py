@@ -31,7 +31,7 @@ class Odd(Contract):
         ({"key": "weight"}, "is float"),
         ({"key": "initial"}, "computed"),
         ({"event_time": "weight"}, "make it datetime or date"),
-        ({"event_time": "name"}, "leave it out of the key"),
+        ({"event_time": "name"}, "is str; make it datetime or date"),
         ({"available_at": "at"}, "a field of its own"),
         ({"ttl": 3600}, "timedelta"),
         ({"ttl": timedelta(0)}, "positive"),
