@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 import colonnade as cn
-from colonnade.features.windows.group import Group, GroupEdit, Sizes
+from colonnade.features.windows.group import Group, GroupEdit, NodeRows, Sizes
 from colonnade.features.windows.reading import Features
 from colonnade.features.windows.verify import Walk
 
@@ -83,46 +83,58 @@ def check_answers(group, held, end_us):
         assert (repr(found[window.name]) if isinstance(expected, str) else found[window.name]) == expected
 
 
-@given(sizes, st.lists(st.tuples(changes | changes | deletes, st.integers(0, 45)), min_size=2, max_size=8))
-def test_a_group_answers_as_a_plain_list_does_and_leaves_nothing_behind(sizes, steps):
-    held, head, nodes = {}, None, {}
+class Stored:
+    """One group, in a dict."""
 
-    def read(keys):
-        return list(map(nodes.get, keys))
+    def __init__(self, sizes):
+        self.sizes, self.head, self.nodes, self.opened = sizes, None, {}, set()
 
-    for step, end_ms in [*steps, (dict.fromkeys(range(61)), 45)]:
+    def read(self, keys):
+        self.opened.update(keys)
+        return list(map(self.nodes.get, keys))
+
+    def change(self, removed, added):
+        rows = NodeRows(self.read, self.nodes.update)
+        self.head = GroupEdit(features.layout, "g", self.head, rows, self.sizes).apply(removed, added)
+        rows.flush()
+        self.nodes = {key: row for key, row in self.nodes.items() if row}
+
+    def group(self):
+        return Group(features.layout, "g", self.head, self.read)
+
+
+@given(sizes, st.lists(st.tuples(changes | deletes, st.integers(0, 45)), min_size=2, max_size=8), changes)
+def test_a_group_answers_as_a_plain_list_does_and_leaves_nothing_behind(sizes, steps, first):
+    held, stored = {}, Stored(sizes)
+    for step, end_ms in [(first, 45), *steps, (dict.fromkeys(range(61)), 45)]:
         removed = [held.pop(key) for key in step if key in held]
         added = {key: (new[0], key, *new[1:]) for key, new in step.items() if new}
         held |= added
-        writes = {}
-        head = GroupEdit(features.layout, "g", head, read, writes, sizes).apply(removed, [*added.values()])
-        nodes = {key: row for key, row in (nodes | writes).items() if row}
-        check_answers(Group(features.layout, "g", head, read), held, 1000 * end_ms)
-        walk = Walk(features.layout, read)
-        if head:
-            walk.group("g", head)
-        assert walk.node_rows == len(nodes)
-    assert head is None
+        stored.change(removed, list(added.values()))
+        check_answers(stored.group(), held, 1000 * end_ms)
+        walk = Walk(features.layout, stored.read)
+        if stored.head:
+            walk.group("g", stored.head)
+        assert walk.node_rows == len(stored.nodes)
+    assert stored.head is None
 
 
-def filled(count, sizes):
-    nodes = {}
-    added = [(place, place, float(place % 5), 1, None) for place in range(count)]
-    return GroupEdit(features.layout, "g", None, list, nodes, sizes).apply([], added), nodes, added
+def in_turn(count):
+    return [(place, place, float(place % 5), 1, None) for place in range(count)]
 
 
 def test_a_read_opens_a_few_nodes_of_each_level():
-    head, nodes, _events = filled(4**6, Sizes(0, 4, 4))
-    opened = []
-    group = Group(features.layout, "g", head, lambda keys: opened.extend(keys) or [*map(nodes.get, keys)])
-    found = features.of("g", group, now_us=0, end_us=4001)
+    stored = Stored(Sizes(0, 4, 4))
+    stored.change([], in_turn(4**6))
+    stored.opened.clear()
+    found = features.of("g", stored.group(), now_us=0, end_us=4001)
     assert (found["rows"], found["distinct_x_None"]) == (4001, 5)
-    assert len(set(opened)) <= 4 * 5 < len(nodes) / 50
+    assert len(stored.opened) <= 4 * 5 < len(stored.nodes) / 50
 
 
 def test_a_tree_shrinks_with_its_events():
-    head, nodes, events = filled(1000, Sizes(0, 9, 9))
-    writes, before = {}, len(nodes)
-    edit = GroupEdit(features.layout, "g", head, lambda keys: [*map(nodes.get, keys)], writes, Sizes(0, 9, 9))
-    edit.apply([event for event in events if event[0] % 9], [])
-    assert sum(map(bool, (nodes | writes).values())) < before / 3
+    stored = Stored(Sizes(0, 9, 9))
+    stored.change([], in_turn(1000))
+    before = len(stored.nodes)
+    stored.change([event for event in in_turn(1000) if event[0] % 9], [])
+    assert len(stored.nodes) < before / 3

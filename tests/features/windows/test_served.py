@@ -5,13 +5,15 @@ import sys
 from datetime import date, datetime, timedelta
 
 import pytest
-from pydantic import Field
+from pydantic import Field, create_model
 
 import colonnade as cn
+from colonnade.contracts import COLUMN_TYPES
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.errors import AggregateOverflowError, TableNotFoundError
 from colonnade.features.windows.group import Sizes
 from colonnade.store.engines.copying import copy_store
+from colonnade.store.restoring import repairing, restore
 from tests.features.tables import hour
 
 
@@ -63,6 +65,7 @@ def served(store, card="ada", aggregate=activity):
 @pytest.fixture(autouse=True)
 def small_nodes(monkeypatch):
     monkeypatch.setattr("colonnade.features.windows.group.SIZES", Sizes(2, 3, 3))
+    monkeypatch.setattr("colonnade.features.windows.group.NODES_PER_WRITE", 3)
     monkeypatch.setattr("colonnade.features.windows.keeping.MAX_WAITING_EVENTS", 7)
     monkeypatch.setattr("colonnade.features.windows.bulk.MAX_HELD_BYTES", 1000)
 
@@ -186,12 +189,15 @@ def test_an_erased_group_leaves_the_online_copy_too(store):
     store.verify()
 
 
-def test_a_backup_and_a_copy_carry_an_aggregate(store, tmp_path, clock):
+def test_a_backup_a_copy_a_restore_and_a_repair_carry_an_aggregate(store, tmp_path, clock):
     store.apply(activity)
     store.ingest(payments, hourly(20))
     store.backup(tmp_path / "backup.db")
     copy_store(store.location, tmp_path / "copy.db")
-    for name in ("backup.db", "copy.db"):
+    restore(tmp_path / "backup.db", tmp_path / "restored.db")
+    with repairing(tmp_path / "copy.db"):
+        pass
+    for name in ("backup.db", "copy.db", "restored.db"):
         with cn.FeatureStore(tmp_path / name, clock=clock) as twin:
             twin.put(payments, payment("new", -1))
             assert twin.verify().aggregates == 1
@@ -246,6 +252,52 @@ def test_an_aggregate_may_read_a_field_that_no_writer_has_yet(memory):
     memory.ingest(tipped, hourly(4, tip=0.5))
     assert served(memory, aggregate=tips) == (2.0, 0.5)
     memory.verify()
+
+
+def test_an_aggregate_goes_when_its_new_field_comes_with_another_type(on_file):
+    class Tipped(Payment):
+        tip: float | None = None
+
+    class Advised(Payment):
+        tip: str | None = None
+
+    tips, advice = (
+        cn.Aggregate("tips", payments_with(contract), by="card", features={"most": cn.Max("tip")})
+        for contract in (Tipped, Advised)
+    )
+    on_file.put(payments, payment("a-secret", -1))
+    assert len(on_file.apply(tips, advice).built) == 2
+    on_file.put(advice.table, payment("new", -1, tip="be early"))
+    on_file.erase(payments, "a-secret")
+    assert (served(on_file, aggregate=advice), on_file.verify().aggregates) == (("be early",), 1)
+    assert b"a-secret" not in on_disk(on_file)
+
+
+def test_erasing_a_group_takes_the_mark_of_a_delete_whose_key_names_it(on_file):
+    table = cn.Table("payments", Payment, key=("shop", "id"), event_time="at")
+    on_file.put(table, payment("kept", -1))
+    on_file.delete(table, ("a-secret", "never put"))
+    on_file.erase(cn.Aggregate("shops", table, by="shop", features={"count": cn.Count()}), "a-secret")
+    assert b"a-secret" not in on_disk(on_file)
+
+
+def test_every_type_of_value_is_served_alike_from_a_put_an_ingest_and_a_build(clock):
+    fields = {f"{kind}_": (column.python | None, None) for kind, column in COLUMN_TYPES.items()}
+    table = payments_with(create_model("Typed", __base__=Payment, **fields))
+    examples = {f"{kind}_": column.example for kind, column in COLUMN_TYPES.items()}
+    features = {f"last_{name}": cn.Last(name, where={name: value}) for name, value in examples.items()}
+    features |= {f"distinct_{name}": cn.Distinct(name) for name in examples}
+    by = ("date_", "datetime_", "uuid_", "bool_")
+    aggregate = cn.Aggregate("typed", table, by=by, features=features, time="date_")
+    key = {name: examples[name] for name in by}
+    with cn.FeatureStore(clock=clock) as store:
+        store.ingest(table, hourly(12, **examples))
+        store.apply(aggregate)
+        store.ingest(table, hourly(30, amount=2.0, **examples))
+        store.put_many(table, hourly(20, amount=3.0, **examples))
+        found = store.get(aggregate, key).model_dump().values()
+        assert list(found) == [*key.values(), *examples.values(), *[1] * len(examples)]
+        store.verify()
 
 
 def test_a_group_may_have_a_longer_key_than_a_row(store):

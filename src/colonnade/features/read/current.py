@@ -19,10 +19,11 @@ from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import Found, Stage
 from colonnade.features.declarations.feature_set import FeatureSet
 from colonnade.features.declarations.rows import TableRow
-from colonnade.features.declarations.schema import FOUND, STATUSES, Expiry, Status, status_code
+from colonnade.features.declarations.schema import FOUND, STATUSES, Status, status_code
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
+from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.evolution import row_check
 from colonnade.features.storage.stored import Clock, StoredTable, TableState, state_of
@@ -148,10 +149,12 @@ class TableReader(Generic[C]):
 
     def aggregated(self, aggregate: Aggregate) -> AggregateReader:
         """The reader of one of this table's aggregates, which is built now if it never was."""
-        if self.stored.aggregate(aggregate.definition) is None:
+        if self.stored.aggregate(entry := AggregateEntry.of(aggregate)) is None:
             self._build(aggregate)
             self._bind()
-        return AggregateReader(self, aggregate, self._expiry)
+        built = self.stored.aggregate(entry)
+        assert built is not None
+        return AggregateReader(self, aggregate, built)
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
@@ -183,14 +186,14 @@ class AggregateReader:
 
     reads_more = True
 
-    def __init__(self, table: TableReader[Any], aggregate: Aggregate, expiry: Expiry | None) -> None:
+    def __init__(self, table: TableReader[Any], aggregate: Aggregate, built: StoredAggregate) -> None:
         self.stored, self.signature = table.stored, table.signature
         self.version, self.awaits_declaration = table.version, table.awaits_declaration
-        built = table.stored.aggregate(aggregate.definition)
-        assert built is not None
         self.family, self._engine = built.heads, table.stored.engine
         self._read_nodes = partial(read_rows, self._engine, built.nodes)
-        self._features = Features(aggregate.definition, aggregate.table.schema, expiry)
+        self._features = Features(
+            aggregate.definition, aggregate.table.schema, self.stored.declarations[-1].expiry
+        )
         self._make = from_cells(aggregate.contract)
 
     def get(self, key_text: str, clock: Clock) -> Any:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 from zlib import crc32
 
+from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.definition import AggregateDefinition
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.store.reserved import INTERNAL_PREFIX
@@ -19,8 +20,9 @@ class AggregateEntry:
     kinds: Mapping[str, str]
 
     @classmethod
-    def of(cls, definition: AggregateDefinition, schema: TableSchema) -> Self:
-        return cls(definition, {field: schema.description[field].kind for field in definition.fields})
+    def of(cls, aggregate: Aggregate) -> Self:
+        definition, fields = aggregate.definition, aggregate.table.description
+        return cls(definition, {name: fields[name].kind for name in definition.fields})
 
     @cached_property
     def family_names(self) -> tuple[str, str]:
@@ -30,7 +32,7 @@ class AggregateEntry:
         return f"{INTERNAL_PREFIX}groups/{name}", f"{INTERNAL_PREFIX}nodes/{name}"
 
     def fits(self, schema: TableSchema) -> bool:
-        """It may read a field that the table has yet to get. If that comes with another type, none can."""
+        """It may read a field that the table has yet to get, and that field may come with another type."""
         fields = schema.description
         return all(fields[name].kind == kind for name, kind in self.kinds.items() if name in fields)
 
@@ -46,6 +48,10 @@ class AggregateEntry:
 class StoredAggregate:
     """A handle on an aggregate that has been built, with the numbers of its families."""
 
-    definition: AggregateDefinition
+    entry: AggregateEntry
     heads: int
     nodes: int
+
+    @property
+    def definition(self) -> AggregateDefinition:
+        return self.entry.definition

@@ -149,15 +149,20 @@ class Catalog:
             schema=entry.schema,
             declarations=entry.declarations,
             aggregates=tuple(
-                StoredAggregate(each.definition, *(families[name] for name in each.family_names))
+                StoredAggregate(each, *(families[name] for name in each.family_names))
                 for each in entry.aggregates
-                if each.fits(entry.schema)
             ),
             own_commits=self._own_commits,
         )
 
     def _declare(self, entry: CatalogEntry, state: TableState) -> tuple[StoredTable, TableState]:
-        stored = self._table(self.engine.families(), entry)
+        families = self.engine.families()
+        fitting = [each for each in entry.aggregates if each.fits(entry.schema)]
+        # The others can have no reader now, and rows that nobody keeps would outlive an erase.
+        for name in (name for each in entry.aggregates if each not in fitting for name in each.family_names):
+            self.engine.drop_family(families[name])
+        entry = replace(entry, aggregates=tuple(fitting))
+        stored = self._table(families, entry)
         stored.save_entry(entry)
         state.version = stored.version
         stored.save(state)

@@ -9,11 +9,10 @@ from zlib import crc32
 import msgspec
 
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.declarations.definition import AggregateDefinition
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.reports import AggregateInfo, TableInfo
-from colonnade.features.storage.aggregates import StoredAggregate
+from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.log import Log, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
@@ -124,8 +123,9 @@ class StoredTable:
     def state_place(self) -> tuple[int, str]:
         return self.catalog_family, f"head/{self.name}"
 
-    def aggregate(self, definition: AggregateDefinition) -> StoredAggregate | None:
-        return next((each for each in self.aggregates if each.definition.id == definition.id), None)
+    def aggregate(self, entry: AggregateEntry) -> StoredAggregate | None:
+        names = entry.family_names
+        return next((each for each in self.aggregates if each.entry.family_names == names), None)
 
     def entry(self) -> CatalogEntry:
         return CatalogEntry.unpack(self.name, self.engine.read(self.catalog_family, f"about/{self.name}"))

@@ -30,6 +30,7 @@ Branches = list[tuple[Slice, int]]
 
 # A key may have 900 bytes, and a character up to four.
 MAX_KEY_CHARACTERS = 200
+NODES_PER_WRITE = 2048
 
 encode = Encoder().encode
 
@@ -174,27 +175,37 @@ class Group:
                     leaves.append((node, bisect_left(node[TIME], start), bisect_left(node[TIME], end)))
 
 
+class NodeRows:
+    """The rows of an aggregate's nodes as a writer sees them. It stores its changes in batches."""
+
+    def __init__(self, read: ReadRows, write: Callable[[list[tuple[str, bytes | None]]], object]) -> None:
+        self._read, self._write = read, write
+        self._changed: dict[str, bytes | None] = {}
+
+    def read(self, keys: Sequence[str]) -> list[bytes | None]:
+        unchanged = [key for key in keys if key not in self._changed]
+        stored = dict(zip(unchanged, self._read(unchanged) if unchanged else (), strict=True))
+        return [self._changed.get(key) or stored.get(key) for key in keys]
+
+    def set(self, key: str, row: bytes | None) -> None:
+        self._changed[key] = row
+        if len(self._changed) >= NODES_PER_WRITE:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._changed:
+            self._write(sorted(self._changed.items()))
+            self._changed.clear()
+
+
 class GroupEdit(Group):
-    """Changes a stored group. Each node's new row, or `None` for one that goes, is put in `writes`."""
+    """Changes a stored group."""
 
-    __slots__ = ("_free", "_sizes", "_writes")
+    __slots__ = ("_free", "_rows", "_sizes")
 
-    def __init__(
-        self,
-        layout: Layout,
-        key: str,
-        head: bytes | None,
-        read: ReadRows,
-        writes: dict[str, bytes | None],
-        sizes: Sizes,
-    ) -> None:
-        def read_own_writes(keys: Sequence[str]) -> list[bytes | None]:
-            unwritten = [key for key in keys if key not in writes]
-            stored = dict(zip(unwritten, read(unwritten) if unwritten else (), strict=True))
-            return [writes.get(key) or stored.get(key) for key in keys]
-
-        super().__init__(layout, key, head, read_own_writes)
-        self._writes, self._sizes = writes, sizes
+    def __init__(self, layout: Layout, key: str, head: bytes | None, rows: NodeRows, sizes: Sizes) -> None:
+        super().__init__(layout, key, head, rows.read)
+        self._rows, self._sizes = rows, sizes
         self._free: list[int] = []
 
     def apply(self, removed: Sequence[Row], added: Sequence[Row]) -> bytes | None:
@@ -257,9 +268,9 @@ class GroupEdit(Group):
         (node,) = self.nodes([number], height)
         del self._nodes[number]
         self._free.append(number)
-        self._writes[self.node_key(number)] = None
+        self._rows.set(self.node_key(number), None)
         if height and self.layout.distinct_columns:
-            self._writes[self.distinct_key(number)] = None
+            self._rows.set(self.distinct_key(number), None)
         return rows_of(node)
 
     def _store(self, rows: list[Row], height: int, *, is_last: bool) -> list[Row]:
@@ -269,9 +280,9 @@ class GroupEdit(Group):
             node = _columns(rows[len(rows) * part // count : len(rows) * (part + 1) // count], 0)
             self.last_node += not self._free
             number = self._free.pop() if self._free else self.last_node
-            self._writes[self.node_key(number)] = encode(node)
+            self._rows.set(self.node_key(number), encode(node))
             if height and self.layout.distinct_columns and not (is_last and part == count - 1):
-                self._writes[self.distinct_key(number)] = encode(self.distinct_under(node, height))
+                self._rows.set(self.distinct_key(number), encode(self.distinct_under(node, height)))
                 self.forget_nodes()
             entries.append(self.entry(number, node, height))
         return entries

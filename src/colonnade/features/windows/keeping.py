@@ -19,7 +19,7 @@ from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregat
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.windows import group
-from colonnade.features.windows.group import GroupEdit, damaged, head_key, read_rows
+from colonnade.features.windows.group import GroupEdit, NodeRows, damaged, head_key, read_rows
 from colonnade.features.windows.layout import Layout, Row
 from colonnade.progress import progress
 
@@ -84,15 +84,13 @@ class AggregateWriter:
 
     def _write(self, groups: Sequence[tuple[str, Row]]) -> None:
         engine, aggregate = self._engine, self._aggregate
-        read_nodes = partial(read_rows, engine, aggregate.nodes)
+        nodes = NodeRows(partial(read_rows, engine, aggregate.nodes), partial(engine.write, aggregate.nodes))
         old_heads, heads = read_rows(engine, aggregate.heads, [key for key, _by in groups]), []
-        nodes: dict[str, bytes | None] = {}
         for (key, by), head in zip(groups, old_heads, strict=True):
-            edit = GroupEdit(self._layout, key, head, read_nodes, nodes, group.SIZES)
+            edit = GroupEdit(self._layout, key, head, nodes, group.SIZES)
             heads.append((key, edit.apply(self._removed.pop(by, ()), self._added.pop(by, ()))))
         engine.write(aggregate.heads, heads)
-        if nodes:
-            engine.write(aggregate.nodes, sorted(nodes.items()))
+        nodes.flush()
 
 
 def writers(stored: StoredTable) -> list[AggregateWriter]:
@@ -101,21 +99,23 @@ def writers(stored: StoredTable) -> list[AggregateWriter]:
 
 def standing(catalog: Catalog, aggregate: Aggregate) -> Standing | None:
     """How a store has an aggregate, or `None` if it has yet to be told of it. Call it inside a snapshot."""
+    entry = AggregateEntry.of(aggregate)
     try:
         stored, _state = catalog.for_reading(aggregate.table)
     except TableNotFoundError:
-        return "awaiting" if _entry(aggregate) in catalog.awaiting(aggregate.table.name) else None
-    return "unchanged" if stored.aggregate(aggregate.definition) else None
+        return "awaiting" if entry in catalog.awaiting(aggregate.table.name) else None
+    return "unchanged" if stored.aggregate(entry) else None
 
 
 def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
     """Record an aggregate, and fill it from its table's current rows, unless another writer just has."""
     if found := standing(catalog, aggregate):
         return found
-    if (name := aggregate.table.name) not in catalog.names():
-        catalog.set_awaiting(name, [*catalog.awaiting(name), _entry(aggregate)])
+    name, entry = aggregate.table.name, AggregateEntry.of(aggregate)
+    if name not in catalog.names():
+        catalog.set_awaiting(name, [*catalog.awaiting(name), entry])
         return "awaiting"
-    stored = catalog.add_aggregate(catalog.stored(name), _entry(aggregate))
+    stored = catalog.add_aggregate(catalog.stored(name), entry)
     writer = AggregateWriter(stored, stored.aggregates[-1])
     with progress(f"building {aggregate.name}", total=stored.state().rows) as advance:
         for page in stored.engine.scan(stored.family):
@@ -124,7 +124,3 @@ def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
             advance(len(page))
     writer.flush()
     return "built"
-
-
-def _entry(aggregate: Aggregate) -> AggregateEntry:
-    return AggregateEntry.of(aggregate.definition, aggregate.table.schema)

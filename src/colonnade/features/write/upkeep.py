@@ -94,10 +94,12 @@ def keys_ever_in(stored: StoredTable, by: Sequence[str], key_text: str) -> list[
     if not all(field in schema.description for field in by):
         return []
     group = key_text_column(by, [schema.description[field].kind for field in by])
+    # A delete has no fields but those of its key.
+    tells = ~pl.col(DELETED) | (set(by) <= set(schema.key))
     history, features, found = History(stored), [field for field in by if field in schema.features], []
     for keys in history.ranges():
-        rows = with_fields(history.read(keys, features=features), schema).filter(~pl.col(DELETED))
-        found += rows.filter(group == key_text)[KEY].unique().cast(pl.String).to_list()
+        rows = with_fields(history.read(keys, features=features), schema)
+        found += rows.filter(group == key_text, tells)[KEY].unique().cast(pl.String).to_list()
     return found
 
 
