@@ -35,7 +35,7 @@ Served = list[tuple[Declaration, Mask]]
 
 
 @dataclass(frozen=True)
-class Asked:
+class Questions:
     """Some questions, by the period that each is in."""
 
     at_us: Ints
@@ -108,7 +108,7 @@ class Periods:
         is_reconstructed = reach.first_us < self.state.first_us or self.hindsight is None
         return [*axes, COMMITTED, *[RECONSTRUCTED] * is_reconstructed]
 
-    def of_frame(self, questions: pl.DataFrame) -> Asked:
+    def of_frame(self, questions: pl.DataFrame) -> Questions:
         """Each question has a time and, if it comes from a receipt, its commit and its reader."""
         served = []
         for reader in questions[READER].drop_nulls().unique() if READER in questions else ():
@@ -116,12 +116,12 @@ class Periods:
             served.append((declaration, questions[READER].eq_missing(reader).to_numpy()))
         return self._of(questions[AT].to_numpy(), questions[SEEN].fill_null(NO_RECEIPT).to_numpy(), served)
 
-    def of_one(self, at_us: int, seen: int | None) -> Asked:
+    def of_one(self, at_us: int, seen: int | None) -> Questions:
         commits = np.array([NO_RECEIPT if seen is None else seen], dtype=np.int64)
         served = [(self.declarations[-1], commits != NO_RECEIPT)]
         return self._of(np.array([at_us], dtype=np.int64), commits, served)
 
-    def in_pauses(self, asked: Asked, committed_us: Callable[[], pl.Series]) -> Mask:
+    def in_pauses(self, asked: Questions, committed_us: Callable[[], pl.Series]) -> Mask:
         """The questions that may lie in a gap, if nobody has said how to read one.
 
         The pauses between some changes include those of the table, which take all its history to find.
@@ -137,10 +137,10 @@ class Periods:
             return none
         if not (long := np.diff(times_us, prepend=times_us[0], append=times_us[-1]) > GAP_US).any():
             return none
-        paused: Mask = long[np.searchsorted(times_us, asked.at_us, side="right")]
-        return asked.timed & paused
+        paused: Mask = asked.timed & long[np.searchsorted(times_us, asked.at_us, side="right")]
+        return paused
 
-    def unsure(self, asked: Asked) -> Mask:
+    def unsure(self, asked: Questions) -> Mask:
         """The questions whose answers a wrong clock may have put in doubt."""
         if self.times is None or self.hindsight:
             return np.zeros_like(asked.timed)
@@ -173,12 +173,12 @@ class Periods:
                 "or use a backup"
             )
 
-    def _of(self, at_us: Ints, seen: Ints, served: Served) -> Asked:
+    def _of(self, at_us: Ints, seen: Ints, served: Served) -> Questions:
         receipted = seen != NO_RECEIPT
         first_us = self.state.first_us if self.times is None else self.times.latest_us[0]
         reconstructed = ~receipted & (bool(self.hindsight) | (at_us < first_us))
         timed = ~receipted & ~reconstructed
-        return Asked(at_us, seen, receipted, reconstructed, timed, served + self._in_force(at_us, timed))
+        return Questions(at_us, seen, receipted, reconstructed, timed, served + self._in_force(at_us, timed))
 
     def _in_force(self, at_us: Ints, asked: Mask) -> Served:
         """A question with no receipt was served by the declaration that was stored at its time."""

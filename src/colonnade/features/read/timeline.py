@@ -20,9 +20,9 @@ from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.periods import (
     COMMITTED_EARLIEST,
     RECONSTRUCTED,
-    Asked,
     Mask,
     Periods,
+    Questions,
     Served,
 )
 from colonnade.features.storage.columns import (
@@ -177,7 +177,7 @@ class Timeline:
             return {}
         return {axis: int(self._earliest_on(axis)[lasts].max()) for axis in axes}
 
-    def _judge(self, starts: Ints, stops: Ints, asked: Asked) -> Verdicts:
+    def _judge(self, starts: Ints, stops: Ints, asked: Questions) -> Verdicts:
         periods, at_us, ends = self.periods, asked.at_us, starts.copy()
         for axis, chosen, limits in asked.on_axes():
             rows = slice(None) if chosen.all() else chosen

@@ -4,14 +4,29 @@ import json
 import multiprocessing
 import random
 from concurrent.futures import ProcessPoolExecutor
-from datetime import date, datetime, timedelta
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from typing import Annotated
+from uuid import UUID
 
 import polars as pl
 import pytest
-from pydantic import Field
+from pydantic import Field, create_model
 
-from colonnade import Aggregate, Contract, Count, Distinct, FeatureSet, Last, Max, Mean, SinceLast, Sum, Table
+from colonnade import (
+    Aggregate,
+    Contract,
+    Count,
+    Distinct,
+    FeatureSet,
+    Last,
+    Max,
+    Mean,
+    Min,
+    SinceLast,
+    Sum,
+    Table,
+)
 from colonnade.features.errors import AggregateOverflowError, AmbiguousPastError, HistoryDroppedError
 from tests.features.tables import hour
 
@@ -202,6 +217,7 @@ def test_explain_says_which_events_counted_and_which_came_late(story):
     explanation = story.explain(spending(payments), "a", as_of=hour(0.5))
     outcomes = [(event.values["id"], event.outcome) for event in explanation.events]
     assert outcomes == [(2, "counted"), (3, "late"), (1, "counted")]
+    assert [event.features for event in explanation.events] == [("spent",), (), ("spent",)]
     assert "came late: not available until 2024-01-01T01:00:00Z" in str(explanation)
     assert json.loads(json.dumps(explanation.to_json()))["row"] == {"card": "a", "spent": 3}
     assert story.explain(spending(payments), "a").outcomes == {"counted": 1, "replaced": 2}
@@ -258,3 +274,37 @@ def test_receipts_replay_requests_in_any_order_however_the_join_is_cut(
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         joined = on_file.join(asked, fraud, receipts="receipt", executor=pool if on_workers else None)
     assert joined.select(*features).rows() == wanted
+
+
+@pytest.mark.parametrize(
+    ("kind", "values"),
+    [
+        (float, [-0.0, 0.0, 1.5]),
+        (bool, [False, False, True]),
+        (str, ["a|b", "a|b", "é"]),
+        (bytes, [b"", b"", b"\xff"]),
+        (UUID, [UUID(int=1), UUID(int=1), UUID(int=2)]),
+        (date, [date.min, date.min, date.max]),
+        (datetime, [hour(-1), hour(-1), hour(99)]),
+        (time, [time(1), time(1), time(2, 3, 4, 5)]),
+        (timedelta, [timedelta(days=-1), timedelta(days=-1), timedelta(0)]),
+        (Annotated[Decimal, Field(decimal_places=1)], [Decimal("-0.5"), Decimal("-0.5"), Decimal(10**30)]),
+    ],
+)
+def test_a_field_of_any_type_gives_in_the_past_what_is_served(memory, kind, values):
+    table = payments_with(create_model("Typed", __base__=Payment, value=(kind | None, ...)))
+    features = {
+        "kinds": Distinct("value"),
+        "last": Last("value"),
+        "firsts": Count(where={"value": values[1]}),
+        "nulls": Count(where={"value": None}),
+    }
+    if table.description["value"].kind in Max.kinds:
+        features |= {"least": Min("value"), "most": Max("value")}
+    typed = Aggregate("typed", table, by="card", features=features)
+    memory.put_many(table, [payment(id, 0, -1, value=value) for id, value in enumerate([*values, None])])
+    past = memory.get(typed, "a", as_of=hour(0))
+    assert (past.kinds, past.last, past.firsts, past.nulls) == (2, values[2], 2, 1)
+    assert repr(past) == repr(memory.get(typed, "a"))
+    assert repr(memory.get(typed, "nobody", as_of=hour(0))) == repr(memory.get(typed, "nobody"))
+    assert json.dumps(memory.explain(typed, "a").to_json())

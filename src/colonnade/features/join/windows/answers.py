@@ -15,7 +15,7 @@ from colonnade.features.join.protocol import STATUS, Replayed
 from colonnade.features.join.windows.functions import computed
 from colonnade.features.join.windows.matching import Matcher, Points, Sight
 from colonnade.features.join.windows.versions import TIME, backfilled, newest, placed, since, until
-from colonnade.features.read.periods import COMMITTED_EARLIEST, RECONSTRUCTED, Asked, Mask, Periods
+from colonnade.features.read.periods import COMMITTED_EARLIEST, RECONSTRUCTED, Mask, Periods, Questions
 from colonnade.features.read.timeline import expiries, ttl_error
 from colonnade.features.storage.columns import COMMITTED, EVENT, KEY, Ints
 
@@ -55,7 +55,7 @@ class GroupAnswers:
             raise error
         return self.judge(questions, asked)
 
-    def judge(self, questions: pl.DataFrame, asked: Asked) -> Replayed:
+    def judge(self, questions: pl.DataFrame, asked: Questions) -> Replayed:
         """Each question has its group in `KEY`, and its `END`."""
         periods, windows, has_key = self._periods, self._definition.windows, questions[KEY].is_not_null()
         is_keyed = has_key.to_numpy()
@@ -79,7 +79,7 @@ class GroupAnswers:
         statuses = pl.Series(STATUS, np.where(is_keyed, np.uint8(FOUND), np.uint8(MISSING)))
         return Replayed(rows.with_columns(statuses), asked.reconstructed, disputed)
 
-    def outlooks(self, asked: Asked) -> Iterator[tuple[Outlook, Mask, Ints]]:
+    def outlooks(self, asked: Questions) -> Iterator[tuple[Outlook, Mask, Ints]]:
         """Each outlook, with the questions that have it and their limits on its axis."""
         own = self._schema.expiry
         for axis, chosen, limits in asked.on_axes():
@@ -142,7 +142,7 @@ class GroupAnswers:
             picks[picks < 0] = start
         return pl.concat(frames, rechunk=True)[picks]
 
-    def _in_doubt(self, questions: pl.DataFrame, asked: Asked, unsure: Mask) -> Mask:
+    def _in_doubt(self, questions: pl.DataFrame, asked: Questions, unsure: Mask) -> Mask:
         """An answer stands only if the same versions count wherever in their bounds the commits fell."""
         windows, at_us = self._definition.windows, asked.at_us
         counts = [replace(window, function="count") for window in windows]

@@ -93,7 +93,7 @@ def _judged(
     for window in aggregate.definition.windows:
         start_us = at_us - window.within_us if window.within_us else EARLIEST_US
         is_within.append(time_us.is_between(start_us, at_us, closed="left"))
-        names.append(pl.when(is_within[-1] & counted_by(window, table)).then(pl.lit(window.name)))
+        names.append(pl.when(is_within[-1] & counted_by(window, table)).then(True).alias(window.name))
     outcome = (
         pl.when(pl.Series(starts > limit))
         .then(pl.lit("late"))
@@ -105,12 +105,8 @@ def _judged(
         .then(pl.lit("unmatched"))
         .otherwise(pl.lit("counted"))
     )
-    judged = versions.with_columns(outcome.alias(_OUTCOME), pl.struct(_numbered(names)).alias(_COUNTED_IN))
+    judged = versions.with_columns(outcome.alias(_OUTCOME), pl.struct(names).alias(_COUNTED_IN))
     return judged.filter(pl.any_horizontal(is_within))
-
-
-def _numbered(columns: list[pl.Expr]) -> list[pl.Expr]:
-    return [column.alias(str(place)) for place, column in enumerate(columns)]
 
 
 def _latest(aggregate: Aggregate, events: pl.DataFrame, axis: str) -> tuple[ExplainedEvent, ...]:
@@ -125,7 +121,9 @@ def _latest(aggregate: Aggregate, events: pl.DataFrame, axis: str) -> tuple[Expl
             available_at=to_datetime(min(row[since(axis)], LATEST_US)),
             values={field: row[field] for field in fields},
             outcome=row[_OUTCOME],
-            features=tuple(filter(None, row[_COUNTED_IN].values())) if row[_OUTCOME] == "counted" else (),
+            features=tuple(
+                name for name, is_in in row[_COUNTED_IN].items() if is_in and row[_OUTCOME] == "counted"
+            ),
         )
         for row in shown.iter_rows(named=True)
     )

@@ -27,7 +27,10 @@ from colonnade.features.storage.history import EVERY_KEY, History, KeySelection
 from colonnade.features.storage.log import Key, Log
 from colonnade.features.storage.stored import StoredTable
 
-RANGE_VERSIONS = 2**18
+QUICK_VERSIONS = 2**18
+QUICK_RANGES = 16
+"""Small ranges stay in the processor's cache, but a shuffle has a piece for each pair of them."""
+RANGE_VERSIONS = 2**20
 RANGE_BYTES = 128 * 2**20
 SAMPLED_BLOCKS = 2
 """For each range of groups, how many blocks are read to find where to cut."""
@@ -83,12 +86,14 @@ class AggregateReplayer:
         stored = self._stored
         with stored.engine.snapshot():
             log = stored.log_under(stored.state())
+            versions = sum(block.rows for block in log.blocks())
+            at_least = max(at_least, min(ceil(versions / QUICK_VERSIONS), QUICK_RANGES))
             count = max(
-                ceil(sum(block.rows for block in log.blocks()) / RANGE_VERSIONS),
+                ceil(versions / RANGE_VERSIONS),
                 ceil(sum(block.memory_bytes for block in log.blocks()) / RANGE_BYTES),
                 at_least,
             )
-            self._key_ranges = History(stored, log).ranges(at_least=count)
+            self._key_ranges = History(stored, log).ranges(at_least=at_least)
             cuts = self._cuts(log, count) if count > 1 else []
         return [KeySelection(start, stop) for start, stop in pairwise([None, *cuts, None])]
 
