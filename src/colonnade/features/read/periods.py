@@ -144,7 +144,7 @@ class Periods:
         """The questions whose answers a wrong clock may have put in doubt."""
         if self.times is None or self.hindsight:
             return np.zeros_like(asked.timed)
-        return ~asked.receipted & (asked.at_us >= self.times.earliest_us[0])
+        return ~asked.receipted & (asked.at_us >= int(self.times.earliest_us[0]))
 
     def while_declaring(self, at_us: Ints) -> Mask:
         """The times at which a wrong clock leaves it unknown which declaration was in force."""

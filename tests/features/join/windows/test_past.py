@@ -305,6 +305,7 @@ def test_a_field_of_any_type_gives_in_the_past_what_is_served(memory, kind, valu
     memory.put_many(table, [payment(id, 0, -1, value=value) for id, value in enumerate([*values, None])])
     past = memory.get(typed, "a", as_of=hour(0))
     assert (past.kinds, past.last, past.firsts, past.nulls) == (2, values[2], 2, 1)
-    assert repr(past) == repr(memory.get(typed, "a"))
-    assert repr(memory.get(typed, "nobody", as_of=hour(0))) == repr(memory.get(typed, "nobody"))
+    for card in ("a", "nobody"):
+        rows = memory.get(typed, card, as_of=hour(0)), memory.get(typed, card)
+        assert len({tuple((type(value), str(value)) for _name, value in row) for row in rows}) == 1
     assert json.dumps(memory.explain(typed, "a").to_json())
