@@ -62,23 +62,29 @@ class Shape:
         pair = {"id": "a" + "|" * (key % 2), "part": "|" * (1 - key % 2) + str(key // 2)}
         return {"text": {"id": f"k{key}"}, "int": {"id": key * 9 - 9}, "pair": pair}[self.key]
 
+    def table(self, fields, *, key):
+        return Table(
+            "story",
+            create_model("Row", __base__=Contract, __cls_kwargs__={"timezone": self.place[0]}, **fields),
+            key=key,
+            event_time="event",
+            ttl=self.span(self.ttl),
+            delay=self.span(self.delay),
+            available_at="known" if self.stamped else None,
+            retention=self.span(self.retention),
+        )
+
+    def declare(self, *, wide=False):
+        return declare(self, wide)
+
 
 @cache
-def declare(shape, *, wide=False):
+def declare(shape, wide):
     key = {name: (type(value), ...) for name, value in shape.key_fields(0).items()}
     when = date if shape.dates else datetime
     fields = {"event": (when, ...), "value": (int, ...), "kept": (str, ...), "known": (when | None, ...)}
     fields |= {"added": (int | None, None)} if wide else {}
-    table = Table(
-        "story",
-        create_model("Row", __base__=Contract, __cls_kwargs__={"timezone": shape.place[0]}, **key, **fields),
-        key=tuple(key),
-        event_time="event",
-        ttl=shape.span(shape.ttl),
-        delay=shape.span(shape.delay),
-        available_at="known" if shape.stamped else None,
-        retention=shape.span(shape.retention),
-    )
+    table = shape.table(key | fields, key=tuple(key))
     return table, FeatureSet(
         "reads", request=create_model("Request", __base__=Contract, **key), tables=[table]
     )
@@ -111,7 +117,7 @@ class Commit(NamedTuple):
 class Player:
     def __init__(self, shape, arguments):
         self.shape, self.arguments = shape, arguments
-        self.table, self.feature_set = declare(shape)
+        self.table, self.feature_set = shape.declare()
         zone, start = shape.place
         self.zone = ZoneInfo(zone or "UTC")
         self.clock = FakeClock(start)
@@ -154,7 +160,7 @@ class Player:
     def add_a_field(self):
         """From now on the code has one more field. The store learns of it at the next write."""
         self.wide, self.past = True, {}
-        self.table, self.feature_set = declare(self.shape, wide=True)
+        self.table, self.feature_set = self.shape.declare(wide=True)
         self.reference.declared_at["added"] = datetime.max.replace(tzinfo=UTC)
 
     def backfill(self, write):
@@ -360,7 +366,12 @@ class Player:
         return self.reference.backfilled(served, lacked, self.reference.changes[read.key])
 
     def _is_repeated(self, at):
-        """Such a time names two moments, and only a receipt says which."""
+        """Such a time names two moments, and only a receipt says which.
+
+        So does any time, if a writer's clock was wrong and now the asker's is behind the true commits too.
+        """
+        if self.had_wrong_clock and any(self.clock.now() < commit.at for commit in self.commits):
+            return True
         return any(start <= at <= end for start, end in self.repeated)
 
     def _doubts(self):

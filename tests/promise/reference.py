@@ -61,8 +61,8 @@ class Reference:
             return self.after(change.event, length_of(change.event) or TICK)
         return self.after(change.event, length_of(change.event) + self.delay)
 
-    def online(self, key, now):
-        return self._serve(self.changes[key], now)
+    def online(self, key, now, arrivals=float("inf")):
+        return self._serve([change for change in self.changes[key] if change.arrival <= arrivals], now)
 
     def as_of(self, key, at, *, hindsight=False, arrivals=float("inf")):
         """`arrivals` hides all but that many changes to the table."""

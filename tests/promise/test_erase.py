@@ -13,7 +13,7 @@ import msgspec
 import polars as pl
 import pytest
 
-from colonnade import Contract, FeatureStore, Table
+from colonnade import Aggregate, Contract, Distinct, FeatureStore, Last, Max, Table
 from colonnade.errors import PersistenceError
 from colonnade.features.serving_log import Exchange, ExchangeBatch
 from colonnade.store.engines import open_engine
@@ -28,6 +28,11 @@ class Person(Contract):
 
 
 people = Table("people", Person, key="name", event_time="seen")
+# Between them, these store the key and the value as a group, as a member and as a summary.
+aggregates = [
+    Aggregate(f"by_{by}", people, by=by, features={"kinds": Distinct(of), "most": Max(of), "last": Last(of)})
+    for by, of in [("name", "note"), ("note", "name")]
+]
 
 
 def decoded(value):
@@ -107,6 +112,7 @@ STEPS = {
     "delete": lambda store, clock: store.delete(people, KEY),
     "compact": lambda store, clock: store.compact(),
     "serve": log_a_read,
+    "aggregate": lambda store, clock: [store.get(aggregate, "plain") for aggregate in aggregates],
 }
 
 
@@ -120,6 +126,8 @@ STEPS = {
         "ingest",
         "ingest, put, overwrite, compact",
         "ingest, serve, delete, compact, put until it folds, serve",
+        "ingest, aggregate",
+        "ingest, aggregate, put a long value, put until it folds, overwrite",
     ],
 )
 def test_an_erased_key_is_in_no_file_and_no_decoded_blob(story, store_arguments, clock, request):
@@ -158,6 +166,11 @@ def interrupted(tmp_path, clock):
     return path
 
 
+def schema_cookie(path):
+    """The count in SQLite's header that each rewrite of the file raises."""
+    return path.read_bytes()[40:44]
+
+
 def is_on_disk(path):
     return VALUE.encode() in file_contents(path)["the files"]
 
@@ -176,9 +189,13 @@ def test_an_interrupted_erase_is_finished_once_by_the_next_writer(interrupted, c
     with FeatureStore(interrupted, clock=clock) as store:
         call(store)
         assert not is_on_disk(interrupted)
-    with FeatureStore(interrupted, clock=clock) as store, patch.object(store.engine, "reclaim") as reclaim:
+    before = schema_cookie(interrupted)
+    with FeatureStore(interrupted, clock=clock) as store:
         store.delete(people, BYSTANDER)
-    reclaim.assert_not_called()
+    assert schema_cookie(interrupted) == before
+    with FeatureStore(interrupted, clock=clock) as store:
+        store.compact()
+    assert schema_cookie(interrupted) != before
 
 
 def test_a_backup_holds_nothing_of_an_interrupted_erase(interrupted, tmp_path):

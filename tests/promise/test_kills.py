@@ -4,11 +4,13 @@ import json
 import signal
 from collections import defaultdict
 from copy import deepcopy
+from datetime import UTC, datetime
 
 import pytest
 
 from colonnade import FeatureStore
-from tests.promise.workers import BATCH_ROWS, batch_of, entries, start
+from tests.promise.window_reference import Event, aggregate, bits
+from tests.promise.workers import BATCH_ROWS, SHELVES, batch_of, entries, entry, shelves, start
 from tests.store.others import glance
 
 KILLS_OF_EACH = 50
@@ -33,13 +35,25 @@ def state_of(store):
     return dict(state)
 
 
+def check_shelves(store, state):
+    rows = [entry(key, batches[-1]) for key, batches in state.items()]
+    for shelf in range(3):
+        events = [Event(row["event"], row["id"], row) for row in rows if row["shelf"] == shelf]
+        expected = aggregate(SHELVES, events, datetime.now(UTC))
+        assert bits(vars(store.get(shelves, shelf)), SHELVES) == bits(expected, SHELVES)
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
 @pytest.mark.parametrize("operation", ["ingest", "fold", "compact", "erase"])
-def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(operation, store_locations, full):
-    arguments = store_locations.new_store()
+@pytest.mark.parametrize("aggregated", [False, True], ids=["plain", "aggregated"])
+def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(
+    aggregated, operation, store_locations, full
+):
+    arguments, state = store_locations.new_store(), after({}, "batch", 0)
     with FeatureStore(**arguments) as store:
         store.ingest(entries, batch_of(0))
-    state = after({}, "batch", 0)
+        if aggregated:
+            check_shelves(store, state)  # This builds it. The victim has only the table.
 
     for seed in range(KILLS_OF_EACH if full else 1):
         with start(operation, arguments, seed) as victim:
@@ -60,3 +74,5 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(operatio
                 store.compact(entries)
             current = {row.id: row.batch for row in store.get_many(entries, KEYS) if row}
             assert current == {key: batches[-1] for key, batches in state.items()}
+            if aggregated:
+                check_shelves(store, state)

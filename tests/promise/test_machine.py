@@ -1,5 +1,6 @@
 """Random stories, in which every read is noted and must be replayed."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -15,22 +16,31 @@ from hypothesis.stateful import (
 )
 
 from tests.promise.player import PLACES, Player, Shape
+from tests.promise.window_player import GROUPS, VALUES, EventShape, WindowPlayer, group_fields
 
 pytestmark = pytest.mark.usefixtures("tiny_storage")
 
 KEYS = range(3)
 keys = st.sampled_from(KEYS)
 ages = st.integers(0, 5)  # few, so that ties are common
-shapes = st.builds(
-    Shape,
-    key=st.sampled_from(["text", "int", "pair"]),
-    dates=st.booleans(),
-    ttl=st.sampled_from([None, None, 2, 4, 5]),
-    delay=st.sampled_from([None, None, 0, 1, 3]),
-    place=st.sampled_from(PLACES),
-    stamped=st.booleans(),
-    retention=st.sampled_from([None, None, 2]),
-)
+options = {
+    "dates": st.booleans(),
+    "ttl": st.sampled_from([None, None, 2, 4, 5]),
+    "delay": st.sampled_from([None, None, 0, 1, 3]),
+    "place": st.sampled_from(PLACES),
+    "stamped": st.booleans(),
+    "retention": st.sampled_from([None, None, 2]),
+}
+shapes = st.builds(Shape, key=st.sampled_from(["text", "int", "pair"]), **options)
+event_shapes = st.builds(
+    EventShape,
+    key=st.sampled_from(["text", "int", "pair", "timed"]),
+    by=st.sampled_from([("card",), ("card", "shop")]),
+    time=st.sampled_from([None, "happened"]),
+    own_time=st.booleans(),
+    hops=st.booleans(),
+    **options,
+).map(lambda shape: replace(shape, time=None) if shape.ttl else shape)
 rows = st.tuples(keys, ages, st.none() | ages)
 
 
@@ -39,6 +49,8 @@ def record(player, key, age, known_age):
 
 
 class Stories(RuleBasedStateMachine):
+    asked = KEYS
+
     def __init__(self, locations):
         super().__init__()
         self.locations, self.player = locations, None
@@ -143,25 +155,85 @@ class Stories(RuleBasedStateMachine):
 
     @invariant()
     def each_read_is_right(self):
-        self.player.note_reads(KEYS)
+        self.player.note_reads(self.asked)
 
     def teardown(self):
         if self.player:
             try:
-                self.player.check_everything(KEYS)
+                self.player.check_everything(self.asked)
             finally:
                 self.player.close()
 
 
-def examples_on(locations):
+class WindowStories(Stories):
+    """The same steps and a few more, on a table of events that is read through aggregates."""
+
+    asked = range(len(GROUPS))
+    groups, events = st.sampled_from(asked), st.integers(0, 11)
+
+    @initialize(shape=event_shapes, ticking=st.booleans(), seed=st.integers(0, 999), crowd=st.integers(0, 12))
+    def declare(self, shape, ticking, seed, crowd):
+        self.player, self.ticking = WindowPlayer(shape, self.locations.new_store(), seed), ticking
+        if crowd:
+            self.player.ingest([record(self.player, key, key % 6, None) for key in range(crowd)])
+
+    def sent_key(self, back):
+        sent = self.player.sent
+        return sent[-1 - back % len(sent)][0] if sent else self.player.key(back, self.player.ago(0))
+
+    @rule(key=events, age=ages, side=st.sampled_from([-1, 0, 1]))
+    def put_beside_an_edge(self, key, age, side):
+        self.tick()
+        player = self.player
+        moment = player.clock.now() - player.shape.span(age) + timedelta(microseconds=side)
+        player.put(player.record(key, player.event(moment)))
+
+    @rule(back=events, amount=st.sampled_from(VALUES["amount"]), group=st.none() | groups)
+    def update(self, back, amount, group):
+        self.tick()
+        self.player.update(self.sent_key(back), amount=amount, **{} if group is None else group_fields(group))
+
+    @rule(back=events, age=ages)
+    def correct_a_time(self, back, age):
+        self.tick()
+        self.player.update(self.sent_key(back), happened=self.player.ago(age))
+
+    @rule(back=events, age=st.none() | ages)
+    def delete(self, back, age):
+        self.tick()
+        self.player.delete(self.sent_key(back), self.player.ago(age))
+
+    @rule(back=events, group=st.none() | st.sampled_from(asked[:-1]))
+    def erase(self, back, group):
+        if group is None:
+            self.player.erase(self.sent_key(back))
+        else:
+            self.player.erase_group(group)
+
+    @rule(change=st.sampled_from([WindowPlayer.swap_stores, WindowPlayer.declare_another_aggregate]))
+    def deploy(self, change):
+        change(self.player)
+
+    @rule(group=st.sampled_from(asked[:-1]), age=ages)
+    def look_back(self, group, age):
+        self.player.check_one(group, self.player.clock.now() - self.player.shape.span(age))
+
+
+def examples_on(locations, *, share=1):
+    examples = settings().max_examples * share
     if locations.is_service:
         # Shrinking takes minutes on a server. A fault that is not the engine's own shrinks on the file.
-        return settings(max_examples=settings().max_examples // 10, phases=[Phase.generate])
-    return settings(max_examples=settings().max_examples // 3)
+        return settings(max_examples=int(examples / 10), phases=[Phase.generate])
+    return settings(max_examples=int(examples / 3))
 
 
 def test_a_training_row_is_what_serving_returned(store_locations):
     run_state_machine_as_test(lambda: Stories(store_locations), settings=examples_on(store_locations))
+
+
+def test_a_computed_training_row_is_what_serving_returned(store_locations):
+    examples = examples_on(store_locations, share=0.15)
+    run_state_machine_as_test(lambda: WindowStories(store_locations), settings=examples)
 
 
 def test_a_batch_equals_its_rows_put_one_by_one(store_locations):

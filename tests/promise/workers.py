@@ -17,8 +17,11 @@ from subprocess import PIPE, Popen
 from colonnade import Contract, FeatureSet, FeatureStore, Table
 from colonnade.features import KeyNotFoundError
 from colonnade.features.write import changes as writes
+from tests.promise.declared import declared
+from tests.promise.window_reference import Feature
 
 KEYS = 8
+SALES = 400
 PAIRED_KEY = KEYS
 BATCH_ROWS = 300
 
@@ -40,12 +43,50 @@ class Stock(Request):
 class Entry(Request):
     event: datetime
     batch: int
+    shelf: int
+
+
+class Sale(Contract):
+    sale: int
+    event: datetime
+    id: int
+    amount: float
+    next_id: int
+
+
+class Visit(Request):
+    end: datetime
+
+
+def doubled(sold: float) -> float:
+    return 2 * sold
 
 
 prices = Table("prices", Price, key="id", event_time="event", ttl=timedelta(seconds=1))
 stocks = Table("stocks", Stock, key="id", event_time="event")
 shop = FeatureSet("shop", request=Request, tables=[prices, stocks])
 entries = Table("entries", Entry, key="id", event_time="event")
+
+TAKINGS = {
+    "sales": Feature("Count"),
+    "sold": Feature("Sum", "amount", timedelta(milliseconds=700), zero=0.0),
+    "spread": Feature("Std", "amount"),
+    "amounts": Feature("Distinct", "amount", timedelta(milliseconds=300)),
+    "next_id": Feature("Last", "next_id"),
+    "idle_s": Feature("SinceLast"),
+}
+sales = Table("sales", Sale, key="sale", event_time="event")
+takings = declared("takings", sales, TAKINGS, by="id")
+hops = [stocks.renamed(id="next_id"), takings.select("sold").renamed(id="next_id").prefixed("next_")]
+till = FeatureSet("till", request=Visit, at="end", tables=[takings, *hops], derived=[doubled])
+
+SHELVES = {
+    "entries": Feature("Count"),
+    "batches": Feature("Distinct", "batch"),
+    "total": Feature("Sum", "batch"),
+    "last": Feature("Last", "id"),
+}
+shelves = declared("shelves", entries, SHELVES, by="shelf")
 
 
 def start(job, arguments, seed):
@@ -94,6 +135,32 @@ def write_anything(store, random):
                 store.update(table, key, {field: rows[0][field]})
         else:
             store.put(table, rows[0])
+        write_sales(store, random)
+
+
+def sale(random):
+    """Perhaps a new one, and perhaps one that moves to another time and group."""
+    return {
+        "sale": random.randrange(SALES),
+        "event": datetime.now(UTC) - timedelta(seconds=random.random()),
+        "id": random.randrange(KEYS),
+        "amount": random.choice([1e18, -1e18, 1e-6, random.random()]),
+        "next_id": random.randrange(KEYS),
+    }
+
+
+def write_sales(store, random):
+    """This writer is never told of the aggregate."""
+    chance, rows = random.random(), [sale(random) for _ in range(5)]
+    if chance < 0.05:
+        store.ingest(sales, rows)
+    elif chance < 0.15:
+        store.delete(sales, rows[0]["sale"], event_time=rows[0]["event"])
+    elif chance < 0.25:
+        with suppress(KeyNotFoundError):
+            store.update(sales, rows[0]["sale"], {"id": rows[0]["id"]})
+    else:
+        store.put_many(sales, rows[: random.randint(1, 5)])
 
 
 def write_pairs(store, _random):
@@ -104,9 +171,14 @@ def write_pairs(store, _random):
 
 
 def batch_of(batch):
-    """Neighbouring batches share half their keys, so each one both adds rows and replaces some."""
-    first, event = batch % 4 * BATCH_ROWS // 2, datetime(2020, 1, 1, tzinfo=UTC) + timedelta(seconds=batch)
-    return [{"id": key, "event": event, "batch": batch} for key in range(first, first + BATCH_ROWS)]
+    """Neighbouring batches share half their keys, so each one adds rows, and moves some to another shelf."""
+    first = batch % 4 * BATCH_ROWS // 2
+    return [entry(key, batch) for key in range(first, first + BATCH_ROWS)]
+
+
+def entry(key, batch):
+    event = datetime(2020, 1, 1, tzinfo=UTC) + timedelta(seconds=batch)
+    return {"id": key, "event": event, "batch": batch, "shelf": (key + batch) % 3}
 
 
 def die_in(operation, store, random):
