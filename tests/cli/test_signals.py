@@ -8,7 +8,7 @@ import pytest
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="signals are POSIX's")
 
 FEATURES = """
-import os, signal, threading
+import atexit, os, signal, threading
 from datetime import date
 import polars as pl
 from pydantic import field_validator
@@ -27,6 +27,16 @@ def in_polars():
 def in_a_thread():
     threading.Thread(target=here).start()
     wait_for_ever()
+
+def again_as_it_ends():
+    def again():
+        for thread in threading.enumerate():
+            if thread.name == "colonnade-signals":
+                thread.join()
+        here()
+
+    atexit.register(again)
+    here()
 
 def as_another_error():
     try:
@@ -57,8 +67,10 @@ VALIDATE = "validate Shop shops.csv -o out.parquet --rejects bad.csv"
         (VALIDATE, signal.SIGINT, "in_polars"),
         (VALIDATE, signal.SIGINT, "in_a_thread"),
         (VALIDATE, signal.SIGINT, "as_another_error"),
+        (VALIDATE, signal.SIGTERM, "again_as_it_ends"),
         ("ingest shops - --rejects bad.csv", signal.SIGTERM, "in_polars"),
         ("join shops shops.csv --at day -o out.parquet", signal.SIGTERM, "here"),
+        ("join shops shops.csv --at day -o out.parquet", signal.SIGINT, "in_polars"),
         ("train Shop labels.csv --target sold -o out.model", signal.SIGTERM, "here"),
     ],
 )

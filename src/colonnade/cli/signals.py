@@ -63,6 +63,7 @@ class Signals:
             self._note(number)
             time.sleep(REMIND_EVERY_S)
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        heard.detach()  # If it were closed, Python would report a broken pipe at the next signal.
 
     def _end(self) -> None:
         if self._number is not None:
