@@ -184,6 +184,7 @@ def test_erasing_a_group_erases_every_key_that_was_ever_in_it(on_file, tiny, is_
 
 def test_an_erased_group_leaves_the_online_copy_too(store):
     store.ingest(payments, [*hourly(30), payment("kept", -1, card="bob")])
+    store.erase(activity, "nobody")
     store.erase(activity, "ada")
     assert [row and row.id for row in store.get_many(payments, ["p1", "p30", "kept"])] == [None, None, "kept"]
     store.verify()
