@@ -56,7 +56,6 @@ from colonnade.store.engines import open_engine
 from colonnade.store.frames import utc_datetimes
 from colonnade.store.limits import MAX_KEY_BYTES
 
-BATCH_ROWS = 1_000_000
 SORT_BYTES = 128 * 2**20
 # Pages that share one write, so that a server stores each while the next is packed.
 PAGES_PER_WRITE = 8
@@ -139,7 +138,6 @@ def staging(
                 ignore_extra=ignore_extra,
                 rejects=rejects,
                 rule=rule,
-                batch_rows=BATCH_ROWS,
             ):
                 staged.add(batch)
                 advance(batch.size)
