@@ -110,7 +110,10 @@ def test_the_demo_never_replaces_a_file_that_it_did_not_write(cli, small_file):
     assert Path("features.py").read_text() == "mine"
 
 
-def test_recent_departures_help_to_predict_late_flights_and_a_live_day_replays(tmp_path):
+def test_recent_departures_help_to_predict_late_flights_and_a_live_day_replays(tmp_path, monkeypatch):
+    # Beside other tests, the threads of a fit spend minutes waiting for each other.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
     def printed_by(script):
         command = [sys.executable, EXAMPLES / "flights" / script, tmp_path]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
