@@ -55,6 +55,10 @@ SHARED = {
     "erase": lambda player, stories: [player.erase(story.first) for story in stories],
     "erase group": lambda player, stories: [player.erase_group(story.neighbour) for story in stories],
 }
+BACKFILL = {
+    "add a field": lambda player, stories: (player.add_a_field(), player.wait(HOUR)),
+    "backfill": lambda player, stories: player.backfill(WindowPlayer.put_many),
+}
 SHAPES = {
     "expiring": EventShape(key="int", ttl=6, retention=2),
     "own times": EventShape(by=("card", "shop"), time="happened", own_time=True, hops=True),
@@ -81,7 +85,7 @@ def play(shape, arguments, plots):
                     for story, step in zip(stories, steps, strict=True):
                         WRITES[step](story)
                 else:
-                    SHARED[steps[0]](player, stories)
+                    (SHARED | BACKFILL)[steps[0]](player, stories)
                 player.note_reads(groups)
             player.check_everything(groups, moments=2)
         except Exception as error:
@@ -103,7 +107,7 @@ def test_every_story_of_up_to_three_steps_replays(shape, tmp_path, full):
 
 @pytest.mark.usefixtures("tiny_storage")
 def test_each_write_replays_through_all_the_other_steps(store_arguments):
-    play(SHAPES["own times"], store_arguments, [(write, *SHARED) for write in WRITES])
+    play(SHAPES["own times"], store_arguments, [(write, *BACKFILL, *SHARED) for write in WRITES])
 
 
 def test_a_large_group_replays_as_it_grows_and_empties_at_the_real_sizes(store_arguments, full):
