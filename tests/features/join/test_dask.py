@@ -134,7 +134,8 @@ def test_no_task_carries_the_password(postgres, clock, monkeypatch):
 def test_a_worker_that_finds_another_store_at_the_path_is_refused(found, clock, tmp_path):
     class Elsewhere(Executor):
         def submit(self, call):
-            (future := Future()).set_result(call.func(str(tmp_path / found), *call.args[1:]))
+            task, _location, *rest = call.args
+            (future := Future()).set_result(call.func(task, str(tmp_path / found), *rest))
             return future
 
     with (
