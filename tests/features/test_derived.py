@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal
 from uuid import UUID
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from hypothesis import given, settings
@@ -22,7 +23,7 @@ from pydantic import Field
 from colonnade import Contract, FeatureSet, FeatureStore, Table
 from colonnade.contracts import ContractError
 from colonnade.errors import UsageError
-from colonnade.features.errors import DerivedFeatureError
+from colonnade.features.errors import DerivedFeatureError, FutureTimeError
 from colonnade.testing import FakeClock
 from tests.features.tables import borrower, borrowers, hour
 
@@ -235,9 +236,50 @@ def test_an_exception_names_the_function_the_row_and_the_arguments(filled, tmp_p
     assert isinstance(raised.value.__cause__, ZeroDivisionError)
     out = tmp_path / "train.parquet"
     with pytest.raises(DerivedFeatureError, match=message):
-        labels = [loan("zed"), loan(amount=-1), loan("bob")]
-        filled.join(labels, loans_with(burden), rejects=tmp_path / "rejects.csv", out=out)
+        filled.join([loan("zed"), loan(), loan("bob")], loans_with(burden), out=out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("out", [None, "train.parquet", "parts"])
+@pytest.mark.parametrize("kind", ["records", "polars", "pandas", "csv", "folder"])
+def test_rejects_takes_each_label_that_a_lookup_would_refuse_as_it_came(filled, tmp_path, kind, out):
+    def capped(amount: float) -> float:
+        return math.inf if amount > 99 else amount
+
+    asked = [("bob", "6"), ("ada", "-1"), ("ada", "2"), ("ada", "100"), ("bob", "7.50"), ("zed", "3")]
+    records = [{"name": name, "at": hour(0).isoformat(), "amount": amount} for name, amount in asked]
+    frame, folder = pl.DataFrame(records), tmp_path / "labels"
+    folder.mkdir()
+    frame.write_csv(csv := tmp_path / "labels.csv")
+    for start in (0, 3):
+        frame.slice(start, 3).write_csv(folder / f"{start}.csv")
+    kinds = {"records": records, "polars": frame, "pandas": frame.to_pandas(), "csv": csv, "folder": folder}
+    features, rejects = loans_with(burden, is_heavy, capped), tmp_path / "rejects.csv"
+    joined = filled.join(kinds[kind], features, rejects=rejects, out=out and tmp_path / out)
+    if out:
+        assert (joined.rows, joined.rejected) == (2, 4)
+        joined = pl.read_parquet(tmp_path / out)
+    elif kind == "pandas":
+        assert list(joined.index) == [2, 5]
+    assert (list(joined["name"]), list(joined["capped"])) == (["ada", "zed"], [2, 3])
+    aside = pl.read_csv(rejects, infer_schema=False)
+    assert aside.select("name", "amount").rows() == [asked[row] for row in (1, 0, 3, 4)]
+    words = ["greater than 0", "income=0) raised ZeroDivisionError", "gave inf", "ZeroDivisionError"]
+    assert all(word in reason for word, reason in zip(words, aside["rejected_because"], strict=True))
+    places = {"csv": "3256", "folder": "3223"}.get(kind, "1034")
+    assert "".join(aside[aside.columns[-2]]) == places
+
+
+def test_rejects_takes_a_label_whose_derived_key_fails(filled, tmp_path):
+    def guarantor(amount: float) -> str:
+        return next(name for name in ["ada"] if amount > 2)
+
+    backed = FeatureSet(
+        "backed", request=Loan, at="at", tables=[borrowers.renamed(name="guarantor")], derived=[guarantor]
+    )
+    joined = filled.join([loan(amount=1), loan(), loan(amount=2)], backed, rejects=tmp_path / "rejects.csv")
+    assert joined.select("amount", "income").rows() == [(6, 10)]
+    assert pl.read_csv(tmp_path / "rejects.csv")["rejected_row"].to_list() == [0, 2]
 
 
 def test_an_exception_shows_no_value_of_a_contract_that_hides_its_input(filled):
@@ -257,6 +299,26 @@ def test_a_stop_iteration_does_not_cut_a_join_short(filled):
 
     with pytest.raises(DerivedFeatureError, match=r"row 1: .* raised StopIteration"):
         filled.join([loan(), loan(amount=1), loan()], loans_with(first_big))
+
+
+def test_a_request_too_far_ahead_of_the_clock_is_refused_on_both_edges(filled, clock):
+    features, edge = loans_with(hour_of_day), clock.now() + timedelta(minutes=5)
+    near, far = loan() | {"at": edge}, loan() | {"at": edge + timedelta(microseconds=1)}
+    on_both_edges(filled, features, [near])
+    with pytest.raises(FutureTimeError, match=r"row 1, at: .* more than five minutes ahead"):
+        filled.lookup_many(features, [near, far])
+    label = far | {"asked": clock.now(), "receipt": filled.lookup(features, near).receipt}
+    for options in ({}, {"at": "asked"}, {"receipts": "receipt"}):
+        with pytest.raises(ContractError, match="more than five minutes ahead"):
+            filled.join([label], features, **options)
+
+
+def test_a_function_that_asks_pandas_for_the_time_is_refused():
+    def age_days(at: datetime) -> int:
+        return (pd.Timestamp.now("UTC") - at).days
+
+    with pytest.raises(UsageError, match=r"it calls Timestamp\.now\(\)"):
+        loans_with(age_days)
 
 
 def test_a_function_is_never_given_a_value_that_the_request_refuses(filled):

@@ -1,7 +1,7 @@
 """The file in which bad rows are set aside, each with its reasons."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
@@ -9,6 +9,7 @@ from typing import Self
 
 import polars as pl
 
+from colonnade.contracts.batches import as_text
 from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.paths import FilePath
 
@@ -42,9 +43,21 @@ class Rejects:
 
     def add(self, batch: CheckedBatch) -> None:
         self._latest = batch
-        if not batch.rejected_count:
-            return
-        frame = self._with_reasons(batch)
+        if batch.rejected_count:
+            self._add(self._with_reasons(batch))
+
+    def candidates(self, batch: CheckedBatch) -> pl.DataFrame:
+        """Every row of a batch as this file would hold it, for a caller who may yet refuse some."""
+        every = pl.repeat(True, len(batch.rows), eager=True)
+        nothing = every.clear(len(every))
+        return self._with_reasons(batch.refuse(every, field="", type="", message="", values=nothing))
+
+    def add_late(self, candidates: pl.DataFrame, reasons: Mapping[int, str]) -> None:
+        """Set aside some of a batch's `candidates`, by position, each for its reason."""
+        because = pl.Series("rejected_because", list(map(as_text, reasons.values())), pl.String)
+        self._add(candidates[list(reasons)].with_columns(because))
+
+    def _add(self, frame: pl.DataFrame) -> None:
         self._schema = self._schema or frame.schema
         # The first bad rows fix the file's columns. Later records may lack some of them.
         whole = pl.concat([pl.DataFrame(schema=self._schema), frame], how="diagonal_relaxed")

@@ -25,7 +25,8 @@ NOW = "now"
 END = "_window_end_us"
 """The column that holds the time at which a row's windows end. The parameter `now` reads it."""
 
-_CLOCKS = {"datetime.now", "datetime.utcnow", "datetime.today", "date.today", "time.time", "time.time_ns"}
+_CLOCKS = {f"{cls}.{call}" for cls in ("datetime", "Timestamp") for call in ("now", "utcnow", "today")}
+_CLOCKS |= {"date.today", "time.time", "time.time_ns"}
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 100
 
@@ -148,7 +149,9 @@ class Derived:
 
     def raised(self, error: BaseException, arguments: Sequence[Any], position: int) -> DerivedFeatureError:
         detail = "" if self._hides_input else f": {error}"
-        return self._failure(f"raised {type(error).__name__}{detail}", arguments, position)
+        failure = self._failure(f"raised {type(error).__name__}{detail}", arguments, position)
+        failure.__cause__ = error
+        return failure
 
     def _given(self, fields: Mapping[str, FieldSpec]) -> dict[str, ValueType]:
         return {name: ValueType("datetime") if name == NOW else fields[name].type for name in self.takes}

@@ -20,7 +20,7 @@ from colonnade.features.declarations.table import (
     checked_name,
     without_caches,
 )
-from colonnade.features.times import to_us
+from colonnade.features.times import MAX_AHEAD_US, not_ahead, to_us
 
 
 class FeatureSet:
@@ -93,7 +93,11 @@ class FeatureSet:
         """When the windows of each checked request end: at its own time, or else at the read's."""
         if self.at is None:
             return [now_us] * len(requests)
-        return [to_us(request[self.at], self.day_zone) for request in requests]
+        ends_us = [to_us(request[self.at], self.day_zone) for request in requests]
+        for row, end_us in enumerate(ends_us):
+            if end_us > now_us + MAX_AHEAD_US:
+                not_ahead(end_us, now_us, place=f"row {row}, {self.at}")
+        return ends_us
 
     def _definitions(self) -> Iterator[Definition]:
         """What a model must find unchanged, besides the types of its fields and what its code does."""
@@ -109,7 +113,8 @@ class FeatureSet:
                 yield Definition(f"{view.name}.key", "hop", key, key)
             if isinstance(view.source, Aggregate):
                 whole, key = view.source.definition, ", ".join(view.key)
-                rows = f"in {whole.table} by {', '.join(whole.by)} = {key}, with {whole.time} before {end}"
+                by = key if view.key == whole.by else f"{', '.join(whole.by)} = {key}"
+                rows = f"in {whole.table} by {by}, with {whole.time} before {end}"
                 for field, column in view.columns.items():
                     window = _window_of(view.source, field)
                     alone = replace(whole, windows=(replace(window, name=""),))

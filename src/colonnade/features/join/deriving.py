@@ -1,9 +1,10 @@
 """Derived features for a frame: each function is called row by row, on just the columns that it names."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import repeat, starmap
+from itertools import groupby, repeat, starmap
 from math import isfinite
 from operator import and_, countOf
 from types import NoneType
@@ -11,8 +12,10 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.frames import series_of
+from colonnade.contracts.frames import CheckedBatch, Rejects, series_of
 from colonnade.features.declarations.derived import Derived, Parameter
+from colonnade.features.errors import DerivedFeatureError
+from colonnade.features.join.spill import SpillStore
 from colonnade.features.storage.columns import memory_bytes
 
 LABEL_ROW = "_label_row"
@@ -22,8 +25,45 @@ LABEL_ROW = "_label_row"
 PAGE_BYTES = 4 * 2**20
 
 
-def with_derived(frame: pl.DataFrame, derived: Sequence[Derived]) -> pl.DataFrame:
-    """`frame` with a column for each of `derived`, which is in an order that has each one's arguments."""
+class FailedLabels:
+    """The labels on which a function has failed. With no `rejects` to take them, the first stops the join."""
+
+    def __init__(self, rejects: Rejects | None, spill: SpillStore) -> None:
+        self._rejects = rejects
+        self._spill = spill
+        self._first_rows: list[int] = []
+        self._reasons: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._reasons)
+
+    def hold(self, batch: CheckedBatch) -> None:
+        """Keep a batch as it came, since its labels are long past reading when a function fails."""
+        if self._rejects and len(batch.rows):
+            self._first_rows.append(first_row := batch.input.first_row)
+            self._spill.put(f"given-{first_row}", self._rejects.candidates(batch))
+
+    def add(self, row: int, error: DerivedFeatureError) -> None:
+        if self._rejects is None:
+            raise error
+        self._reasons.setdefault(row, str(error))
+
+    def left_out_of(self, frame: pl.DataFrame) -> pl.DataFrame:
+        return frame.filter(~pl.col(LABEL_ROW).is_in(list(self._reasons))) if self._reasons else frame
+
+    def set_aside(self) -> None:
+        starts = self._first_rows
+        for start, rows in groupby(sorted(self._reasons), lambda row: starts[bisect(starts, row) - 1]):
+            assert self._rejects is not None
+            reasons = {row - start: self._reasons[row] for row in rows}
+            self._rejects.add_late(self._spill.take(f"given-{start}"), reasons)
+
+
+def with_derived(frame: pl.DataFrame, derived: Sequence[Derived], failed: FailedLabels) -> pl.DataFrame:
+    """`frame` with a column for each of `derived`, which is in an order that has each one's arguments.
+
+    Where a function fails, its value is null and `failed` is told.
+    """
     if not derived:
         return frame
     named = {parameter.column for each in derived for parameter in each.parameters}
@@ -32,7 +72,7 @@ def with_derived(frame: pl.DataFrame, derived: Sequence[Derived]) -> pl.DataFram
     pages = []
     for start in range(0, max(given.height, 1), page_rows):
         page = _Page(given.slice(start, page_rows))
-        pages.append(pl.DataFrame([page.derive(each) for each in derived]))
+        pages.append(pl.DataFrame([page.derive(each, failed) for each in derived]))
     return frame.hstack(pl.concat(pages, rechunk=True))
 
 
@@ -43,15 +83,15 @@ class _Page:
         self._columns = rows.to_dict()
         self._cells: dict[tuple[str, frozenset[str]], list[Any]] = {}
 
-    def derive(self, derived: Derived) -> pl.Series:
+    def derive(self, derived: Derived, failed: FailedLabels) -> pl.Series:
         columns = self._columns
         needed = (parameter.column for parameter in derived.parameters if not parameter.allows_none)
         gappy = frozenset(column for column in needed if columns[column].null_count())
         called = reduce(and_, (columns[column].is_not_null() for column in gappy)) if gappy else None
         rows = columns[LABEL_ROW] if called is None else columns[LABEL_ROW].filter(called)
         arguments = [self._arguments(parameter, gappy, called) for parameter in derived.parameters]
-        results = _results(derived, arguments, rows)
-        values = _checked(derived, results, arguments, rows)
+        results = _results(derived, arguments, rows, failed)
+        values = _checked(derived, results, arguments, rows, failed)
         self._cells[derived.name, gappy] = results
         if called is not None:
             values = values.gather(pl.select(pl.when(called).then(called.cum_sum() - 1)).to_series())
@@ -67,31 +107,42 @@ class _Page:
         return [None if cell is None else convert(cell) for cell in cells] if convert else cells
 
 
-def _results(derived: Derived, arguments: Sequence[list[Any]], rows: pl.Series) -> list[Any]:
+def _results(
+    derived: Derived, arguments: Sequence[list[Any]], rows: pl.Series, failed: FailedLabels
+) -> list[Any]:
     results: list[Any] = []
-    try:
-        # What `extend` has taken before an exception stays in the list, which so says which row raised it.
-        results.extend(
-            map(derived.call, *arguments) if arguments else starmap(derived.call, repeat((), len(rows)))
-        )
-        if len(results) < len(rows):
-            # `map` takes the function's StopIteration for the end of the rows.
-            raise StopIteration
-    except Exception as error:
-        place = len(results)
-        raise derived.raised(error, [each[place] for each in arguments], rows[place]) from error
+    calls = map(derived.call, *arguments) if arguments else starmap(derived.call, repeat((), len(rows)))
+    while len(results) < len(rows):
+        try:
+            # What `extend` took before an exception stays in the list, which so says which row raised it.
+            results.extend(calls)
+            if len(results) < len(rows):
+                # `map` takes the function's StopIteration for the end of the rows.
+                raise StopIteration
+        except Exception as error:  # noqa: BLE001 - the function is the user's
+            place = len(results)
+            failed.add(rows[place], derived.raised(error, [each[place] for each in arguments], rows[place]))
+            results.append(None)
     return results
 
 
 def _checked(
-    derived: Derived, results: list[Any], arguments: Sequence[list[Any]], rows: pl.Series
+    derived: Derived,
+    results: list[Any],
+    arguments: Sequence[list[Any]],
+    rows: pl.Series,
+    failed: FailedLabels,
 ) -> pl.Series:
     """The results as a column. Each that is not plainly valid is judged alone, and replaced by its cell."""
 
     def judge_all_but(*plain: type | None) -> None:
         for place, (result, row) in enumerate(zip(results, rows.to_list(), strict=True)):
             if type(result) not in plain:
-                results[place] = derived.cell_of(result, [each[place] for each in arguments], row)
+                try:
+                    results[place] = derived.cell_of(result, [each[place] for each in arguments], row)
+                except DerivedFeatureError as error:
+                    failed.add(row, error)
+                    results[place] = None
 
     if plain_type := derived.plain_type:
         if countOf(map(type, results), plain_type) < len(results):

@@ -9,7 +9,14 @@ import polars as pl
 from pydantic import create_model
 
 from colonnade.contracts import BOUNDS, LENGTHS, Contract, Description, FieldSpec, ValueType, subset
-from colonnade.contracts.frames import CheckedBatch, accepted_batches, dtype_of, in_python_range
+from colonnade.contracts.frames import (
+    CheckedBatch,
+    Rejects,
+    accepted_batches,
+    check_batches,
+    dtype_of,
+    in_python_range,
+)
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest
 from colonnade.features.declarations.assembly import END
@@ -24,8 +31,7 @@ from colonnade.features.read.periods import AT, READER, SEEN
 from colonnade.features.read.receipts import TIME_PATTERN, table_pattern
 from colonnade.features.storage.columns import from_locals, time_us
 from colonnade.features.storage.stored import Clock, TableState
-from colonnade.features.times import from_seconds, given_us
-from colonnade.paths import FilePath
+from colonnade.features.times import MAX_AHEAD_US, from_seconds, given_us
 
 Zone = str | None
 
@@ -67,7 +73,7 @@ class LabelReader:
         self._questions: dict[int, pl.DataFrame] = {}
         self._carried: list[pl.Series] = []
 
-    def read(self, labels: Any, rejects: FilePath | None) -> Iterator[AskedLabels]:
+    def read(self, labels: Any, rejects: Rejects | None) -> Iterator[AskedLabels]:
         if self._request and _are_instances(labels, self._request):
             self.contract = self._request
         times = [self._at] if isinstance(self._at, str) else []
@@ -77,17 +83,18 @@ class LabelReader:
             *(part.column for view in self._views for part in view.key_parts if not part.is_hop),
         ]
         keep = [column for column in dict.fromkeys(named) if column not in self.contract.describe()]
-        for batch in accepted_batches(
+        for batch in (check_batches if rejects else accepted_batches)(
             self.contract,
             labels,
             ignore_extra=True,
             others=True,
             keep=keep,
             times=[column for column in times if column in keep],
-            rejects=rejects,
             rule=self._ask,
             unique=False,
         ):
+            if rejects:
+                rejects.add(batch)
             yield AskedLabels(batch, self._questions, self._carried)
 
     def ask_hop(self, place: int, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -109,7 +116,7 @@ class LabelReader:
         own_zone = feature_set.day_zone if feature_set else None
         reads_now = feature_set is not None and feature_set.assembly.reads_now
         at_us = self._times(labels, receipts, {*zones, *[own_zone] * (reads_now or not zones)}, problems)
-        own_us = self._own_times(labels)
+        own_us = self._own_times(labels, next(iter(at_us.values())), problems)
         questions, carried = {}, []
         for place, (view, (table, replayer)) in enumerate(zip(self._views, self._sources, strict=True)):
             keys = {
@@ -136,12 +143,17 @@ class LabelReader:
         self._questions, self._carried = questions, carried
         return batch
 
-    def _own_times(self, labels: pl.DataFrame) -> pl.Series | None:
+    def _own_times(self, labels: pl.DataFrame, at_us: pl.Series, problems: list[BadRows]) -> pl.Series | None:
         """`FeatureSet.ends_us` for a frame, if its requests have a time of their own."""
         if self._feature_set is None or (at := self._feature_set.at) is None:
             return None
         times_us = labels.select(time_us(at)).to_series()
-        return from_locals(times_us, self._feature_set.day_zone) if labels[at].dtype == pl.Date else times_us
+        if labels[at].dtype == pl.Date:
+            times_us = from_locals(times_us, self._feature_set.day_zone)
+        # What a read at the label's time would have served must replay, even if the clock has gone back.
+        ahead = future_problem(times_us, labels[at], from_seconds(self._clock()))
+        problems.append(replace(ahead, bad=ahead.bad & (times_us > at_us + MAX_AHEAD_US).fill_null(False)))
+        return times_us
 
     def _receipt_texts(self, labels: pl.DataFrame) -> pl.Series:
         if self._receipts is None:

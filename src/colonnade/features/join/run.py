@@ -16,12 +16,12 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import write, writing
-from colonnade.contracts.frames import CheckedBatch, like
+from colonnade.contracts.frames import CheckedBatch, Rejects, like
 from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.assembly import END, Assembly, Stage
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
-from colonnade.features.join.deriving import LABEL_ROW, with_derived
+from colonnade.features.join.deriving import LABEL_ROW, FailedLabels, with_derived
 from colonnade.features.join.labels import LabelReader
 from colonnade.features.join.plan import JoinPlan
 from colonnade.features.join.protocol import Task
@@ -125,19 +125,26 @@ class Join:
                     writing(options.out, inputs=[labels, options.rejects, self._location])
                 )
             plans, reader, upto = self._prepare(spill)
-            chunks = self._answer_stages(self._read(labels, reader), reader, plans, spill)
-            frames = (self._finished(chunk.run(spill)) for chunk in chunks)
+            rejects = None
+            if options.rejects is not None:
+                rejects = cleanup.enter_context(Rejects(options.rejects, inputs=[labels]))
+            failed = FailedLabels(rejects, spill)
+            asked = self._read(labels, reader, rejects, failed)
+            chunks = self._answer_stages(asked, reader, plans, spill, failed)
+            frames = self._finished(chunks, spill, failed)
             if options.out is None:
                 frame = pl.concat(frames, how="diagonal_relaxed")
                 untyped = set(frame.columns) - {CHECKED_BY, *reader.contract.describe().names}
-                return like(labels, frame, rows=pl.concat(self._rows), unchanged=untyped)
+                rows = failed.left_out_of(pl.concat(self._rows).to_frame(LABEL_ROW)).to_series()
+                return like(labels, frame, rows=rows, unchanged=untyped)
             if add is None:
                 self._write_folder(chunks, frames, spill)
             else:
                 for frame in _shown("writing", frames, len(chunks)):
                     add(frame)
         counts = {view.name: self._counts[view.name] for view in self._views}
-        return JoinReport(rows=self._labels, rejected=self._rejected, commit=upto, tables=counts)
+        joined, rejected = self._labels - len(failed), self._rejected + len(failed)
+        return JoinReport(rows=joined, rejected=rejected, commit=upto, tables=counts)
 
     def _spill_store(self, cleanup: ExitStack) -> SpillStore:
         """Working files go beside the output, where there is room for the like and workers can reach."""
@@ -185,10 +192,12 @@ class Join:
         )
         return plans, reader, upto
 
-    def _read(self, labels: Any, reader: LabelReader) -> Iterator[_Labels]:
+    def _read(
+        self, labels: Any, reader: LabelReader, rejects: Rejects | None, failed: FailedLabels
+    ) -> Iterator[_Labels]:
         options = self._options
         with progress("reading labels") as advance:
-            for batch, questions, carried in reader.read(labels, options.rejects):
+            for batch, questions, carried in reader.read(labels, rejects):
                 frame = self._marked(batch)
                 refuse_clashes(self._views, frame.columns, owner="the labels", status=options.status)
                 for each in self._derived:
@@ -196,6 +205,7 @@ class Join:
                         raise each.refusal("the labels have a column of that name; drop it, or rename it")
                 if self._derived:
                     carried.append(batch.rows.alias(LABEL_ROW))
+                    failed.hold(batch)
                 yield frame.hstack(carried), questions
                 self._labels += frame.height
                 self._rejected += batch.rejected_count
@@ -204,13 +214,18 @@ class Join:
                 advance(batch.size)
 
     def _answer_stages(
-        self, labels: Iterable[_Labels], reader: LabelReader, plans: Sequence[JoinPlan], spill: SpillStore
+        self,
+        labels: Iterable[_Labels],
+        reader: LabelReader,
+        plans: Sequence[JoinPlan],
+        spill: SpillStore,
+        failed: FailedLabels,
     ) -> list[AssembleTask]:
         """One round for each stage, whose keys come from the rounds before. Gives the last one's chunks."""
         assembly = self._assembly
         for stage, derived, plan in zip(assembly.stages, assembly.derived, plans, strict=False):
             for given, questions in labels:
-                frame = with_derived(given, derived)
+                frame = with_derived(given, derived, failed)
                 for view in stage:
                     if view not in questions:
                         frame, questions[view] = reader.ask_hop(view, frame)
@@ -222,13 +237,18 @@ class Join:
             labels = ((chunk.run(spill), {}) for chunk in chunks)
         return chunks
 
-    def _finished(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def _finished(
+        self, chunks: Sequence[AssembleTask], spill: SpillStore, failed: FailedLabels
+    ) -> Iterator[pl.DataFrame]:
         """The last features derived, and the columns in the order that was declared, not that of reading."""
         added = [column for view in self._views for column in view.features]
         added += [each.name for each in self._derived]
         added += [view.status_column for view in self._views if self._options.status]
-        frame, moved = with_derived(frame, self._assembly.derived[-1]), {*added, END, LABEL_ROW}
-        return frame[[*(column for column in frame.columns if column not in moved), *added]]
+        moved = {*added, END, LABEL_ROW}
+        for chunk in chunks:
+            frame = failed.left_out_of(with_derived(chunk.run(spill), self._assembly.derived[-1], failed))
+            yield frame[[*(column for column in frame.columns if column not in moved), *added]]
+        failed.set_aside()
 
     def _marked(self, batch: CheckedBatch) -> pl.DataFrame:
         """The labels, with `_checked_by` if the request's code changes values or they came with it."""
