@@ -189,7 +189,7 @@ class WindowPlayer(Player):
         self.random = Random(seed)
         # `store` writes. It has never heard of an aggregate, until the two swap.
         self.reader = cn.FeatureStore(**arguments, clock=self.clock)
-        self.later = self.is_built = False
+        self.later = False
 
     def close(self):
         super().close()
@@ -237,12 +237,20 @@ class WindowPlayer(Player):
             with pytest.raises(KeyNotFoundError if self.commits else NEVER_WRITTEN):
                 self.store.update(self.table, fields, changes)
             return
-        keeps_its_time = self.shape.key == "timed" or (self.is_built and not self.shape.time)
-        values = current.values | ({} if keeps_its_time else {"event": self._now_for(key)}) | changes
+        values = current.values | ({} if self._holds_events else {"event": self._now_for(key)}) | changes
         self._committed(self.store.update(self.table, fields, changes), [(key, values["event"], values)])
 
     def delete(self, key, event=None):
-        super().delete(key, key[1] if self.shape.key == "timed" else event)
+        """With no time, an event is taken back at its own. A key that retention has dropped has none."""
+        own = self._holds_events and self.reference.newest_event(key)
+        if own and not event and not self.dropped_before:
+            self._committed(self.store.delete(self.table, self.shape.key_fields(key)), [(key, own, None)])
+        else:
+            super().delete(key, key[1] if self.shape.key == "timed" else event or own or None)
+
+    @property
+    def _holds_events(self):
+        return self.shape.key == "timed" or not self.shape.time
 
     def erase(self, key):
         if self.commits:
@@ -325,7 +333,6 @@ class WindowPlayer(Player):
         questions = questions or self.questions(groups, now)
         rows = self.rows(lambda key: self.reference.online(key, now))
         lookups = self.reader.lookup_many(self.feature_set, [question.request() for question in questions])
-        self.is_built = True
         for question, lookup in zip(questions, lookups, strict=True):
             answer = Answer(lookup.answers["activity"].status, vars(lookup.row))
             self._compare(answer, self.expected(question, now, rows), f"lookup of {question} at {now}")
@@ -385,7 +392,6 @@ class WindowPlayer(Player):
         served = self.rows(lambda key: self.reference.online(key, now))
         expected = self._aggregated(features, self.shape.by, request, served, now)
         assert bits(vars(self.reader.get(self.activity, key)), features) == bits(expected, features)
-        self.is_built = True
         with suppress(*[HistoryDroppedError] * self._may_be_dropped(at), *self._doubts()):
             row = self.reader.get(self.activity, key, as_of=at, hindsight=False)
             expected = self._aggregated(features, self.shape.by, request, self.rows_at(at), at)

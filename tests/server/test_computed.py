@@ -220,15 +220,61 @@ def test_the_audit_tells_the_two_zeros_apart(client, store, clock):
     assert "share: served 0.0, but the join gives -0.0" in str(difference)
 
 
-def test_an_answer_that_an_erase_has_changed_is_not_replayable(client, store, clock):
-    requests = [attempt(clock), attempt(clock, card="bob", amount=0), attempt(clock, card="eve")]
-    client.post("/feature-sets/fraud/lookup", json=requests)
+def test_erasing_a_row_removes_the_answers_that_counted_it_and_the_rest_replay(client, store, clock):
+    for card in ("ada", "bob", "eve"):
+        client.post("/feature-sets/fraud/lookup", json=attempt(clock, card=card))
     client.app.flush()
     store.erase(payments, "p1")
-    store.erase(payments, "p3")  # Bob's share is now 0 / 0.
     report = audited(client, store)
-    assert (report.checked, report.clean) == (1, True)
-    assert report.skipped == {"an erase has since removed rows that fraud counted": 2}
+    assert (report.checked, report.clean, report.skipped) == (2, True, {})
+    assert not any("ada" in request for _, request in logged(client, store))
+
+
+@pytest.mark.parametrize(("source", "key"), [(activity, "secret"), (payments, "p9")])
+def test_an_erase_reaches_the_answers_of_every_group_that_a_row_was_ever_in(serve, store, clock, source, key):
+    client = serve(tables=[cn.Aggregate("latest", payments, by="shop", features={"who": cn.Last("card")})])
+    for shop in ("cafe", "books"):
+        store.put(payments, attempt(clock, payment_id="p9", card="secret", shop=shop, at=ago(clock, 1)))
+        assert client.get(f"/tables/latest/rows?shop={shop}").json()["row"]["who"] == "secret"
+    client.get("/tables/latest/rows?shop=deli")
+    assert len(logged(client, store)) == 3
+    assert str(store.erase(source, key)).splitlines()[0].endswith("with 2 requests from the serving log")
+    (kept,) = store.served.newest_first()
+    assert b"deli" in kept.request
+    assert b"secret" not in kept.answer
+
+
+def test_an_erase_reaches_answers_that_counted_rows_which_retention_has_dropped(serve, store, clock):
+    day = timedelta(days=1)
+    brief = cn.Table("brief", payments.contract, key="payment_id", event_time="at", ttl=day, retention=day)
+    store.put(brief, attempt(clock, payment_id="p9", card="secret", at=ago(clock, 1)))
+    client = serve(tables=[cn.Aggregate("latest", brief, by="shop", features={"who": cn.Last("card")})])
+    for _ in range(2):
+        client.get("/tables/latest/rows?shop=deli")
+        clock.advance(days=1.5)
+        store.compact()
+    client.get("/tables/latest/rows?shop=deli")
+    client.app.flush()
+    assert store.history(brief).is_empty()
+    assert any(b"secret" in each.answer for each in store.served.newest_first())
+    store.erase(cn.Aggregate("cards", brief, by="card", features={"n": cn.Count()}), "secret")
+    assert [b"secret" in each.answer for each in store.served.newest_first()] == [False]
+
+
+def test_a_request_too_far_ahead_of_the_clock_is_refused_by_row_and_field(client, store, clock):
+    requests = [attempt(clock, at=ago(clock, minutes)) for minutes in (-5, -6)]
+    refusal = client.post("/feature-sets/fraud/lookup", json=requests)
+    (error,) = refusal.json()["errors"]
+    assert (refusal.status_code, error["row"], error["field"], error["type"]) == (
+        422,
+        1,
+        "at",
+        "time_in_future",
+    )
+    entities = {name: [value] for name, value in requests[1].items()}
+    refusal = client.post("/get-online-features", json={"entities": entities, "feature_service": "fraud"})
+    assert (refusal.status_code, logged(client, store)) == (422, [])
+    assert client.post("/feature-sets/fraud/lookup", json=requests[0]).status_code == 200
 
 
 def test_erasing_a_group_reaches_every_request_that_named_it_or_its_rows(serve, store, clock):

@@ -111,11 +111,15 @@ class Erased(Report):
     table: str
     commit: int
     changes: int
+    logged_requests: int = 0
+    """How many went from the serving log. A batch is one."""
     remains: tuple[str, ...] = ()
     """Where a server may still have the key's bytes, out of reach of any query, and what clears them."""
 
     def __str__(self) -> str:
         erased = f"{self.table}: {counted(self.changes, 'change')} erased in commit {self.commit}"
+        if self.logged_requests:
+            erased += f", with {counted(self.logged_requests, 'request')} from the serving log"
         return "\n".join([erased, *self.remains])
 
 

@@ -7,6 +7,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal, NamedTuple, TypeVar
 
@@ -32,9 +33,12 @@ _T = TypeVar("_T")
 _encode = msgspec.msgpack.Encoder().encode
 
 
-def group_name(table: str, by: Sequence[str]) -> str:
-    """What the keys of an aggregate's groups are logged under. Aggregates with one `by` share it."""
-    return "/".join([table, *by])
+def group_name(table: str, by: Sequence[str], *, is_read: bool = True) -> str:
+    """What the keys of an aggregate's groups are logged under. Aggregates with one `by` share it.
+
+    A last `/` says that a request only held the key, so that its answer has no value from the group's rows.
+    """
+    return "/".join([table, *by]) + ("" if is_read else "/")
 
 
 class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -57,6 +61,47 @@ class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     @property
     def size_bytes(self) -> int:
         return len(self.request) + len(self.answer)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traces:
+    """What an erase from one table looks for in the log."""
+
+    table: str
+    row_keys: frozenset[str]
+    group: Mapping[str, str]
+    """The fields and key parts of the group that is being erased. It is empty for the erase of one row."""
+    counted_in: Mapping[tuple[str, ...], frozenset[str]]
+    """For each `by`, the groups that the rows were ever in. With a `by` that is not here, any may be."""
+    cutoff_us: int | None
+    """An answer from before this may have counted a change that retention has since dropped."""
+
+    def may_be_in(self, blob: bytes, oldest_s: float) -> bool:
+        """Whether a segment is worth opening. Most are passed over by a search of their bytes."""
+        if len(self.row_keys) == 1 and not (
+            _encode(*self.row_keys) in blob or f"{self.table}/".encode() in blob
+        ):
+            return False
+        return self.are_in(_decode(blob, _Blob).keys, oldest_s)
+
+    def are_in(self, keys: Keys, time_s: float) -> bool:
+        """Whether these keys name what is erased, or were answered from it."""
+        is_old = self.cutoff_us is not None and time_s < self.cutoff_us / 1e6 + ERASE_SETTLES_S
+        for name, key_texts in keys.items():
+            table, *by = name.removesuffix("/").split("/")
+            if table == self.table and by:
+                groups = None if is_old else self.counted_in.get(tuple(by))
+                may_count = groups is None or not groups.isdisjoint(key_texts)
+                if (may_count and name == group_name(table, by)) or self._has_within(by, key_texts):
+                    return True
+        return not self.row_keys.isdisjoint(keys.get(self.table, ()))
+
+    def _has_within(self, by: Sequence[str], key_texts: Iterable[str]) -> bool:
+        """Whether one of these groups is the erased one, or a finer one within it."""
+        if not self.group or not self.group.keys() <= set(by):
+            return False
+        groups = (dict(zip(by, key_parts(each, len(by)), strict=True)) for each in key_texts)
+        return any(self.group.items() <= each.items() for each in groups)
 
 
 class _Label(msgspec.Struct, array_like=True, frozen=True):
@@ -173,29 +218,19 @@ class ServedLog:
             with self._changing() as (family, state):
                 self._remove(family, state, [s for s in self._segments() if s.label.oldest_s < before_s])
 
-    def erase(self, table: str, key_text: str, commit: int) -> None:
-        """Remove each exchange that touched a key, and bar those that a server has yet to append."""
-        self._erase(table, commit, lambda keys: key_text in keys.get(table, ()), hint=_encode(key_text))
-
-    def erase_group(
-        self, table: str, by: Sequence[str], key_text: str, row_keys: Iterable[str], commit: int
-    ) -> None:
-        """As `erase`, for a group, each finer group within it, and the keys of all its rows."""
-        group, rows = set(zip(by, key_parts(key_text, len(by)), strict=True)), set(row_keys)
-
-        def touches(keys: Keys) -> bool:
-            for name, key_texts in keys.items():
-                owner, *fields = name.split("/")
-                parts = (zip(fields, key_parts(each, len(fields)), strict=True) for each in key_texts)
-                if owner == table and set(by) <= set(fields) and any(map(group.issubset, parts)):
-                    return True
-            return not rows.isdisjoint(keys.get(table, ()))
-
-        self._erase(table, commit, touches)
-
-    def last_erases(self) -> dict[str, int]:
-        """For each table that was ever erased from, the commit of its latest erase."""
-        return {table: erasure.commit for table, erasure in self._stored_state().erased.items()}
+    def erase(self, traces: Traces, commit: int) -> int:
+        """Remove and count the exchanges that have a trace, and bar those that a server has yet to append."""
+        with self._changing() as (family, state):
+            before = state.exchanges
+            for segment in self._segments():
+                blob = self._blob(segment)
+                if traces.may_be_in(blob, segment.label.oldest_s):
+                    others = ExchangeBatch(e for e in _unpack(blob) if not traces.are_in(e.keys, e.time_s))
+                    if len(others) < segment.label.exchanges:
+                        self._remove(family, state, [segment])
+                        self._add(family, state, others)
+            state.erased[traces.table] = _Erasure(commit, self._clock())
+        return before - state.exchanges
 
     def newest_first(self) -> Iterator[Exchange]:
         """Every exchange, a segment at a time. Beside a running server, call it in a snapshot."""
@@ -205,17 +240,6 @@ class ServedLog:
     def summary(self) -> LogSummary:
         state = self._stored_state()
         return LogSummary(state.exchanges, state.size_bytes, state.dropped)
-
-    def _erase(self, table: str, commit: int, touches: Callable[[Keys], bool], *, hint: bytes = b"") -> None:
-        """A segment that lacks the bytes of `hint` is not opened."""
-        with self._changing() as (family, state):
-            for segment in self._segments():
-                blob = self._blob(segment)
-                if hint in blob and touches(_decode(blob, _Blob).keys):
-                    self._remove(family, state, [segment])
-                    others = (each for each in _unpack(blob) if not touches(each.keys))
-                    self._add(family, state, ExchangeBatch(others))
-            state.erased[table] = _Erasure(commit, self._clock())
 
     def _stored_state(self) -> _State:
         return _State() if (family := self._family()) is None else self._state(family)

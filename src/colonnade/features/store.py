@@ -13,6 +13,7 @@ from colonnade.errors import UsageError
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable
+from colonnade.features.declarations.keys import key_parts
 from colonnade.features.declarations.table import FeatureSource, Table, View, checked_table
 from colonnade.features.read.current import CurrentReads, LookupResult, Readable, ReadResult, checked_readable
 from colonnade.features.reports import (
@@ -157,37 +158,54 @@ class FeatureStore:
             return [writes.write(*each, puts) for each, puts in zip(opened, changes.values(), strict=True)]
 
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
-        """Merge `changes` into the row being served. Unless they give an event time, it happens now."""
+        """Merge `changes` into the row being served.
+
+        Unless they give an event time it happens now, but a time that the key or a window uses is kept.
+        """
         key_text = checked_table(table).key_text(key)
         with self._connection.writing(table, [key_text], create=False) as (stored, state):
             change = writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))
             return writes.write(stored, state, [change])
 
     def delete(self, table: Table[Any], key: object, *, event_time: Moment | None = None) -> Written:
-        """Stop serving a key, from `event_time` or from now. Its history stays."""
+        """Stop serving a key, from `event_time` or from now. Its history stays.
+
+        Where the key or a window uses the event time, the default is the row's own time, which takes it back.
+        """
         key_text = checked_table(table).key_text(key)
         event_us = self._given_us(table, event_time, "event_time", self._connection.writers_clock)
         with self._connection.writing(table, [key_text]) as (stored, state):
-            change = writes.delete(stored, key_text, event_us, now_us=from_seconds(self.clock()))
+            change = writes.delete(stored, table, key_text, event_us, now_us=from_seconds(self.clock()))
             return writes.write(stored, state, [change])
 
     def erase(self, table: Readable, key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it.
 
-        An aggregate's key is a group, and every key of its table that was ever in that group goes.
+        An aggregate's key is a group, and every key of its table that was ever in that group goes. So does
+        each logged answer of any group that may have counted one of the rows.
         """
-        from colonnade.features.write.upkeep import erase, keys_ever_in
+        from colonnade.features.serving_log import Traces
+        from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in
 
         key_text = checked_readable(table).key_text(key)
         with self._connection.erasing(table.table) as (stored, state):
+            keys, group = [key_text], {}
             if isinstance(table, Aggregate):
-                changes = erase(stored, state, keys := keys_ever_in(stored, table.by, key_text))
-                self.served.erase_group(stored.name, table.by, key_text, keys, state.commit)
-            else:
-                changes = erase(stored, state, [key_text])
-                self.served.erase(stored.name, key_text, state.commit)
+                keys = keys_ever_in(stored, table.by, key_text)
+                group = dict(zip(table.by, key_parts(key_text, len(table.by)), strict=True))
+            traces = Traces(
+                table=stored.name,
+                row_keys=frozenset(keys),
+                group=group,
+                counted_in=groups_ever_of(stored, keys),
+                cutoff_us=state.cutoff_us,
+            )
+            changes = erase(stored, state, keys)
+            logged = self.served.erase(traces, state.commit)
         remains = self._connection.remains_of(state)
-        return Erased(table=stored.name, commit=state.commit, changes=changes, remains=remains)
+        return Erased(
+            table=stored.name, commit=state.commit, changes=changes, logged_requests=logged, remains=remains
+        )
 
     @overload
     def get(

@@ -11,14 +11,14 @@ from pydantic_core import from_json
 
 from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
-from colonnade.features import AggregateOverflowError, DerivedFeatureError, FeatureSet, FeatureStore
+from colonnade.features import FeatureSet, FeatureStore
 from colonnade.features.declarations.feature_set import views_of
 from colonnade.features.read.current import Readable
 from colonnade.features.serving_log import Exchange
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.serving.traffic import pairs_in
-from colonnade.serving.views import DroppedHistory, ErasedRows, all_sources, key_record, key_specs
+from colonnade.serving.views import DroppedHistory, all_sources, key_record, key_specs
 
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32 << 20
@@ -123,7 +123,6 @@ class _Replay:
         )
         self._columns = {column for spec in self._asked for column in spec.columns}
         self._dropped = DroppedHistory(store, self._views)
-        self._erased = ErasedRows(store, self._views)
         self._read = record_reader(self._asked)
         self._batch: list[_Labelled] = []
         self.width = len(source.contract.describe().fields)
@@ -151,29 +150,10 @@ class _Replay:
             joined = self._store.join(labels, self._source, receipts=_RECEIPT, status=True)
         except ContractError as error:
             self._replay(self._without_refused(batch, error))
-        except (DerivedFeatureError, AggregateOverflowError):
-            # What was served did not fail, so either the code has changed or an erase has changed the values.
-            if len(batch) > 1:
-                self._replay(batch[: len(batch) // 2])
-                self._replay(batch[len(batch) // 2 :])
-            elif self._erased.features_since(batch[0][1]["receipt"]):
-                self.skipped[self._erase_reason] += 1
-            else:
-                raise
         else:
             for (_label, answer), row in zip(batch, from_json(as_json(joined.to_dicts())), strict=True):
-                self._judge(list(self._compare(answer, row)), answer["receipt"])
-
-    def _judge(self, differences: list[Difference], receipt: str) -> None:
-        if differences and self._erased.features_since(receipt) & {each.field for each in differences}:
-            self.skipped[self._erase_reason] += 1
-        else:
-            self.differences += differences
-            self.checked += 1
-
-    @property
-    def _erase_reason(self) -> str:
-        return f"an erase has since removed rows that {self._source.name} counted"
+                self.differences += self._compare(answer, row)
+            self.checked += len(batch)
 
     def _label(self, request: Any, served: Mapping[str, Any]) -> Any:
         if not isinstance(self._source, FeatureSet):

@@ -13,12 +13,12 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
-from colonnade.features import FeatureSet, LookupResult, ReadTooLargeError
+from colonnade.features import FeatureSet, FutureTimeError, LookupResult, ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
 from colonnade.serving.tables import served_cells
-from colonnade.serving.views import ReferencedKeys, bad_keys, log_name, source_of
+from colonnade.serving.views import ReferencedKeys, bad_keys, bad_times, log_name, source_of
 
 if TYPE_CHECKING:
     from colonnade.model import Model, Score
@@ -52,9 +52,10 @@ class FeatureSetService:
             return backend.store.lookup_many(self.feature_set, requests, max_bytes=backend.max_answer_bytes)
         except ReadTooLargeError:
             raise backend.answer_too_large() from None
-        except (ValidationError, UsageError):
+        except (ValidationError, UsageError, FutureTimeError):
             rows = list(map(cells_of(self.feature_set.request), requests))
-            if values := [each for view in self.feature_set.views for each in bad_keys(view, rows)]:
+            values = [each for view in self.feature_set.views for each in bad_keys(view, rows)]
+            if values := values + bad_times(self.feature_set, rows, now_s=backend.store.clock()):
                 raise self.checker.error(values) from None
             raise
 

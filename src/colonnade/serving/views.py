@@ -9,10 +9,11 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
-from colonnade.features import Aggregate, FeatureSet, FeatureStore, Receipt, View
+from colonnade.features import Aggregate, FeatureSet, FeatureStore, FutureTimeError, Receipt, View
 from colonnade.features.read.current import Readable
 from colonnade.features.serving_log import group_name
 from colonnade.features.storage.catalog import Catalog
+from colonnade.features.times import ahead_of, from_seconds
 from colonnade.serving.checking import BadValue, bad_values_among
 
 
@@ -33,9 +34,11 @@ def source_of(view: View) -> Readable:
     return view.source if isinstance(view.source, Aggregate) else view.table
 
 
-def log_name(source: Readable) -> str:
+def log_name(source: Readable, *, is_read: bool = True) -> str:
     """What a source's keys are logged under, for `erase` to find them."""
-    return group_name(source.table.name, source.by) if isinstance(source, Aggregate) else source.name
+    if isinstance(source, Aggregate):
+        return group_name(source.table.name, source.by, is_read=is_read)
+    return source.name
 
 
 def key_specs(source: Readable) -> list[FieldSpec]:
@@ -59,6 +62,18 @@ def bad_keys(view: View, requests: Sequence[dict[str, Any]]) -> list[BadValue]:
     return values
 
 
+def bad_times(feature_set: FeatureSet, requests: Sequence[dict[str, Any]], *, now_s: float) -> list[BadValue]:
+    """The requests' own times that are too far ahead of the clock."""
+    values, now_us = [], from_seconds(now_s)
+    for row, request in enumerate(requests):
+        try:
+            feature_set.ends_us([request], now_us)
+        except FutureTimeError:
+            at, message = str(feature_set.at), f"The time {ahead_of(now_us)}"
+            values.append(BadValue(row, at, "time_in_future", request[at], message))
+    return values
+
+
 class ReferencedKeys:
     """Finds the keys that requests hold without looking them up, so that `erase` finds them in the log too.
 
@@ -70,9 +85,9 @@ class ReferencedKeys:
     ) -> None:
         logged = {log_name(source_of(view)) for view in looked_up if view.key == view.key_fields}
         self._sources = {
-            name: source
+            log_name(source, is_read=False): source
             for source in sources
-            if (name := log_name(source)) not in logged
+            if log_name(source) not in logged
             and all(field in contract.describe() for field in source.key_fields)
         }
 
@@ -109,25 +124,3 @@ class DroppedHistory:
             receipt.time_us < time_us or receipt.commits.get(name, 0) < commit
             for name, (time_us, commit) in self._cutoffs.items()
         )
-
-
-class ErasedRows:
-    """The aggregates among some views whose table has been erased from. An erase changes their past."""
-
-    def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
-        commits = store.served.last_erases()
-        self._views = {
-            view: commits[view.table.name]
-            for view in views
-            if isinstance(view.source, Aggregate) and view.table.name in commits
-        }
-
-    def features_since(self, receipt_text: str) -> set[str]:
-        """The features that an erase may have changed since a receipt was given."""
-        seen = Receipt.parse(receipt_text).commits
-        return {
-            feature
-            for view, commit in self._views.items()
-            if seen.get(view.name, seen.get(view.table.name, 0)) < commit
-            for feature in view.features
-        }

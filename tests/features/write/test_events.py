@@ -93,6 +93,37 @@ def test_a_deleted_event_stays_deleted_when_it_is_delivered_again(store, clock):
     assert store.get(warmth_of(readings), "s").total == 0
 
 
+def test_a_delete_takes_an_event_back_in_hindsight_and_leaves_what_was_served(store, clock):
+    samples = cn.Table("samples", Reading, key="sensor", event_time="at")
+    warmth, began = warmth_of(samples), clock.now()
+    store.put_many(samples, [{"sensor": name, "at": began, "celsius": 1} for name in ("wrong", "ended")])
+    clock.advance(hours=2)
+    assert store.delete(samples, "wrong").late == 0
+    store.delete(samples, "ended", event_time=clock.now())
+    clock.advance(hours=1)
+    labels = [{"sensor": name, "when": began + timedelta(hours=1)} for name in ("wrong", "ended")]
+    assert store.join(labels, warmth, at="when", hindsight=True)["total"].to_list() == [0, 1]
+    assert store.join(labels, warmth, at="when", hindsight=False)["total"].to_list() == [1, 1]
+    assert store.get_many(samples, ["wrong", "ended"]) == [None, None]
+
+
+def test_a_write_to_an_aggregate_names_its_table(store):
+    with pytest.raises(UsageError, match='no rows of its own; use table "readings"'):
+        store.delete(warmth_of(readings), "s")
+
+
+def test_a_filter_takes_a_column_of_values_and_refuses_what_looks_like_a_condition():
+    def counting(**where):
+        return cn.Aggregate("some", readings, by="sensor", features={"n": cn.Count(where=where)}).definition
+
+    column = pl.Series(["a", "b"])
+    for values in (column, column.to_numpy(), column.to_pandas().unique(), ("a", "b")):
+        assert counting(sensor=values) == counting(sensor=["a", "b"])
+    for where in ({"celsius": (15, 60)}, {"sensor": "!=a"}, {"celsius": ">15"}, {"celsius": abs}):
+        with pytest.raises(UsageError, match="make a condition a computed field"):
+            counting(**where)
+
+
 def test_an_update_cannot_move_an_event_whose_key_holds_its_time(store, clock):
     store.put(readings, {"sensor": "s", "at": clock.hours_ago(1), "celsius": 1})
     with pytest.raises(UsageError, match="put the new row and delete the old"):
@@ -116,9 +147,24 @@ def test_an_update_keeps_the_event_time_once_a_stored_window_runs_over_it(tmp_pa
         writer.update(stays, 1, {"celsius": 2})
         assert writer.get(stays, 1).at == (moved := clock.now())
 
-        reader.apply(warmth_of(stays))
+        # The writer's own declaration has never had this aggregate.
+        reader.apply(warmth := warmth_of(cn.Table("stays", Stay, key="stay", event_time="at")))
         clock.advance(hours=1)
         writer.update(stays, 1, {"celsius": 3})
-        assert (writer.get(stays, 1).at, reader.get(warmth_of(stays), "s").total) == (moved, 3)
+        assert (writer.get(stays, 1).at, reader.get(warmth, "s").total) == (moved, 3)
         writer.update(stays, 1, {"at": clock.now()})
         assert writer.get(stays, 1).at == clock.now()
+
+
+def test_an_update_keeps_the_event_time_under_a_window_that_is_only_ever_joined(store, clock):
+    class Sample(Reading):
+        sample: int
+
+    samples = cn.Table("samples", Sample, key="sample", event_time="at")
+    warmth = warmth_of(samples)
+    store.put(samples, {"sample": 1, "sensor": "s", "at": (taken := clock.now()), "celsius": 1})
+    clock.advance(days=8)
+    store.update(samples, 1, {"celsius": 2})
+    clock.advance(hours=1)
+    assert store.join([{"sensor": "s", "when": clock.now()}], warmth, at="when")["total"].item() == 0
+    assert (store.get(samples, 1).at, store.tables()[0].aggregates) == (taken, ())

@@ -142,6 +142,8 @@ class Aggregate(FeatureSource):
             )
         windows = tuple(self._window(feature, function) for feature, function in features.items())
         self.definition = AggregateDefinition(table.name, self.by, self.time, windows)
+        # A join builds nothing, so the store may never hear of these windows, and `update` must.
+        table.has_windows |= self.time == table.event_time
 
     def __repr__(self) -> str:
         return f"Aggregate({self.name!r}, {self.table.name}, by={self.by!r}, features={self.features!r})"
@@ -268,6 +270,13 @@ class Aggregate(FeatureSource):
         place, tests = f"{place}: where", {}
         for field, wanted in (where or {}).items():
             spec = self._field(place, field)
+            if _reads_as_condition(wanted, spec):
+                raise self._refusal(
+                    f'{place} "{field}" is {wanted!r}, which would match only those very values; '
+                    "make a condition a computed field, or put the values in a list"
+                )
+            # An array, or a column of pandas or Polars.
+            wanted = wanted.__array__().tolist() if hasattr(wanted, "__array__") else wanted
             values = wanted if isinstance(wanted, list | tuple | set | frozenset | range) else [wanted]
             if spec.kind not in _SINGLE_VALUES:
                 raise self._refusal(f'{place} "{field}" is {spec.type}; test it in a computed field')
@@ -283,7 +292,10 @@ class Aggregate(FeatureSource):
             # Adding zero leaves one spelling of it, and so one id.
             cells = {cell + 0 if isinstance(cell, float) else cell for cell in map(as_stored, values)}
         except ValidationError as error:
-            raise self._refusal(f"{place} has a value that no row can hold: {explain(error)}") from None
+            raise self._refusal(
+                f"{place} has a value that no row can hold: {explain(error)}; "
+                "give plain values, and make a condition a computed field"
+            ) from None
         if spec.type.validators and not spec.needs_whole_row:
             validated = cell_checker(self.table.contract, spec.name)
             for cell in cells:
@@ -302,3 +314,10 @@ class Aggregate(FeatureSource):
             hint = did_you_mean(str(field), description.names)
             raise self._refusal(f'{role} "{field}" is not a field of {description.name}{hint}')
         return description[field]
+
+
+def _reads_as_condition(wanted: object, spec: FieldSpec) -> bool:
+    """Whether it looks like "between" or "not", which as plain values would quietly match next to nothing."""
+    if isinstance(wanted, tuple):
+        return len(wanted) == 2 and spec.kind in ("int", "float", "decimal", "date", "datetime", "timedelta")
+    return isinstance(wanted, str) and wanted.startswith("!=")

@@ -192,6 +192,8 @@ class Table(FeatureSource, Generic[C]):
             None if retention is None else self._checked_span("retention", retention, least=MICROSECOND)
         )
         self.accept_changed = (accept_changed,) if isinstance(accept_changed, str) else tuple(accept_changed)
+        self.has_windows = False
+        """Whether an aggregate over the event time has been declared on it, which that aggregate sets."""
         self._check_key(contract.describe())
         self._check_times(contract.describe())
 
@@ -413,6 +415,8 @@ def checked_name(name: str, what: str) -> str:
 def checked_table(table: Table[C]) -> Table[C]:
     if isinstance(table, Table):
         return table
+    if isinstance(table, FeatureSource):
+        raise UsageError(f"{table.title} is not a Table, and has no rows of its own; use {table.table.title}")
     raise UsageError(f"{table!r} is not a Table; pass the declaration itself")
 
 

@@ -93,7 +93,7 @@ def update(
     if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
         now_us = max(now_us, from_local(row.event_us, schema.event_zone))
-        if not _holds_events(stored):
+        if not _holds_events(stored, table):
             passed[schema.event_time] = _event_at(now_us, schema)
     revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
     change = _put(table, revised, now_us=now_us)
@@ -104,16 +104,18 @@ def update(
     return change
 
 
-def _holds_events(stored: StoredTable) -> bool:
+def _holds_events(stored: StoredTable, table: Table[Any]) -> bool:
     """Whether the key or a window uses the event time, so that a correction must leave it alone."""
-    windowed = (each.definition.time for each in stored.aggregates)
-    return stored.schema.event_time in (*stored.schema.key, *windowed)
+    built = (each.definition.time for each in stored.aggregates)
+    return table.has_windows or stored.schema.event_time in (*stored.schema.key, *built)
 
 
-def delete(stored: StoredTable, key: str, at_us: int | None, *, now_us: int) -> RowChange:
+def delete(stored: StoredTable, table: Table[Any], key: str, at_us: int | None, *, now_us: int) -> RowChange:
     event_us = to_us(_event_at(now_us if at_us is None else at_us, stored.schema))
     if at_us is None and (packed := stored.engine.read(stored.family, checked_key(key))) is not None:
-        event_us = max(event_us, stored.codec.unpack(packed).event_us)
+        own_us = stored.codec.unpack(packed).event_us
+        # A delete wins a tie, so at the event's own time it takes the event back in hindsight too.
+        event_us = own_us if _holds_events(stored, table) else max(event_us, own_us)
     return RowChange(checked_key(key), event_us, None)
 
 

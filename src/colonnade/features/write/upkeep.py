@@ -20,7 +20,7 @@ from colonnade.features.storage.columns import (
     page_rows,
     with_fields,
 )
-from colonnade.features.storage.history import History, KeySelection
+from colonnade.features.storage.history import MAX_LISTED_KEYS, History, KeySelection
 from colonnade.features.storage.log import Block, Key
 from colonnade.features.storage.runs import as_block, fold_deltas, merge
 from colonnade.features.storage.stored import MAX_REMOVALS, StoredTable, TableState, bucket_of
@@ -101,6 +101,23 @@ def keys_ever_in(stored: StoredTable, by: Sequence[str], key_text: str) -> list[
         rows = with_fields(history.read(keys, features=features), schema)
         found += rows.filter(group == key_text, tells)[KEY].unique().cast(pl.String).to_list()
     return found
+
+
+def groups_ever_of(stored: StoredTable, key_texts: Sequence[str]) -> dict[tuple[str, ...], frozenset[str]]:
+    """For the `by` of each built aggregate, the text of each group that history has one of the keys in."""
+    schema = stored.schema
+    bys = (each.definition.by for each in stored.aggregates)
+    found = {by: set[str]() for by in bys if all(field in schema.description for field in by)}
+    if found and key_texts:
+        features = [field for field in schema.features if any(field in by for by in found)]
+        history, wanted = History(stored), sorted(map(schema.history_key, key_texts))
+        for start in range(0, len(wanted), MAX_LISTED_KEYS):
+            keys = KeySelection(only=wanted[start : start + MAX_LISTED_KEYS])
+            rows = with_fields(history.read(keys, features=features), schema).filter(~pl.col(DELETED))
+            for by, groups in found.items():
+                group = key_text_column(by, [schema.description[field].kind for field in by])
+                groups.update(rows.select(group.drop_nulls().unique()).to_series())
+    return {by: frozenset(groups) for by, groups in found.items()}
 
 
 def erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> int:
