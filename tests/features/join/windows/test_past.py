@@ -91,9 +91,9 @@ def test_a_late_a_regrouped_and_a_deleted_event_each_change_the_past_from_its_co
     assert [story.get(spending(payments), "a", as_of=hour(h)).spent for h in (0.5, 1, 2, 3)] == [3, 7, 6, 4]
 
 
-def test_before_the_first_commit_and_in_hindsight_nothing_came_late(story):
-    assert spent(story, spending(payments), -2, -1.5, -0.5) == [0, 4, 6]
-    assert spent(story, spending(payments), 0.5, 3.5, hindsight=True) == [6, 4]
+def test_before_the_first_commit_and_in_hindsight_nothing_came_late_or_was_taken_back(story):
+    assert spent(story, spending(payments), -2, -1.5, -0.5) == [0, 4, 4]
+    assert spent(story, spending(payments), 0.5, 3.5, hindsight=True) == [4, 4]
     assert spent(story, spending(payments), -2, 3.5, upto=1) == [1, 3]
 
 
