@@ -80,7 +80,7 @@ def story(memory, clock):
     clock.advance(hours=1)
     memory.put(payments, payment(1, 8, -3, card="b"))
     clock.advance(hours=1)
-    memory.delete(payments, 2)
+    memory.delete(spending(payments).table, 2)  # With a window declared, this takes the event back.
     clock.advance(hours=1)
     return memory
 
