@@ -1,5 +1,7 @@
 """One key and a column of keys are spelled alike, and the spelling can be undone."""
 
+from datetime import UTC
+
 import polars as pl
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,6 +13,7 @@ PARTS = {
     "int": st.integers(-(2**63), 2**63 - 1),
     "uuid": st.uuids().map(str),
     "date": st.dates(),
+    "datetime": st.datetimes(timezones=st.just(UTC)),
     "bool": st.booleans(),
 }
 
