@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
+from math import ceil
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -223,7 +224,7 @@ def examples_on(locations, *, share=1):
     examples = settings().max_examples * share
     if locations.is_service:
         # Shrinking takes minutes on a server. A fault that is not the engine's own shrinks on the file.
-        return settings(max_examples=int(examples / 10), phases=[Phase.generate])
+        return settings(max_examples=ceil(examples / 10), phases=[Phase.generate])
     return settings(max_examples=int(examples / 3))
 
 

@@ -106,14 +106,17 @@ def test_every_story_of_up_to_three_steps_replays(shape, tmp_path, full):
 
 
 @pytest.mark.usefixtures("tiny_storage")
-def test_each_write_replays_through_all_the_other_steps(store_arguments):
-    play(SHAPES["own times"], store_arguments, [(write, *BACKFILL, *SHARED) for write in WRITES])
+def test_each_write_replays_through_all_the_other_steps(store_locations):
+    shape = SHAPES["timed keys" if store_locations.is_service else "own times"]
+    play(shape, store_locations.new_store(), [(write, *BACKFILL, *SHARED) for write in WRITES])
 
 
-def test_a_large_group_replays_as_it_grows_and_empties_at_the_real_sizes(store_arguments, full):
+def test_a_large_group_replays_as_it_grows_and_empties_at_the_real_sizes(tmp_path, full):
     """It is built from an ingest, grows by rows that come in no order, and loses whole stretches."""
     size = 5000 if full else 300
-    with WindowPlayer.playing(EventShape(key="int", own_time=True), store_arguments) as player:
+    with WindowPlayer.playing(
+        EventShape(key="int", own_time=True), {"location": tmp_path / "large.db"}
+    ) as player:
         random, keys = player.random, count()
 
         def events(many, *, hours):
