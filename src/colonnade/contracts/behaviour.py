@@ -19,12 +19,17 @@ from typing import Any, Self
 
 import msgspec
 from pydantic import BaseModel
-from pydantic_core import SchemaValidator
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.safe_defaults import type_checker
-from colonnade.contracts.core.user_code import default_functions, field_probe, record_probe, users_functions
+from colonnade.contracts.core.user_code import (
+    default_functions,
+    field_probe,
+    is_type_check,
+    record_probe,
+    users_functions,
+)
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.made_up import (
     ROWS,
@@ -175,8 +180,7 @@ def digest_of(codes: Mapping[str, Code]) -> str:
 def _returns_an_argument(function: Any) -> bool:
     """Whether a function that no made-up input gets through can be seen to give back what it was given."""
     if (code := getattr(function, "__code__", None)) is None:
-        # Pydantic's own check of a type is in the schema as a function too.
-        return isinstance(getattr(function, "__self__", None), SchemaValidator)
+        return is_type_check(function)
     arguments = set(code.co_varnames[: code.co_argcount])
 
     def names(step: dis.Instruction) -> tuple[Any, ...]:

@@ -26,6 +26,11 @@ def validators_of(contract: type[BaseModel], name: str) -> set[object]:
     return {*labels, *(function for function in functions if getattr(function, "__name__", None) in names)}
 
 
+def is_type_check(function: object) -> bool:
+    """Whether it is pydantic's own check of a type, which is in the schema as a function too."""
+    return isinstance(getattr(function, "__self__", None), SchemaValidator)
+
+
 def users_functions(contract: type[BaseModel], name: str | None = None) -> list[Any]:
     """The user's code that may run on one field's value or, with no `name`, on a whole record."""
     whole = schema_of(contract)
