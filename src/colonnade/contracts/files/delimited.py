@@ -154,7 +154,9 @@ class DelimitedReader:
     def blocks(self) -> Iterator[_Block]:
         line, rest, dialect = self._start_line, b"", self._dialect
         for lines, last in self._file.line_blocks(skip_bytes=self._start_bytes):
-            text = rest + lines
+            text = (rest + lines).lstrip(b"\r\n")
+            blank = lines[: len(rest) + len(lines) - len(text)]
+            line += blank.count(b"\n") + blank.count(b"\r") - blank.count(b"\r\n")
             self._file.check_line_sizes(text, line)
             is_plain = not (dialect.padded or dialect.escape) and dialect.separator.isascii()
             found = is_plain and regular_rows(text, dialect.separator, self._header.width)
