@@ -8,10 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
 from colonnade import Contract, FeatureStore, Table
-from colonnade.cli import upkeep
 from colonnade.errors import UsageError
 from colonnade.store import Keyspace, PersistenceError, restore
 from colonnade.store.engines.copying import copy_store
@@ -36,10 +34,6 @@ def names(path):
     with FeatureStore(path) as store:
         store.verify()
         return [row.name for row in store.get_many(pupils, ["ada", "bob"]) if row]
-
-
-def run(command, *arguments):
-    return CliRunner().invoke(command, list(map(str, arguments)))
 
 
 @pytest.fixture
@@ -70,14 +64,14 @@ def test_a_restore_takes_the_log_of_a_source_that_crashed(path, backup):
         assert school.get_column_family("grades").row_count() == 5
 
 
-def test_a_restore_says_what_it_would_destroy_and_needs_a_yes(path, backup):
+def test_a_restore_says_what_it_would_destroy_and_needs_a_yes(path, backup, cli):
     with pytest.raises(UsageError, match="replace=True"):
         restore(backup, path)
-    asked = run(upkeep.restore, backup, "--store", path)
+    asked = cli("restore", backup, "--store", path)
     assert f"This destroys {path}: grades, table:pupils, up to commit 2" in asked.stderr
-    assert "pass --yes" in str(asked.exception)
+    assert "pass --yes" in asked.stderr
     assert names(path) == ["ada", "bob"]
-    done = run(upkeep.restore, backup, "--store", path, "--yes")
+    done = cli("restore", backup, "--store", path, "--yes")
     assert (done.exit_code, done.stderr) == (0, "")
     assert "Before, it had grades, table:pupils, up to commit 2" in done.stdout
     assert names(path) == ["ada"]
@@ -115,37 +109,38 @@ def checkpoint_with_no_kept_log(path, copy):
 
 
 @pytest.mark.parametrize("make", [vacuum_into, dot_backup, checkpoint_with_no_kept_log])
-def test_what_another_tool_wrote_is_repaired_by_the_command_that_the_error_names(path, backup, make):
+def test_what_another_tool_wrote_is_repaired_by_the_command_that_the_error_names(path, backup, make, cli):
     copy = path.with_name("copy.db")
     make(path, copy)
     with pytest.raises(PersistenceError, match=f"colonnade repair --store {copy}"):
         names(copy)
     before = others.files_of(path)
-    assert "pass --yes" in str(run(upkeep.repair, "--store", copy).exception)
+    assert "pass --yes" in cli("repair", "--store", copy).stderr
     assert others.files_of(path) == before
-    assert run(upkeep.repair, "--store", copy, "--yes").exit_code == 0
+    assert cli("repair", "--store", copy, "--yes").exit_code == 0
     assert names(copy) == ["ada", "bob"]
 
 
 @pytest.mark.parametrize("place", [bytes.index, bytes.rindex])
-def test_a_repair_refuses_a_damaged_row_or_history(path, backup, place):
+def test_a_repair_refuses_a_damaged_row_or_history(path, backup, place, cli):
     copy = path.with_name("copy.db")
     vacuum_into(path, copy)
     content = copy.read_bytes()
     at = place(content, b"aspera")
     copy.write_bytes(content := content[:at] + b"o" + content[at + 1 :])
-    assert isinstance(run(upkeep.repair, "--store", copy, "--yes").exception, PersistenceError)
+    refused = cli("repair", "--store", copy, "--yes")
+    assert refused.exit_code == 2 and "damaged" in refused.stderr
     assert copy.read_bytes() == content
 
 
-def test_a_repair_keeps_the_commits_before_the_damage_to_a_log(path, backup):
+def test_a_repair_keeps_the_commits_before_the_damage_to_a_log(path, backup, cli):
     processes.run(processes.write_and_die, path, 0, 10)
     log = Path(f"{path}-wal")
     log.write_bytes(log.read_bytes().replace(b"note 0005", b"nose 0005"))
     before = others.files_of(path)
-    assert "pass --yes" in str(run(upkeep.repair, "--store", path).exception)
+    assert "pass --yes" in cli("repair", "--store", path).stderr
     assert others.files_of(path) == before
-    assert run(upkeep.repair, "--store", path, "--yes").exit_code == 0
+    assert cli("repair", "--store", path, "--yes").exit_code == 0
     with Keyspace(path) as school:
         assert school.get_column_family("grades").row_count() == 5
 
