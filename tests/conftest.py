@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from colonnade.cli.main import main
 from colonnade.testing import FakeClock
+from tests.servers import cloud_settings, free_ports
 
 pytest_plugins = ["tests.locations"]
 
@@ -45,6 +46,17 @@ def pytest_runtest_makereport(item):
     if report.skipped and os.environ.get("REQUIRE_SERVICES") and item.get_closest_marker("service"):
         report.outcome, report.longrepr = "failed", f"REQUIRE_SERVICES is set. {report.longrepr[2]}"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cloud():
+    """No test reaches a real bucket or a real login: unless it starts an S3 server, S3 is a closed port."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
+            patch.delenv(name)
+        for name, value in cloud_settings(*free_ports(1)).items():
+            patch.setenv(name, value)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
-"""A real PostgreSQL and a real Valkey Cluster on loopback, started from the programs on PATH."""
+"""A real PostgreSQL, Valkey Cluster and S3 server on loopback, started from the programs on PATH."""
 
+import json
 import os
 import secrets
 import shutil
@@ -196,3 +197,81 @@ class Valkey:
 
     def _wait_for_all(self, holds, *command):
         wait_until(lambda: all(holds(self.call(port, *command)) for port in self.ports), "the cluster forms")
+
+
+def cloud_settings(port, *, secret="made-up"):
+    """The environment in which every S3 client talks to this port alone, and looks nowhere for a login."""
+    address = f"http://{HOST}:{port}"
+    endpoints = ("ENDPOINT", "ENDPOINT_URL", "ENDPOINT_URL_S3", "METADATA_ENDPOINT")
+    return {f"AWS_{name}": address for name in endpoints} | {
+        "AWS_ACCESS_KEY_ID": "colonnade",
+        "AWS_SECRET_ACCESS_KEY": secret,
+        "AWS_REGION": "us-east-1",
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
+class S3:
+    """SeaweedFS. A bucket comes into being at its first write."""
+
+    programs = ("weed",)
+    _parts = ("master", "volume", "filer", "s3")
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="colonnade-s3-"))
+        self._ports = free_ports(8)
+        self.secret = secrets.token_hex(8)
+        self.settings = cloud_settings(self._ports[-2], secret=self.secret)
+
+    def __enter__(self):
+        login = {"accessKey": "colonnade", "secretKey": self.secret}
+        identity = {
+            "name": "colonnade",
+            "credentials": [login],
+            "actions": ["Admin", "Read", "Write", "List"],
+        }
+        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        names = [f"{part}.{port}" for part in self._parts for port in ("port", "port.grpc")]
+        command = (
+            f"weed server -dir=. -ip={HOST} -ip.bind={HOST} -s3.ip.bind={HOST} -master.telemetry=false"
+            " -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=100 -volume.minFreeSpace=1MiB"
+            " -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
+        ) + " ".join(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True))
+        with (self.folder / "log").open("a") as log:
+            self._process = subprocess.Popen(command.split(), cwd=self.folder, stdout=log, stderr=log)
+        try:
+            wait_until(self._takes_a_write, "SeaweedFS takes a write")
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_error):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        for part, port in zip(self._parts, self._ports[1::2], strict=True):
+            Path(f"/tmp/seaweedfs-{part}-grpc-{port}.sock").unlink(missing_ok=True)
+
+    def bucket(self):
+        from obstore.store import S3Store
+
+        return S3Store(
+            "lake",
+            endpoint=self.settings["AWS_ENDPOINT_URL"],
+            aws_endpoint_url_s3=self.settings["AWS_ENDPOINT_URL"],
+            access_key_id="colonnade",
+            secret_access_key=self.secret,
+            region="us-east-1",
+            client_options={"allow_http": True},
+            retry_config={"max_retries": 0},
+        )
+
+    def _takes_a_write(self):
+        from obstore.exceptions import BaseError
+
+        if self._process.poll() is not None:
+            raise RuntimeError(f"SeaweedFS stopped:\n{(self.folder / 'log').read_text()}")
+        with suppress(BaseError, FileNotFoundError):
+            return self.bucket().put("ready", b"x" * 2000)
