@@ -1,5 +1,6 @@
 """Words that the messages of every part share."""
 
+import json
 from collections.abc import Sequence
 
 # One long cell, such as a Literal of fifty states, must not push every other row's columns aside.
@@ -9,6 +10,11 @@ _WIDEST_ALIGNED = 40
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     """A number with its noun: "1 row", "2,500 rows"."""
     return f"{count:,} {noun if count == 1 else plural or f'{noun}s'}"
+
+
+def printable(text: str) -> str:
+    """With whatever cannot be seen, such as a tab or a no-break space, escaped as in JSON."""
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> str:

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from colonnade.errors import UsageError
+from colonnade.phrases import printable
 
 if TYPE_CHECKING:
     from colonnade.store import Column, Row, Tombstone
@@ -127,7 +128,7 @@ def _spelt(value: Any) -> str:
     if isinstance(value, date):
         return value.isoformat()
     # Escapes keep a stored control character from reaching the terminal.
-    return _json(value) if str(value).isprintable() else json.dumps(value)
+    return printable(_json(value))
 
 
 _name = lru_cache(maxsize=4096)(word)

@@ -1,10 +1,12 @@
 """Compares current data with training: profiles both, runs the detectors on each field, and reports."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.contracts.frames import check_batches, is_path
+from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.summary import ErrorGroup, RunningSummary
 from colonnade.errors import UsageError
 from colonnade.skew.detectors import DETECTORS
@@ -13,9 +15,18 @@ from colonnade.skew.detectors.lookups import LookedUp, looked_up_fields
 from colonnade.skew.detectors.significance import Significance
 from colonnade.skew.profile.profiler import Profiler, profiled_fields
 from colonnade.skew.profile.profiles import FieldProfile, Profile, Rate
-from colonnade.skew.report.result import FieldReport, SkewReport
+from colonnade.skew.report.result import MIN_ROWS, FieldReport, SkewReport
 
 _MIN_REJECTED_RISE = 0.01
+_MIN_ROWS_OF_FEW = 20
+
+
+class Served(list[dict[str, Any]]):
+    """The rows that a server answered, with the errors of those that it refused and so never looked up."""
+
+    def __init__(self, rows: Iterable[dict[str, Any]], errors: Sequence[ErrorRow]) -> None:
+        super().__init__(rows)
+        self.errors = errors
 
 
 def compare(contract: type[Contract], reference: Any, current: Any) -> SkewReport:
@@ -38,14 +49,15 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
     now, problems = _profiled(contract, current, before)
     test = Significance.for_fields(len(specs))
     looked_up = looked_up_fields(contract.describe(), before, now, test)
-    rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
+    was, rejected = Rate(before.rejected_rows, before.rows), Rate(now.rejected_rows, now.rows)
+    rose = test.rose(was, rejected, by=_MIN_REJECTED_RISE) and _enough(rejected.share, of=now.rows)
     return SkewReport(
         contract=contract.__name__,
         reference_rows=before.rows - before.rejected_rows,
         reference_rejected_rows=before.rejected_rows,
         rows=now.rows,
         rejected_rows=now.rejected_rows,
-        rejections_rose=rejected[1].share == 1 or test.rose(*rejected, by=_MIN_REJECTED_RISE),
+        rejections_rose=rose or (rejected.share == 1 and not isinstance(current, Served)),
         problems=tuple(problems),
         fields=tuple(
             _field_report(
@@ -60,6 +72,11 @@ def compare(contract: type[Contract], reference: Any, current: Any) -> SkewRepor
     )
 
 
+def _enough(share: float, *, of: int) -> bool:
+    """Whether this share of the rows is evidence. One stray row never is, and a few may be one caller's."""
+    return round(share * of) >= (2 if of >= MIN_ROWS else _MIN_ROWS_OF_FEW)
+
+
 def _profiled(
     contract: type[Contract], data: Any, training: Profile | None = None
 ) -> tuple[Profile, list[ErrorGroup]]:
@@ -67,6 +84,10 @@ def _profiled(
     for batch in check_batches(contract, data, ignore_extra=True):
         profiler.add(batch)
         summary.add(batch.errors)
+    if isinstance(data, Served):
+        errors = errors_frame(data.errors)
+        profiler.add_refused(errors)
+        summary.add(errors)
     return profiler.finish(), summary.problems
 
 
@@ -81,7 +102,10 @@ def _field_report(
         test=replace(test, design=looked_up.design) if looked_up else test,
         failing_table=looked_up.table if looked_up and looked_up.failing else None,
     )
-    findings = () if spec.identifies else tuple(each for detector in DETECTORS for each in detector(field))
+    found = () if spec.identifies else (each for detector in DETECTORS for each in detector(field))
+    findings = tuple(
+        each for each in found if _enough(each.share, of=now.rows if each.kind == "missing" else now.present)
+    )
     return FieldReport(
         name=spec.name, type=str(spec.type), before=before, now=now, looked_up=looked_up, findings=findings
     )

@@ -97,7 +97,7 @@ def _mover(before: FieldProfile, now: FieldProfile, test: Significance, *, direc
         bins = side.histogram.at(old_bins.precision)
         return replace(side, histogram=bins.without(bins.keys == old_bins.keys[at]))
 
-    shown = quoted(labels[at]) if labels else commonest_in(new_bins, at, now)
+    shown = quoted(labels[at], labels) if labels else commonest_in(new_bins, at, now)
     if before.role in ("text", "list"):
         shown = f"a length of {shown}"
     return _Mover(shown, float(gains[at]), rest(before, int(old[at])), rest(now, int(new[at])))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import pi
 
 import numpy as np
@@ -57,17 +57,17 @@ def new_values(
     unseen = Rate(now.total - sum(now.counts.get(label, 0) for label in before.counts), now.total)
     if not unseen.count or not _is_news(before, now, unseen, test):
         return None
-    show = quoted if quote else str
+    show = partial(quoted, beside=before.counts | now.counts) if quote else str
     resembled = _resemblances(before, now, test) if quote else {}
     new = [label for label in now.counts if label not in before.counts]
     examples = [
         f"{show(label)} ({percent(now.rate(label).share)}"
-        + (f", like {quoted(resembled[label])})" if label in resembled else ")")
+        + (f", like {show(resembled[label])})" if label in resembled else ")")
         for label in new[:MAX_EXAMPLES]
     ]
     if len(new) == 1:
         cause = f"are {show(new[0])}, which training never saw"
-        cause += f": a new name for {quoted(resembled[new[0]])}?" if resembled else ""
+        cause += f": a new name for {show(resembled[new[0]])}?" if resembled else ""
     else:
         more = ", and more" if len(new) > _NAMED_IN_MESSAGE else ""
         cause = f"were never seen in training: {', '.join(examples[:_NAMED_IN_MESSAGE])}{more}"
@@ -142,7 +142,8 @@ def _changed_mix(
         return None
     named = [labels[at] for at in (changed or list(largest))[:MAX_EXAMPLES]]
     changes = [
-        f"{quoted(label)} went from {percent(before.rate(label).share)} to {percent(now.rate(label).share)}"
+        f"{quoted(label, labels)} went from {percent(before.rate(label).share)} "
+        f"to {percent(now.rate(label).share)}"
         for label in named
     ]
     message = f"{name}: {percent(moved)} of the mix has moved: {changes[0]}"

@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, timedelta
+from datetime import date, datetime, time, timedelta
+from os.path import commonprefix
 from typing import Any, Literal
 
 from colonnade.contracts import FieldSpec
+from colonnade.phrases import printable
 from colonnade.skew.detectors.significance import Significance
 from colonnade.skew.profile.profiles import FieldProfile, Role
 
@@ -14,6 +17,7 @@ Kind = Literal["coercion", "unit", "new_category", "missing", "distribution"]
 
 MAX_EXAMPLES = 5
 _EPOCH = date(1970, 1, 1)
+_MOST_DIGITS = 12
 _MAX_LABEL_CHARS = 40
 
 # The harm done to one row: a wrong value is worse than an absent or shifted one, and a coerced one is right.
@@ -99,12 +103,36 @@ def measure(value: float, role: Role, *, digits: int = 12) -> str:
     """A value from the histogram of a field in this role."""
     if role != "time":
         return number(value, digits=digits)
-    days = min(max(value, (date.min - _EPOCH).days), (date.max - _EPOCH).days)
-    return (_EPOCH + timedelta(days=round(days))).isoformat()
+    return (_EPOCH + timedelta(days=round(_on_calendar(value)))).isoformat()
 
 
-def quoted(label: str) -> str:
+def measures(values: Sequence[float], role: Role, *, digits: int) -> list[str]:
+    """Labels for values that stand side by side, with as many more digits as it takes to tell them apart."""
+    for more in range(digits, _MOST_DIGITS + 1):
+        labels = [measure(value, role, digits=more) for value in values]
+        if len(set(labels)) == len(labels):
+            return labels
+    if role != "time":
+        return labels
+    moments = (datetime.combine(_EPOCH, time()) + timedelta(days=_on_calendar(value)) for value in values)
+    return [moment.isoformat(" ", "minutes") for moment in moments]
+
+
+def _on_calendar(days: float) -> float:
+    return min(max(days, (date.min - _EPOCH).days), (date.max - _EPOCH).days)
+
+
+def quoted(label: str, beside: Iterable[str] = ()) -> str:
     """A label in quotes, with whatever cannot be seen (a tab, a no-break space) spelled out."""
-    shown = label if len(label) <= _MAX_LABEL_CHARS else label[: _MAX_LABEL_CHARS - 1] + "…"
-    text = json.dumps(shown, ensure_ascii=False)
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+    return printable(json.dumps(shortened(label, beside), ensure_ascii=False))
+
+
+def shortened(label: str, beside: Iterable[str]) -> str:
+    """A long label's start, and the part that tells it from the labels `beside` it."""
+    if len(label) <= _MAX_LABEL_CHARS:
+        return label
+    shared = max((len(commonprefix([label, other])) for other in beside if other != label), default=0)  # noqa: RUF071
+    if shared < _MAX_LABEL_CHARS - 8:
+        return label[: _MAX_LABEL_CHARS - 1] + "…"
+    start = min(shared - 8, len(label) - 24)
+    return f"{label[:14]}…{label[start : start + 24]}{'…' * (start + 24 < len(label))}"

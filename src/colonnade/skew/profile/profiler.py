@@ -57,9 +57,7 @@ class Profiler:
         self._rows += batch.size
         self._rejected_rows += batch.rejected_count
         self._add_valid(batch.valid)
-        for (column,), errors in batch.errors.partition_by("field", as_dict=True).items():
-            if tally := self._tallies.get(column) or self._by_alias.get(column):
-                _add_refused(tally, errors)
+        self._add_errors(batch.errors)
         for name, arrival in batch.arrivals.items():
             tally = self._tallies[name]
             tally.arrived += batch.size
@@ -68,6 +66,17 @@ class Profiler:
             tally.as_text += arrival.texts
             if self._training:
                 _add_first_rows(tally, batch, self._training.fields[name])
+
+    def add_refused(self, errors: pl.DataFrame) -> None:
+        """Count rows of which only the errors are known."""
+        self._rows += (rows := errors["row"].n_unique())
+        self._rejected_rows += rows
+        self._add_errors(errors)
+
+    def _add_errors(self, errors: pl.DataFrame) -> None:
+        for (column,), own in errors.partition_by("field", as_dict=True).items():
+            if tally := self._tallies.get(column) or self._by_alias.get(column):
+                _add_refused(tally, own)
 
     def _add_valid(self, valid: pl.DataFrame) -> None:
         jobs = [partial(self._tallies[name].add, column) for name, column in _columns(valid)]

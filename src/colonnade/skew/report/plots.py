@@ -1,19 +1,21 @@
 """The geometry of each field's plots of training against current."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil, floor, log10
 
 import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.contracts.frames import Way
-from colonnade.skew.detectors.finding import Finding, Kind, measure, number, quoted
+from colonnade.skew.detectors.finding import Finding, Kind, measures, number, quoted, shortened
 from colonnade.skew.profile.histogram import Floats, Histogram
 from colonnade.skew.profile.profiles import FieldProfile, Rate, Role
 
 _COLUMNS = 22
 _MAX_BARS = 6
+# As shares of the narrowest plot's width: one character of a tick, and how far a tick may stick out.
+_CHARACTER, _MARGIN = 0.025, 0.05
 _CAPTIONS: dict[Role, str] = {"text": "length", "list": "length", "vector": "magnitude"}
 _RATES: list[tuple[Way, str, Kind]] = [
     ("null", "null", "missing"),
@@ -74,11 +76,8 @@ def _label_pairs(before: FieldProfile, now: FieldProfile, marked: list[str | flo
     def share(side: FieldProfile, label: str) -> float:
         return Rate(side.labels.get(label, 0), side.present).share
 
-    def shown(label: str) -> str:
-        return label if label and label == label.strip() and label.isprintable() else quoted(label)
-
     return [
-        Pair(shown(label), share(before, label), share(now, label), label in marked)
+        Pair(label, share(before, label), share(now, label), label in marked)
         for label in before.labels | now.labels
     ]
 
@@ -92,7 +91,14 @@ def _bars(pairs: list[Pair], *, skewed: bool) -> Bars:
         others, left_out = sorted(others[:room], key=lambda pair: -pair.before), others[room:]
         shares = sum(pair.before for pair in left_out), sum(pair.now for pair in left_out)
         rest = Pair(f"{len(left_out):,} others", *shares)
-    return Bars(odd + others, _largest(odd + others), rest)
+    labels = [pair.label for pair in odd + others]
+    shown = [replace(pair, label=_shown(pair.label, labels)) for pair in odd + others]
+    return Bars(shown, _largest(shown), rest)
+
+
+def _shown(label: str, beside: list[str]) -> str:
+    is_plain = label and label == label.strip() and label.isprintable()
+    return shortened(label, beside) if is_plain else quoted(label, beside)
 
 
 def _largest(pairs: list[Pair]) -> float:
@@ -103,13 +109,13 @@ def _histogram_plot(before: FieldProfile, now: FieldProfile, marked: Floats) -> 
     old, new = before.histogram.beside(now.histogram)
     if len(old.keys) <= _MAX_BARS + 1:
         prefix = f"{_CAPTIONS[now.role]} " if now.role in _CAPTIONS else ""
-        labels = [prefix + measure(value, now.role, digits=5) for value in old.values]
+        labels = [prefix + label for label in measures(old.values.tolist(), now.role, digits=5)]
         shares = [(side.counts / max(side.total, 1)).tolist() for side in (old, new)]
         pairs = _pairs(labels, shares, odd=old.edges[1][:-1].searchsorted(marked))
         return Bars(pairs, _largest(pairs))
     sides = before.histogram, now.histogram
     axis = _Axis([side for side in sides if side.total], now.role, whole=bool(len(marked)))
-    labels = [f"from {measure(edge, now.role, digits=3)}" for edge in axis.edges[:-1]]
+    labels = [f"from {label}" for label in measures(axis.edges[:-1].tolist(), now.role, digits=3)]
     pairs = _pairs(labels, list(map(axis.shares, sides)), odd=axis.edges[1:-1].searchsorted(marked))
     caption = [_CAPTIONS.get(now.role), "log scale" if axis.knee else None]
     return Columns(pairs, _largest(pairs), axis.ticks(), ", ".join(filter(None, caption)))
@@ -164,7 +170,9 @@ class _Axis:
     def ticks(self) -> list[tuple[float, str]]:
         low, high = self.edges[0], self.edges[-1]
         if self._role == "time":
-            return [(at, measure(low + at * (high - low), "time")) for at in (0.15, 0.5, 0.85)]
+            places = (0.15, 0.5, 0.85) if high - low > 3 else (0.22, 0.78)
+            labels = measures([low + at * (high - low) for at in places], "time", digits=1)
+            return list(zip(places, labels, strict=True))
         if self.knee:
             powers = 10.0 ** np.arange(ceil(log10(self.knee)), floor(log10(max(-low, high))) + 1)
             values = np.concatenate([-powers[::-1], [0], powers])
@@ -173,13 +181,22 @@ class _Axis:
             step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 5)
             values = np.arange(floor(low / step), ceil(high / step) + 1) * step
         start, end = self._scaled(np.array([low, high]))
-        kept: list[tuple[float, float]] = []
-        for value, at in zip(values, (self._scaled(values) - start) / (end - start), strict=True):
-            if -0.01 <= at <= 0.98 and (not kept or at - kept[-1][0] > 0.16):
-                kept.append((float(at), float(value)))
+        places_of = (self._scaled(values) - start) / (end - start)
+        inside = {
+            float(at): float(value)
+            for at, value in zip(places_of, values, strict=True)
+            if -0.01 <= at <= 0.98
+        }
         # Either every large tick is shortened or none is: "1k" beside "1,010" reads badly.
-        shorten = all(_short(value) for _, value in kept if abs(value) >= 1e3)
-        return [(at, (shorten and _short(value)) or number(value, digits=8)) for at, value in kept]
+        shorten = all(_short(value) for value in inside.values() if abs(value) >= 1e3)
+        kept: list[tuple[float, str]] = []
+        for at, value in inside.items():
+            label = (shorten and _short(value)) or number(value)
+            room = _CHARACTER * len(label)
+            fits = room / 2 - _MARGIN < min(at, 1 - at)
+            if fits and (not kept or at - kept[-1][0] > max(0.16, room + _CHARACTER)):
+                kept.append((at, label))
+        return kept
 
 
 def _short(value: float) -> str | None:
