@@ -35,17 +35,18 @@ def skew(
     With no FILE, reads the requests in the store's serving log. Exits 1 if there is a finding, or if clearly
     more rows fail the contract than did in training.
     """
-    from colonnade.report import write_skew_page
+    from colonnade.report import PAGE_SUFFIXES, page_on_failure, write_skew_page
 
-    if html is not None and Path(html).suffix.lower() not in (".html", ".htm"):
+    if html is not None and Path(html).suffix.lower() not in PAGE_SUFFIXES:
         # `skew MODEL --html today.csv` is an easy slip, and would replace the data with a page.
         raise UsageError(f"--html names the page to write, so it must end in .html, unlike {html}")
-    model = open_model(model_file, **opening)
-    report = model.skew(_served(model, store) if file is None else file)
+    subject = f"{Path(model_file).name} against {'the serving log' if file is None else Path(file).name}"
+    with page_on_failure(html, f"Skew: {subject}"):
+        model = open_model(model_file, **opening)
+        report = model.skew(_served(model, store) if file is None else file)
     show(str(report), report.to_json(), as_json=as_json)
     if html is not None:
-        source = "the serving log" if file is None else Path(file).name
-        write_skew_page(report, html, subject=f"{Path(model_file).name} against {source}")
+        write_skew_page(report, html, subject=subject)
         click.echo(f"\nWrote {html}.", err=True)
     if report.failed:
         raise SystemExit(1)

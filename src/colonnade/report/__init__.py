@@ -1,15 +1,21 @@
 """Whole pages for `skew --html` and `validate --html`: one file each, which needs no network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from colonnade.atomic import replacing
+from colonnade.errors import ColonnadeError
 from colonnade.paths import FilePath
 from colonnade.theme import render
 
 if TYPE_CHECKING:
     from colonnade.contracts.summary import ErrorGroup
     from colonnade.skew import SkewReport
+
+PAGE_SUFFIXES = (".html", ".htm")
 
 
 def write_skew_page(report: "SkewReport", path: FilePath, *, subject: str = "") -> None:
@@ -30,7 +36,20 @@ def write_validation_page(
     _write(path, "validation.html", problems=problems, **facts)
 
 
+@contextmanager
+def page_on_failure(path: FilePath | None, title: str) -> Iterator[None]:
+    """If the block raises, write a page that says why, so that the last run's verdict does not stand."""
+    try:
+        yield
+    except Exception as error:
+        # With its arguments swapped, a command fails, and `path` is the data.
+        if path is not None and Path(path).suffix.lower() in PAGE_SUFFIXES:
+            with suppress(ColonnadeError, OSError):
+                _write(path, "failure.html", title=title, cause=str(error) or type(error).__name__)
+        raise
+
+
 def _write(path: FilePath, template: str, **context: Any) -> None:
-    page = render(__name__, template, **context)
+    page = render(__name__, template, now=datetime.now(UTC), **context)
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
