@@ -6,14 +6,17 @@ import threading
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
+from http import HTTPStatus
 from typing import TYPE_CHECKING
 
 from starlette.responses import HTMLResponse, Response
+from starlette.types import Scope
 
 from colonnade.features import FeatureSet, FeatureStore
 from colonnade.features.times import show_span, to_datetime
 from colonnade.phrases import counted
 from colonnade.server.endpoints import Call, Routes
+from colonnade.server.errors import HttpError
 from colonnade.serving.backend import Backend
 from colonnade.serving.traffic import NothingLoggedError, logged_rows
 from colonnade.theme import render
@@ -74,3 +77,12 @@ def _ago(moment: datetime, *, now: datetime) -> str:
         if whole := max(now - moment, timedelta(0)) // unit:
             return f"{show_span(whole * unit)} ago"
     return "just now"
+
+
+def error_page(error: HttpError, scope: Scope) -> Response:
+    """An error as a page, for a person in a browser."""
+    context = {"phrase": HTTPStatus(error.status).phrase, "root": scope.get("root_path", "")}
+    page = render("colonnade.server", "error.html", error=error, **context)
+    return HTMLResponse(
+        page.encode(errors="backslashreplace"), error.status, {**_HEADERS, **(error.headers or {})}
+    )
