@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, timedelta
 from os.path import commonprefix
 from typing import Any, Literal
 
@@ -16,7 +16,8 @@ from colonnade.skew.profile.profiles import FieldProfile, Role
 Kind = Literal["coercion", "unit", "new_category", "missing", "distribution"]
 
 MAX_EXAMPLES = 5
-_EPOCH = date(1970, 1, 1)
+_EPOCH = datetime(1970, 1, 1)
+_HOUR = 1 / 24
 _MOST_DIGITS = 12
 _MAX_LABEL_CHARS = 40
 
@@ -103,7 +104,8 @@ def measure(value: float, role: Role, *, digits: int = 12) -> str:
     """A value from the histogram of a field in this role."""
     if role != "time":
         return number(value, digits=digits)
-    return (_EPOCH + timedelta(days=round(_on_calendar(value)))).isoformat()
+    # The middle of a date's bin may lie a little before its midnight.
+    return moment(value + _HOUR)[:10]
 
 
 def measures(values: Sequence[float], role: Role, *, digits: int) -> list[str]:
@@ -112,14 +114,13 @@ def measures(values: Sequence[float], role: Role, *, digits: int) -> list[str]:
         labels = [measure(value, role, digits=more) for value in values]
         if len(set(labels)) == len(labels):
             return labels
-    if role != "time":
-        return labels
-    moments = (datetime.combine(_EPOCH, time()) + timedelta(days=_on_calendar(value)) for value in values)
-    return [moment.isoformat(" ", "minutes") for moment in moments]
+    return list(map(moment, values)) if role == "time" else labels
 
 
-def _on_calendar(days: float) -> float:
-    return min(max(days, (date.min - _EPOCH).days), (date.max - _EPOCH).days)
+def moment(days: float) -> str:
+    """Days since 1970, as "2024-01-15 09:30"."""
+    days = min(max(days, (datetime.min - _EPOCH).days), (datetime.max - _EPOCH).days)
+    return (_EPOCH + timedelta(days=days)).isoformat(" ", "minutes")
 
 
 def quoted(label: str, beside: Iterable[str] = ()) -> str:
@@ -134,5 +135,5 @@ def shortened(label: str, beside: Iterable[str]) -> str:
     shared = max((len(commonprefix([label, other])) for other in beside if other != label), default=0)  # noqa: RUF071
     if shared < _MAX_LABEL_CHARS - 8:
         return label[: _MAX_LABEL_CHARS - 1] + "…"
-    start = min(shared - 8, len(label) - 24)
+    start = shared - 12
     return f"{label[:14]}…{label[start : start + 24]}{'…' * (start + 24 < len(label))}"

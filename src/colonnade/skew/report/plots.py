@@ -8,7 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from colonnade.contracts.frames import Way
-from colonnade.skew.detectors.finding import Finding, Kind, measures, number, quoted, shortened
+from colonnade.skew.detectors.finding import (
+    Finding,
+    Kind,
+    measure,
+    measures,
+    moment,
+    number,
+    quoted,
+    shortened,
+)
 from colonnade.skew.profile.histogram import Floats, Histogram
 from colonnade.skew.profile.profiles import FieldProfile, Rate, Role
 
@@ -170,9 +179,9 @@ class _Axis:
     def ticks(self) -> list[tuple[float, str]]:
         low, high = self.edges[0], self.edges[-1]
         if self._role == "time":
-            places = (0.15, 0.5, 0.85) if high - low > 3 else (0.22, 0.78)
-            labels = measures([low + at * (high - low) for at in places], "time", digits=1)
-            return list(zip(places, labels, strict=True))
+            if high - low <= 3:
+                return [(at, moment(low + at * (high - low))) for at in (0.22, 0.78)]
+            return [(at, measure(low + at * (high - low), "time")) for at in (0.15, 0.5, 0.85)]
         if self.knee:
             powers = 10.0 ** np.arange(ceil(log10(self.knee)), floor(log10(max(-low, high))) + 1)
             values = np.concatenate([-powers[::-1], [0], powers])
