@@ -213,7 +213,7 @@ def cloud_settings(port, *, secret="made-up"):
 
 
 class S3:
-    """SeaweedFS. A bucket comes into being at its first write."""
+    """SeaweedFS, which takes its one login from the environment. A write creates its bucket."""
 
     programs = ("weed",)
     _parts = ("master", "volume", "filer", "s3")
@@ -225,21 +225,16 @@ class S3:
         self.settings = cloud_settings(self._ports[-2], secret=self.secret)
 
     def __enter__(self):
-        login = {"accessKey": "colonnade", "secretKey": self.secret}
-        identity = {
-            "name": "colonnade",
-            "credentials": [login],
-            "actions": ["Admin", "Read", "Write", "List"],
-        }
-        (self.folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         names = [f"{part}.{port}" for part in self._parts for port in ("port", "port.grpc")]
         command = (
             f"weed server -dir=. -ip={HOST} -ip.bind={HOST} -s3.ip.bind={HOST} -master.telemetry=false"
             " -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=100 -volume.minFreeSpace=1MiB"
-            " -s3 -s3.config=s3.json -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
+            " -s3 -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
         ) + " ".join(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True))
         with (self.folder / "log").open("a") as log:
-            self._process = subprocess.Popen(command.split(), cwd=self.folder, stdout=log, stderr=log)
+            self._process = subprocess.Popen(
+                command.split(), cwd=self.folder, env=os.environ | self.settings, stdout=log, stderr=log
+            )
         try:
             wait_until(self._takes_a_write, "SeaweedFS takes a write")
         except BaseException:
@@ -275,3 +270,30 @@ class S3:
             raise RuntimeError(f"SeaweedFS stopped:\n{(self.folder / 'log').read_text()}")
         with suppress(BaseError, FileNotFoundError):
             return self.bucket().put("ready", b"x" * 2000)
+
+
+class Kafka:
+    """librdkafka's mock cluster, which lives in a producer and speaks Kafka's protocol on loopback."""
+
+    def __enter__(self):
+        from confluent_kafka import Producer
+
+        settings = {"test.mock.num.brokers": 1, "enable.metrics.push": False, "log_level": 0, "linger.ms": 0}
+        self._producer = Producer(settings)
+        (broker,) = self._producer.list_topics(timeout=60).brokers.values()
+        assert broker.host == HOST
+        self.servers = f"{HOST}:{broker.port}"
+        return self
+
+    def __exit__(self, *_error):
+        self.stop()
+
+    def stop(self):
+        self._producer = None
+
+    def send(self, topic, values, *, partition=None):
+        """A topic has four partitions, which take turns unless one is named."""
+        for number, value in enumerate(values):
+            value = json.dumps(value) if isinstance(value, dict) else value
+            self._producer.produce(topic, value, partition=number % 4 if partition is None else partition)
+        assert self._producer.flush(60) == 0

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.objects import is_object_url, uploading
 from colonnade.paths import FilePath
 
 A_SERVER = ""
@@ -20,6 +21,10 @@ _DATABASE_MAGIC = b"SQLite format 3\0"
 @contextmanager
 def replacing(path: FilePath, *, no_wider_than: FilePath | None = None) -> Iterator[Path]:
     """Yield a draft's path beside `path`, which durably becomes `path` if the block succeeds."""
+    if is_object_url(path):
+        with uploading(path) as draft:
+            yield draft
+        return
     with drafting(path, no_wider_than=no_wider_than) as draft:
         target = Path(path).resolve()
         if is_database(target):
@@ -82,7 +87,9 @@ def _create(draft: Path, target: Path, source: FilePath | None) -> None:
 def _target(path: FilePath) -> Path:
     if re.match(r"[A-Za-z][\w+]+:/", os.fspath(path)):
         # A URL can hold a password, so it is not repeated.
-        raise UsageError("only local files are written, and this is a URL; name a file")
+        raise UsageError(
+            "cannot write to a URL of this kind; name a file, or an object as in s3://bucket/key"
+        )
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise PersistenceError(

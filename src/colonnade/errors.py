@@ -19,6 +19,10 @@ class PersistenceError(ColonnadeError):
     """A database, save file or model file could not be read or written."""
 
 
+class SourceError(ColonnadeError):
+    """A database, an object store or a topic could not be reached, or refused what was asked of it."""
+
+
 class MissingExtraError(ColonnadeError, ImportError):
     """A feature needs an optional dependency that is not installed."""
 

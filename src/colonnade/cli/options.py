@@ -58,20 +58,33 @@ _FILE_OPTIONS: dict[str, dict[str, Any]] = {
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark."},
     "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "The order of dates like 01/02/03."},
     "short_rows": {"is_flag": True, "help": "Allow rows that leave out their last cells."},
+    "url": {"metavar": "URL", "help": "A database. The file's place then holds a query to run on it."},
+    "delta": {"is_flag": True, "help": "Read the folder as a Delta Lake table."},
 }
 
 
+def _data(text: str, *, url: str | None, delta: bool, **options: Any) -> Any:
+    from colonnade.contracts.file_options import File
+
+    file = File(text, **options)
+    if url is None and not delta:
+        return file
+    if file.options or (url and delta):
+        raise click.UsageError("--url and --delta take no other flag about how to read; leave those out")
+    from colonnade.sources import Delta, Sql
+
+    return Delta(text) if url is None else Sql(text, url=url)
+
+
 def file_options(parameter: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Add a flag for each option of `File`. The command gets its path `parameter` as a `File`."""
+    """Add the flags that say how to read `parameter`. The command gets a `File`, a `Sql` or a `Delta`."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def with_file(**given: Any) -> None:
-            from colonnade.contracts.file_options import File
-
             options = {name: given.pop(name) for name in _FILE_OPTIONS}
             if given[parameter] is not None:
-                given[parameter] = File(given[parameter], **options)
+                given[parameter] = _data(given[parameter], **options)
             command(**given)
 
         for name, settings in reversed(_FILE_OPTIONS.items()):

@@ -13,7 +13,7 @@ from colonnade.paths import FilePath
 
 @dataclass(frozen=True, repr=False)
 class File(os.PathLike[str]):
-    """A file, a folder, a glob or `-`, with how to read it. It goes wherever a path does."""
+    """A file, a folder or a glob, here or in an object store, or `-`, with how to read it."""
 
     path: FilePath
     _: KW_ONLY
@@ -54,8 +54,15 @@ class File(os.PathLike[str]):
     @property
     def options(self) -> dict[str, Any]:
         """The options that were given."""
-        values = ((option, getattr(self, option.name)) for option in fields(self)[1:])
+        values = ((option, getattr(self, option.name)) for option in fields(File)[1:])
         return {option.name: value for option, value in values if value is not option.default}
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SomeFiles(File):
+    """Those of a location's files that have these names."""
+
+    names: frozenset[str]
 
 
 def option(name: str, value: Any) -> str:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.objects import downloaded, is_object_url
 from colonnade.paths import FilePath
 from colonnade.store.engines import refusals
 from colonnade.store.engines.url import is_url, real_path, redacted
@@ -28,6 +29,10 @@ def restoring(backup: FilePath, location: FilePath) -> Iterator[Path]:
     """Yield a verified copy of a backup, which takes the store's place if the block succeeds."""
     from colonnade.store.engines.sqlite.replacing import replacing_with_backup
 
+    if is_object_url(backup):
+        with downloaded(backup) as copy, restoring(copy, location) as draft:
+            yield draft
+        return
     source, target = real_path(backup), _file(location)
     if not source.is_file():
         raise refusals.no_store(backup)

@@ -15,6 +15,7 @@ import msgspec
 
 from colonnade.atomic import is_database, replacing
 from colonnade.errors import PersistenceError
+from colonnade.objects import downloaded
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store import limits
@@ -136,7 +137,8 @@ def read_save_file(path: FilePath) -> Iterator[dict[str, Iterator[Page]]]:
 
 def _checked_families(path: FilePath) -> list[_Family]:
     try:
-        text = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8)
+        with downloaded(path) as local:
+            text = local.read_bytes().removeprefix(codecs.BOM_UTF8)
     except OSError as error:
         raise PersistenceError(f"cannot read {path}: {error.strerror}") from error
     header = msgspec.json.decode(text, type=_Header)

@@ -1,4 +1,4 @@
-"""From a path, a folder, a glob or `-` to files, each with its format, its bytes and its text."""
+"""From a path, a folder, a glob, a URL or `-` to files, each with its format, its bytes and its text."""
 
 import codecs
 import errno
@@ -13,21 +13,25 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
-from itertools import chain, islice, repeat, takewhile
-from pathlib import Path
+from itertools import chain, islice, product, repeat, takewhile
+from operator import attrgetter
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
-from typing import Literal, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 from urllib.parse import unquote
 
-from colonnade.contracts.file_options import File, option
+from colonnade.contracts.file_options import File, SomeFiles, option
 from colonnade.contracts.files.errors import MAX_ROW_BYTES, ReadError, empty_file, row_too_long
 from colonnade.contracts.messages import shown
-from colonnade.errors import did_you_mean, nearest
+from colonnade.errors import SourceError, did_you_mean, nearest
+from colonnade.objects import Object, is_object_url
 
 T = TypeVar("T")
+P = TypeVar("P", bound=PurePath)
 FileFormat = Literal["csv", "tsv", "json", "jsonl", "parquet", "arrow", "xlsx"]
 
 FORMATS: dict[str, FileFormat] = {
@@ -69,6 +73,7 @@ _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "metadata/*.metada
 _CHECKED_BYTES = 2**16
 # With one, Polars would idle while the next block is read.
 _TASKS_AHEAD = 2
+_DOWNLOADS_AT_ONCE = 8
 
 
 @dataclass(frozen=True)
@@ -208,35 +213,141 @@ def ahead(tasks: Iterator[Callable[[], T]], *, threads: int = 1) -> Iterator[T]:
         workers.shutdown(wait=False, cancel_futures=True)
 
 
-def format_of(path: Path) -> FileFormat | None:
+def format_of(path: PurePath) -> FileFormat | None:
     return FORMATS.get(_extension(path))
 
 
-def _extension(path: Path) -> str:
+def _extension(path: PurePath) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
 def input_files(location: File) -> Iterator[list[InputFile]]:
-    """The files that `location` names, in order of name."""
+    """The files that `location` names, in order of name. Of several, the empty ones are left out."""
     name = str(location)
     path = Path(name).expanduser()
-    if name == "-" or _is_pipe(path):
-        # A column is decided by all of its cells, and a pipe cannot be read twice.
-        with TemporaryDirectory(prefix="colonnade-") as folder:
-            copy = Path(folder, "piped")
+    with ExitStack() as cleanup:
+        # A column is decided by all of its cells, so a pipe or an object is copied, to be read twice.
+        if name == "-" or _is_pipe(path):
+            copy = Path(cleanup.enter_context(TemporaryDirectory(prefix="colonnade-")), "piped")
             with (
                 nullcontext(sys.stdin.buffer) if name == "-" else path.open("rb") as pipe,
                 copy.open("wb") as out,
             ):
                 shutil.copyfileobj(pipe, out)
             yield [InputFile("standard input" if name == "-" else name, copy, location)]
-    elif path.is_file():
-        yield [InputFile(name, path, location)]
-    elif paths := files_at(path):
-        yield _parts(location, path, paths)
-    else:
+            return
+        found = listing(location)
+        if isinstance(location, SomeFiles):
+            found = [each for each in found if each.name in location.names]
+        if not found:
+            raise ReadError(_nothing_at(name, path))
+        paths = [each.place for each in found if isinstance(each.place, Path)] or _downloaded(found, cleanup)
+        files = [
+            InputFile(each.name, path, location, _partitions(each.relative))
+            for each, path in zip(found, paths, strict=True)
+        ]
+        yield [file for file in files if file.head(1)] or files
+
+
+class Listed(NamedTuple):
+    """A file or an object that a location names."""
+
+    name: str
+    place: Path | Object
+    #: From the folder, or from the fixed start of the glob. Empty if the location is this very file.
+    relative: PurePath
+
+
+def listing(location: File) -> list[Listed]:
+    """What a location names, in order of name. A folder with a table's log, or a stray file, is refused."""
+    name = str(location)
+    found = _objects_at(name) if is_object_url(name) else _local_files_at(name)
+    is_glob = glob.escape(name) != name and not Path(name).expanduser().is_dir()
+    for each in () if is_glob else found:
+        if _extension(each.relative) and not format_of(each.relative):
+            raise ReadError(
+                f"cannot tell whether {each.name} is data; move it, or name the files to read with a glob, "
+                f'such as "{name.rstrip("/")}/*.csv"'
+            )
+    return found
+
+
+def _local_files_at(name: str) -> list[Listed]:
+    path = Path(name).expanduser()
+    if path.is_file():
+        return [Listed(name, path, PurePath())]
+    if not path.is_dir() and (glob.escape(name) == name or "://" in name):
         raise ReadError(_nothing_at(name, path))
+    paths, root = files_at(path), path if path.is_dir() else _fixed_start(path)
+    for folder in dict.fromkeys(folder for file in paths for folder in file.absolute().parents):
+        for log in _TABLE_LOGS:
+            if any(folder.glob(log)):
+                raise _is_a_table(folder, log)
+    return [Listed(str(file), file, file.relative_to(root)) for file in paths]
+
+
+def _objects_at(url: str) -> list[Listed]:
+    asked = Object.at(url)
+    root = asked.with_key(_fixed_start(asked.key))
+    pattern = asked.key.relative_to(root.key).parts
+    if not pattern and not url.endswith("/") and (only := asked.stat()):
+        return [Listed(url, only, PurePath())]
+    objects = sorted(root.under(), key=attrgetter("key"))
+    # Some programs mark a folder with an empty object.
+    relatives = [(each, each.key.relative_to(root.key)) for each in objects if each.size_bytes]
+    found = [
+        Listed(str(each), each, relative)
+        for each, relative in relatives
+        if (_matches(relative.parts, pattern) if pattern else _is_data(relative))
+    ]
+    for log, key in product(_TABLE_LOGS, root.key.parents):
+        with suppress(SourceError):  # A login may be allowed its own prefix alone.
+            objects += islice(root.with_key(key / log.partition("/")[0]).under(), 1000)
+    folders = {folder for each in found for folder in (root.key / each.relative).parents}
+    for log, each in product(_TABLE_LOGS, objects):
+        if each.key.match(log if "/" in log else f"{log}/*") and each.key.parents[1] in folders:
+            raise _is_a_table(root.with_key(each.key.parents[1]), log)
+    return found
+
+
+def _downloaded(found: list[Listed], cleanup: ExitStack) -> list[Path]:
+    folder = cleanup.enter_context(TemporaryDirectory(prefix="colonnade-", ignore_cleanup_errors=True))
+    objects = [each.place for each in found if isinstance(each.place, Object)]
+    copies = [Path(folder, f"{n}{''.join(each.key.suffixes[-2:])}") for n, each in enumerate(objects)]
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as workers:
+        return list(workers.map(Object.download, objects, copies))
+
+
+def _fixed_start(path: P) -> P:
+    return type(path)(*takewhile(lambda part: glob.escape(part) == part, path.parts))
+
+
+def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """As `glob` matches a path."""
+    if not parts or not pattern:
+        return not parts and pattern in ((), ("**",))
+    if parts[0].startswith(".") and not pattern[0].startswith("."):
+        return False
+    if pattern[0] == "**":
+        return _matches(parts, pattern[1:]) or _matches(parts[1:], pattern)
+    return fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _is_data(relative: PurePath) -> bool:
+    return not any(part.lower().startswith(_NOT_DATA) for part in relative.parts)
+
+
+def _is_a_table(folder: object, log: str) -> ReadError:
+    kind = _TABLE_LOGS[log]
+    fix = (
+        "with colonnade.Delta (--delta)"
+        if log == "_delta_log"
+        else f"with a {kind} library, and pass the frame"
+    )
+    return ReadError(
+        f"{folder} is a {kind} table, whose files hold deleted and replaced rows too; read it {fix}"
+    )
 
 
 def files_at(path: Path) -> list[Path]:
@@ -246,36 +357,10 @@ def files_at(path: Path) -> list[Path]:
     if not path.is_dir():
         matches = glob.glob(str(path), recursive=True)  # noqa: PTH207 - Path.glob refuses an absolute pattern
         return sorted(file for file in map(Path, matches) if file.is_file())
-    return sorted(
-        file
-        for file in path.rglob("*")
-        if file.is_file()
-        and not any(part.lower().startswith(_NOT_DATA) for part in file.relative_to(path).parts)
-    )
+    return sorted(file for file in path.rglob("*") if file.is_file() and _is_data(file.relative_to(path)))
 
 
-def _parts(location: File, path: Path, paths: list[Path]) -> list[InputFile]:
-    """The files of a folder or a glob, but for empty ones."""
-    is_folder = path.is_dir()
-    root = path if is_folder else Path(*takewhile(lambda part: glob.escape(part) == part, path.parts))
-    for folder in dict.fromkeys(folder for file in paths for folder in file.absolute().parents):
-        for log, kind in _TABLE_LOGS.items():
-            if any(folder.glob(log)):
-                raise ReadError(
-                    f"{folder} is a {kind} table, whose files hold deleted and replaced rows too; "
-                    f"read it with a {kind} library, and pass the frame"
-                )
-    for file in paths:
-        if is_folder and _extension(file) and not format_of(file):
-            raise ReadError(
-                f"cannot tell whether {file} is data; move it, or name the files to read with a glob, "
-                f'such as "{path / "*.csv"}"'
-            )
-    files = [InputFile(str(file), file, location, _partitions(file.relative_to(root))) for file in paths]
-    return [file for file in files if file.head(1)] or files
-
-
-def _partitions(relative: Path) -> dict[str, str | None]:
+def _partitions(relative: PurePath) -> dict[str, str | None]:
     pairs = (folder.split("=", 1) for folder in relative.parts[:-1] if "=" in folder[1:])
     return {
         unquote(name): None if value in ("", "__HIVE_DEFAULT_PARTITION__") else unquote(value)
@@ -299,8 +384,12 @@ def _is_pipe(path: Path) -> bool:
 def _nothing_at(name: str, path: Path) -> str:
     if "\n" in name:
         return f"{shown(name)} looks like a file's text; save it, and give its path"
+    if is_object_url(name):
+        return f"there is no data at {name}"
     if "://" in name:
-        return f"{name} is a URL, and only local files are read; download it first"
+        return (
+            "only files and object stores such as s3:// are read, and this is another URL; download it first"
+        )
     if path.is_dir():
         return f"the folder {name} holds no file that ends in {', '.join(FORMATS)}"
     if glob.escape(name) != name:

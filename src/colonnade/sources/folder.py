@@ -1,0 +1,25 @@
+"""A `File` as a source: the files that are new, or have changed."""
+
+from pathlib import Path
+
+from colonnade.contracts.file_options import File, SomeFiles
+from colonnade.contracts.files.inputs import Listed, listing
+from colonnade.sources.base import Delivery, Position, digest
+
+
+def new_files(location: File, position: Position) -> Delivery | None:
+    """The position is a fingerprint of each file. One that changes while it is read is read again."""
+    found, seen = listing(location), set(position or ())
+    prints = {each.name: digest(str(each.relative), *_version(each)) for each in found}
+    if not (names := frozenset(each.name for each in found if prints[each.name] not in seen and _size(each))):
+        return None
+    files = SomeFiles(location.path, names=names, **location.options)
+    return Delivery(files, lambda: list(prints.values()), is_whole=not found[0].relative.parts)
+
+
+def _size(file: Listed) -> int:
+    return file.place.stat().st_size if isinstance(file.place, Path) else file.place.size_bytes
+
+
+def _version(file: Listed) -> tuple[int, object]:
+    return _size(file), file.place.stat().st_mtime_ns if isinstance(file.place, Path) else file.place.etag

@@ -1,0 +1,149 @@
+"""`Sql`: a query, and the cursor by which only its new rows are read."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Generator, Iterator, Mapping
+from contextlib import closing, suppress
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, date, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from colonnade.errors import SourceError, UsageError, did_you_mean
+from colonnade.sources.base import Delivery, Position, Secrets, digest
+from colonnade.spans import read_span
+from colonnade.store.engines.url import redacted, without_password
+
+if TYPE_CHECKING:
+    import polars as pl
+
+TIME_OVERLAP = timedelta(minutes=10)
+NUMBER_OVERLAP = 1000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sql:
+    """A query on PostgreSQL, SQLite, DuckDB or any database with an ADBC driver. It is data, and a source."""
+
+    query: str
+    _: KW_ONLY
+    url: str
+    #: A column of times or whole numbers that rises with each new or changed row.
+    cursor: str | None = None
+    #: How far behind the cursor's last value a sync starts: a span for times, and a number for numbers.
+    overlap: timedelta | str | int | None = None
+    #: The name or the path of an ADBC driver.
+    driver: str | None = None
+    #: Settings for an ADBC driver or for DuckDB.
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.query, str) or not self.query.strip():
+            raise UsageError(f'the query is {self.query!r}; give text, such as "select * from shops"')
+        if not isinstance(self.url, str):
+            raise UsageError('url must be text, such as "${SHOP_DB}" or "sqlite:///shop.db"')
+        if self.cursor is not None and not (isinstance(self.cursor, str) and self.cursor.isidentifier()):
+            raise UsageError(f"cursor is {self.cursor!r}; name one column, and give it a plain name with AS")
+        if self.overlap is not None:
+            if self.cursor is None:
+                raise UsageError("overlap= is how far behind a cursor to read; name one with cursor=")
+            span: Any = read_span(self.overlap) if isinstance(self.overlap, str) else self.overlap
+            if not isinstance(span, timedelta | int) or abs(span) != span:
+                raise UsageError(f'overlap is {self.overlap!r}; give a span such as "10m", or a whole number')
+            object.__setattr__(self, "overlap", span)
+
+    def __repr__(self) -> str:
+        return f'Sql({self.query!r}, url="{self._place}")'
+
+    def __str__(self) -> str:
+        return f"the query on {self._place}"
+
+    @property
+    def _place(self) -> str:
+        return redacted(self.url).partition("?")[0]
+
+    def __iter__(self) -> Iterator[pl.DataFrame]:
+        return self._frames(None, None)
+
+    def since(self, position: Position, *, columns: Collection[str], now: datetime) -> Delivery:
+        """The rows from an overlap before the position. The cursor is left out unless it is in `columns`."""
+        from colonnade.sources.databases import sql_type
+
+        if (cursor := self.cursor) is None:
+            return Delivery(iter(self), lambda: None, is_whole=True)
+        # What one query has read says nothing of another.
+        identity = digest(self.query.split(), cursor, without_password(self.url))
+        last: Any = _decoded(*position[1:]) if position and position[0] == identity else None
+
+        def frames() -> Iterator[pl.DataFrame]:
+            nonlocal last
+            with closing(self._frames(cursor, self._behind(last))) as found:
+                for frame in found:
+                    if cursor not in frame.columns:
+                        hint = did_you_mean(cursor, frame.columns)
+                        raise SourceError(f'{self} has no column "{cursor}"{hint}')
+                    if (newest := _newest(frame[cursor], now)) is not None:
+                        self._behind(newest)  # A wrong kind of overlap fails the first sync, not the second.
+                        is_alike = last is not None and sql_type(last) == sql_type(newest)
+                        last = max(newest, last) if is_alike else newest
+                    yield frame if cursor in columns else frame.drop(cursor)
+
+        def after() -> Position:
+            return None if last is None else [identity, sql_type(last), str(last)]
+
+        return Delivery(frames(), after, is_whole=False)
+
+    def _frames(self, cursor: str | None, least: date | int | None) -> Generator[pl.DataFrame, None, None]:
+        from colonnade.sources.databases import Query, frames_of
+
+        secrets = Secrets()
+        url, options = secrets.filled(self.url), secrets.filled_options(self.options)
+        return frames_of(
+            Query(self.query, url, self.driver, options, cursor, least), secrets, shown=str(self)
+        )
+
+    def _behind(self, last: Any) -> date | int | None:
+        if last is None:
+            return None
+        default = NUMBER_OVERLAP if isinstance(last, int) else TIME_OVERLAP
+        overlap: Any = default if self.overlap is None else self.overlap or type(default)()
+        if not isinstance(overlap, type(default)):
+            wanted = "numbers; give a number" if isinstance(last, int) else 'times; give a span such as "10m"'
+            raise UsageError(f'overlap does not suit the cursor "{self.cursor}", which holds {wanted}')
+        # Added to a date, a negative span counts in whole days, rounded back.
+        return last + -overlap  # type: ignore[no-any-return]
+
+
+def _newest(column: pl.Series, now: datetime) -> Any:
+    """The cursor's highest value. A future time is passed over, or every row until then would be missed."""
+    import polars as pl
+
+    if column.dtype == pl.String:
+        column = pl.Series(
+            column.name, map(_from_text, column.drop_nulls().unique()), pl.Datetime("us", "UTC")
+        )
+    if column.null_count() == len(column):
+        return None
+    if column.dtype.is_integer() or column.dtype == pl.Decimal:
+        return int(column.max())  # type: ignore[arg-type]
+    if column.dtype == pl.Date:
+        latest = now.date()
+    elif isinstance(column.dtype, pl.Datetime):
+        latest = now if column.dtype.time_zone else now.replace(tzinfo=None)
+        column = column.dt.convert_time_zone("UTC") if column.dtype.time_zone else column
+    else:
+        raise UsageError(
+            f'the cursor "{column.name}" is {column.dtype}; name a column of times or whole numbers'
+        )
+    return column.filter(column <= latest).max()
+
+
+def _from_text(text: str) -> datetime | None:
+    """SQLite keeps times as text, and takes one with no zone for UTC."""
+    with suppress(ValueError, OverflowError):
+        time = datetime.fromisoformat(text)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    return None
+
+
+def _decoded(kind: str, text: str) -> date | int:
+    return int(text) if kind == "bigint" else (date if kind == "date" else datetime).fromisoformat(text)
