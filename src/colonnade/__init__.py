@@ -30,6 +30,9 @@ if TYPE_CHECKING:
     from colonnade.model import fit as fit
     from colonnade.settings import Settings as Settings
     from colonnade.skew import compare as compare
+    from colonnade.sources import Delta as Delta
+    from colonnade.sources import Kafka as Kafka
+    from colonnade.sources import Sql as Sql
     from colonnade.store import Column as Column
     from colonnade.store import Keyspace as Keyspace
 
@@ -45,6 +48,7 @@ _HOMES = {
     "model": ("Model", "fit"),
     "settings": ("Settings",),
     "skew": ("compare",),
+    "sources": ("Delta", "Kafka", "Sql"),
     "store": ("Column", "Keyspace"),
 }  # fmt: skip
 

@@ -316,7 +316,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_cause(save, case):
         ("lons.csv", 'did you mean "loans.csv"'),
         ("*.json", "no file matches"),
         ("empty", "holds no file that ends in .csv"),
-        ("s3://bucket/loans.csv", "download it first"),
+        ("ftp://127.0.0.1/loans.csv", "download it first"),
         ("loans.csv", "unzip it"),
     ],
 )
