@@ -59,20 +59,22 @@ def validate(
     from colonnade.cli.definitions import load
     from colonnade.contracts import ContractError
     from colonnade.contracts.files import spare_inputs
+    from colonnade.report import page_on_failure
 
     if out == rejects == "-":
         raise UsageError("-o and --rejects cannot both print; name a file for one of them")
-    contract = load(definitions).contract(contract_name)
     if html:
         spare_inputs(Path(html), [file, out, rejects])
-    verdict = _Verdict(contract.__name__, file)
-    try:
-        _check(contract, verdict, ignore_extra=ignore_extra, out=out, rejects=rejects)
-        text = verdict.text(out=out, rejects=rejects)
-    except ContractError as error:
+    with page_on_failure(html, f"Validation: {file}"):
+        contract = load(definitions).contract(contract_name)
         verdict = _Verdict(contract.__name__, file)
-        verdict.add(error.errors)
-        text = str(error)
+        try:
+            _check(contract, verdict, ignore_extra=ignore_extra, out=out, rejects=rejects)
+            text = verdict.text(out=out, rejects=rejects)
+        except ContractError as error:
+            verdict = _Verdict(contract.__name__, file)
+            verdict.add(error.errors)
+            text = str(error)
     if html:
         verdict.write_page(html)
     show(text, verdict.data(), as_json=as_json, aside="-" in (out, rejects))

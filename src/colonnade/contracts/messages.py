@@ -12,6 +12,7 @@ from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.scalars import plain
 from colonnade.errors import nearest
+from colonnade.phrases import printable
 
 LONGEST_SHOWN = 40
 #: A number with something that looks like a unit.
@@ -101,7 +102,7 @@ def shown(value: Any) -> str:
     """A value for a message: text in quotes, on one line, and short."""
     text = value if isinstance(value, str) else "null" if value is None else str(value)
     start = text[: LONGEST_SHOWN + 1]
-    escaped = json.dumps(start, ensure_ascii=not start.isprintable())[1:-1]
+    escaped = printable(json.dumps(start, ensure_ascii=False)[1:-1])
     short = escaped if len(escaped) <= LONGEST_SHOWN else escaped[: LONGEST_SHOWN - 3] + "..."
     return f'"{short}"' if isinstance(value, str) else short
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from textwrap import wrap
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from colonnade.contracts.messages import shown
-from colonnade.phrases import aligned, counted
+from colonnade.phrases import aligned, counted, printable
 
 EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12
@@ -18,6 +18,14 @@ _PROBLEM_WIDTH = 40
 _PROBLEM_LINES = 5
 _MOST_WORDINGS = 3
 _NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
+
+
+class Example(NamedTuple):
+    """One error, as shown: "line 212", '"forty-five"', and why."""
+
+    place: str
+    value: str
+    message: str
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,20 @@ class ErrorGroup:
     type: str
     message: str
     count: int
-    #: The place and the value of the first few, as shown: ("line 212", '"forty-five"').
-    examples: list[tuple[str, str]]
+    examples: list[Example]
+
+    @property
+    def reasons(self) -> dict[str, list[Example]]:
+        """The examples by their message, so that none is shown under another's."""
+        reasons: dict[str, list[Example]] = {}
+        for example in self.examples:
+            reasons.setdefault(example.message, []).append(example)
+        return reasons or {self.message: []}
+
+    @property
+    def more(self) -> int:
+        """How many errors the examples leave out."""
+        return self.count - len(self.examples) if self.examples else 0
 
 
 def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
@@ -42,8 +62,15 @@ def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
     # Messages that quote their value would each make a problem of their own.
     wording = pl.when(message.n_unique().over("field", "type") <= _MOST_WORDINGS).then(message)
     places = [name for name in ("row", "line", "file") if name in errors.columns]
-    groups = errors.group_by("field", "type", wording.alias("wording"), maintain_order=True).agg(
-        message.first(), pl.len(), pl.struct("value", *places).filter(is_row).head(EXAMPLES)
+    is_example = is_row & (pl.col("wording").is_not_null() | message.is_first_distinct())
+    groups = (
+        errors.with_columns(wording=wording)
+        .group_by("field", "type", "wording", maintain_order=True)
+        .agg(
+            message.first(),
+            pl.len(),
+            examples=pl.struct("value", "message", *places).filter(is_example).head(EXAMPLES),
+        )
     )
     several_files = "file" in places and errors["file"].n_unique() > 1
     return [
@@ -58,29 +85,30 @@ def place_of(row: int, line: int | None) -> str:
     return f"row {row}" if line is None else f"line {line}"
 
 
-def _example(field: str | None, error: dict[str, Any], several_files: bool) -> tuple[str, str]:
+def _example(field: str | None, error: dict[str, Any], several_files: bool) -> Example:
     place = place_of(error["row"], error.get("line"))
     value = error["value"]
     if value is None:
         text = "null" if field else ""
     else:
         text = shown(value).strip('"') if re.fullmatch(_NOT_TEXT, value) else shown(value)
-    return (f"{_printable(error['file'])}, {place}" if several_files else place), text
+    return Example(f"{printable(error['file'])}, {place}" if several_files else place, text, error["message"])
 
 
 def table(problems: Sequence[ErrorGroup]) -> str:
     """The groups as aligned text, with their counts and examples."""
     rows = [("field", "problem", "count", "first rows and values")]
     for problem in problems[:MOST_PROBLEMS_SHOWN]:
-        examples = [f"{place}: {value}" if value else place for place, value in problem.examples]
-        message = wrap(
-            _printable(problem.message),
-            _PROBLEM_WIDTH,
-            max_lines=_PROBLEM_LINES,
-            placeholder=" ...",
-            break_on_hyphens=False,
-        )
-        cells = [_printable(problem.field or "(whole row)")[:40]], message, [f"{problem.count:,}"], examples
+        messages: list[str] = []
+        examples: list[str] = []
+        for reason, alike in problem.reasons.items():
+            messages += [""] * (len(examples) - len(messages))
+            examples += [""] * (len(messages) - len(examples))
+            messages += _wrapped(printable(reason))
+            examples += [f"{place}: {value}" if value else place for place, value, _ in alike]
+        if problem.more:
+            examples.append(f"and {problem.more:,} more")
+        cells = [printable(problem.field or "(whole row)")[:40]], messages, [f"{problem.count:,}"], examples
         rows += zip_longest(*cells, fillvalue="")
     return aligned(rows) + _and_more(problems)
 
@@ -102,8 +130,8 @@ def _and_more(problems: Sequence[ErrorGroup]) -> str:
     return f"\n  and {counted(more, 'more problem')}" if more > 0 else ""
 
 
-def _printable(text: str) -> str:
-    return text if text.isprintable() else text.encode("unicode_escape").decode()
+def _wrapped(text: str) -> list[str]:
+    return wrap(text, _PROBLEM_WIDTH, max_lines=_PROBLEM_LINES, placeholder=" ...", break_on_hyphens=False)
 
 
 class RunningSummary:
@@ -133,7 +161,9 @@ class RunningSummary:
             if key not in alike and len(alike) >= _MOST_WORDINGS:
                 key = alike[0]
             before = self._found.get(key) or replace(problem, count=0, examples=[])
-            examples = before.examples + [(prefix + place, value) for place, value in problem.examples]
+            examples = before.examples + [e._replace(place=prefix + e.place) for e in problem.examples]
+            firsts = {each.message: each for each in reversed(examples)}.values()
+            examples.sort(key=lambda each: each not in firsts)
             self._found[key] = replace(
                 before, count=before.count + problem.count, examples=examples[:EXAMPLES]
             )
