@@ -8,8 +8,11 @@ if TYPE_CHECKING:
     from colonnade.contracts import ContractError as ContractError
     from colonnade.contracts import Format as Format
     from colonnade.contracts import Id as Id
+    from colonnade.contracts import References as References
     from colonnade.contracts import Unique as Unique
     from colonnade.contracts import Unit as Unit
+    from colonnade.contracts import frame_rule as frame_rule
+    from colonnade.contracts import rule as rule
     from colonnade.contracts.file_options import File as File
     from colonnade.errors import ColonnadeError as ColonnadeError
     from colonnade.errors import PersistenceError as PersistenceError
@@ -38,7 +41,9 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that reading one row never pays for Polars or scikit-learn.
 _HOMES = {
-    "contracts": ("Contract", "ContractError", "Format", "Id", "Unique", "Unit"),
+    "contracts": (
+        "Contract", "ContractError", "Format", "Id", "References", "Unique", "Unit", "frame_rule", "rule",
+    ),
     "contracts.file_options": ("File",),
     "errors": ("ColonnadeError", "PersistenceError"),
     "features": (
