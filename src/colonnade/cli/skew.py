@@ -40,7 +40,7 @@ def skew(
     if html is not None and Path(html).suffix.lower() not in PAGE_SUFFIXES:
         # `skew MODEL --html today.csv` is an easy slip, and would replace the data with a page.
         raise UsageError(f"--html names the page to write, so it must end in .html, unlike {html}")
-    subject = f"{Path(model_file).name} against {'the serving log' if file is None else Path(file).name}"
+    subject = f"{Path(model_file).name} against {'the serving log' if file is None else Path(str(file)).name}"
     with page_on_failure(html, f"Skew: {subject}"):
         model = open_model(model_file, **opening)
         report = model.skew(_served(model, store) if file is None else file)
