@@ -1,4 +1,4 @@
-"""Whole pages for `skew --html` and `validate --html`: one file each, which needs no network."""
+"""Whole pages for `--html` of `validate`, `skew` and `quality`: one file each, which needs no network."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +21,11 @@ PAGE_SUFFIXES = (".html", ".htm")
 def write_skew_page(report: "SkewReport", path: FilePath, *, subject: str = "") -> None:
     """`subject` says what was compared, such as "model.cnm against today.csv"."""
     _write(path, "skew.html", report=report, subject=subject or report.contract)
+
+
+def write_quality_page(report: Any, path: FilePath) -> None:
+    """`report` is what `quality` gives."""
+    _write(path, "quality.html", report=report)
 
 
 def write_validation_page(

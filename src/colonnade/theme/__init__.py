@@ -3,6 +3,9 @@
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from colonnade.phrases import counted
+from colonnade.theme.scales import Scale
+
 if TYPE_CHECKING:
     from jinja2 import Environment
     from markupsafe import Markup
@@ -17,6 +20,11 @@ def render(package: str, template: str, /, **context: Any) -> "Markup":
 
 def count(value: int) -> str:
     return f"{value:,}"
+
+
+def number(value: float, *, digits: int = 12) -> str:
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded + 0.0:,.12g}"
 
 
 def percent(share: float) -> str:
@@ -40,5 +48,6 @@ def _environment(package: str) -> "Environment":
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"count": count, "percent": percent}
+    environment.filters |= {"count": count, "counted": counted, "number": number, "percent": percent}
+    environment.globals["Scale"] = Scale
     return environment

@@ -300,6 +300,7 @@ def test_the_error_prints_a_short_table_and_survives_pickling():
         "  annual_inc  Input should be greater than or equal to  1,000  row 2: -2",
         "              0                                                row 3: -2",
         "                                                               row 4: -2",
+        "                                                               and 997 more",
         '  annual_inc  Input should be a valid number, unable    1      row 1: "forty-five"',
         "              to parse string as a number",
     ]

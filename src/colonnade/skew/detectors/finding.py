@@ -12,6 +12,7 @@ from colonnade.contracts import FieldSpec
 from colonnade.phrases import printable
 from colonnade.skew.detectors.significance import Significance
 from colonnade.skew.profile.profiles import FieldProfile, Role
+from colonnade.theme import number
 
 Kind = Literal["coercion", "unit", "new_category", "missing", "distribution"]
 
@@ -93,11 +94,6 @@ class FieldComparison:
     def has_values(self, *roles: Role) -> bool:
         """Whether the field has one of these roles, and values on both sides."""
         return self.before.role in roles and bool(self.before.present and self.now.present)
-
-
-def number(value: float, *, digits: int = 12) -> str:
-    rounded = float(f"{value:.{digits}g}")
-    return f"{rounded + 0.0:,.12g}"
 
 
 def measure(value: float, role: Role, *, digits: int = 12) -> str:

@@ -8,13 +8,13 @@ import numpy as np
 
 from colonnade.contracts import FieldSpec
 from colonnade.skew.detectors.categories import Labels, new_values
-from colonnade.skew.detectors.finding import FieldComparison, Finding, number
+from colonnade.skew.detectors.finding import FieldComparison, Finding
 from colonnade.skew.detectors.shifts import moved, sampled, shift
 from colonnade.skew.detectors.significance import Significance
 from colonnade.skew.detectors.unit_mixture import UnitChange, find_unit_change
 from colonnade.skew.profile.histogram import FINEST, Histogram
 from colonnade.skew.profile.profiles import FieldProfile
-from colonnade.theme import percent
+from colonnade.theme import number, percent
 
 # Whole numbers are taken for codes, such as a term of 36 or 60, when there are few and none is rare.
 _MAX_CODES = 12

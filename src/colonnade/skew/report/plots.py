@@ -14,12 +14,13 @@ from colonnade.skew.detectors.finding import (
     measure,
     measures,
     moment,
-    number,
     quoted,
     shortened,
 )
 from colonnade.skew.profile.histogram import Floats, Histogram
 from colonnade.skew.profile.profiles import FieldProfile, Rate, Role
+from colonnade.theme import number
+from colonnade.theme.scales import round_values
 
 _COLUMNS = 22
 _MAX_BARS = 6
@@ -186,9 +187,7 @@ class _Axis:
             powers = 10.0 ** np.arange(ceil(log10(self.knee)), floor(log10(max(-low, high))) + 1)
             values = np.concatenate([-powers[::-1], [0], powers])
         else:
-            power = 10.0 ** floor(log10((high - low) / 5))
-            step = next(power * times for times in (1, 2, 5, 10) if (high - low) / (power * times) <= 5)
-            values = np.arange(floor(low / step), ceil(high / step) + 1) * step
+            values = np.array(round_values(low, high, most_steps=5))
         start, end = self._scaled(np.array([low, high]))
         places_of = (self._scaled(values) - start) / (end - start)
         inside = {
