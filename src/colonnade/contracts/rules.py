@@ -1,0 +1,158 @@
+"""Rules across fields, rows and tables: how one is declared, and a row rule's verdict on one row."""
+
+import ast
+import dis
+import hashlib
+import inspect
+import linecache
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FunctionType
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from colonnade.contracts.scalars import plain
+from colonnade.errors import UsageError
+
+F = TypeVar("F", bound=Callable[[Any], bool])
+RuleKind = Literal["rule", "references", "unique", "frame_rule"]
+
+#: What an odd value, such as None, a zero or an empty list, makes code raise.
+_FROM_VALUES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+
+
+def rule(method: F) -> F:
+    """Marks a method that must give True for each record and each row. Its docstring is the message."""
+    _mark(method, "rule", takes=["self"])
+    return method
+
+
+if TYPE_CHECKING:
+    # Only so do type checkers allow a function with no `self` in a class.
+    from builtins import staticmethod as frame_rule
+else:
+
+    def frame_rule(function):
+        """Marks a function that gives a Polars expression: a bool for each row, or one for the frame."""
+        _mark(function, "frame_rule", takes=[])
+        return staticmethod(function)
+
+
+__all__ = ["Rule", "RuleInput", "broken", "definition_of", "frame_rule", "marked_rules", "rule"]
+
+
+def _mark(function: Any, kind: RuleKind, *, takes: list[str]) -> None:
+    if not isinstance(function, FunctionType) or len(inspect.signature(function).parameters) != len(takes):
+        name = getattr(function, "__name__", "name")
+        raise UsageError(f"write @{kind}, with no brackets, straight above def {name}({', '.join(takes)})")
+    vars(function)["__rule__"] = kind
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One of a contract's rules, as a description holds it."""
+
+    kind: RuleKind
+    #: A function's name; for `unique`, its fields; for `references`, "field to Contract.field".
+    name: str
+    #: The fields that it is on. None are named for a frame rule, or a row rule that hands `self` on.
+    fields: tuple[str, ...] = ()
+    #: Of a function's source and its constants, to notice an edit. Empty if it has no source.
+    digest: str = ""
+    message: str = field(default="", compare=False)
+    #: The function, or the `References`. A stored description has neither.
+    code: Any = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.kind.replace('_', ' ')} {self.name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A description goes to other processes, which need not have the user's code."""
+        return Rule, (self.kind, self.name, self.fields, self.digest, self.message)
+
+    def to_json(self) -> dict[str, Any]:
+        said = {"fields": list(self.fields), "digest": self.digest, "message": self.message}
+        return {"kind": self.kind, "name": self.name} | {key: value for key, value in said.items() if value}
+
+
+class RuleInput(dict[str, Any]):
+    """The values that a broken rule read, which its error shows."""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.items())
+
+
+def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
+    """The error's message, unless the row keeps the rule. A rule that cannot answer has not been kept."""
+    try:
+        verdict = rule.code(row)
+    except _FROM_VALUES as error:
+        said = "" if hides_values or not str(error) else f": {error}"
+        return f"{rule.message} (the rule raised {type(error).__name__}{said})"
+    if verdict is True or (verdict := plain(verdict)) is True:
+        return None
+    return rule.message + ("" if verdict is False else f" (the rule gave {type(verdict).__name__}, not bool)")
+
+
+def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
+    """The rules among the methods of a class with these fields. A subclass replaces one by its name."""
+    members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
+    for name, member in members.items():
+        function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
+        if isinstance(function, FunctionType) and (kind := vars(function).get("__rule__")):
+            summary = " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
+            read = _attributes_read(function.__code__) if kind == "rule" else set()
+            fields = tuple(each for each in names if each in read) if read <= set(names) else ()
+            yield Rule(kind, name, fields, _digest(function), summary or f"Breaks the rule {name}", function)
+
+
+def _attributes_read(code: CodeType) -> set[str]:
+    """What a method takes from `self`. Empty if it does anything else with it."""
+    if not code.co_argcount or (own := code.co_varnames[0]) in code.co_cellvars:
+        return set()
+    read = set()
+    for step, following in pairwise(dis.get_instructions(code)):
+        # One instruction may load two names.
+        *before, last = step.argval if isinstance(step.argval, tuple) and step.argval else [step.argval]
+        if "FAST" in step.opname and own in (*before, last):
+            if own in before or not following.opname.startswith("LOAD_ATTR"):
+                return set()
+            read.add(following.argval)
+    return read
+
+
+def definition_of(function: FunctionType) -> list[ast.stmt] | None:
+    """A function's statements. None if it has no source, or its file has changed since it was loaded."""
+    code = function.__code__
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    return _definitions(source).get(code)
+
+
+@lru_cache(maxsize=16)
+def _definitions(source: str) -> dict[CodeType, list[ast.stmt]]:
+    """Each function's statements, by the code that they compile to."""
+    try:
+        tree = ast.parse(source)
+        codes = [compile(tree, "", "exec", dont_inherit=True)]
+    except (SyntaxError, ValueError):
+        return {}
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+    bodies = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            first_line = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
+            bodies[node.name, first_line] = node.body[ast.get_docstring(node) is not None :]
+    return {code: body for code in codes if (body := bodies.get((code.co_name, code.co_firstlineno)))}
+
+
+def _digest(function: FunctionType) -> str:
+    if (body := definition_of(function)) is None:
+        return ""
+    named = {node.id for step in body for node in ast.walk(step) if isinstance(node, ast.Name)}
+    # A constant is spelt in capitals. Any other global may change as the program runs.
+    values = [function.__globals__.get(name) for name in sorted(named) if name.isupper()]
+    constants = [value for value in values if isinstance(value, str | int | float | date | timedelta)]
+    return hashlib.sha256(repr([*map(ast.unparse, body), *constants]).encode()).hexdigest()[:10]
