@@ -5,7 +5,6 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib.metadata import packages_distributions, version
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -22,6 +21,7 @@ from colonnade.model.predictors.forest import Forest, ForestV1
 from colonnade.model.predictors.outputs import Predictor, agree
 from colonnade.model.scoring import Fitted
 from colonnade.model.target import Target
+from colonnade.objects import downloaded
 from colonnade.paths import FilePath
 
 VERSION = 2
@@ -113,7 +113,7 @@ def read(path: FilePath, *, trust: list[str]) -> Contents:
 
 def _checked_bytes(path: FilePath) -> bytes:
     try:
-        with Path(path).open("rb") as file:
+        with downloaded(path) as local, local.open("rb") as file:
             header = _HEADER.fullmatch(file.readline(_MAX_HEADER_BYTES))
             if header is None:
                 raise PersistenceError(

@@ -1,23 +1,24 @@
 """A first draft of a contract, from a file that passes it."""
 
 from pathlib import Path
+from typing import Any
 
 from colonnade.contracts.file_options import File, flag
 from colonnade.contracts.files import read_batches
+from colonnade.contracts.frames.sources import RECORDS_PER_BATCH, batches_of, is_path
 from colonnade.contracts.infer.draft import Draft
 from colonnade.contracts.infer.stats import ColumnStats
 from colonnade.errors import DataError
-from colonnade.paths import FilePath
 from colonnade.phrases import counted
 
 __all__ = ["infer_source"]
 
 
-def infer_source(path: FilePath, *, name: str | None = None) -> str:
-    """Python source that defines a contract for the rows at `path`, named `name` or after the file."""
-    file = path if isinstance(path, File) else File(path)
+def infer_source(data: Any, *, name: str | None = None) -> str:
+    """Python source that defines a contract for any data, named `name` or after the file."""
+    file = data if isinstance(data, File) else File(data if is_path(data) else "row")
     rows, skipped, first_skipped = ColumnStats(), 0, None
-    for batch in read_batches(file):
+    for batch in read_batches(file) if is_path(data) else batches_of(data, RECORDS_PER_BATCH):
         if isinstance(batch.data, list):
             rows.add_values(batch.data)
         else:
@@ -26,7 +27,7 @@ def infer_source(path: FilePath, *, name: str | None = None) -> str:
             first_skipped = batch.unreadable["line"][0]
         skipped += len(batch.unreadable)
     if not rows.fields:
-        raise DataError(f"{path} has no record with a field in it, so there is nothing to infer from")
+        raise DataError(f"{data} has no record with a field in it, so there is nothing to infer from")
     seen = counted(rows.count, "row")
     notes = [f"Inferred from {seen}. Keep only the rules that will always hold."]
     if file.options:
@@ -36,4 +37,4 @@ def infer_source(path: FilePath, *, name: str | None = None) -> str:
         notes.append(
             f"Lines that fail any contract, such as footers: {skipped:,}, from line {first_skipped}."
         )
-    return Draft().module(rows, name=name, stem=Path(path).name.partition(".")[0], notes=notes)
+    return Draft().module(rows, name=name, stem=Path(file).name.partition(".")[0], notes=notes)

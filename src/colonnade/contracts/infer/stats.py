@@ -43,6 +43,9 @@ class ColumnStats:
             stats.add_column(column, from_text=from_text)
 
     def add_column(self, column: pl.Series, *, from_text: bool = False) -> None:
+        if column.dtype == pl.Object:
+            self.add_values(column.to_list())
+            return
         values = (column.fill_nan(None) if column.dtype.is_float() else column).drop_nulls()
         self.nulls += len(column) - len(values)
         dtype = values.dtype
