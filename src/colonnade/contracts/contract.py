@@ -41,6 +41,8 @@ class Contract(SafeModel):
     __derived__: ClassVar[Mapping[str, Any]] = {}
     #: For a feature set's contract, those whose validators made its values, each with its fields' prefix.
     __sources__: ClassVar[tuple[tuple[str, type["Contract"]], ...]] = ()
+    #: For a feature set's contract, the code behind each looked-up field, as `behaviour.code_of` names it.
+    __origins__: ClassVar[Mapping[str, tuple[str, ...]]] = {}
 
     @classmethod
     def describe(cls) -> "Description":
