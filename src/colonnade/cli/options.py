@@ -27,6 +27,24 @@ rejects_option = click.option(
 )
 
 
+def _references(_context: click.Context, _option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    if odd := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f'"{odd[0]}": name a contract and its file, as in Hotel=hotels.csv')
+    return {name: file or None for name, _, file in (pair.partition("=") for pair in pairs)}
+
+
+references_option = click.option(
+    "--references",
+    metavar="CONTRACT=FILE",
+    multiple=True,
+    callback=_references,
+    help="The rows of a contract that a field refers to. With no FILE, that is not checked.",
+)
+max_rejected_option = click.option(
+    "--max-rejected", type=float, metavar="SHARE", help="Fail if more of the rows are bad, such as 0.01."
+)
+
+
 def _character(text: str) -> str:
     """A shell makes a tab hard to type, so `tab`, `\\t` and `\\x01` are understood."""
     if re.fullmatch(r"\\(t|x[0-9a-fA-F]{2})", text):
