@@ -1,6 +1,5 @@
 """An aggregate's declaration: features computed from a table's rows, by group, over sliding windows."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
@@ -23,14 +22,13 @@ from colonnade.features.declarations.table import (
     checked_table,
 )
 from colonnade.features.times import MICROSECOND, show_span
+from colonnade.spans import read_span
 
 __all__ = ["Aggregate", "AggregateDefinition", "Window"]
 
 _NUMBERS = ("int", "float", "decimal", "bool")
 _ORDERED = (*_NUMBERS, "str", "date", "datetime", "timedelta")
 _SINGLE_VALUES = tuple(COLUMN_TYPES)
-_UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]{{1,6}})?) ?({'|'.join(_UNITS)})")
 
 
 @dataclass(frozen=True)
@@ -224,7 +222,7 @@ class Aggregate(FeatureSource):
             raise self._refusal(f'feature "{feature}" has the name of {holder}; give it another')
 
     def _check_operand(self, place: str, function: Function) -> None:
-        if isinstance(function.field, str) and _SPAN.fullmatch(function.field):
+        if isinstance(function.field, str) and read_span(function.field):
             raise self._refusal(
                 f'{place}: "{function.field}" is a window, not a field; write within="{function.field}"'
             )
@@ -245,10 +243,7 @@ class Aggregate(FeatureSource):
         ttl = self.table.ttl
         if within is None:
             return self.table.schema.ttl_us
-        span: object = within
-        if isinstance(within, str) and (match := _SPAN.fullmatch(within.strip())):
-            with suppress(OverflowError):
-                span = timedelta(**{_UNITS[match[2]]: float(match[1])})
+        span = read_span(within) if isinstance(within, str) else within
         if not isinstance(span, timedelta) or not MICROSECOND <= span <= MAX_SPAN:
             raise self._refusal(
                 f"{place}: within is {within!r}; give a positive timedelta of at most 1,000 years, or text "

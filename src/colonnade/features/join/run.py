@@ -33,6 +33,7 @@ from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import Clock, StoredTable
 from colonnade.features.times import from_seconds
+from colonnade.objects import is_object_url, uploading
 from colonnade.paths import FilePath
 from colonnade.progress import progress
 from colonnade.store.engines.url import without_password
@@ -74,8 +75,8 @@ class JoinOptions:
 
     @property
     def path(self) -> Path | None:
-        """Where the output goes, unless that is a frame or standard output."""
-        return None if self.out in (None, "-") else Path(self.out).expanduser()
+        """Where the output goes, unless that is a frame, standard output or an object store."""
+        return None if self.out in (None, "-") or is_object_url(self.out) else Path(self.out).expanduser()
 
     @property
     def folder(self) -> Path | None:
@@ -118,6 +119,9 @@ class Join:
     def run(self, labels: Any) -> Any:
         options = self._options
         with ExitStack() as cleanup:
+            if options.out and is_object_url(options.out) and not Path(options.out).suffix:
+                parts = cleanup.enter_context(uploading(options.out, new=True))
+                options = self._options = replace(options, out=parts)
             spill = self._spill_store(cleanup)
             add = None
             if options.out is not None and options.folder is None:
