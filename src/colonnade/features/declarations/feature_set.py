@@ -81,6 +81,11 @@ class FeatureSet:
             ("", self.request),
             *((f"{each.name}.", each.contract) for each in self.tables),
         )
+        contract.__origins__ = {
+            column: tuple(f"{view.table.name}.{name}" for name in _read_for(view, field))
+            for view in self.views
+            for field, column in view.columns.items()
+        }
         return contract
 
     @cached_property
@@ -233,6 +238,14 @@ def _origin_of(view: View, feature: str) -> str | None:
         return feature if view.source is view.table else None
     window = _window_of(view.source, feature)
     return window.field if window.function in ("last", "min", "max") else None
+
+
+def _read_for(view: View, feature: str) -> tuple[str | None, ...]:
+    """What in a view's table decides one of its source's features: some fields, and the model validators."""
+    read: tuple[str, ...] = (feature,)
+    if isinstance(view.source, Aggregate):
+        read = replace(view.source.definition, windows=(_window_of(view.source, feature),)).fields
+    return (*read, *view.table.key, view.table.event_time, "model_validators")
 
 
 def _window_of(aggregate: Aggregate, feature: str) -> Window:
