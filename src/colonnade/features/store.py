@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
@@ -28,6 +29,7 @@ from colonnade.features.reports import (
 from colonnade.features.storage.stored import Clock
 from colonnade.features.times import Moment, from_seconds
 from colonnade.features.write import changes as writes
+from colonnade.objects import is_object_url, uploading
 from colonnade.paths import FilePath
 from colonnade.store.engines import Engine, Location
 from colonnade.store.engines.url import redacted
@@ -395,7 +397,8 @@ class FeatureStore:
         # The backup of a file copies its free pages too.
         if not self._connection.is_server:
             self._connection.finish_erase()
-        self.engine.backup(os.fspath(path))
+        with uploading(path, new=True) if is_object_url(path) else nullcontext(path) as local:
+            self.engine.backup(os.fspath(local))
 
     @cached_property
     def _current(self) -> CurrentReads:
