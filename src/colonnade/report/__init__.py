@@ -36,9 +36,12 @@ def write_validation_page(
     rows: int,
     rejected_rows: int,
     problems: Sequence["ErrorGroup"],
+    rules: Sequence[str] = (),
+    failures: Sequence[str] = (),
 ) -> None:
+    """`rules` are the contract's, in words, and `failures` say why the data failed as a whole."""
     facts = {"contract": contract, "source": source, "rows": rows, "rejected_rows": rejected_rows}
-    _write(path, "validation.html", problems=problems, **facts)
+    _write(path, "validation.html", problems=problems, rules=rules, failures=failures, **facts)
 
 
 @contextmanager
