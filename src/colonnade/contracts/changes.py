@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 from colonnade.contracts.printing import default_in_words, rule_in_words
+from colonnade.contracts.rules import Rule
 
 ChangeKind = Literal["added_optional", "added", "removed", "looser", "tighter", "type", "unit", "other"]
 
@@ -29,6 +30,19 @@ class Change:
 def changes_between(old: ContractSpec, new: ContractSpec) -> Iterator[Change]:
     yield from _field_changes(old.fields, new.fields, within="")
     yield from other_change(None, "model validators", old.model_validators, new.model_validators)
+
+
+def rule_changes(old: Sequence[Rule], new: Sequence[Rule]) -> Iterator[Change]:
+    """Only a row rule is tighter or looser. The others are rules of one frame, and bind no stored row."""
+    before, after = ({str(rule): rule for rule in side} for side in (old, new))
+    for words, rule in (before | after).items():
+        is_of_rows = rule.kind == "rule"
+        if words not in after:
+            yield Change(None, "looser" if is_of_rows else "other", f"{words}: removed")
+        elif words not in before:
+            yield Change(None, "tighter" if is_of_rows else "other", f"{words}: added")
+        elif rule.digest and before[words].digest not in ("", rule.digest):
+            yield Change(None, "tighter" if is_of_rows else "other", f"{words}: edited")
 
 
 def _field_changes(old: Sequence[FieldSpec], new: Sequence[FieldSpec], *, within: str) -> Iterator[Change]:

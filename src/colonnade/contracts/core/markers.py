@@ -71,6 +71,20 @@ class Unique(Marker):
 
 
 @dataclass(frozen=True)
+class References(Marker):
+    """In a frame, a file or an ingest, some row of `contract` has this field's value in its `field`."""
+
+    contract: Any
+    field: str
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.contract, type) and hasattr(self.contract, "__compiled__")):
+            raise UsageError(
+                f'References({self.contract!r}, ...): give a contract\'s class, as in References(Hotel, "id")'
+            )
+
+
+@dataclass(frozen=True)
 class Id(Marker):
     """The field identifies: it is checked, joined on and logged, but no model or skew report reads it."""
 
