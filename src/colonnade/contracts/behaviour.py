@@ -7,7 +7,7 @@ import dis
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -65,6 +65,8 @@ class Code:
     checks: Mapping[str, Callable[[Row], Any]] = field(default_factory=dict)
     #: Whether it computes a value from checked ones. Raising is then no answer, but a bug that may be fixed.
     is_function: bool = False
+    #: For model validators, the fields whose values alone matter. Which rows are refused then does not.
+    gives: Collection[str] | None = None
 
     @classmethod
     def of_function(cls, function: Any, call: Callable[[Row], Any], takes: Mapping[str, ValueType]) -> Self:
@@ -78,6 +80,10 @@ class Code:
     @cached_property
     def source(self) -> Source:
         return Source(self.functions)
+
+    @cached_property
+    def passing_rows(self) -> list[Row]:
+        return [row for row in map(_plain, _rows(self)) if _answer(self.call, _typed(row))]
 
 
 class Behaviour(msgspec.Struct, frozen=True):
@@ -220,8 +226,8 @@ def _change(old: Behaviour, code: Code) -> str | None:
     for kept, row, answer in source.revealed(old.probes):
         if code.is_function and (added := code.takes.keys() - row.keys()):
             return f"it now reads {', '.join(sorted(added))}"
-        new = _answer(code.call, _typed(row))
-        if not _same(answer, new if row == kept else with_texts(new, text_digest)):
+        new = _answer(code.call, _typed(row)) if code.is_function else _answer_with_other_fields(code, row)
+        if not _agree(answer, new if row == kept else with_texts(new, text_digest), code.gives):
             given = _typed(row)
             given = next(iter(given.values())) if len(given) == 1 else given
             was = "something else" if row != kept and answer else _in_words(answer)
@@ -229,6 +235,19 @@ def _change(old: Behaviour, code: Code) -> str | None:
     if old.special != _special_texts(code, old.probes):
         return "the texts that it treats specially are not the same ones"
     return None
+
+
+def _answer_with_other_fields(code: Code, row: Row) -> list[Any]:
+    """The answer to an old row, from a contract that may have gained or lost fields since."""
+    kept = {name: row[name] for name in code.takes if name in row}
+    fillers = [{}] if len(kept) == len(code.takes) else code.passing_rows
+    return next(filter(None, (_answer(code.call, _typed(filler | kept)) for filler in fillers)), [])
+
+
+def _agree(old: list[Any], new: list[Any], fields: Collection[str] | None) -> bool:
+    if fields is None:
+        return _same(old, new)
+    return not (old and new) or all(_same(old[0][name], new[0][name]) for name in fields if name in old[0])
 
 
 def _special_texts(code: Code, probes: Sequence[tuple[Any, list[Any]]]) -> list[str]:
