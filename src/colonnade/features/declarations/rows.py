@@ -83,7 +83,7 @@ class RowCodec:
         except (TypeError, ValueError, OverflowError) as error:
             raise self._unstorable(str(error).replace("$.", "")) from None
         for field in (*self.schema.key, self.schema.event_time):
-            if read[field] is None:
+            if field is not None and read[field] is None:
                 raise self._unstorable(f"{field} is None")
         return read
 

@@ -64,9 +64,11 @@ def from_locals(local_us: pl.Series, timezone: str | None) -> pl.Series:
 
 
 def changes_of(rows: pl.DataFrame, schema: TableSchema) -> pl.DataFrame:
-    """Checked rows as changes that are not yet committed."""
-    event = time_us(schema.event_time).alias(EVENT)
-    return rows.select(key_of(schema, schema.key), event, pl.lit(False).alias(DELETED), *schema.features)
+    """Checked rows as changes that are not yet committed. With no event time, they have yet to be dated."""
+    event = pl.lit(0, pl.Int64) if schema.event_time is None else time_us(schema.event_time)
+    return rows.select(
+        key_of(schema, schema.key), event.alias(EVENT), pl.lit(False).alias(DELETED), *schema.features
+    )
 
 
 def with_fields(changes: Frame, schema: TableSchema) -> Frame:
@@ -74,7 +76,8 @@ def with_fields(changes: Frame, schema: TableSchema) -> Frame:
     event = pl.col(EVENT).cast(INSTANT)
     event = event.dt.date() if schema.is_date(schema.event_time) else event
     parts = key_part_columns(pl.col(KEY), _key_kinds(schema))
-    return changes.with_columns(**{schema.event_time: event} | dict(zip(schema.key, parts, strict=True)))
+    dated = {} if schema.event_time is None else {schema.event_time: event}
+    return changes.with_columns(**dated | dict(zip(schema.key, parts, strict=True)))
 
 
 def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
