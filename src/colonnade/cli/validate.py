@@ -13,6 +13,8 @@ from colonnade.cli.options import (
     file_options,
     ignore_extra_option,
     json_option,
+    max_rejected_option,
+    references_option,
     rejects_option,
     show,
 )
@@ -33,10 +35,13 @@ MOST_ERRORS_LISTED = 1000
 @click.argument("contract_name", metavar="CONTRACT")
 @click.argument("file", type=click.Path(allow_dash=True, readable=False))
 @ignore_extra_option
+@click.option("--keep-extra", is_flag=True, help="Allow those columns, and write them with -o.")
+@references_option
 @click.option(
     "-o", "--out", metavar="FILE", help="Write the valid rows, typed, to FILE (- prints them as CSV)."
 )
 @rejects_option
+@max_rejected_option
 @click.option("--html", metavar="FILE", help="Write the summary as one self-contained page.")
 @file_options("file")
 @definitions_option
@@ -44,14 +49,14 @@ MOST_ERRORS_LISTED = 1000
 def validate(
     contract_name: str,
     file: FilePath,
-    ignore_extra: bool,
     out: str | None,
     rejects: str | None,
     html: str | None,
     definitions: str | None,
     as_json: bool,
+    **options: Any,
 ) -> None:
-    """Check every row of FILE against CONTRACT. Exits 1 if any is bad.
+    """Check every row of FILE against CONTRACT. Exits 1 if any is bad, or more than --max-rejected.
 
     CONTRACT is a name from the definitions file, or file.py:Name. FILE is a data file, a folder, a glob in
     quotes, or - for standard input.
@@ -64,41 +69,53 @@ def validate(
     if out == rejects == "-":
         raise UsageError("-o and --rejects cannot both print; name a file for one of them")
     if html:
-        spare_inputs(Path(html), [file, out, rejects])
+        spare_inputs(Path(html), [file, out, rejects, *options["references"].values()])
     with page_on_failure(html, f"Validation: {file}"):
         contract = load(definitions).contract(contract_name)
-        verdict = _Verdict(contract.__name__, file)
+        verdict = _Verdict(contract, file)
         try:
-            _check(contract, verdict, ignore_extra=ignore_extra, out=out, rejects=rejects)
+            _check(contract, verdict, out=out, rejects=rejects, **options)
+            verdict.passed = options["max_rejected"] is not None or not verdict.errors
             text = verdict.text(out=out, rejects=rejects)
         except ContractError as error:
-            verdict = _Verdict(contract.__name__, file)
-            verdict.add(error.errors)
-            text = str(error)
+            if error.failures:
+                verdict.failures = error.failures
+            else:
+                verdict = _Verdict(contract, file)
+                verdict.add(error.errors)
+            text = verdict.text(out=None, rejects=None) if error.failures else str(error)
     if html:
         verdict.write_page(html)
     show(text, verdict.data(), as_json=as_json, aside="-" in (out, rejects))
-    if verdict.errors:
+    if not verdict.passed:
         raise click.exceptions.Exit(1)
 
 
 def _check(
-    contract: type[Contract], verdict: _Verdict, *, ignore_extra: bool, out: str | None, rejects: str | None
+    contract: type[Contract],
+    verdict: _Verdict,
+    *,
+    out: str | None,
+    rejects: str | None,
+    keep_extra: bool,
+    **options: Any,
 ) -> None:
     from colonnade.contracts.files import writing
     from colonnade.contracts.frames import Rejects, check_batches, marking
 
-    mark = marking(contract)
+    mark, inputs = marking(contract), [verdict.file, *options["references"].values()]
+    keeps = keep_extra or (contract.__keeps_extra__ and not options["ignore_extra"])
+    options["ignore_extra"] |= keeps
     with ExitStack() as outputs, progress("checking") as advance:
-        add = outputs.enter_context(writing(out, inputs=[verdict.file, rejects])) if out else None
-        aside = outputs.enter_context(Rejects(rejects, inputs=[verdict.file])) if rejects else None
-        for batch in check_batches(contract, verdict.file, ignore_extra=ignore_extra):
+        add = outputs.enter_context(writing(out, inputs=[*inputs, rejects])) if out else None
+        aside = outputs.enter_context(Rejects(rejects, inputs=inputs)) if rejects else None
+        for batch in check_batches(contract, verdict.file, others=keeps and bool(out), **options):
             verdict.rows += batch.size
             verdict.rows_rejected += batch.rejected_count
             if batch.rejected_count:
                 verdict.add(batch.errors)
             if add:
-                add(mark(batch.valid))
+                add(mark(batch.valid).hstack(batch.others.get_columns()))
             if aside:
                 aside.add(batch)
             advance(batch.size)
@@ -107,14 +124,17 @@ def _check(
 class _Verdict:
     """What has been found so far, in a fixed amount of memory."""
 
-    def __init__(self, contract: str, file: FilePath) -> None:
+    def __init__(self, contract: type[Contract], file: FilePath) -> None:
         from colonnade.contracts.summary import RunningSummary
 
-        self.contract, self.file = contract, file
+        self.contract, self.file = contract.__name__, file
+        self.rules = [rule.in_words() for rule in contract.describe().rules]
         self.source = "standard input" if str(file) == "-" else str(file)
         self.rows = self.rows_rejected = 0
         self.summary = RunningSummary(self.source)
         self.errors: list[dict[str, Any]] = []
+        self.failures: list[str] = []
+        self.passed = False
 
     def add(self, errors: DataFrame) -> None:
         self.summary.add(errors)
@@ -124,12 +144,14 @@ class _Verdict:
         from colonnade.contracts.summary import table
 
         rows = counted(self.rows, "row")
+        lines = [f"{self.source} as a whole failed {self.contract}"] if self.failures else []
+        lines += [f"  {failure}" for failure in self.failures]
         if self.rows_rejected:
-            lines = [
+            lines += [
                 f"{self.source}: {self.rows_rejected:,} of {rows} failed {self.contract}",
                 table(self.summary.problems),
             ]
-        else:
+        elif not self.failures:
             lines = [f"{self.source}: {rows} passed {self.contract}"]
         if out and out != "-":
             lines.append(f"Valid rows written to {out}: {self.rows - self.rows_rejected:,}.")
@@ -142,7 +164,8 @@ class _Verdict:
         return {
             "contract": self.contract,
             "file": str(self.file),
-            "passed": not self.errors,
+            "passed": self.passed,
+            "failures": self.failures,
             "rows": self.rows,
             "rows_rejected": self.rows_rejected,
             "problems": [{key: getattr(problem, key) for key in keys} for problem in self.summary.problems],
@@ -159,4 +182,6 @@ class _Verdict:
             rows=self.rows,
             rejected_rows=self.rows_rejected,
             problems=self.summary.problems,
+            rules=self.rules,
+            failures=self.failures,
         )

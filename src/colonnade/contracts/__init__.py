@@ -8,7 +8,7 @@ from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
 from colonnade.contracts.contract import Contract, Definition, Description, Lookup, subset
 from colonnade.contracts.core.cells import cells_of, from_cell, from_cells, to_cell
 from colonnade.contracts.core.instances import trusted
-from colonnade.contracts.core.markers import Format, Id, Unique, Unit
+from colonnade.contracts.core.markers import Format, Id, References, Unique, Unit
 from colonnade.contracts.core.model import as_record
 from colonnade.contracts.core.revalidation import revise
 from colonnade.contracts.core.user_code import validators_of
@@ -16,6 +16,7 @@ from colonnade.contracts.core.validators import field_checker, value_judge
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import explain
+from colonnade.contracts.rules import Rule, frame_rule, rule
 
 __all__ = [
     "BOUNDS",
@@ -30,6 +31,8 @@ __all__ = [
     "Id",
     "Kind",
     "Lookup",
+    "References",
+    "Rule",
     "Unique",
     "Unit",
     "ValueType",
@@ -37,9 +40,11 @@ __all__ = [
     "cells_of",
     "explain",
     "field_checker",
+    "frame_rule",
     "from_cell",
     "from_cells",
     "revise",
+    "rule",
     "subset",
     "to_cell",
     "trusted",

@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict, Unpack, overload
 
-from colonnade.contracts.changes import Change, changes_between, other_change
+from colonnade.contracts.changes import Change, changes_between, other_change, rule_changes
 from colonnade.contracts.core.building import build_class, subset_class
 from colonnade.contracts.core.cells import cells_of, from_cells
 from colonnade.contracts.core.compiled import compiled
@@ -14,6 +14,7 @@ from colonnade.contracts.core.model import SafeModel
 from colonnade.contracts.field_json import field_from_json, field_to_json
 from colonnade.contracts.fields import ContractSpec
 from colonnade.contracts.printing import rules_in_words
+from colonnade.contracts.rules import Rule, RuleKind
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.phrases import aligned
 
@@ -31,6 +32,7 @@ class Contract(SafeModel):
     """A frozen pydantic model with safe defaults, which judges a record and each row of a frame alike.
 
     `class C(Contract, timezone="UTC")` names the zone in which zoneless times are read.
+    `unique=[("a", "b")]` lists the keys that no two rows of one frame may share.
     """
 
     __feature_set__: ClassVar[str | None] = None
@@ -59,33 +61,53 @@ class Contract(SafeModel):
                 cls.__lookups__,
                 cls.__definitions__,
                 cls.__at__,
+                cls.__rules__,
             )
         return description
 
     @classmethod
-    def check_frame(cls, data: Any, *, ignore_extra: bool = False) -> "CheckedFrame":
-        """Split a frame, a list of records or a file into `.valid`, `.rejected` and `.errors`."""
+    def check_frame(
+        cls, data: Any, *, max_rejected: float | None = None, **options: Unpack["FrameOptions"]
+    ) -> "CheckedFrame":
+        """Split a frame, a list of records or a file into `.valid`, `.rejected` and `.errors`.
+
+        If more than the share `max_rejected` of the rows is bad, this raises `ContractError`.
+        """
         from colonnade.contracts.frames import check_frame
 
-        return check_frame(cls, data, ignore_extra=ignore_extra)
+        return check_frame(cls, data, max_rejected=max_rejected, **options)
 
     @overload
     @classmethod
-    def validate_frame(cls, data: "pl.LazyFrame", *, ignore_extra: bool = False) -> "pl.LazyFrame": ...
+    def validate_frame(cls, data: "pl.LazyFrame", **options: Unpack["FrameOptions"]) -> "pl.LazyFrame": ...
     @overload
     @classmethod
     def validate_frame(
-        cls, data: "pl.DataFrame | list[Any] | str | PathLike[str]", *, ignore_extra: bool = False
+        cls, data: "pl.DataFrame | list[Any] | str | PathLike[str]", **options: Unpack["FrameOptions"]
     ) -> "pl.DataFrame": ...
     @overload
     @classmethod
-    def validate_frame(cls, data: Any, *, ignore_extra: bool = False) -> Any: ...
+    def validate_frame(cls, data: Any, **options: Unpack["FrameOptions"]) -> Any: ...
     @classmethod
-    def validate_frame(cls, data: Any, *, ignore_extra: bool = False) -> Any:
+    def validate_frame(cls, data: Any, **options: Unpack["FrameOptions"]) -> Any:
         """The typed frame, of the kind that went in, or a `ContractError` with every problem."""
         from colonnade.contracts.frames import validate_frame
 
-        return validate_frame(cls, data, ignore_extra=ignore_extra)
+        return validate_frame(cls, data, **options)
+
+
+#: For each contract that is referred to, or its name, any data with its rows. None leaves it unchecked.
+Referred = Mapping[Any, Any]
+
+
+class FrameOptions(TypedDict, total=False):
+    """The options of `check_frame` and `validate_frame`."""
+
+    #: Drop the columns that the contract lacks.
+    ignore_extra: bool
+    #: Keep them as they came, after its fields.
+    extra: Literal["keep"] | None
+    references: Referred | None
 
 
 @dataclass(frozen=True)
@@ -119,23 +141,41 @@ class Description(ContractSpec):
     definitions: tuple[Definition, ...] = ()
     #: The field that holds a feature set's request's own time.
     at: str | None = None
+    rules: tuple[Rule, ...] = ()
 
     def __repr__(self) -> str:
         rows = [(spec.name, str(spec.type), rules_in_words(spec), self.path_of(spec)) for spec in self.fields]
         title = f"{self.name}, of the feature set {self.feature_set}" if self.feature_set else self.name
         validators = [f"model validator: {validator}" for validator in self.model_validators]
-        return "\n".join([title, aligned([("field", "type", "rules", "path"), *rows]), *validators])
+        rules = map(self._rule_in_words, self.rules)
+        return "\n".join([title, aligned([("field", "type", "rules", "path"), *rows]), *validators, *rules])
+
+    def _rule_in_words(self, rule: Rule) -> str:
+        if rule.kind != "rule" or not rule.code:
+            return rule.in_words()
+        from colonnade.contracts.frames import accepting
+
+        is_slow = self.needs_whole_rows or accepting(rule, self) is None
+        return rule.in_words(" (each row)" if is_slow else " (vectorised)")
+
+    def rules_of(self, kind: RuleKind) -> list[Rule]:
+        return [rule for rule in self.rules if rule.kind == kind]
+
+    @property
+    def has_validators(self) -> bool:
+        """Whether one record needs the user's Python, which a row rule also is."""
+        return super().has_validators or bool(self.rules_of("rule"))
 
     def without_validators(self) -> "Description":
         """This contract for values that have passed it once, so that no validator runs on them again."""
-        return replace(
-            self, fields=tuple(spec.without_validators() for spec in self.fields), model_validators=()
-        )
+        fields = tuple(spec.without_validators() for spec in self.fields)
+        return replace(self, fields=fields, model_validators=(), rules=())
 
     def changes_to(self, new: "Description") -> tuple[Change, ...]:
         """What differs in `new`, the class's name aside."""
         return (
             *changes_between(self, new),
+            *rule_changes(self.rules, new.rules),
             *other_change(None, "feature set", self.feature_set, new.feature_set),
         )
 
@@ -164,7 +204,8 @@ class Description(ContractSpec):
             for lookup in self.lookups
         ]
         definitions = [vars(each) | {"reads": list(each.reads)} for each in self.definitions]
-        optional = {"lookups": lookups, "definitions": definitions, "at": self.at}
+        rules = [rule.to_json() for rule in self.rules]
+        optional = {"lookups": lookups, "definitions": definitions, "at": self.at, "rules": rules}
         return {
             "version": FORMAT_VERSION,
             "name": self.name,
@@ -190,22 +231,27 @@ class Description(ContractSpec):
                 Definition(**found | {"reads": tuple(found["reads"])})
                 for found in value.get("definitions", ())
             )
+            rules = tuple(
+                Rule(**found | {"fields": tuple(found.get("fields", ()))}) for found in value.get("rules", ())
+            )
             validators = tuple(value["model_validators"])
             name, feature_set, at = str(value["name"]), value["feature_set"], value.get("at")
-            return cls(name, fields, validators, feature_set, lookups, definitions, at)
+            return cls(name, fields, validators, feature_set, lookups, definitions, at, rules)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise PersistenceError(f"a contract's description is damaged ({error!r})") from error
 
 
 def subset(contract: type[Contract], names: Iterable[str]) -> type[Contract]:
-    """Some of a contract's fields with their own validators, but no model validators and no `Unique`."""
-    return subset_class(Contract, contract, names)
+    """Some of a contract's fields with their own validators, but no model validators, rules or `Unique`."""
+    part = subset_class(Contract, contract, names)
+    part.__rules__ = ()
+    return part
 
 
 def _build(description: Description, *, nested: bool) -> type[Contract]:
     if description.has_validators:
         raise UsageError(
-            f"{description.name} has Python validators, computed fields or default factories, which a "
+            f"{description.name} has Python validators, rules, computed fields or default factories, which a "
             "description does not hold; use the class itself"
         )
     return build_class(
@@ -217,6 +263,7 @@ def _build(description: Description, *, nested: bool) -> type[Contract]:
         __lookups__=description.lookups,
         __definitions__=description.definitions,
         __at__=description.at,
+        __given_rules__=description.rules,
         __reduce__=_reduce,
     )
 

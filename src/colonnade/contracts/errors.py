@@ -9,17 +9,27 @@ if TYPE_CHECKING:
 
 
 class ContractError(DataError):
-    """Prints as a short table. `errors` has every problem; its `row` is null for one with a whole column."""
+    """Prints as a short table. `errors` has every problem; its `row` is null for one of no one row."""
 
     def __init__(self, contract: str, errors: "pl.DataFrame") -> None:
         super().__init__(contract, errors)
         self.contract = contract
         self.errors = errors
 
+    @property
+    def failures(self) -> list[str]:
+        """Why the data failed as a whole, if it did. These come first in `errors`, with no row or field."""
+        whole = self.errors.filter(self.errors["row"].is_null() & self.errors["field"].is_null())
+        return [f"{kind}: {message}" for kind, message in whole.select("type", "message").rows()]
+
     def __str__(self) -> str:
         from colonnade.contracts.summary import report
 
-        return report(self.contract, self.errors)
+        if not (failures := self.failures):
+            return report(self.contract, self.errors)
+        lines = [f"the data as a whole failed {self.contract}", *(f"  {each}" for each in failures)]
+        of_rows = self.errors.slice(len(failures))
+        return "\n".join([*lines, report(self.contract, of_rows)] if of_rows.height else lines)
 
     def __repr__(self) -> str:
         return f"<ContractError: {self}>"

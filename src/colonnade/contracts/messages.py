@@ -10,6 +10,7 @@ from typing import Any, cast
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
 from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.rules import RuleInput
 from colonnade.contracts.scalars import plain
 from colonnade.errors import nearest
 from colonnade.phrases import printable
@@ -113,6 +114,9 @@ def explain(error: ValidationError) -> str:
     for problem in error.errors(include_url=False):
         place = ".".join(map(str, problem["loc"]))
         has_value = place and problem["type"] not in ("missing", "extra_forbidden")
-        parts = (place, shown(problem["input"]) if has_value else "", problem["msg"])
+        value = shown(problem["input"]) if has_value else ""
+        if isinstance(read := problem["input"], RuleInput):
+            value = ", ".join(f"{name}={shown(each)}" for name, each in read.items())
+        parts = (place, value, problem["msg"])
         lines.append(": ".join(part for part in parts if part))
     return "\n".join(lines)

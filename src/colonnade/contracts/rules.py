@@ -61,19 +61,27 @@ class Rule:
     fields: tuple[str, ...] = ()
     #: Of a function's source and its constants, to notice an edit. Empty if it has no source.
     digest: str = ""
-    message: str = field(default="", compare=False)
+    #: The first paragraph of a function's docstring.
+    summary: str = field(default="", compare=False)
     #: The function, or the `References`. A stored description has neither.
     code: Any = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
         return f"{self.kind.replace('_', ' ')} {self.name}"
 
+    @property
+    def message(self) -> str:
+        return self.summary or f"Breaks the rule {self.name}"
+
+    def in_words(self, note: str = "") -> str:
+        return f"{self}{note}: {self.summary}" if self.summary else f"{self}{note}"
+
     def __reduce__(self) -> tuple[Any, ...]:
         """A description goes to other processes, which need not have the user's code."""
-        return Rule, (self.kind, self.name, self.fields, self.digest, self.message)
+        return Rule, (self.kind, self.name, self.fields, self.digest, self.summary)
 
     def to_json(self) -> dict[str, Any]:
-        said = {"fields": list(self.fields), "digest": self.digest, "message": self.message}
+        said = {"fields": list(self.fields), "digest": self.digest, "summary": self.summary}
         return {"kind": self.kind, "name": self.name} | {key: value for key, value in said.items() if value}
 
 
@@ -105,7 +113,7 @@ def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
             summary = " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
             read = _attributes_read(function.__code__) if kind == "rule" else set()
             fields = tuple(each for each in names if each in read) if read <= set(names) else ()
-            yield Rule(kind, name, fields, _digest(function), summary or f"Breaks the rule {name}", function)
+            yield Rule(kind, name, fields, _digest(function), summary, function)
 
 
 def _attributes_read(code: CodeType) -> set[str]:

@@ -1,10 +1,12 @@
 """The base of `Contract`: its hooks into pydantic, and the check of one record."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
 from pydantic import BaseModel, ConfigDict, GetCoreSchemaHandler, ValidationError
 
+from colonnade.contracts.core.class_rules import read_rules, require_keys, unique_rules, with_row_rules
 from colonnade.contracts.core.compiled import Compiled
 from colonnade.contracts.core.declarations import read_fields, require_enforceable
 from colonnade.contracts.core.instances import changeable, is_watched, mark_updated, set_origin
@@ -14,6 +16,7 @@ from colonnade.contracts.core.schemas import DECLARATION, layer, model_validator
 from colonnade.contracts.core.validators import advised_error, shortened
 from colonnade.contracts.fields import ContractSpec, zone_named
 from colonnade.contracts.messages import MANY_KEYS
+from colonnade.contracts.rules import Rule
 
 
 class SafeModel(BaseModel):
@@ -22,17 +25,34 @@ class SafeModel(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", validate_by_name=True, protected_namespaces=())
 
     __timezone__: ClassVar[str | None] = None
+    #: The rules that are no method or marker: those of `unique=`, or of the description it was built from.
+    __given_rules__: ClassVar[tuple[Rule, ...]] = ()
+    __rules__: ClassVar[tuple[Rule, ...]] = ()
+    __keeps_extra__: ClassVar[bool] = False
     #: Whether the class was made from a description, and not declared.
     __built__: ClassVar[bool] = False
     __compiled__: ClassVar[Compiled]
-    #: A quicker validator that is tried first. A refused record is judged again, so never with user code.
+    #: A quicker validator that is tried first. A refused record is judged again, so never with a validator.
     __accept__: ClassVar[Callable[..., Any] | None] = None
     #: What other modules have prepared for this class. It lives here so that it ends with the class.
     __prepared__: ClassVar[dict[object, Any]]
 
-    def __init_subclass__(cls, *, timezone: str | None = None, **config: Unpack[ConfigDict]) -> None:
+    def __init_subclass__(
+        cls,
+        *,
+        timezone: str | None = None,
+        unique: Sequence[Sequence[str]] = (),
+        **config: Unpack[ConfigDict],
+    ) -> None:
         super().__init_subclass__(**config)
         cls.__accept__ = None
+        inherited = (rule for base in reversed(cls.__mro__) for rule in vars(base).get("__given_rules__", ()))
+        cls.__given_rules__ = tuple(dict.fromkeys([*inherited, *unique_rules(unique)]))
+        extra: object = cls.model_config.get("extra")
+        cls.__keeps_extra__ = extra == "keep" or (extra == "ignore" and cls.__keeps_extra__)
+        if cls.__keeps_extra__:
+            # A record has no place for them.
+            cls.model_config["extra"] = "ignore"
         if timezone is not None:
             zone_named(timezone)
             cls.__timezone__ = timezone
@@ -43,13 +63,19 @@ class SafeModel(BaseModel):
         if DECLARATION in schema.get("metadata", {}) or cls.__pydantic_generic_metadata__["parameters"]:
             return schema
         fields = read_fields(schema, handler.resolve_ref_schema, timezone=cls.__timezone__)
+        declaration = ContractSpec(cls.__name__, fields, model_validators(schema))
         if not cls.__built__:
             require_enforceable(cls.__name__, fields)
-        declaration = ContractSpec(cls.__name__, fields, model_validators(schema))
+            require_keys(cls.__given_rules__, declaration)
+        cls.__rules__ = (*cls.__given_rules__, *read_rules(schema, declaration, handler.resolve_ref_schema))
         watched = is_watched(cls, declaration)
         cls.__compiled__ = Compiled(declaration, changeable(cls, fields), watched)
         cls.__prepared__ = cls.__compiled__.prepared
         guarded = guard_model(schema, declaration, handler.resolve_ref_schema)
+        if row_rules := [f"after {rule.name}" for rule in cls.__rules__ if rule.kind == "rule"]:
+            guarded = with_row_rules(guarded, cls)
+            # To a contract that holds this one, they are validators of that field.
+            declaration = replace(declaration, model_validators=(*declaration.model_validators, *row_rules))
         return {**guarded, "metadata": {**guarded.get("metadata", {}), DECLARATION: declaration}}
 
     @classmethod

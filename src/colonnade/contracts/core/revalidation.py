@@ -11,6 +11,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel
 from pydantic_core import ValidationError
 
+from colonnade.contracts.core.class_rules import keeping_rules, without_row_rules
 from colonnade.contracts.core.compiled import compiled, declaration_of
 from colonnade.contracts.core.instances import Origin, is_same, mark_checked
 from colonnade.contracts.core.safe_defaults import type_checker, without_final_step
@@ -25,6 +26,11 @@ _KEPT: ContextVar[Mapping[str, Any]] = ContextVar("kept")
 
 def checked_instance(contract: type[C], instance: C) -> C:
     """The instance if all of it has passed the contract, and else one in which the rest has too."""
+    checked = _with_fields_checked(contract, instance)
+    return checked if checked is instance and type(instance) is contract else keeping_rules(contract, checked)
+
+
+def _with_fields_checked(contract: type[C], instance: C) -> C:
     if type(instance) is not contract:
         return _from_subclass(contract, checked_instance(type(instance), instance))
     origin, now, known = instance.__pydantic_fields_set__, vars(instance), compiled(contract)
@@ -56,7 +62,10 @@ def revise(instance: C, changes: Mapping[str, Any], *, passed: Mapping[str, Any]
     Code that sees the whole row runs again. If it would change a kept value a second time, and the
     changes bear on it, there is no right row, and this raises `UsageError`.
     """
-    return _revised(type(instance), _values(type(instance), vars(instance)), changes, passed or {})
+    contract = type(instance)
+    return keeping_rules(
+        contract, _revised(contract, _values(contract, vars(instance)), changes, passed or {})
+    )
 
 
 def _revised(
@@ -117,12 +126,12 @@ def _bears_on_rows(contract: type[BaseModel], stored: dict[str, Any], names: Col
 
 
 def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any], *, final: bool = True) -> C:
-    """Validates a record in which the `kept` values skip their fields' validators."""
+    """Validates a record in which the `kept` values skip their fields' validators. No row rule runs."""
     prepared = compiled(contract).prepared
     if (judge := prepared.get(("revising", final))) is None:
         declaration = declaration_of(contract)
         schema = with_fields(
-            schema_of(contract),
+            without_row_rules(schema_of(contract)),
             lambda name, field: field if declaration[name].reads_row else _unless_kept(name, field),
         )
         schema = schema if final else without_final_step(schema)

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator
 
+from colonnade.contracts.core.class_rules import without_row_rules
 from colonnade.contracts.core.compiled import declaration_of
 from colonnade.contracts.core.schemas import Schema, every_part, layer
 from colonnade.contracts.core.validators import field_judge, field_schema, judge_of, schema_of
@@ -51,8 +52,9 @@ def field_probe(contract: type[BaseModel], name: str, *, patterns: bool) -> Call
 
 
 def record_probe(contract: type[BaseModel]) -> Callable[[Any], Any]:
-    """Gives an instance from a dict of field names, whatever patterns its text must fit."""
-    return partial(judge_of(contract, _without_patterns(schema_of(contract))).validate_python, by_name=True)
+    """Gives an instance from a dict of field names, whatever patterns and row rules it breaks."""
+    schema = _without_patterns(without_row_rules(schema_of(contract)))
+    return partial(judge_of(contract, schema).validate_python, by_name=True)
 
 
 def _declared(contract: type[BaseModel], name: str) -> Schema:

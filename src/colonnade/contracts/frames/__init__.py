@@ -25,8 +25,11 @@ from colonnade.contracts.frames.dtypes import (
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like
 from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.row_rules import check_row_rules
+from colonnade.contracts.frames.rule_expressions import accepting
 from colonnade.contracts.frames.second_pass import marking, remember
 from colonnade.contracts.frames.sources import is_path
+from colonnade.contracts.frames.whole_input import Tally
 from colonnade.contracts.marks import CHECKED_BY
 
 __all__ = [
@@ -37,10 +40,13 @@ __all__ = [
     "ErrorRow",
     "Refusal",
     "Rejects",
+    "Tally",
     "Way",
     "accepted_batches",
+    "accepting",
     "check_batches",
     "check_frame",
+    "check_row_rules",
     "dtype_of",
     "errors_frame",
     "exact_series",

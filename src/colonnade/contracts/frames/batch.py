@@ -1,6 +1,6 @@
 """`CheckedBatch`: one batch of data, with the verdict on each of its rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -17,6 +17,7 @@ from colonnade.contracts.frames.error_rows import ERRORS
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.marks import CHECKED_BY
+from colonnade.contracts.rules import RuleInput
 
 #: The most keys of refused records that become columns, beside the contract's own.
 _MOST_KEYS_KEPT = 1000
@@ -26,10 +27,10 @@ class Refusal(NamedTuple):
     """A reason to reject some of a batch's valid rows, with which `bad` and `values` are aligned."""
 
     bad: pl.Series
-    field: str
+    field: str | None
     type: str
     message: str
-    values: pl.Series
+    values: pl.Series | pl.DataFrame
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,12 @@ class CheckedBatch:
         return self._without_bad(self._typed)
 
     def valid_column(self, name: str) -> pl.Series:
-        return self._without_bad(self._typed.get_column(name).to_frame()).to_series()
+        return self.valid_columns([name]).to_series()
+
+    def valid_columns(self, names: Sequence[str]) -> pl.DataFrame:
+        """Some columns of `valid`, without the cost of the others."""
+        columns = [self._typed.get_column(name) for name in names]
+        return self._without_bad(side_by_side(columns, self._valid_count))
 
     def given(self, field: str) -> pl.Series | None:
         """A field's column as it came, aligned with `valid`. None if the input has none."""
@@ -93,14 +99,22 @@ class CheckedBatch:
         return self.input.rows if self.kept is None else self.input.rows.filter(self.kept)
 
     @cached_property
-    def others(self) -> pl.DataFrame:
+    def other_names(self) -> list[str]:
+        """The columns outside the contract that the caller wants."""
+        if not (self._all_others or self.matcher.keep):
+            return []
         given, matcher = self.input, self.matcher
         names = matcher.others(given.names if given.others is None else given.others.columns)
         if not self._all_others:
             names = [name for name in names if name in matcher.keep]
         if given.others is None:
             names += [name for name in matcher.others(matcher.keep) if name not in names]
-        if not names:
+        return names
+
+    @cached_property
+    def others(self) -> pl.DataFrame:
+        given = self.input
+        if not (names := self.other_names):
             return pl.DataFrame(height=self._valid_count)
         others = columns_of(given.data if given.others is None else given.others, names)
         if given.nan_is_missing:
@@ -202,20 +216,33 @@ class CheckedBatch:
 
     def refuse_all(self, refusals: Iterable[Refusal]) -> "CheckedBatch":
         """As `refuse`, for several reasons at once, of which a row may have more than one."""
-        if not (found := [refusal for refusal in refusals if refusal.bad.any()]):
-            return self
-        errors = pl.concat([self._errors, *map(self._errors_of, found)]).sort("row", maintain_order=True)
-        bad = pl.select(pl.any_horizontal(refusal.bad.fill_null(False) for refusal in found)).to_series()
-        kept = all_but(errors["row"], len(self.input.data))
-        return replace(self, _typed=self.valid.filter(~bad), _errors=errors, kept=kept)
+        found = [_errors_of(refusal) for refusal in refusals if refusal.bad.any()]
+        return self.refuse_rows(pl.concat(found)) if found else self
 
-    def _errors_of(self, refusal: Refusal) -> pl.DataFrame:
-        bad, field, kind, message, values = refusal
-        bad = bad.fill_null(False)
-        positions = bad.arg_true() if self.kept is None else self.kept.arg_true().filter(bad)
-        texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
-        said = {"row": positions, "field": field, "type": kind, "value": texts, "message": message}
-        return pl.DataFrame(said, schema=ERRORS)
+    def refuse_rows(self, errors: pl.DataFrame) -> "CheckedBatch":
+        """This batch with more errors, whose `row` is a position in `valid`."""
+        if errors.is_empty():
+            return self
+        typed, size = self._typed, len(self.input.data)
+        if typed.height != size and (passed := all_but(errors["row"], typed.height)) is not None:
+            typed = typed.filter(passed)
+        if self.kept is not None:
+            errors = errors.with_columns(row=self.kept.arg_true().cast(pl.Int64).gather(errors["row"]))
+        errors = pl.concat([self._errors, errors]).sort("row", maintain_order=True)
+        return replace(self, _typed=typed, _errors=errors, kept=all_but(errors["row"], size))
+
+
+def _errors_of(refusal: Refusal) -> pl.DataFrame:
+    bad, field, kind, message, values = refusal
+    bad = bad.fill_null(False)
+    shown: Iterable[object] = [None] * int(bad.sum())
+    if isinstance(values, pl.Series):
+        shown = python_values(values.filter(bad))
+    elif values.width:
+        shown = map(RuleInput, values.filter(bad).to_dicts())
+    texts = pl.Series(list(map(as_text, shown)), dtype=pl.String)
+    said = {"row": bad.arg_true(), "field": field, "type": kind, "value": texts, "message": message}
+    return pl.DataFrame(said, schema=ERRORS)
 
 
 def _filtered(frame: pl.DataFrame, mask: pl.Series) -> pl.DataFrame:

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from colonnade.contracts.batches import Batch
-from colonnade.contracts.contract import Contract, Description
+from colonnade.contracts.contract import Contract, Description, Referred, subset
 from colonnade.contracts.errors import ContractError
+from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like, valid_like_pandas
 from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.second_pass import (
     is_marked_checked,
     refuse_second_pass,
@@ -22,6 +26,7 @@ from colonnade.contracts.frames.second_pass import (
 )
 from colonnade.contracts.frames.sources import batches_of, is_path
 from colonnade.contracts.frames.uniqueness import Uniqueness
+from colonnade.contracts.frames.whole_input import Tally, with_frame_rules
 from colonnade.contracts.summary import report
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
@@ -58,10 +63,8 @@ class CheckedFrame:
         return report(self.contract, self.errors)
 
 
-def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> CheckedFrame:
-    batches = check_batches(
-        contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS, hands_out=True
-    )
+def check_frame(contract: type[Contract], data: Any, **options: Any) -> CheckedFrame:
+    batches = check_batches(contract, _collected(data), **_in_memory(contract, **options))
     if is_pandas(data):
         [batch] = batches
         bad_rows = data.take(batch.rejected_rows.to_numpy())
@@ -77,14 +80,28 @@ def check_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> C
     return CheckedFrame(contract.__name__, like(data, _joined(valid)), bad_rows, _joined(errors))
 
 
-def validate_frame(contract: type[Contract], data: Any, *, ignore_extra: bool) -> Any:
-    batches = accepted_batches(
-        contract, _collected(data), ignore_extra=ignore_extra, batch_rows=_ALL_ROWS, hands_out=True
-    )
+def validate_frame(contract: type[Contract], data: Any, **options: Any) -> Any:
+    batches = accepted_batches(contract, _collected(data), **_in_memory(contract, **options))
     if is_pandas(data):
         [batch] = batches
         return _in_pandas(contract, data, batch)
     return like(data, _joined([_in_polars(contract, batch) for batch in batches]))
+
+
+def _in_memory(
+    contract: type[Contract],
+    *,
+    ignore_extra: bool = False,
+    extra: str | None = None,
+    references: Referred | None = None,
+    max_rejected: float | None = None,
+) -> dict[str, Any]:
+    """A user's options as those of `check_batches`."""
+    if extra not in (None, "keep") or (extra and ignore_extra):
+        raise UsageError('give extra="keep" to keep unknown columns, or else ignore_extra=True to drop them')
+    keeps = bool(extra) or (contract.__keeps_extra__ and not ignore_extra)
+    options = {"ignore_extra": ignore_extra or keeps, "others": keeps, "hands_out": True}
+    return options | {"references": references, "max_rejected": max_rejected, "batch_rows": _ALL_ROWS}
 
 
 def _collected(data: Any) -> Any:
@@ -93,11 +110,16 @@ def _collected(data: Any) -> Any:
 
 def _in_pandas(contract: type[Contract], data: Any, batch: CheckedBatch) -> Any:
     valid = valid_like_pandas(data, batch.valid_column, batch.kept, contract.describe())
+    others = set(batch.other_names)
+    for name in (name for name in data.columns if str(name) in others):
+        column = data[name].array
+        valid[name] = column.copy() if batch.kept is None else column[batch.kept.to_numpy()]
     return valid.assign(**{marks.name: marks.to_list() for marks in _join_marks(contract, batch)})
 
 
 def _in_polars(contract: type[Contract], batch: CheckedBatch) -> pl.DataFrame:
-    return batch.valid.hstack(marks) if (marks := _join_marks(contract, batch)) else batch.valid
+    beside = [*(batch.others if batch.other_names else ()), *_join_marks(contract, batch)]
+    return batch.valid.hstack(beside) if beside else batch.valid
 
 
 def _join_marks(contract: type[Contract], batch: CheckedBatch) -> list[pl.Series]:
@@ -120,9 +142,11 @@ def accepted_batches(
     **options: Any,
 ) -> Iterator[CheckedBatch]:
     """`check_batches`, with bad rows set aside in the file `rejects`, or else raised once all are known."""
+    if rejects is None and options.get("max_rejected") is not None:
+        raise UsageError("max_rejected limits the rows that are set aside; name a file for them in rejects")
     batches = check_batches(contract, data, **options)
     if rejects is not None:
-        with Rejects(rejects, inputs=[data]) as aside:
+        with Rejects(rejects, inputs=[data, *(options.get("references") or {}).values()]) as aside:
             for batch in batches:
                 aside.add(batch)
                 yield batch
@@ -145,6 +169,9 @@ def check_batches(
     others: bool = False,
     rule: Check | None = None,
     unique: bool = True,
+    sample: bool = False,
+    references: Referred | None = None,
+    max_rejected: float | None = None,
     hands_out: bool = False,
     batch_rows: int = BATCH_ROWS,
 ) -> Iterator[CheckedBatch]:
@@ -153,9 +180,12 @@ def check_batches(
     `keep` names further columns that must be there, and `times` those of them that hold times. They are in
     each batch's `others`, as is every column outside the contract if `others` is set.
 
-    The checks go in order, each on the rows that are left: the fields, then row rules, such as the caller's
-    `rule`, then rules across rows, which is `Unique` unless `unique` is off. `hands_out` says that the user
-    gets the valid rows, and so may pass them in again; `others` implies it.
+    The checks go in order, each on the rows that are left: the fields, the row rules, the caller's `rule`,
+    then the rules across rows: references, uniqueness and frame rules. With `unique` off there are none of
+    those, and a `sample` of some larger data has only uniqueness. A frame rule that the whole breaks, or
+    more bad rows than the share `max_rejected`, raises `ContractError` after the last batch.
+
+    `hands_out` says that the user gets the valid rows, and so may pass them in again; `others` implies it.
     """
     if not (isinstance(contract, type) and issubclass(contract, Contract)):
         raise UsageError(f"{contract!r} is not a contract; declare it as class Name(colonnade.Contract)")
@@ -177,14 +207,24 @@ def check_batches(
     else:
         inputs = batches_of(data, batch_rows)
 
-    row_rules = [rule] if rule else []
-    across_rows = _rules_across_rows(description) if unique else []
-    for batch in _with_fields_checked(contract, matcher, inputs, all_others=others):
-        for check in (*row_rules, *across_rows):
-            batch = check(batch)
+    is_whole, tally = unique and not sample, Tally(description.name, max_rejected)
+    if lost := [each for each in description.rules if is_whole and each.kind != "unique" and not each.code]:
+        raise UsageError(f"{description.name} was built without the code of its {lost[0]}; use the class")
+    checks = [rule] if rule else []
+    checks += _references(description, references or {}) if is_whole else []
+    checks += _rules_across_rows(description) if unique else []
+    batches = _with_fields_checked(contract, matcher, inputs, all_others=others)
+    for check in checks:
+        batches = map(check, batches)
+    if has_frame_rules := is_whole and description.rules_of("frame_rule"):
+        batches = with_frame_rules(description, batches, tally.failures)
+    for batch in batches:
         if hands_out or others:
             remember_changed(contract, batch)
+        if has_frame_rules or max_rejected is not None:
+            tally.add(batch)
         yield batch
+    tally.finish()
 
 
 def _with_fields_checked(
@@ -200,10 +240,51 @@ def _with_fields_checked(
         batch = check_fields(judge, wanted, given, all_others=all_others, hides_values=hides_values)
         if judge is contract:
             refuse_second_pass(contract, batch)
+        as_records = isinstance(given.data, list) or matcher.description.needs_whole_rows
+        # A record's own check includes its row rules.
+        if contract.__rules__ and not (judge is contract and as_records):
+            batch = check_row_rules(contract, batch)
         yield batch
 
 
 def _rules_across_rows(description: Description) -> list[Check]:
     """New for each input, as they remember its earlier batches."""
-    unique_fields = [spec for spec in description.fields if spec.unique]
-    return [Uniqueness(unique_fields).check] if unique_fields else []
+    fields = [spec for spec in description.fields if spec.unique]
+    keys = [rule.fields for rule in description.rules_of("unique")]
+    return [Uniqueness(fields, keys).check] if fields or keys else []
+
+
+def _references(description: Description, given: Referred) -> Iterator[Check]:
+    rules = description.rules_of("references")
+    by_name = {getattr(contract, "__name__", contract): data for contract, data in given.items()}
+    if unused := by_name.keys() - {rule.code.contract.__name__ for rule in rules}:
+        raise UsageError(f"{description.name} has no reference to {unused.pop()}; leave it out")
+    for rule in rules:
+        target, field, spec = rule.code.contract, rule.code.field, description[rule.fields[0]]
+        if (name := target.__name__) not in by_name:
+            raise UsageError(
+                f"{description.name}.{spec.name} refers to {name}; give its rows as "
+                f"references={{{name}: data}} or, in a command, --references {name}=FILE"
+            )
+        if (data := by_name[name]) is not None:
+            known = data if isinstance(data, pl.Series) else _values_of(target, field, data)
+            known = known.cast(dtype_of(spec.type), strict=False).implode()
+            yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
+
+
+def _values_of(contract: type[Contract], field: str, data: Any) -> pl.Series:
+    """The valid values of one field. The rest of their rows is not judged, unless the field needs it."""
+    description = contract.describe()
+    if not (description.model_validators or description[field].needs_whole_row):
+        if (part := contract.__prepared__.get(("only", field))) is None:
+            part = contract.__prepared__["only", field] = subset(contract, [field])
+        contract = part
+    batches = check_batches(contract, data, ignore_extra=True, unique=False)
+    return pl.concat([batch.valid_column(field) for batch in batches])
+
+
+def _refuse_unknown(batch: CheckedBatch, *, spec: FieldSpec, known: pl.Series, message: str) -> CheckedBatch:
+    values = batch.valid_column(spec.name)
+    return batch.refuse(
+        ~values.is_in(known), field=spec.column, type="references", message=message, values=values
+    )

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from colonnade.contracts.batches import as_text
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.messages import advised
+from colonnade.contracts.rules import RuleInput
 
 ERRORS = pl.Schema(
     {"row": pl.Int64, "field": pl.String, "type": pl.String, "value": pl.String, "message": pl.String}
@@ -44,7 +45,9 @@ def errors_in(
         if column is not None:
             problem["loc"] = (column, *steps)
         # Pydantic reports its own input, which may have lost its unit or its zone by then.
-        if column is not None and not steps:
+        if isinstance(problem["input"], RuleInput):
+            value: object = problem["input"] or None
+        elif column is not None and not steps:
             value = given
         elif column is None and len(steps) == 1 and isinstance(given, dict):
             value = given.get(steps[0])

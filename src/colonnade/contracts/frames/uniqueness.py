@@ -1,6 +1,8 @@
-"""The rule `Unique`, across the batches of one input."""
+"""`Unique` and `unique=`, across the batches of one input."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 import polars as pl
 
@@ -45,28 +47,74 @@ class SeenValues:
             self._runs.append(run)
 
 
-class Uniqueness:
-    """Refuses each row that shares the value of a `Unique` field with an earlier row that was kept."""
+class _Field:
+    """The values of a `Unique` field in the rows that were kept."""
 
-    def __init__(self, fields: Sequence[FieldSpec]) -> None:
-        self._fields = fields
-        self._seen = [SeenValues() for _ in fields]
+    def __init__(self, spec: FieldSpec) -> None:
+        self._spec, self._seen = spec, SeenValues()
+
+    def read(self, batch: CheckedBatch) -> tuple[pl.Series, pl.Series]:
+        """For each valid row, a value that only the rows with its key share, and whether the key is taken."""
+        self._values = batch.valid_column(self._spec.name)
+        return self._values.to_physical(), self._seen.holds(self._values.to_physical())
+
+    def settle(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
+        """Remember the `kept` rows of the batch that was read, and refuse the `bad` ones."""
+        self._seen.add((self._values if kept is None else self._values.filter(kept)).to_physical())
+        return Refusal(bad, self._spec.column, "unique", _MESSAGE, self._values)
+
+
+class _Key:
+    """As `_Field`, for several fields. Hashes find the few rows whose values need comparing."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._seen = names, SeenValues()
+        self._kept: list[tuple[pl.Series, pl.DataFrame]] = []
+
+    def read(self, batch: CheckedBatch) -> tuple[pl.Series, pl.Series]:
+        rows = self._rows = batch.valid_columns(self._names)
+        hashes = self._hashes = rows.hash_rows()
+        groups, taken = pl.Series(dtype=pl.UInt32).clear(rows.height), self._seen.holds(hashes)
+        if hashes.n_unique() < rows.height:
+            places = self._complete(hashes.is_duplicated())
+            groups = groups.scatter(places, rows[places].to_struct().rank("dense"))
+        if taken.any():
+            places = self._complete(taken)
+            wanted = hashes.gather(places).implode()
+            earlier = pl.concat([part.filter(known.is_in(wanted)) for known, part in self._kept])
+            found = rows[places].with_row_index("_row").join(earlier, on=self._names, how="semi")["_row"]
+            taken = (taken & False).scatter(places.gather(found), True)
+        return groups, taken
+
+    def _complete(self, among: pl.Series) -> pl.Series:
+        """The positions of those rows in which no part of the key is missing."""
+        return (among & self._rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()).arg_true()
+
+    def settle(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
+        hashes, rows = self._hashes, self._rows
+        self._kept.append((hashes, rows) if kept is None else (hashes.filter(kept), rows.filter(kept)))
+        self._seen.add(self._kept[-1][0])
+        return Refusal(bad, None, "unique", f"An earlier row has the same {', '.join(self._names)}", rows)
+
+
+class Uniqueness:
+    """Refuses each row that shares a `Unique` field, or a key of `unique=`, with an earlier kept row."""
+
+    def __init__(self, fields: Sequence[FieldSpec], keys: Sequence[Sequence[str]]) -> None:
+        self._keys: list[_Field | _Key] = [*map(_Field, fields), *map(_Key, keys)]
 
     def check(self, batch: CheckedBatch) -> CheckedBatch:
-        columns = [batch.valid[spec.name] for spec in self._fields]
-        keys = [column.to_physical() for column in columns]
-        repeats = _repeats(keys, [seen.holds(key) for seen, key in zip(self._seen, keys, strict=True)])
-        refused = pl.select(pl.any_horizontal(repeats)).to_series()
-        for seen, key in zip(self._seen, keys, strict=True):
-            seen.add(key.filter(~refused) if refused.any() else key)
-        return batch.refuse_all(
-            Refusal(bad, spec.column, "unique", _MESSAGE, values)
-            for spec, bad, values in zip(self._fields, repeats, columns, strict=True)
-        )
+        values, taken = zip(*(key.read(batch) for key in self._keys), strict=True)
+        repeats = _repeats(values, taken)
+        refused = reduce(or_, repeats)
+        kept = ~refused if refused.any() else None
+        return batch.refuse_all([key.settle(bad, kept) for key, bad in zip(self._keys, repeats, strict=True)])
 
 
-def _repeats(keys: list[pl.Series], earlier: list[pl.Series]) -> list[pl.Series]:
+def _repeats(keys: Sequence[pl.Series], earlier: Sequence[pl.Series]) -> list[pl.Series]:
     """For each field, the rows whose value a kept row has. `earlier` says so of the batches before."""
+    if not any(key.count() for key in keys):
+        return list(earlier)
     if len(keys) == 1:
         return [earlier[0] | (~keys[0].is_first_distinct() & keys[0].is_not_null())]
     # A row that one field refuses takes no value from another, so the contested rows go in order.

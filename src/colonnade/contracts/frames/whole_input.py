@@ -1,0 +1,203 @@
+"""What is judged only once all of an input has been read: frame rules, and the share of rejected rows."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import polars as pl
+
+from colonnade.contracts.batches import Batch
+from colonnade.contracts.contract import Description
+from colonnade.contracts.errors import ContractError
+from colonnade.contracts.frames.batch import CheckedBatch, Refusal
+from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
+from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
+from colonnade.contracts.rules import Rule
+from colonnade.errors import UsageError
+
+MOST_ERRORS_KEPT = 100_000
+
+
+class Tally:
+    """Counts an input's rejected rows, and fails it as a whole, with the first of their errors."""
+
+    def __init__(self, contract: str, max_rejected: float | None) -> None:
+        share: object = max_rejected
+        if share is not None and not (
+            type(share) is not bool and isinstance(share, int | float) and 0 <= share <= 1
+        ):
+            raise UsageError(f"max_rejected={share!r}: give a share of the rows from 0 to 1, such as 0.01")
+        self._contract, self._max_rejected = contract, max_rejected
+        self._errors: list[pl.DataFrame] = []
+        self.rows = self.rejected = 0
+        #: The errors that are of no one row.
+        self.failures: list[ErrorRow] = []
+
+    def add(self, batch: CheckedBatch) -> None:
+        self.rows += batch.size
+        self.rejected += batch.rejected_count
+        if batch.rejected_count and (room := MOST_ERRORS_KEPT - sum(map(len, self._errors))):
+            self._errors.append(batch.errors.head(room))
+
+    def finish(self) -> None:
+        failures, most = list(self.failures), self._max_rejected
+        if most is not None and self.rejected and (share := self.rejected / self.rows) > most:
+            message = (
+                f"{self.rejected:,} of {self.rows:,} rows ({100 * share:.3g}%) are bad, "
+                f"and max_rejected allows {100 * most:g}%"
+            )
+            failures.append(ErrorRow(None, None, "max_rejected", None, message))
+        if failures:
+            errors = pl.concat([errors_frame(failures), *self._errors], how="diagonal_relaxed")
+            raise ContractError(self._contract, errors)
+
+
+def with_frame_rules(
+    description: Description, batches: Iterable[CheckedBatch], failures: list[ErrorRow]
+) -> Iterator[CheckedBatch]:
+    """The batches without the rows that break a frame rule. One that the frame breaks is put in `failures`.
+
+    Only the columns that the rules name stay in memory. Each batch but the last waits on disk.
+    """
+    rules = [_FrameRule(description, rule) for rule in description.rules_of("frame_rule")]
+    names = [name for name in description.names if any(name in rule.names for rule in rules)]
+    with _Spool() as spool:
+        parts = []
+        for batch in batches:
+            parts.append(batch.valid_columns(names))
+            spool.add(batch)
+        heights = [part.height for part in parts]
+        whole = pl.concat(parts) if names else pl.DataFrame(height=sum(heights))
+        broken = {}
+        for rule in rules:
+            if (bad := ~rule.verdicts(whole)).any():
+                if rule.is_of_rows:
+                    broken[rule] = bad
+                else:
+                    failures.append(ErrorRow(None, None, rule.name, None, rule.message))
+        del parts, whole
+        start = 0
+        for batch, height in zip(spool, heights, strict=True):
+            yield batch.refuse_all(
+                Refusal(
+                    bad.slice(start, height), None, rule.name, rule.message, batch.valid_columns(rule.names)
+                )
+                for rule, bad in broken.items()
+            )
+            start += height
+
+
+class _FrameRule:
+    """A frame rule's expression, which is tried on no rows before any are read."""
+
+    def __init__(self, description: Description, rule: Rule) -> None:
+        self.name, self.message = rule.name, rule.message
+        self._place = f"{description.name}.{rule.name}"
+        self._expr = rule.code()
+        if not isinstance(self._expr, pl.Expr):
+            raise UsageError(f"{self._place} gave {type(self._expr).__name__}; return a Polars expression")
+        meta = self._expr.meta
+        named = description.names if meta.has_multiple_outputs() else meta.root_names()
+        self.names = list(dict.fromkeys(description[name].name for name in named))
+        empty = [pl.Series(spec.name, dtype=dtype_of(spec.type)) for spec in description.fields]
+        self.is_of_rows = self._evaluated(side_by_side(empty, 0)).is_empty()
+
+    def verdicts(self, rows: pl.DataFrame) -> pl.Series:
+        verdicts = self._evaluated(rows)
+        if len(verdicts) != (rows.height if self.is_of_rows else 1):
+            raise UsageError(
+                f"{self._place} gave {len(verdicts):,} values for {rows.height:,} rows; give one for each "
+                "row, as with .over(...), or one for the frame, as with .all()"
+            )
+        return verdicts
+
+    def _evaluated(self, rows: pl.DataFrame) -> pl.Series:
+        try:
+            result = rows.select(self._expr)
+        except pl.exceptions.PolarsError as error:
+            raise UsageError(f"{self._place}: {str(error).partition(chr(10))[0]}") from error
+        if result.dtypes != [pl.Boolean]:
+            gave = ", ".join(map(str, result.dtypes))
+            raise UsageError(f"{self._place} gave {gave}; give one column of bools, as a comparison does")
+        return result.to_series()
+
+
+class _Spool:
+    """Batches that wait their turn: the latest in memory, and the others in a file that has no name."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+        self._latest: CheckedBatch | None = None
+        #: For each batch in the file, the objects of it that stayed here.
+        self._held: list[list[object]] = []
+
+    def __enter__(self) -> "_Spool":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._file:
+            self._file.close()
+
+    def add(self, batch: CheckedBatch) -> None:
+        if earlier := self._latest:
+            given = replace(earlier.input)
+            if given.written:
+                written = given.as_written(pl.int_range(len(given.data), eager=True))
+                given = replace(given, written=_Written(written))
+            self._file = self._file or TemporaryFile()  # noqa: SIM115
+            pickler = _Pickler(self._file)
+            pickler.dump(replace(earlier, input=given))
+            self._held.append(pickler.held)
+        self._latest = batch
+
+    def __iter__(self) -> Iterator[CheckedBatch]:
+        if self._file:
+            self._file.seek(0)
+            for held in self._held:
+                yield _Unpickler(self._file, held).load()
+        assert self._latest is not None
+        yield self._latest
+
+
+class _Written:
+    """A batch's rows as its file has them, with no reader behind them."""
+
+    def __init__(self, rows: pl.DataFrame) -> None:
+        self._rows = rows
+
+    def __call__(self, positions: pl.Series) -> pl.DataFrame:
+        return self._rows[positions]
+
+
+class _Pickler(pickle.Pickler):
+    """Leaves in memory whatever may not survive pickling, such as the user's own objects."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        super().__init__(file)
+        self.held: list[object] = []
+
+    def persistent_id(self, value: Any) -> int | None:
+        if isinstance(value, pl.DataFrame | pl.Series):
+            is_plain = pl.Object not in (value.dtypes if isinstance(value, pl.DataFrame) else [value.dtype])
+        else:
+            is_plain = type(value) in _PLAIN or type(value).__module__ in ("datetime", "decimal")
+        if is_plain:
+            return None
+        self.held.append(value)
+        return len(self.held) - 1
+
+
+_PLAIN = {type(None), bool, int, float, str, bytes, list, tuple, dict, Batch, CheckedBatch, _Written}
+
+
+class _Unpickler(pickle.Unpickler):
+    """Reads only what this process has just written."""
+
+    def __init__(self, file: IO[bytes], held: Sequence[object]) -> None:
+        super().__init__(file)
+        self._held = held
+
+    def persistent_load(self, number: int) -> object:
+        return self._held[number]
