@@ -15,8 +15,9 @@ import polars as pl
 import pyarrow as pa
 from pydantic import BaseModel, ValidationError
 
-from colonnade.contracts.frames import by_column, column_judge
+from colonnade.contracts.frames import accepting, by_column, column_judge
 from tests.contracts.generated import a_case, any_object
+from tests.contracts.generated_rules import a_case_of_rules
 
 
 def arrow_type(dtype):
@@ -104,11 +105,14 @@ def by_frame(contract, data):
     return exactly(valid.rows(named=True)), checked.errors.select("row", "field", "type", "message").rows()
 
 
-def compare(seed, rows):
+def compare(seed, rows, make_case=a_case):
     """Raises if the two edges differ on this seed's case. Returns counts of what it covered."""
     rng = random.Random(seed)
-    contract, columns = a_case(rng, rows)
+    contract, columns = make_case(rng, rows)
     kind, data, records = data_and_rows(rng, columns)
+    # pandas could not say whether a NaN in its result is a value or a missing one.
+    while isinstance(data, pd.DataFrame) and "allow inf nan" in repr(contract.describe()):
+        kind, data, records = data_and_rows(rng, columns)
     # The paths for long columns are taken at any length, half of the time.
     with (
         patch.object(column_judge, "FEW", rng.choice([0, column_judge.FEW])),
@@ -119,20 +123,28 @@ def compare(seed, rows):
     case = (
         f"seed {seed}, {rows} rows, {kind}, {[dtype for _, dtype in columns.values()]}\n{contract.describe()}"
     )
+    rules = contract.describe().rules
+    case += f"\n{contract.__doc__}" if rules else ""
     if errors != expected_errors:
         odd = sorted(set(errors) ^ set(expected_errors), key=lambda error: error[0])[:2]
         sides = [("frame" if error in errors else "record", error, records[error[0]]) for error in odd]
         raise AssertionError(f"{case}\nonly one edge has: {sides}")
     for got, expected in zip(valid, expected_valid, strict=True):
         assert got == expected, f"{case}\nthe frame has {got}, the record {expected}"
-    return Counter(contracts=1, cells=rows * len(columns), valid_rows=len(valid), bad_rows=rows - len(valid))
+    counts = Counter(
+        contracts=1, cells=rows * len(columns), valid_rows=len(valid), bad_rows=rows - len(valid)
+    )
+    compiled = sum(accepting(rule, contract.describe()) is not None for rule in rules)
+    return counts + Counter(
+        cells_under_rules=counts["cells"] * bool(rules), rules=len(rules), compiled_rules=compiled
+    )
 
 
 def run(cells, seed):
     counts = Counter(differences=0)
     while counts["cells"] < cells:
         try:
-            counts.update(compare(seed, rows=(30, 300, 1500)[seed % 3]))
+            counts.update(compare(seed, (30, 300, 1500)[seed % 3], a_case if seed % 4 else a_case_of_rules))
         except AssertionError as difference:
             print(difference, file=sys.stderr)
             counts["differences"] += 1
