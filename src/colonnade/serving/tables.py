@@ -93,6 +93,7 @@ class TableService(ReadService):
     def __init__(self, table: Table[Any], backend: Backend) -> None:
         super().__init__(table, backend)
         self.table = table
+        self._time_field = table.event_time or "event_time"
 
     def put(self, records: Sequence[Any]) -> Written:
         instances = self.check_records(records)
@@ -108,7 +109,7 @@ class TableService(ReadService):
         except ValidationError as error:
             raise self.checker.error(bad_values_in(error, row=0)) from None
         except FutureTimeError:
-            raise self.checker.error([self._future(0, changes.get(self.table.event_time))]) from None
+            raise self.checker.error([self._future(0, changes.get(self._time_field))]) from None
 
     def delete(self, key: Any, *, event_time: Any) -> Written:
         try:
@@ -116,7 +117,7 @@ class TableService(ReadService):
         except (UsageError, FutureTimeError) as error:
             if (message := str(error).removeprefix("event_time: ")) == str(error):
                 raise
-            bad_time = BadValue(0, self.table.event_time, "time", event_time, message)
+            bad_time = BadValue(0, self._time_field, "time", event_time, message)
             raise self.checker.error([bad_time]) from None
 
     def check_records(self, records: Sequence[Any]) -> list[Contract]:
@@ -126,7 +127,11 @@ class TableService(ReadService):
             own = iter(instances)
             self._check_each(map(self.checker.decoded, records), lambda it: check_key(table, it, next(own)))
         zone, latest_us = table.schema.timezone, self._backend.now_us() + MAX_AHEAD_US
-        moments = enumerate(getattr(instance, table.event_time) for instance in instances)
+        moments = (
+            enumerate(getattr(instance, table.event_time) for instance in instances)
+            if table.event_time
+            else ()
+        )
         if future := [self._future(row, at) for row, at in moments if to_us(at, zone) > latest_us]:
             raise self.checker.error(future)
         return instances
@@ -138,7 +143,7 @@ class TableService(ReadService):
 
     def _future(self, row: int, moment: object) -> BadValue:
         message = f"The time {ahead_of(self._backend.now_us())}"
-        return BadValue(row, self.table.event_time, "time_in_future", moment, message)
+        return BadValue(row, self._time_field, "time_in_future", moment, message)
 
     def _counted(self, written: Written) -> Written:
         self._backend.metrics.writes(written.table).inc(written.rows)

@@ -75,7 +75,8 @@ def _records_in(columns: Columns, table: Table[Any], *, beside: Sequence[Table[A
     }
     own = {name: values for name, values in columns.items() if name in types or name not in elsewhere}
     refuse_zoneless({name: own[name] for name in own.keys() - {_EVENT_TIME, _CREATED}}, types)
-    event = table.contract.describe()[table.event_time]
-    if _EVENT_TIME in columns and own.keys().isdisjoint((event.name, *event.aliases)):
-        own[event.name] = columns[_EVENT_TIME]
+    if table.event_time is not None and _EVENT_TIME in columns:
+        event = table.contract.describe()[table.event_time]
+        if own.keys().isdisjoint((event.name, *event.aliases)):
+            own[event.name] = columns[_EVENT_TIME]
     return records_in(own, types)

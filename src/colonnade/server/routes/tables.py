@@ -30,7 +30,9 @@ from colonnade.serving.views import key_specs
 from colonnade.settings import Settings
 
 _COUNT = {"type": "integer"}
-_WRITTEN = object_of(table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT)
+_WRITTEN = object_of(
+    table=TEXT, commit={"type": ["integer", "null"]}, rows=_COUNT, late=_COUNT, unchanged=_COUNT
+)
 
 
 def add_reads(routes: Routes, service: ReadService, settings: Settings) -> None:
@@ -73,7 +75,7 @@ def add_writes(routes: Routes, service: TableService, settings: Settings) -> Non
         if not spec.computed and spec.name not in table.key
     }
     # In a key, the event time says which row to delete, and not when.
-    dated_by = [] if table.event_time in table.key else [table.event_time]
+    dated_by = [] if table.event_time is None or table.event_time in table.key else [table.event_time]
     add = partial(routes.add, pool="write", right="write", gives=_WRITTEN)
 
     @add(
@@ -109,7 +111,7 @@ def add_writes(routes: Routes, service: TableService, settings: Settings) -> Non
     )
     def delete(call: Call) -> Response:
         key = query.fields_in(call.query, optional=dated_by)
-        event_time = key.pop(table.event_time, None) if dated_by else None
+        event_time = key.pop(dated_by[0], None) if dated_by else None
         service.check_keys([key])
         return JsonResponse(as_json(service.delete(key, event_time=event_time)))
 
