@@ -16,6 +16,7 @@ from benchmarks.results import Figure, Result, duration, ratio
 
 AREAS = {
     "contracts": "Contracts",
+    "rules": "Rules",
     "files": "Files",
     "store": "The store",
     "tables": "Feature tables",

@@ -8,6 +8,7 @@ import linecache
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
+from enum import Enum
 from functools import lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType
@@ -89,7 +90,9 @@ class RuleInput(dict[str, Any]):
     """The values that a broken rule read, which its error shows."""
 
     def __str__(self) -> str:
-        return ", ".join(f"{name}={value}" for name, value in self.items())
+        return ", ".join(
+            f"{name}={value.value if isinstance(value, Enum) else value}" for name, value in self.items()
+        )
 
 
 def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
@@ -97,7 +100,7 @@ def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
     try:
         verdict = rule.code(row)
     except _FROM_VALUES as error:
-        said = "" if hides_values or not str(error) else f": {error}"
+        said = "" if hides_values or not str(error) else f": {error}".encode(errors="replace").decode()
         return f"{rule.message} (the rule raised {type(error).__name__}{said})"
     if verdict is True or (verdict := plain(verdict)) is True:
         return None

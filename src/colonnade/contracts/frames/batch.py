@@ -13,11 +13,10 @@ from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.arrivals import Arrival, Way, arrivals_in, first_arrivals
 from colonnade.contracts.frames.by_column import LONG
 from colonnade.contracts.frames.dtypes import python_values, side_by_side
-from colonnade.contracts.frames.error_rows import ERRORS
+from colonnade.contracts.frames.error_rows import ERRORS, rows_as_text
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.marks import CHECKED_BY
-from colonnade.contracts.rules import RuleInput
 
 #: The most keys of refused records that become columns, beside the contract's own.
 _MOST_KEYS_KEPT = 1000
@@ -235,12 +234,10 @@ class CheckedBatch:
 def _errors_of(refusal: Refusal) -> pl.DataFrame:
     bad, field, kind, message, values = refusal
     bad = bad.fill_null(False)
-    shown: Iterable[object] = [None] * int(bad.sum())
-    if isinstance(values, pl.Series):
-        shown = python_values(values.filter(bad))
-    elif values.width:
-        shown = map(RuleInput, values.filter(bad).to_dicts())
-    texts = pl.Series(list(map(as_text, shown)), dtype=pl.String)
+    if isinstance(values, pl.DataFrame):
+        texts = rows_as_text(values.filter(bad)) if values.width else None
+    else:
+        texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
     said = {"row": bad.arg_true(), "field": field, "type": kind, "value": texts, "message": message}
     return pl.DataFrame(said, schema=ERRORS)
 

@@ -31,6 +31,20 @@ def errors_frame(errors: Sequence[ErrorRow]) -> pl.DataFrame:
     return pl.DataFrame(errors, schema=ERRORS, orient="row") if errors else _NO_ERRORS.clone()
 
 
+def rows_as_text(rows: pl.DataFrame) -> pl.Series:
+    """Each row as a `RuleInput` prints."""
+    texts = [
+        column.cast(pl.String)
+        if column.dtype.is_integer() or column.dtype in (pl.String, pl.Date)
+        else pl.Series(list(map(as_text, column.to_list())), dtype=pl.String)
+        for column in rows
+    ]
+    parts = (
+        pl.lit(f"{name}=") + text.fill_null("None") for name, text in zip(rows.columns, texts, strict=True)
+    )
+    return pl.select(pl.concat_str(parts, separator=", ")).to_series()
+
+
 def errors_in(
     error: ValidationError,
     row: int,

@@ -6,40 +6,41 @@ from typing import Any
 
 import polars as pl
 
-from colonnade.contracts.batches import as_text
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.cells import from_cell, from_cells
 from colonnade.contracts.frames.batch import CheckedBatch
-from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
+from colonnade.contracts.frames.error_rows import ERRORS, rows_as_text
 from colonnade.contracts.frames.rule_expressions import accepting
-from colonnade.contracts.rules import Rule, RuleInput, broken
+from colonnade.contracts.rules import Rule, broken
 
 _ROWS_AT_ONCE = 20_000
 
 
 def check_row_rules(contract: type[Contract], batch: CheckedBatch) -> CheckedBatch:
     """The batch, whose valid rows have the contract's fields, without those that break a rule."""
-    errors = [
-        errors_frame(list(_errors(contract, rule, batch))) for rule in contract.describe().rules_of("rule")
-    ]
-    return batch.refuse_rows(pl.concat(errors)) if errors else batch
-
-
-def _errors(contract: type[Contract], rule: Rule, batch: CheckedBatch) -> Iterator[ErrorRow]:
     description, hides = contract.describe(), contract.model_config.get("hide_input_in_errors", False)
-    rows = batch.valid_columns(rule.fields or description.names)
-    places: range | pl.Series = range(rows.height)
-    if (test := accepting(rule, description)) is not None:
-        doubtful = ~rows.select(test.fill_null(False)).to_series()
-        if not doubtful.any():
-            return
-        # A rule that answers with a constant gives one value for all rows.
-        if len(doubtful) == rows.height:
-            rows, places = rows.filter(doubtful), doubtful.arg_true()
-    for place, row in zip(places, _as_python(contract, rule, rows), strict=True):
-        if message := broken(rule, row, hides_values=hides):
-            read = as_text(RuleInput(vars(row))) if rule.fields else None
-            yield ErrorRow(place, None, rule.name, read, as_text(message) or "")
+    errors = []
+    for rule in description.rules_of("rule"):
+        rows, places = batch.valid_columns(rule.fields or description.names), None
+        if (test := accepting(rule, description)) is not None:
+            # A rule that answers with a constant gives one value, which this spreads over the rows.
+            passed = rows.with_columns(_passed=test)["_passed"]
+            if passed.all(ignore_nulls=False):
+                continue
+            places = (~passed.fill_null(False)).arg_true()
+            rows = rows[places]
+        messages = [broken(rule, row, hides_values=hides) for row in _as_python(contract, rule, rows)]
+        said = pl.Series(messages, dtype=pl.String)
+        bad = said.is_not_null().arg_true()
+        found = {
+            "row": bad if places is None else places.gather(bad),
+            "field": None,
+            "type": rule.name,
+            "value": rows_as_text(rows[bad]) if rule.fields else None,
+            "message": said.drop_nulls(),
+        }
+        errors += [pl.DataFrame(found, schema=ERRORS)] if len(bad) else []
+    return batch.refuse_rows(pl.concat(errors)) if errors else batch
 
 
 def _as_python(contract: type[Contract], rule: Rule, rows: pl.DataFrame) -> Iterator[Any]:

@@ -12,6 +12,7 @@ from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Description
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, Refusal
+from colonnade.contracts.frames.by_column import LONG
 from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.rules import Rule
@@ -115,7 +116,8 @@ class _FrameRule:
 
     def _evaluated(self, rows: pl.DataFrame) -> pl.Series:
         try:
-            result = rows.select(self._expr)
+            engine: Any = "streaming" if rows.height >= LONG else "in-memory"
+            result = rows.lazy().select(self._expr).collect(engine=engine)
         except pl.exceptions.PolarsError as error:
             raise UsageError(f"{self._place}: {str(error).partition(chr(10))[0]}") from error
         if result.dtypes != [pl.Boolean]:
