@@ -19,6 +19,14 @@ class AmbiguousPastError(UsageError):
     """What a table served at a time can be read two ways: it had a gap, or a writer had a wrong clock."""
 
 
+class PositionMovedError(UsageError):
+    """Another sync of the table committed since this one read its source's position."""
+
+
+class SnapshotError(DataError):
+    """A snapshot would delete keys that may only be missing from a broken export."""
+
+
 class KeyNotFoundError(DataError, LookupError):
     """An update found no row being served for its key."""
 

@@ -129,7 +129,11 @@ class Aggregate(FeatureSource):
         self.name = checked_name(name, "aggregate")
         self._table = checked_table(table)
         self.by = tuple(by) if isinstance(by, list | tuple) else (by,)
-        self.time = table.event_time if time is None else time
+        if (time := table.event_time if time is None else time) is None:
+            raise self._refusal(
+                f"{table.title} has no event time; give time=, the field that windows run over"
+            )
+        self.time = time
         if name == table.name:
             raise self._refusal(f'its table has that name; call it something else, such as "{name}_stats"')
         self._check_by()
@@ -193,6 +197,10 @@ class Aggregate(FeatureSource):
     def _check_time(self) -> None:
         if (spec := self._field("time", self.time)).kind not in ("datetime", "date"):
             raise self._refusal(f'time "{self.time}" is {spec.type}; name a datetime or a date')
+        if self.table.ttl is not None and self.table.event_time is None:
+            raise self._refusal(
+                f'{self.table.title} has a ttl and no event time; give it event_time="{self.time}"'
+            )
         if self.table.ttl is not None and self.time != self.table.event_time:
             raise self._refusal(
                 f'time is "{self.time}", but the rows of {self.table.title} expire by '

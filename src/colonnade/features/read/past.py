@@ -41,7 +41,10 @@ def changes_to(stored: StoredTable, state: TableState, key_text: str | None) -> 
 def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
     schema = table.schema
     committed_at = pl.col(COMMITTED).cast(INSTANT).alias("_committed_at")
-    rows = with_fields(changes, schema).select(*schema.description.names, COMMIT, committed_at, DELETED)
+    as_of = [pl.col(EVENT).cast(INSTANT).alias("_as_of")] if schema.event_time is None else []
+    rows = with_fields(changes, schema).select(
+        *schema.description.names, *as_of, COMMIT, committed_at, DELETED
+    )
     remember(table.contract, rows)
     return rows.sort(COMMIT, maintain_order=True)
 

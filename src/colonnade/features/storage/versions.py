@@ -80,7 +80,7 @@ class CatalogEntry:
     def _from_format_1(cls, entry: Mapping[str, Any]) -> Self:
         """Its days were those of UTC, and its delay was 0 where none was given."""
         schema = TableSchema.from_json(entry["shape"] | {"timezone": None})
-        timezone = schema.description[schema.event_time].type.timezone
+        timezone = schema.description[entry["shape"]["event_time"]].type.timezone
         schema = replace(schema, delay_us=schema.delay_us or None, timezone=timezone)
         declaration = Declaration(schema.description.names, schema.expiry, commit=0)
         return cls(entry["id"], entry["version"], schema, (declaration,))
