@@ -10,8 +10,9 @@ from colonnade.model.errors import (
     TargetError,
     UntrustedTypeError,
 )
+from colonnade.model.metrics import Evaluation
 from colonnade.model.model import Model
-from colonnade.model.scoring import Evaluation, Score
+from colonnade.model.scoring import Score
 
 if TYPE_CHECKING:
     from colonnade.model.training import fit, train

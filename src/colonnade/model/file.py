@@ -17,6 +17,7 @@ from colonnade.errors import PersistenceError
 from colonnade.model.defaults import arrived_fields
 from colonnade.model.encoding import Encoder, Matrix, inputs_of
 from colonnade.model.errors import EstimatorError, UntrustedTypeError
+from colonnade.model.metrics import Evaluation
 from colonnade.model.predictors.forest import Forest, ForestV1
 from colonnade.model.predictors.outputs import Predictor, agree
 from colonnade.model.scoring import Fitted
@@ -44,6 +45,9 @@ class Contents:
     supplied: tuple[str, ...]
     #: For a feature set, the mark that its join gave at the fit. Version 1 has none.
     checked_by: str | None
+    version: str
+    #: How a trial did on the rows that were held out of it.
+    evaluation: Evaluation | None
 
 
 class _Skops(msgspec.Struct, frozen=True, tag="skops"):
@@ -71,6 +75,8 @@ class _Body(msgspec.Struct, frozen=True):
     behaviour: dict[str, Behaviour] | None = None
     supplied: tuple[str, ...] | None = None
     checked_by: str | None = None
+    version: str | None = None
+    evaluation: Evaluation | None = None
 
 
 def write(contents: Contents, path: FilePath) -> None:
@@ -88,6 +94,8 @@ def write(contents: Contents, path: FilePath) -> None:
         behaviour=contents.behaviour,
         supplied=contents.supplied,
         checked_by=contents.checked_by,
+        version=contents.version,
+        evaluation=contents.evaluation,
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -98,17 +106,42 @@ def write(contents: Contents, path: FilePath) -> None:
 
 def read(path: FilePath, *, trust: list[str]) -> Contents:
     try:
-        body = msgspec.msgpack.decode(_checked_bytes(path), type=_Body)
+        packed = _checked_bytes(path)
+        body = msgspec.msgpack.decode(packed, type=_Body)
         description = Description.from_json(msgspec.json.decode(body.contract))
         profile = msgspec.json.decode(body.profile, type=dict[str, Any])
         _check_parts(body, description)
         supplied = tuple(arrived_fields(profile)) if body.supplied is None else body.supplied
     except (ValueError, LookupError, TypeError) as error:
         raise PersistenceError(f"{path} is damaged ({error}); restore it, or train again") from error
-    fitted = _restored(body, path, trust)
     return Contents(
-        description, fitted, profile, body.rows, body.rows_rejected, body.behaviour, supplied, body.checked_by
+        description,
+        _restored(body, path, trust),
+        profile,
+        body.rows,
+        body.rows_rejected,
+        body.behaviour,
+        supplied,
+        body.checked_by,
+        body.version or _short_hash(packed),
+        body.evaluation,
     )
+
+
+def version_of(description: Description, fitted: Fitted, profile: dict[str, Any]) -> str:
+    """A name for a new model. The same rows, contract and seeded estimator give the same name."""
+    answers = fitted.answers()
+    learned = fitted.predictor if isinstance(fitted.predictor, Forest) else None
+    # An object's address differs from run to run.
+    settings = re.sub(r"0x[0-9a-f]+", "", repr(fitted.estimator))
+    parts = [description.to_json(), profile, fitted.target, fitted.encoder, learned, settings]
+    return _short_hash(
+        msgspec.json.encode([*parts, answers.predictions.tolist(), answers.numbers().tolist()])
+    )
+
+
+def _short_hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:8]
 
 
 def _checked_bytes(path: FilePath) -> bytes:

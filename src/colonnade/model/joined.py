@@ -25,9 +25,14 @@ if TYPE_CHECKING:
     from colonnade.contracts.frames import CheckedBatch
 
 
-def join_mark(contract: type[Contract]) -> str | None:
-    """The mark that a join gives today. None unless `contract` is a feature set's own."""
-    return mark_of(contract) if contract.__sources__ else None
+def join_mark(contract: type[Contract], description: Description) -> str | None:
+    """What `description`'s definitions need of the mark that a join gives today. None for a plain class."""
+    if not contract.__sources__:
+        return None
+    mark = mark_of(contract)
+    digests = dict(zip((each.name for each in contract.__definitions__), definitions_in(mark), strict=True))
+    kept = "".join(digests.get(each.name, "") for each in description.definitions)
+    return request_in(mark) + (kept and f"+{kept}")
 
 
 def marks_in(data: object, batch: CheckedBatch) -> set[str]:
@@ -57,7 +62,7 @@ def require_joined(
             f'the rows were joined to "{feature_set}" under another definition of {names}, as their '
             f"{CHECKED_BY} shows; {fix}"
         )
-    if any(map(has_digest, accepted)) and any(name_in(mark) != request for mark in marks):
+    if any(map(has_digest, accepted)) and not set(map(name_in, marks)) <= set(map(name_in, accepted)):
         need, done = (
             (f"{request} changes values in Python", "that it has run")
             if has_digest(request_in(wanted))

@@ -7,15 +7,19 @@ from dataclasses import replace
 from functools import cached_property, partial, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from colonnade.contracts import Contract, Description, FieldSpec, ValueType, cells_of
-from colonnade.contracts.behaviour import changes, code_of, record
+import msgspec
+
+from colonnade.contracts import Contract, Description, cells_of
+from colonnade.contracts.behaviour import record
 from colonnade.contracts.marks import CHECKED_BY
 from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.defaults import record_validator, refuse_defaulted
-from colonnade.model.errors import ContractDriftError, ContractNeededError
+from colonnade.model.drift import code_behind, needed, only, require_same
+from colonnade.model.errors import ContractNeededError
 from colonnade.model.joined import join_mark, marks_in, require_joined
-from colonnade.model.scoring import Evaluation, Score, scores_of
+from colonnade.model.metrics import Evaluation
+from colonnade.model.scoring import Score, scores_of
 from colonnade.paths import FilePath
 
 if TYPE_CHECKING:
@@ -38,7 +42,8 @@ class Model:
         self._contents = contents
         self._fitted = contents.fitted
         self.description: Description = contents.description
-        self.contract = contract or self.description.build()
+        self.version = contents.version
+        self.evaluation = contents.evaluation
         self.feature_set = self.description.feature_set
         self.target = self._fitted.target.name
         self.task = self._fitted.target.task
@@ -48,10 +53,15 @@ class Model:
         self.columns = self._fitted.encoder.columns
         self.rows = contents.rows
         self.rows_rejected = contents.rows_rejected
+        inputs = needed(self.description)
+        self._supplied = [name for name in contents.supplied if name.partition(".")[0] in inputs]
         self._cell_readers: dict[type, Callable[[Any], dict[str, Any]]] = {}
         #: What `_checked_by` may be: as at the fit, or as any admitted code gives it.
         self._marks = [contents.checked_by] if contents.checked_by else []
-        self.admit(self.contract)
+        if contract:
+            self.admit(contract)
+        self.contract = self._own_part_of(contract) if contract else self.description.build()
+        self._cell_readers[self.contract] = cells_of(self.contract)
         self._validate = self.validator(self.contract)
 
     def score(self, record: Record) -> Score:
@@ -111,6 +121,12 @@ class Model:
 
         return compare(self.contract, self.profile, data)
 
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What it takes to judge the model's predictions without its file, as JSON holds it."""
+        figures = self.evaluation.figures if self.evaluation else {}
+        return {"target": msgspec.to_builtins(self._fitted.target), "figures": msgspec.to_builtins(figures)}
+
     @cached_property
     def profile(self) -> Profile:
         from colonnade.skew import Profile
@@ -149,7 +165,8 @@ class Model:
         model = cls(contents, contract, accepted)
         # So that `save` keeps the code that was just accepted, or that a file of version 1 never recorded.
         if contract and (accepted or contents.behaviour is None):
-            new, codes = contract.describe(), code_of(contract)
+            new = only(contract.describe(), contents.description.names)
+            codes = code_behind(contract, contents.description)
             if codes or contents.description.redefined_in(new):
                 model.description = replace(
                     model.description, lookups=new.lookups, definitions=new.definitions, at=new.at
@@ -158,7 +175,7 @@ class Model:
                     contents,
                     description=model.description,
                     behaviour=record(codes),
-                    checked_by=join_mark(contract),
+                    checked_by=join_mark(contract, model.description),
                 )
         return model
 
@@ -192,7 +209,7 @@ class Model:
         is_list = isinstance(data, list | tuple)
         if self._marks:
             self._require_joined(marks_in(data, batch))
-        batch = refuse_defaulted(self.contract, batch, self._contents.supplied, is_list=is_list)
+        batch = refuse_defaulted(self.contract, batch, self._supplied, is_list=is_list)
         for path, length in self._fitted.encoder.fixed_lengths:
             lists = reduce(lambda nested, name: nested.struct.field(name), path[1:], batch.valid[path[0]])
             message = f"The model was fitted on lists of {length:,} numbers; send as many, or train again"
@@ -210,62 +227,31 @@ class Model:
 
     def validator(self, contract: type[C]) -> Callable[[Any], C]:
         """`model_validate` of the model's contract or its request, which also refuses a renamed key."""
-        return record_validator(contract, self._contents.supplied)
+        return record_validator(contract, self._supplied)
 
     def admit(self, contract: type[Contract]) -> None:
-        """Trust instances of `contract` from now on, or refuse it if the model was fitted with another.
+        """Trust instances of `contract` from now on, or raise `ContractDriftError` if it cannot serve.
 
-        A feature set's contract brings the validators of its request and its tables, and its derived
-        features, which are compared too.
+        Any feature set's contract can that gives the model's own fields as they were at the fit.
         """
         require_contract(contract)
-        old, new, recorded = self.description, contract.describe(), self._contents.behaviour
-        if recorded is not None:
-            old, new = _unnamed(old), _unnamed(new)
-        if differences := old.changes_to(new):
-            lookup = f'look the request up in "{self.feature_set}" and ' if self.feature_set else ""
-            raise ContractDriftError(
-                f"{contract.__name__} differs from the contract that the model was fitted with:\n"
-                + "".join(f"  {difference}\n" for difference in differences)
-                + f"Either {lookup}use that contract, or train again."
-            )
-        # A class that was built from a description brings no code to compare.
-        has_code = new.has_validators or contract.__sources__
-        in_code = changes(recorded, code_of(contract)) if recorded is not None and has_code else {}
-        found = in_code | old.redefined_in(new)
-        if refused := [name for name in found if name not in self._accepted]:
-            flags = " ".join(f"--accept-changed {name}" for name in refused)
-            what = "code" if in_code.keys() >= set(refused) else "definition"
-            raise ContractDriftError(
-                f"the {what} of {contract.__name__} has changed since the model was fitted:\n"
-                + "".join(f"  {name}: {found[name]}\n" for name in refused)
-                + f"Undo the change, or {'join and ' if self.feature_set else ''}train again. "
-                "If the values still mean what they did, load the "
-                f"model with accept_changed={refused} or, in a command, {flags}"
-            )
-        if (mark := join_mark(contract)) and mark not in self._marks:
+        require_same(self.description, self._contents.behaviour, contract, self._accepted)
+        if self.feature_set and (mark := join_mark(contract, self.description)) and mark not in self._marks:
             self._marks.append(mark)
         self._cell_readers[contract] = cells_of(contract)
 
-
-def _unnamed(description: Description) -> Description:
-    """With only the kind of each validator. Where its answers are known, its name does not matter."""
-
-    def kinds(validators: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(validator.partition(" ")[0] for validator in validators)
-
-    def of_type(old: ValueType) -> ValueType:
-        item = old.item and of_type(old.item)
-        return replace(old, validators=kinds(old.validators), item=item, fields=of_fields(old.fields))
-
-    def of_fields(fields: tuple[FieldSpec, ...]) -> tuple[FieldSpec, ...]:
-        return tuple(replace(spec, type=of_type(spec.type)) for spec in fields)
-
-    return replace(
-        description,
-        fields=of_fields(description.fields),
-        model_validators=kinds(description.model_validators),
-    )
+    def _own_part_of(self, contract: type[Contract]) -> type[Contract]:
+        """What checks the rows to score: the model's own fields, under the rules of an admitted contract."""
+        old, new = self.description, contract.describe()
+        if new.names == old.names and bool(new.feature_set) == bool(old.feature_set):
+            return contract
+        if not old.feature_set:
+            raise UsageError(f"the model was fitted with {old.name}, not a feature set; load it with that")
+        fields = (
+            new[spec.name] if spec.name in new else replace(spec.nullable_required(), required=False)
+            for spec in old.fields
+        )
+        return replace(old, fields=tuple(fields)).build()
 
 
 def require_contract(contract: object) -> None:

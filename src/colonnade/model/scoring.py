@@ -1,17 +1,14 @@
-"""From checked rows to scores, one by one or as a frame, and how good those scores are."""
+"""From checked rows to scores, one by one or as a frame."""
 
 from __future__ import annotations
 
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from colonnade.model.encoding import Encoder, Matrix
-from colonnade.model.errors import TargetError
+from colonnade.model.metrics import Evaluation, evaluate
 from colonnade.model.predictors.linear import Linear
 from colonnade.model.predictors.outputs import Outputs, Predictor, joined
 from colonnade.model.target import Label, Target
@@ -80,45 +77,6 @@ def frame_of(parts: list[Outputs], target: Target) -> DataFrame:
     if "probability" in scores.columns:
         return scores.with_columns(positive=pl.lit(positive, labels.dtype))
     return scores
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """How well a model predicts, beside how well a constant would."""
-
-    metric: Literal["AUC", "accuracy", "RMSE"]
-    value: float
-    baseline: float
-    rows: int
-
-    @property
-    def beats_baseline(self) -> bool:
-        return self.value < self.baseline if self.metric == "RMSE" else self.value > self.baseline
-
-    def __str__(self) -> str:
-        trivial = {"AUC": "guessing", "accuracy": "always the commonest class", "RMSE": "always the mean"}
-        value, baseline = (f"{n:,.3f}" if n >= 0.01 else f"{n:.3g}" for n in (self.value, self.baseline))
-        return f"{self.metric} {value} on {self.rows:,} rows ({trivial[self.metric]}: {baseline})"
-
-
-def evaluate(target: Target, truths: NDArray[Any], outputs: Outputs) -> Evaluation:
-    """The baseline is the best that any constant does on these same rows."""
-    rows = len(truths)
-    if not target.classes:
-        error = np.sqrt(np.mean((outputs.predictions - truths) ** 2))
-        return Evaluation("RMSE", float(error), float(truths.std()), rows)
-    if (truths < 0).all():
-        raise TargetError(
-            f'no value of "{target.name}" is one of the model\'s classes, {list(target.classes)}'
-        )
-    present, counts = np.unique_counts(truths)
-    if len(target.classes) == 2 and present.tolist() == [0, 1] and outputs.probabilities is not None:
-        from sklearn.metrics import roc_auc_score
-
-        return Evaluation("AUC", float(roc_auc_score(truths, outputs.probabilities[:, 1])), 0.5, rows)
-    return Evaluation(
-        "accuracy", float(np.mean(outputs.predictions == truths)), int(counts.max()) / rows, rows
-    )
 
 
 @dataclass(frozen=True)

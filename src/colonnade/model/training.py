@@ -7,18 +7,20 @@ import polars as pl
 from threadpoolctl import threadpool_limits
 
 from colonnade.contracts import Contract, Description
-from colonnade.contracts.behaviour import code_of, record
+from colonnade.contracts.behaviour import record
 from colonnade.contracts.frames import CheckedBatch
 from colonnade.errors import UsageError
 from colonnade.model.defaults import arrived_fields, nested_supplied, refuse_absent
+from colonnade.model.drift import code_behind
 from colonnade.model.encoding import Encoder, Matrix
 from colonnade.model.errors import TargetError
 from colonnade.model.estimators import adapter
 from colonnade.model.examples import Examples, read_examples
-from colonnade.model.file import Contents
+from colonnade.model.file import Contents, version_of
 from colonnade.model.joined import join_mark, marks_in, require_joined
+from colonnade.model.metrics import Evaluation
 from colonnade.model.model import Model, require_contract
-from colonnade.model.scoring import Evaluation, Fitted
+from colonnade.model.scoring import Fitted
 from colonnade.model.target import Label, Target, Task
 from colonnade.paths import FilePath
 from colonnade.skew import Profiler
@@ -69,7 +71,7 @@ def train(
     task = _check_arguments(contract, estimator, task, holdout)
     description, profiler = contract.describe(), Profiler(contract)
     at = at or description.at
-    mark = join_mark(contract)
+    mark = join_mark(contract, description)
 
     def check(batch: CheckedBatch) -> CheckedBatch:
         if mark:
@@ -93,11 +95,14 @@ def train(
     fitted = _fit(description, examples, learned, estimator)
     profile = profiler.finish().to_json()
     # A loaded model's copy of a feature set's contract cannot say what code made its values.
-    behaviour = None if description.feature_set and not contract.__sources__ else record(code_of(contract))
+    is_copy = description.feature_set and not contract.__sources__
+    behaviour = None if is_copy else record(code_behind(contract, description))
     supplied = (*arrived_fields(profile), *nested_supplied(description.fields, examples.features))
-    contents = Contents(
-        description, fitted, profile, len(examples.targets), examples.rows_rejected, behaviour, supplied, mark
+    counts, version = (
+        (len(examples.targets), examples.rows_rejected),
+        version_of(description, fitted, profile),
     )
+    contents = Contents(description, fitted, profile, *counts, behaviour, supplied, mark, version, evaluation)
     return Model(contents, contract), evaluation
 
 
@@ -155,7 +160,7 @@ def _trial(
             f"holding out {held.sum():,} of {len(held):,} rows leaves too little to learn from or to "
             "judge on; bring more rows, or set the holdout to 0"
         )
-    target = Target.learn(seen.targets, target.task)
+    target = Target.learn(seen.targets, target.task).choosing(target.chosen)
     return _fit(description, seen, target, estimator).evaluate(unseen.features, unseen.targets)
 
 
