@@ -7,7 +7,15 @@ from typing import Any
 import click
 
 from colonnade.atomic import replacing
-from colonnade.cli.options import definitions_option, file_options, json_option, rejects_option, show
+from colonnade.cli.options import (
+    definitions_option,
+    file_options,
+    json_option,
+    max_rejected_option,
+    references_option,
+    rejects_option,
+    show,
+)
 from colonnade.paths import FilePath
 
 
@@ -41,7 +49,10 @@ from colonnade.paths import FilePath
     metavar="CLASS",
     help="Of two classes, the one whose probability a score gives. [default: the later in sorted order]",
 )
+@click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
 @rejects_option
+@max_rejected_option
+@references_option
 @file_options("file")
 @definitions_option
 @json_option
@@ -57,7 +68,7 @@ def train(
     from colonnade.model import train
 
     fields = load(definitions).contract(contract)
-    spare_inputs(Path(out), [file, options["rejects"]])
+    spare_inputs(Path(out), [file, options["rejects"], *options["references"].values()])
     with replacing(out) as draft:
         model, evaluation = train(file, contract=fields, **options)
         model.save(draft)
@@ -76,7 +87,7 @@ def train(
             lines.append("The model does no better than that baseline.")
     facts = {
         name: getattr(model, name)
-        for name in ("target", "task", "classes", "positive", "rows", "rows_rejected")
+        for name in ("target", "task", "classes", "positive", "rows", "rows_rejected", "version", "leaks")
     }
     show(
         "\n".join(lines),

@@ -15,12 +15,12 @@ from colonnade.model.model import Model
 from colonnade.model.scoring import Score
 
 if TYPE_CHECKING:
-    from colonnade.model.training import fit, train
+    from colonnade.model.training import Encoded, encode, fit, train
 else:
 
     def __getattr__(name: str) -> Any:
         # Training needs Polars and scikit-learn. A server that only loads and scores needs neither.
-        if name in ("fit", "train"):
+        if name in ("Encoded", "encode", "fit", "train"):
             return getattr(import_module("colonnade.model.training"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
@@ -28,12 +28,14 @@ else:
 __all__ = [
     "ContractDriftError",
     "ContractNeededError",
+    "Encoded",
     "EstimatorError",
     "Evaluation",
     "Model",
     "Score",
     "TargetError",
     "UntrustedTypeError",
+    "encode",
     "fit",
     "train",
 ]

@@ -23,10 +23,17 @@ def require_same(
     new, feature_set = contract.describe(), old.feature_set
     # A class that was built from a description brings no code to compare.
     has_code = new.has_validators or contract.__sources__
+    # Rules only judge, and so give the model no other values.
+    old, new = replace(old, rules=()), replace(new, rules=())
     if recorded is not None:
         old, new = _unnamed(old), _unnamed(new)
     if new.feature_set:
         names = needed(old)
+        if recorded is not None:
+            unneeded = set(old.names) - names
+            recorded = {
+                key: each for key, each in recorded.items() if key.removesuffix(".default") not in unneeded
+            }
         old = only(old if recorded is None else old.without_validators(), names)
         new = only(new, names)
     if differences := old.changes_to(_as_far_as_it_matters(new, old) if new.feature_set else new):

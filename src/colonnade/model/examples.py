@@ -1,7 +1,7 @@
 """Checked rows, each with its target: what a model learns from and is judged on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
@@ -16,17 +16,17 @@ from colonnade.progress import progress
 
 @dataclass(frozen=True)
 class Examples:
-    """Valid rows, with their targets and, if a time column was named, their times."""
+    """Valid rows, with their targets, and their times and weights if columns were named for those."""
 
     features: pl.DataFrame
     targets: pl.Series
     times: pl.Series | None
+    weights: pl.Series | None
     rows_rejected: int
 
     def where(self, chosen: pl.Series) -> "Examples":
-        return replace(
-            self, features=self.features.filter(chosen), targets=self.targets.filter(chosen), times=None
-        )
+        weights = None if self.weights is None else self.weights.filter(chosen)
+        return Examples(self.features.filter(chosen), self.targets.filter(chosen), None, weights, 0)
 
 
 def read_examples(
@@ -35,13 +35,16 @@ def read_examples(
     contract: type[Contract],
     target: str,
     at: str | None = None,
+    weight: str | None = None,
     rejects: FilePath | None = None,
     check: Callable[[CheckedBatch], CheckedBatch],
     watch: Callable[[CheckedBatch], object] = lambda _batch: None,
+    **options: Any,
 ) -> Examples:
-    """Check `data`. A row with no target, or with no time in the column `at`, is a bad row.
+    """Check `data`. A row with no target, no time in the column `at` or no `weight` is a bad row.
 
-    `check` may refuse more of each batch, and `watch` sees it once its bad rows are set aside.
+    `check` may refuse more of each batch, and `watch` sees it once its bad rows are set aside. `options` are
+    those of `check_batches`.
     """
     _refuse_leak(contract, target)
     times = [at] if at and at not in contract.describe() else []
@@ -54,10 +57,17 @@ def read_examples(
             batch = batch.refuse(
                 _is_missing(values), field=name, type="missing", message=message, values=values
             )
+        if weight:
+            values = _column(batch, weight)
+            weights = values.cast(float, strict=False)
+            is_bad = ~(weights.is_finite() & (weights >= 0)).fill_null(False)
+            message = "a weight is a number of 0 or more"
+            batch = batch.refuse(is_bad, field=weight, type="weight", message=message, values=values)
         return batch
 
     frames, rows_rejected = [], 0
-    options: dict[str, Any] = {"ignore_extra": True, "keep": [target, *times], "times": times}
+    keep = [name for name in (target, at, weight) if name and name not in contract.describe()]
+    options |= {"ignore_extra": True, "keep": keep, "times": times}
     with progress("checking") as advance:
         for batch in accepted_batches(contract, data, rejects=rejects, rule=rule, **options):
             watch(batch)
@@ -70,7 +80,10 @@ def read_examples(
             f"every row was set aside; see why in {rejects}" if rows_rejected else "the data has no rows"
         )
     features = frame.select(pl.selectors.by_name(contract.describe().names))
-    return Examples(features, frame[target], frame[at] if at else None, rows_rejected)
+    weights = frame[weight].cast(float) if weight else None
+    if weights is not None and not weights.sum():
+        raise TargetError(f'the weight "{weight}" is 0 in every row: nothing to learn')
+    return Examples(features, frame[target], frame[at] if at else None, weights, rows_rejected)
 
 
 def _refuse_leak(contract: type[Contract], target: str) -> None:

@@ -48,6 +48,8 @@ class Contents:
     version: str
     #: How a trial did on the rows that were held out of it.
     evaluation: Evaluation | None
+    #: The fields that alone all but gave the target, each with how well it did.
+    leaks: dict[str, str]
 
 
 class _Skops(msgspec.Struct, frozen=True, tag="skops"):
@@ -77,6 +79,7 @@ class _Body(msgspec.Struct, frozen=True):
     checked_by: str | None = None
     version: str | None = None
     evaluation: Evaluation | None = None
+    leaks: dict[str, str] = {}
 
 
 def write(contents: Contents, path: FilePath) -> None:
@@ -96,6 +99,7 @@ def write(contents: Contents, path: FilePath) -> None:
         checked_by=contents.checked_by,
         version=contents.version,
         evaluation=contents.evaluation,
+        leaks=contents.leaks,
     )
     packed = msgspec.msgpack.encode(body)
     with replacing(path) as draft:
@@ -125,6 +129,7 @@ def read(path: FilePath, *, trust: list[str]) -> Contents:
         body.checked_by,
         body.version or _short_hash(packed),
         body.evaluation,
+        body.leaks,
     )
 
 

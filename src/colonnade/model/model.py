@@ -44,6 +44,7 @@ class Model:
         self.description: Description = contents.description
         self.version = contents.version
         self.evaluation = contents.evaluation
+        self.leaks = contents.leaks
         self.feature_set = self.description.feature_set
         self.target = self._fitted.target.name
         self.task = self._fitted.target.task
@@ -101,7 +102,7 @@ class Model:
         """Each checked batch of `data` with its valid rows' scores, for more rows than memory holds."""
         from colonnade.contracts.frames import accepted_batches
 
-        options: dict[str, Any] = {"rule": partial(self._as_trained, data), "others": others}
+        options: dict[str, Any] = {"rule": partial(self._as_trained, data), "others": others, "sample": True}
         for batch in accepted_batches(self.contract, data, rejects=rejects, ignore_extra=True, **options):
             yield batch, self._fitted.score_frame(batch.valid)
 
@@ -111,7 +112,7 @@ class Model:
 
         check = partial(self._as_trained, data)
         examples = read_examples(
-            data, contract=self.contract, target=self.target, rejects=rejects, check=check
+            data, contract=self.contract, target=self.target, rejects=rejects, check=check, sample=True
         )
         return self._fitted.evaluate(examples.features, examples.targets)
 

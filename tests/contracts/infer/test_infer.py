@@ -4,12 +4,14 @@ import ast
 import json
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from colonnade import Model
 from colonnade.cli.definitions import Definitions
 from colonnade.contracts.files import write
 from colonnade.contracts.infer import infer_source
@@ -201,3 +203,15 @@ def test_a_text_column_that_says_na_gets_a_note_that_it_stays_text(save):
     source = passed(save("tail,seats\nN14228,149\nNA,NA\n"))
     assert "a str field keeps as text" in source
     assert "tail: str\n" in source or "tail: str  #" in source
+
+
+def test_a_contract_for_a_model_lacks_the_target_and_learns_from_no_row_number_or_id(cli):
+    rows = pl.DataFrame({"": range(60), "n": range(1, 61), "loan_id": [f"L{n}" for n in range(60)]})
+    rows = rows.with_columns(shop_id=pl.col("n") % 3, rank=pl.col("n") * 7 % 60, bad=pl.col("n") % 2)
+    rows.write_csv("loans.csv")
+    Path("features.py").write_text(cli("infer", "loans.csv", "--target", "bad").stdout)
+    assert cli("train", "Loans", "loans.csv", "--target", "bad", "-o", "loans.model").exit_code == 0
+    model = Model.load("loans.model")
+    assert model.description.names == ("n", "loan_id", "shop_id", "rank")
+    assert model.columns == ("shop_id", "rank")
+    assert 'no column "bda"' in cli("infer", "loans.csv", "--target", "bda").stderr

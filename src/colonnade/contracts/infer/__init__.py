@@ -14,8 +14,11 @@ from colonnade.phrases import counted
 __all__ = ["infer_source"]
 
 
-def infer_source(data: Any, *, name: str | None = None) -> str:
-    """Python source that defines a contract for any data, named `name` or after the file."""
+def infer_source(data: Any, *, name: str | None = None, target: str | None = None) -> str:
+    """Python source that defines a contract for any data, named `name` or after the file.
+
+    With `target`, it is a contract for a model of that column.
+    """
     file = data if isinstance(data, File) else File(data if is_path(data) else "row")
     rows, skipped, first_skipped = ColumnStats(), 0, None
     for batch in read_batches(file) if is_path(data) else batches_of(data, RECORDS_PER_BATCH):
@@ -37,4 +40,7 @@ def infer_source(data: Any, *, name: str | None = None) -> str:
         notes.append(
             f"Lines that fail any contract, such as footers: {skipped:,}, from line {first_skipped}."
         )
-    return Draft().module(rows, name=name, stem=Path(file).name.partition(".")[0], notes=notes)
+    draft = Draft()
+    if target is not None:
+        notes += draft.for_model(rows, target)
+    return draft.module(rows, name=name, stem=Path(file).name.partition(".")[0], notes=notes)

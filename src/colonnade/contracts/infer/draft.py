@@ -9,13 +9,17 @@ from textwrap import wrap
 from colonnade.contracts.infer.naming import IMPORTED, class_name, field_name, literal
 from colonnade.contracts.infer.stats import ColumnStats
 from colonnade.contracts.infer.texts import MAX_CHOICES, TextStats
-from colonnade.errors import DataError, UsageError
+from colonnade.errors import DataError, UsageError, did_you_mean
 
 LINE_WIDTH = 100
 ENOUGH_ROWS = 30
 """With fewer values than this, a bound or a list of choices would be chance."""
 _TIMES = ("date", "datetime", "time", "timedelta")
 _PLAIN = {"bool", "bytes", "float", "int", *_TIMES}
+_ROW_NUMBER = re.compile(
+    r"(?i)unnamed: ?0|column_?1|_*index(_level_0__)?|row_?(n[or]|num|number)?|rownames|#|"
+)
+_ID = re.compile(r"(^|[_. ])(?i:id|uuid|key)$|[a-z]I[dD]$")
 _YES_NO = ({"yes", "no"}, {"y", "n"})
 
 
@@ -37,6 +41,26 @@ class Draft:
     used: set[str] = field(default_factory=lambda: {"Contract"})
     qualified: bool = False
     """Whether to write `dt.date`, because a field is itself called `date`."""
+
+    def for_model(self, rows: ColumnStats, target: str) -> list[str]:
+        """Take the target and row numbers out of `rows`, and mark what identifies a row. Returns notes."""
+        if target not in rows.fields:
+            raise UsageError(f"the data has no column {literal(target)}{did_you_mean(target, rows.fields)}")
+        del rows.fields[target]
+        left_out = [f"the target {literal(target)}"]
+        for column, stats in list(rows.fields.items()):
+            spare = stats.high - stats.low + 1 - rows.count if stats.kinds == {"int"} and stats.count else -1
+            if spare >= 0 and _ROW_NUMBER.fullmatch(column):
+                del rows.fields[column]
+                left_out.append(f"the row numbers {literal(column)}")
+            elif _ID.search(column):
+                stats.identifies = spare >= 0 or set(stats.texts.counts.values()) == {1}
+            else:
+                stats.identifies = spare == 0 and stats.ascends and rows.count >= ENOUGH_ROWS
+        return [
+            f"Left out: {', '.join(left_out)}.",
+            "Take out each field that is known only after the prediction.",
+        ]
 
     def module(self, rows: ColumnStats, *, name: str | None, stem: str, notes: list[str]) -> str:
         if name is not None and (not name.isidentifier() or keyword.iskeyword(name) or name in IMPORTED):
@@ -65,6 +89,11 @@ class Draft:
 
     def _field(self, name: str, column: str, stats: ColumnStats, *, absent: bool) -> str:
         found = self._type(stats, column)
+        if stats.identifies:
+            found = _Type(
+                f"{self._use('Annotated')}[{found.text}, {self._use('Id')}()]",
+                note="No model learns from it.",
+            )
         options = ["default=None"] * absent + found.options + [f"alias={literal(column)}"] * (name != column)
         line = f"    {name}: {found.text}{' | None' * (found.nullable or absent or bool(stats.nulls))}"
         if options == ["default=None"]:
@@ -153,7 +182,7 @@ class Draft:
         times = line("datetime", *_TIMES)
         standard = "import datetime as dt\n" if times and self.qualified else times
         standard += line("decimal", "Decimal") + line("typing", "Annotated", "Literal")
-        groups = standard, line("pydantic", "Field"), line("colonnade", "Contract", "Unit")
+        groups = standard, line("pydantic", "Field"), line("colonnade", "Contract", "Id", "Unit")
         return "\n".join(filter(None, groups)).rstrip()
 
 

@@ -9,7 +9,7 @@ from colonnade.contracts import Contract
 
 # A field of one of these names would hide what a later annotation refers to.
 _TYPES = {"bool", "bytes", "dt", "float", "int", "list", "str"}
-IMPORTED = {"Annotated", "Contract", "Decimal", "Field", "Literal", "Unit"}
+IMPORTED = {"Annotated", "Contract", "Decimal", "Field", "Id", "Literal", "Unit"}
 
 
 def field_name(column: str, taken: Collection[str]) -> str:

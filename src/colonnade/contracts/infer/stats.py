@@ -28,6 +28,9 @@ class ColumnStats:
     nulls: int = 0
     low: Any = None
     high: Any = None
+    ascends: bool = True
+    """Whether the numbers of each batch came in order."""
+    identifies: bool = False
     zoneless: bool = False
     decimal_places: int = 0
     texts: TextStats = field(default_factory=TextStats)
@@ -59,6 +62,7 @@ class ColumnStats:
                 lists.filter(lists.list.len() > 0).explode()
             )
         elif dtype.is_integer() or dtype.is_float():
+            self.ascends &= values.is_sorted()
             self._add_numbers("int" if dtype.is_integer() else "float", values.min(), values.max())
         elif dtype in (pl.String, pl.Categorical, pl.Enum):
             self.kinds.add("str")
@@ -91,6 +95,7 @@ class ColumnStats:
             elif cls is bool:
                 self.kinds.add("bool")
             else:
+                self.ascends &= found == sorted(found)
                 self._add_numbers(cls.__name__, min(found), max(found))
 
     def _add_records(self, records: list[dict[str, Any]]) -> None:

@@ -1,6 +1,6 @@
 """Fits any scikit-learn-style estimator, and picks the fastest predictor that gives its answers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import get_config
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection._search import BaseSearchCV
@@ -38,7 +39,9 @@ class EstimatorPredictor:
                 return Outputs(np.asarray(self.estimator.predict(matrix), dtype=float).reshape(len(matrix)))
             probabilities = None
             if hasattr(self.estimator, "predict_proba"):
-                probabilities = np.asarray(self.estimator.predict_proba(matrix), dtype=float)
+                # If it is asked twice, it must not have scaled the matrix in place.
+                given = matrix if self.likeliest_wins else matrix.copy()
+                probabilities = np.asarray(self.estimator.predict_proba(given), dtype=float)
                 if self.likeliest_wins:
                     return Outputs(probabilities.argmax(axis=1), probabilities)
             predictions = np.ravel(self.estimator.predict(matrix))
@@ -46,7 +49,7 @@ class EstimatorPredictor:
 
     @cached_property
     def _labels(self) -> NDArray[Any]:
-        return labels_for(self.estimator, self.classes)
+        return np.asarray(getattr(self.estimator, "classes_", labels_for(self.estimator, self.classes)))
 
 
 @dataclass(frozen=True)
@@ -108,13 +111,44 @@ def takes_codes(estimator: Any) -> bool:
     return isinstance(estimator.categorical_features, str)
 
 
-def fit_estimator(estimator: Any, matrix: Matrix, targets: NDArray[Any], *, coded: list[bool]) -> None:
+def fit_estimator(
+    estimator: Any, matrix: Matrix, targets: NDArray[Any], *, coded: list[bool], arguments: Mapping[str, Any]
+) -> None:
     if any(coded):
         estimator.set_params(categorical_features=coded)
     if is_boosting(_steps(estimator)[-1]):
         blank_empty_columns(matrix)
     with _blaming(estimator, "fit"):
-        estimator.fit(matrix, targets)
+        estimator.fit(matrix, targets, **arguments)
+
+
+def weight_argument(estimator: Any) -> str:
+    """The keyword by which weights reach the step that predicts."""
+    if isinstance(estimator, BaseSearchCV):
+        return weight_argument(estimator.estimator)
+    if isinstance(estimator, Pipeline) and not get_config()["enable_metadata_routing"]:
+        name, last = estimator.steps[-1]
+        return f"{name}__{weight_argument(last)}"
+    return "sample_weight"
+
+
+def require_fitted(estimator: Any, classes: tuple[Label, ...], sample: Matrix) -> None:
+    """Refuse an estimator that was fitted elsewhere, unless on such columns and these classes."""
+    name = type(estimator).__name__
+    if not hasattr(estimator, "predict") or (classes and not hasattr(estimator, "classes_")):
+        need = "classifier, with predict and classes_" if classes else "regressor, with predict"
+        raise EstimatorError(f"{name} is not a fitted {need} as in scikit-learn; fit one to .matrix")
+    if not classes and task_of(estimator) == "classification":
+        raise EstimatorError(f'{name} is a classifier; encode with task="classification"')
+    if (width := getattr(estimator, "n_features_in_", sample.shape[1])) != sample.shape[1]:
+        raise EstimatorError(
+            f"{name} was fitted on {width:,} columns, and .matrix has {sample.shape[1]:,}; fit it to .matrix"
+        )
+    if classes and (own := np.ravel(estimator.classes_).tolist()) not in ([*range(len(classes))], [*classes]):
+        raise EstimatorError(
+            f"{name} knows the classes {own}, and the rows have {list(classes)}; fit it to .targets, with "
+            "rows of every class"
+        )
 
 
 def likeliest_wins(estimator: Any, classes: tuple[Label, ...], sample: Matrix) -> bool:

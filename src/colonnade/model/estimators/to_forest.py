@@ -65,7 +65,10 @@ def forest_of(estimator: Any) -> Forest | None:
             # With another number for a gap, it reads the matrix otherwise than its trees say.
             if not np.isnan(estimator.missing):
                 return None
-            return _imported(treelite.frontend.from_xgboost(estimator.get_booster()), in_float32=True)
+            booster = estimator.get_booster()
+            # After early stopping, it keeps rounds that it does not predict with.
+            used = booster[: booster.best_iteration + 1] if hasattr(booster, "best_iteration") else booster
+            return _imported(treelite.frontend.from_xgboost(used), in_float32=True)
         return _imported(treelite.sklearn.import_model(estimator), in_float32=True)
     except (treelite.TreeliteError, NotImplementedError):
         return None
