@@ -17,6 +17,16 @@ from colonnade.paths import FilePath
 @click.command()
 @table_argument
 @click.argument("file", type=click.Path())
+@click.option(
+    "--as-of", metavar="TIME", help="When the rows became true, if they have no event time. [default: now]"
+)
+@click.option("--snapshot", is_flag=True, help="FILE is all of TABLE: delete the keys that it lacks.")
+@click.option(
+    "--max-deleted",
+    type=click.FloatRange(0, 1),
+    metavar="SHARE",
+    help="The most of the keys that a snapshot may delete. [default: 0.5]",
+)
 @ignore_extra_option
 @rejects_option
 @file_options("file")
@@ -26,6 +36,9 @@ from colonnade.paths import FilePath
 def ingest(
     table_name: str,
     file: FilePath,
+    as_of: str | None,
+    snapshot: bool,
+    max_deleted: float | None,
     ignore_extra: bool,
     rejects: str | None,
     store: str | None,
@@ -35,12 +48,20 @@ def ingest(
     """Check FILE and write its rows to TABLE, all or none.
 
     One bad row stops it, unless --rejects sets bad rows aside. FILE is a data file, a folder, a glob in
-    quotes, or - for standard input.
+    quotes, or - for standard input. Rows that are stored already are not written again.
     """
     from colonnade.cli.definitions import load
 
     table = load(definitions).table(table_name)
     with open_store(store) as features:
-        report = features.ingest(table, file, ignore_extra=ignore_extra, rejects=rejects)
+        report = features.ingest(
+            table,
+            file,
+            ignore_extra=ignore_extra,
+            rejects=rejects,
+            as_of=as_of,
+            snapshot=snapshot,
+            max_deleted=max_deleted,
+        )
     where = f"\nThe rejected rows are in {rejects}." if report.rejected else ""
     show_written(f"{report}{where}", report.to_json(), features, as_json=as_json, aside=rejects == "-")

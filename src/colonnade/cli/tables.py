@@ -11,7 +11,7 @@ from colonnade.cli.stores import open_store, project_option
 @project_option
 @json_option
 def tables(store: str | None, as_json: bool) -> None:
-    """List each table's rows, freshness, history size and TTL."""
+    """List each table's live and expired rows, freshness, history size and TTL."""
     from colonnade.features.reports import tabulate
 
     with open_store(store) as features:

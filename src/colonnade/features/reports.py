@@ -33,12 +33,15 @@ class Written(Report):
     rows: int
     late: int
     """Changes that lost to one already stored. They are in history, and are not served."""
+    unchanged: int = 0
+    """Rows that were stored already, and so added nothing."""
 
     def __str__(self) -> str:
         late = (
             f"; {self.late:,} came late, after a newer event, and changed nothing served" if self.late else ""
         )
-        return f"{self.table}: {counted(self.rows, 'change')} written{_in_commit(self.commit)}{late}"
+        same = f"; {self.unchanged:,} stored already" if self.unchanged else ""
+        return f"{self.table}: {counted(self.rows, 'change')} written{_in_commit(self.commit)}{late}{same}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,13 +56,17 @@ class IngestReport(Report):
     late: int = 0
     """Rows that lost to a change already stored."""
     duplicated: int = 0
-    """Rows that a later row of the batch has the key and event time of, or that are stored already."""
+    """Rows that a later row of the batch has the key and event time of."""
     rewritten: int = 0
     """Stored rows whose key and event time came again with other values."""
+    unchanged: int = 0
+    """Rows that were stored already, and so added nothing."""
+    deleted: int = 0
+    """Keys that a snapshot lacked."""
 
     @property
     def rows(self) -> int:
-        return self.written + self.rejected
+        return self.written + self.unchanged + self.rejected
 
     def __str__(self) -> str:
         lines = [
@@ -70,6 +77,10 @@ class IngestReport(Report):
             lines.append(f"{counted(self.late, 'row')} added to history, behind the key's current row")
         if self.rewritten:
             lines.append(f"{counted(self.rewritten, 'stored row')} rewritten with other values")
+        if self.unchanged:
+            lines.append(f"{counted(self.unchanged, 'row')} stored already, and not written again")
+        if self.deleted:
+            lines.append(f"{counted(self.deleted, 'key')} deleted, which the snapshot lacks")
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
@@ -152,20 +163,39 @@ class AggregateInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SyncInfo:
+    """How the syncs of a table's source have gone. `error` is that of the last attempt, if it failed."""
+
+    last_attempt: datetime
+    last_success: datetime | None
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableInfo(Report):
     """The size and freshness of a stored table."""
 
     name: str
     rows: int
     """Keys whose newest change is a row, expired or not."""
+    live: int
+    expired: int
+    """Exact up to 10,000 rows, and past that to 1% of them."""
     changes: int
     history_bytes: int
     newest_event: datetime | None
+    """Of any row. A delete does not count."""
     last_write: datetime
+    last_fed: datetime | None
+    """When a write last gave a key a new current row or, in a table with no event time, confirmed one."""
+    max_lag: timedelta | None
+    stale: bool
+    """Whether it was last fed over `max_lag` ago."""
     commit: int
     ttl: timedelta | None
     retention: timedelta | None
     aggregates: tuple[AggregateInfo, ...] = ()
+    sync: SyncInfo | None = None
 
     def __str__(self) -> str:
         return tabulate([self])
@@ -206,15 +236,24 @@ class Verification(Report):
 
 
 def tabulate(tables: Sequence[TableInfo]) -> str:
-    header = ("table", "rows", "newest event", "last write", "changes", "history", "ttl", "retention")
+    header = (
+        "table",
+        "live",
+        "expired",
+        "newest event",
+        "last write",
+        "changes",
+        "history",
+        "ttl",
+        "retention",
+    )
     rows = [
         (
             info.name,
-            f"{info.rows:,}",
-            *(
-                f"{moment:%Y-%m-%dT%H:%M:%SZ}" if moment else "-"
-                for moment in (info.newest_event, info.last_write)
-            ),
+            f"{info.live:,}",
+            f"{info.expired:,}",
+            _shown(info.newest_event),
+            _shown(info.last_write),
             f"{info.changes:,}",
             _size(info.history_bytes),
             *(show_span(span) if span else "-" for span in (info.ttl, info.retention)),
@@ -226,7 +265,21 @@ def tabulate(tables: Sequence[TableInfo]) -> str:
         for info in tables
         for each in info.aggregates
     ]
-    return "\n".join([aligned([header, *rows]), *aggregates])
+    return "\n".join([aligned([header, *rows]), *aggregates, *filter(None, map(_trouble, tables))])
+
+
+def _trouble(info: TableInfo) -> str:
+    lines = []
+    if info.stale and info.max_lag:
+        fed = f"was last fed at {_shown(info.last_fed)}" if info.last_fed else "has never been fed"
+        lines.append(f"{info.name} is stale: it {fed}, and its max_lag is {show_span(info.max_lag)}")
+    if info.sync and info.sync.error:
+        lines.append(f"{info.name} failed to sync at {_shown(info.sync.last_attempt)}: {info.sync.error}")
+    return "\n".join(lines)
+
+
+def _shown(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}" if moment else "-"
 
 
 def _in_commit(commit: int | None) -> str:

@@ -17,6 +17,7 @@ from colonnade.features.declarations.feature_set import FeatureSet, Joinable
 from colonnade.features.declarations.keys import key_parts
 from colonnade.features.declarations.table import FeatureSource, Table, View, checked_table
 from colonnade.features.read.current import CurrentReads, LookupResult, Readable, ReadResult, checked_readable
+from colonnade.features.read.expired import ExpiredCounts
 from colonnade.features.reports import (
     Applied,
     Compaction,
@@ -26,6 +27,7 @@ from colonnade.features.reports import (
     Verification,
     Written,
 )
+from colonnade.features.storage.positions import last_sync
 from colonnade.features.storage.stored import Clock
 from colonnade.features.times import Moment, from_seconds
 from colonnade.features.write import changes as writes
@@ -57,6 +59,7 @@ class FeatureStore:
     ) -> None:
         self.location = location
         self._connection = Connection(location, clock=clock, online=online)
+        self._expired = ExpiredCounts()
 
     def __repr__(self) -> str:
         address = self._connection.address
@@ -115,20 +118,30 @@ class FeatureStore:
         return Applied(**names)
 
     def ingest(
-        self, table: Table[Any], data: Any, *, ignore_extra: bool = False, rejects: FilePath | None = None
+        self,
+        table: Table[Any],
+        data: Any,
+        *,
+        ignore_extra: bool = False,
+        rejects: FilePath | None = None,
+        as_of: Moment | None = None,
+        snapshot: bool = False,
+        max_deleted: float | None = None,
     ) -> IngestReport:
         """Check a frame, a list of records or a file, and commit all its rows or none.
 
-        With `rejects`, bad rows go to that file, and the rest are committed.
+        With `rejects`, bad rows go to that file, and the rest are committed. In a table with no event time,
+        the rows are true from `as_of`, by default now. A `snapshot` is all of such a table, so the keys that
+        it lacks are deleted, up to the share `max_deleted` of them, by default half.
         """
-        from colonnade.features.write.ingest import commit_staged, staging
+        from colonnade.features.write.ingest import LoadOptions, commit, staging
 
         table, clock = checked_table(table), self._connection.writers_clock
-        with staging(table, data, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
-            if not staged.rows:
-                return IngestReport(table=table.name, commit=None, written=0, rejected=staged.rejected)
-            with self._connection.writing(table) as (stored, state):
-                return commit_staged(stored, state, staged)
+        options = LoadOptions.checked(
+            table, as_of=as_of, snapshot=snapshot, max_deleted=max_deleted, clock=clock
+        )
+        with staging(table, data, options, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
+            return commit(self._connection, table, staged)
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:
         """Check one record and commit it, durably."""
@@ -137,11 +150,9 @@ class FeatureStore:
     def put_many(self, table: Table[C], records: Iterable[C | Mapping[str, Any]]) -> Written:
         """Check a few records and commit all or none. For many, `ingest` is faster."""
         now_us = from_seconds(self._connection.writers_clock())
-        changes = writes.puts(checked_table(table), records, now_us=now_us)
-        if not changes:
-            return Written(table=table.name, commit=None, rows=0, late=0)
-        with self._connection.writing(table, [change.key for change in changes]) as (stored, state):
-            return writes.write(stored, state, changes)
+        return writes.commit(
+            self._connection, table, writes.puts(checked_table(table), records, now_us=now_us)
+        )
 
     def put_all(self, records: Mapping[Table[Any], Iterable[Contract | Mapping[str, Any]]]) -> list[Written]:
         """As `put_many`, for several tables in one commit. A table with no records is left out."""
@@ -189,20 +200,18 @@ class FeatureStore:
         from colonnade.features.serving_log import Traces
         from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in
 
-        key_text = checked_readable(table).key_text(key)
+        named = sorted(set(checked_readable(table).key_texts([key])))
         with self._connection.erasing(table.table) as (stored, state):
-            keys, group = [key_text], {}
-            if isinstance(table, Aggregate):
-                keys = keys_ever_in(stored, table.by, key_text)
-                group = dict(zip(table.by, key_parts(key_text, len(table.by)), strict=True))
+            by = table.by if isinstance(table, Aggregate) else ()
+            row_keys = keys_ever_in(stored, by, named) if by else named
             traces = Traces(
                 table=stored.name,
-                row_keys=frozenset(keys),
-                group=group,
-                counted_in=groups_ever_of(stored, keys),
+                row_keys=frozenset(row_keys),
+                group=dict(zip(by, key_parts(named[0], len(by)), strict=False)),
+                counted_in=groups_ever_of(stored, row_keys),
                 cutoff_us=state.cutoff_us,
             )
-            changes = erase(stored, state, keys)
+            changes = erase(stored, state, row_keys)
             logged = self.served.erase(traces, state.commit)
         remains = self._connection.remains_of(state)
         return Erased(
@@ -322,10 +331,17 @@ class FeatureStore:
         return self._look_back(table, key, as_of, hindsight)[0]
 
     def tables(self) -> list[TableInfo]:
-        """The size and freshness of each stored table, without reading its rows."""
-        catalog = self._connection.catalog()
+        """The size and freshness of each stored table. One that has partly expired is read, but seldom."""
+        catalog, infos = self._connection.catalog(), []
         with catalog.engine.snapshot():
-            return [catalog.stored(name).info() for name in catalog.names()]
+            for stored in map(catalog.stored, catalog.names()):
+                state, now_us = stored.state(), from_seconds(self.clock())
+                expired, sync = (
+                    self._expired.of(stored, state, now_us),
+                    last_sync(catalog.engine, stored.name),
+                )
+                infos.append(stored.info(state, expired=expired, sync=sync, now_us=now_us))
+        return infos
 
     def compact(self, *tables: Table[Any]) -> Compaction:
         """Merge the history of these tables, apply their retention and give the space back.
@@ -336,22 +352,21 @@ class FeatureStore:
 
         catalog = self._connection.catalog()
         retentions_us = {checked_table(table).name: table.schema.retention_us for table in tables}
-        before = [
-            catalog.stored(name).info() for name in catalog.names() if name in retentions_us or not tables
-        ]
+        names = [name for name in catalog.names() if name in retentions_us or not tables]
+        bytes_before = sum(catalog.stored(name).history_bytes() for name in names)
         dropped = []
-        for info in before:
-            with self._connection.upkeep(info.name) as (stored, state):
+        for name in names:
+            with self._connection.upkeep(name) as (stored, state):
                 retention_us = retentions_us.get(stored.name, stored.schema.retention_us)
                 now_us = from_seconds(self.clock())
                 dropped.append(compact(stored, state, retention_us=retention_us, now_us=now_us))
         catalog.reclaim()
         return Compaction(
-            tables=len(before),
+            tables=len(names),
             dropped_changes=sum(changes for changes, _keys in dropped),
             dropped_keys=sum(keys for _changes, keys in dropped),
-            history_bytes_before=sum(info.history_bytes for info in before),
-            history_bytes=sum(catalog.stored(info.name).info().history_bytes for info in before),
+            history_bytes_before=bytes_before,
+            history_bytes=sum(catalog.stored(name).history_bytes() for name in names),
         )
 
     def verify(self) -> Verification:

@@ -82,8 +82,8 @@ def test_small_writes_are_folded_and_their_blobs_stay_few(memory, monkeypatch):
 
 
 def test_large_deltas_are_folded_sooner(memory):
-    for _ in range(3):
-        memory.put(borrowers, borrower("ada", 1, 0, note="x" * 4 * 2**20))
+    for income in range(3):
+        memory.put(borrowers, borrower("ada", income, 0, note="x" * 4 * 2**20))
     assert len(Catalog(memory.engine).stored("borrowers").log().deltas) == 1
 
 

@@ -1,14 +1,17 @@
 """A term tells a commit from another that was given the same number after a restore."""
 
 from datetime import timedelta
+from itertools import count
 
 from colonnade import FeatureStore
 from colonnade.features.storage.catalog import Catalog
 from tests.features.tables import borrower, borrowers, borrowers_with
 
+INCOMES = count()
+
 
 def put(store, table=borrowers):
-    commit = store.put(table, borrower("ada", 1, 0)).commit
+    commit = store.put(table, borrower("ada", next(INCOMES), 0)).commit
     return Catalog(store.engine).stored("borrowers").state().term, commit
 
 

@@ -46,12 +46,14 @@ def test_the_report_counts_late_duplicated_and_rewritten_rows(store):
         borrower("twice", 2, -2),
     ]
     report = pickle.loads(pickle.dumps(store.ingest(borrowers, batch)))
-    counts = {"rows": 5, "written": 5, "rejected": 0, "late": 1, "duplicated": 2, "rewritten": 1}
+    counts = {"rows": 5, "written": 4, "rejected": 0, "late": 1, "duplicated": 1, "rewritten": 1}
+    counts |= {"unchanged": 1, "deleted": 0}
     assert report.to_json() == {"table": "borrowers", "commit": report.commit, **counts}
     assert str(report) == (
-        f"borrowers: 5 rows written in commit {report.commit} (2 duplicated), 0 rejected\n"
+        f"borrowers: 4 rows written in commit {report.commit} (1 duplicated), 0 rejected\n"
         "1 row added to history, behind the key's current row\n"
-        "1 stored row rewritten with other values"
+        "1 stored row rewritten with other values\n"
+        "1 row stored already, and not written again"
     )
 
 
@@ -118,7 +120,7 @@ def test_a_renamed_column_cannot_blank_stored_values(memory, as_given):
 def test_a_field_that_has_only_ever_held_its_default_may_stay_absent_beside_unused_columns(memory):
     row = {"state": "CA", "month_end": "2023-11-30", "rate": 5, "source": "survey"}
     for _ in range(2):
-        assert memory.ingest(market, [row], ignore_extra=True).written == 1
+        assert memory.ingest(market, [row], ignore_extra=True).rows == 1
     memory.ingest(market, [row | {"loans": 3}], ignore_extra=True)
     with pytest.raises(ContractError, match="loans"):
         memory.ingest(market, [row], ignore_extra=True)
@@ -129,7 +131,7 @@ def test_a_stream_that_was_read_already_does_not_pass_as_a_load(memory):
     with closing(sqlite3.connect(":memory:")) as database:
         cursor = database.execute("select 'ada' as name, '2023-01-01T00:00Z' as updated_at, 1 as income")
         for stream in (iter([frame]), iter(frame.to_dicts()), frame.to_arrow().to_reader(), cursor):
-            assert memory.ingest(borrowers, stream).written == 1
+            assert memory.ingest(borrowers, stream).rows == 1
             with pytest.raises(UsageError, match="read already"):
                 memory.ingest(borrowers, stream)
     assert memory.ingest(borrowers, iter([frame.clear()])).commit is None

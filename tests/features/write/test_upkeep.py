@@ -94,7 +94,7 @@ def test_after_erase_a_marker_is_in_no_file_and_no_blob(on_file, tiny):
     for n in range(20):
         on_file.put(
             borrowers,
-            borrower(*(("MARKER", 2) if n % 3 else ("other", 3)), 0, note="MARKER" if n % 3 else ""),
+            borrower(*(("MARKER", n) if n % 3 else ("other", n)), 0, note="MARKER" if n % 3 else ""),
         )
     erased = on_file.erase(borrowers, "MARKER")
     assert str(erased) == f"borrowers: 53 changes erased in commit {erased.commit}"
@@ -128,15 +128,16 @@ def test_tables_shows_rows_freshness_history_and_ttl(store, clock):
     assert (info.rows, info.changes, info.newest_event, info.last_write, other.rows) == (
         2,
         5,
-        hour(0),
+        hour(-1),
         hour(1),
         0,
     )
     assert json.loads(json.dumps(info.to_json()))["last_write"] == "2024-01-01T01:00:00Z"
-    assert str(info).splitlines()[1].split()[:5] == [
+    assert str(info).splitlines()[1].split()[:6] == [
         "borrowers",
         "2",
-        "2024-01-01T00:00:00Z",
+        "0",
+        "2023-12-31T23:00:00Z",
         "2024-01-01T01:00:00Z",
         "5",
     ]

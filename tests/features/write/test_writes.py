@@ -15,7 +15,13 @@ def test_each_write_reports_a_greater_commit(store):
     first = store.put(borrowers, borrower("ada", 10, 0))
     late = store.put(borrowers, borrower("ada", 5, -1))
     assert late.commit > first.commit
-    assert first.to_json() == {"table": "borrowers", "commit": first.commit, "rows": 1, "late": 0}
+    assert first.to_json() == {
+        "table": "borrowers",
+        "commit": first.commit,
+        "rows": 1,
+        "late": 0,
+        "unchanged": 0,
+    }
     assert "1 came late" in str(late)
 
 
@@ -134,7 +140,7 @@ def test_racing_updates_lose_no_field(store):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda change: store.update(borrowers, "ada", change), changes))
     assert store.get(borrowers, "ada").model_dump() == borrower("ada", 7, 0, note="seen")
-    assert store.verify().changes == 21
+    assert store.verify().changes == 3
 
 
 @pytest.mark.parametrize(

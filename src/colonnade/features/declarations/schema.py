@@ -48,13 +48,15 @@ class TableSchema:
     name: str
     description: Description
     key: tuple[str, ...]
-    event_time: str
+    event_time: str | None
+    """With none, each change has the time of its write, or the `as_of` of its load."""
     available_at: str | None
     ttl_us: int | None
     delay_us: int | None
     retention_us: int | None
     timezone: str | None
     """The zone of its days, and of times that have none."""
+    max_lag_us: int | None = None
 
     @cached_property
     def features(self) -> tuple[str, ...]:
@@ -73,8 +75,8 @@ class TableSchema:
     def expiry(self) -> Expiry | None:
         return None if self.ttl_us is None else Expiry(self.ttl_us, self.event_zone)
 
-    def is_date(self, field: str) -> bool:
-        return self.description[field].kind == "date"
+    def is_date(self, field: str | None) -> bool:
+        return field is not None and self.description[field].kind == "date"
 
     def history_key(self, key_text: str) -> int | str:
         """History sorts and joins a lone int key as a number, and any other as its text."""

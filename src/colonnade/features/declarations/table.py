@@ -13,12 +13,13 @@ from typing import Any, Generic, TypeVar
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, Description, FieldSpec, cells_of, field_checker, to_cell
+from colonnade.contracts import Contract, Description, FieldSpec, ValueType, cells_of, field_checker, to_cell
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features.declarations.keys import KEY_KINDS, has_rules, key_text
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.times import MICROSECOND, given_us
+from colonnade.spans import read_span
 
 C = TypeVar("C", bound=Contract)
 
@@ -100,7 +101,8 @@ class FeatureSource(ABC):
         """A view of only these fields. It may name a table's event time."""
         view = View.of(self)
         known = {name: field for field, name in view.columns.items()}
-        if isinstance(table := view.source, Table) and table.event_time not in (*table.key, *view.columns):
+        table = view.table
+        if view.source is table and table.event_time and table.event_time not in (*table.key, *view.columns):
             prefix = view.name.removesuffix(table.name)
             known.setdefault(prefix + table.event_time, table.event_time)
         if not fields:
@@ -162,10 +164,12 @@ class FeatureSource(ABC):
 class Table(FeatureSource, Generic[C]):
     """Rows that satisfy `contract`, one current row per `key`, and the history of every change.
 
-    `event_time` names the field that says when a row became true. A row is served until `ttl` after it.
+    `event_time` names the field that says when a row became true. With none, that is when it was written, or
+    the `as_of` of its load. A row is served until `ttl` after that time.
     Before the table's first write, a row counts as available from its `available_at` field, or else from
     `delay` after its event, or with neither from just after it. `retention` lets compaction drop changes that
     were committed longer ago. `accept_changed` names fields whose validators may differ from the stored ones.
+    The table is stale once its feed has been quiet for over `max_lag`. `source` is what `sync` reads.
     """
 
     def __init__(
@@ -174,23 +178,25 @@ class Table(FeatureSource, Generic[C]):
         contract: type[C],
         *,
         key: str | Sequence[str],
-        event_time: str,
-        ttl: timedelta | None = None,
-        delay: timedelta | None = None,
+        event_time: str | None = None,
+        ttl: timedelta | str | None = None,
+        delay: timedelta | str | None = None,
         available_at: str | None = None,
-        retention: timedelta | None = None,
+        retention: timedelta | str | None = None,
+        max_lag: timedelta | str | None = None,
+        source: Any = None,
         accept_changed: Sequence[str] = (),
     ) -> None:
         self.name = checked_name(name, "table")
         self.contract = checked_contract(contract, f'table "{name}"')
         self.key = tuple(key) if isinstance(key, list | tuple) else (key,)
         self.event_time = event_time
-        self.ttl = None if ttl is None else self._checked_span("ttl", ttl, least=MICROSECOND)
-        self.delay = None if delay is None else self._checked_span("delay", delay, least=timedelta(0))
+        self.ttl = self._checked_span("ttl", ttl)
+        self.delay = self._checked_span("delay", delay, least=timedelta(0))
         self.available_at = available_at
-        self.retention = (
-            None if retention is None else self._checked_span("retention", retention, least=MICROSECOND)
-        )
+        self.retention = self._checked_span("retention", retention)
+        self.max_lag = self._checked_span("max_lag", max_lag)
+        self.source = source
         self.accept_changed = (accept_changed,) if isinstance(accept_changed, str) else tuple(accept_changed)
         self.has_windows = False
         """Whether an aggregate over the event time has been declared on it, which that aggregate sets."""
@@ -202,6 +208,8 @@ class Table(FeatureSource, Generic[C]):
 
     @cached_property
     def schema(self) -> TableSchema:
+        # With no event to come after, a row counts from its time itself.
+        delay = timedelta(0) if self.event_time is None and self.delay is None else self.delay
         return TableSchema(
             name=self.name,
             description=self.contract.describe(),
@@ -209,10 +217,15 @@ class Table(FeatureSource, Generic[C]):
             event_time=self.event_time,
             available_at=self.available_at,
             ttl_us=None if self.ttl is None else self.ttl // MICROSECOND,
-            delay_us=None if self.delay is None else self.delay // MICROSECOND,
+            delay_us=None if delay is None else delay // MICROSECOND,
             retention_us=None if self.retention is None else self.retention // MICROSECOND,
-            timezone=self.contract.describe()[self.event_time].type.timezone or self.contract.__timezone__,
+            timezone=(self._event_type and self._event_type.timezone) or self.contract.__timezone__,
+            max_lag_us=None if self.max_lag is None else self.max_lag // MICROSECOND,
         )
+
+    @property
+    def _event_type(self) -> ValueType | None:
+        return None if self.event_time is None else self.contract.describe()[self.event_time].type
 
     @property
     def table(self) -> Table[C]:
@@ -247,19 +260,23 @@ class Table(FeatureSource, Generic[C]):
 
     def given_us(self, moment: object, *, argument: str, now_us: int) -> int:
         """A time that a caller passed. Text may also be spelled as the event time's `Format` says."""
-        event = self.schema.description[self.event_time].type
-        if isinstance(moment, str) and event.format:
+        if isinstance(moment, str) and (event := self._event_type) and event.format:
             spelled = Description(argument, (FieldSpec("at", replace(event, rules={}, validators=())),))
             with suppress(ValidationError):
                 moment = field_checker(spelled.build(), "at")(moment)
         return given_us(moment, argument=argument, timezone=self.schema.timezone, now_us=now_us)
 
-    def _checked_span(self, option: str, span: timedelta, *, least: timedelta) -> timedelta:
+    def _checked_span(
+        self, option: str, given: object, *, least: timedelta = MICROSECOND
+    ) -> timedelta | None:
+        if given is None:
+            return None
+        span = read_span(given) if isinstance(given, str) else given
         if isinstance(span, timedelta) and least <= span <= MAX_SPAN:
             return span
         raise self._refusal(
-            f"{option} is {span!r}; give a {'positive ' if least else 'non-negative '}timedelta of at most "
-            "1,000 years, such as timedelta(hours=1)"
+            f"{option} is {given!r}; give a {'positive ' if least else 'non-negative '}timedelta of at most "
+            '1,000 years, such as timedelta(hours=1), or text such as "90s", "1h" or "7d"'
         )
 
     def _check_key(self, description: Description) -> None:
@@ -271,7 +288,10 @@ class Table(FeatureSource, Generic[C]):
                 raise self._refusal(f'key "{field}" is computed; use the fields that it is made of')
 
     def _check_times(self, description: Description) -> None:
-        self._check_field(description, "event_time", self.event_time, ("datetime", "date"))
+        if self.event_time is not None:
+            self._check_field(description, "event_time", self.event_time, ("datetime", "date"))
+        elif self.available_at is not None:
+            raise self._refusal(f'available_at needs an event_time; try event_time="{self.available_at}"')
         if self.available_at is not None:
             self._check_field(description, "available_at", self.available_at, ("datetime", "date"))
             if self.available_at in (self.event_time, *self.key):

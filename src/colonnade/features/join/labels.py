@@ -29,9 +29,9 @@ from colonnade.features.join.replay import TableReplayer
 from colonnade.features.problems import BadRows, future_problem, judged
 from colonnade.features.read.periods import AT, READER, SEEN
 from colonnade.features.read.receipts import TIME_PATTERN, table_pattern
-from colonnade.features.storage.columns import from_locals, time_us
+from colonnade.features.storage.columns import INSTANT, from_locals, time_us
 from colonnade.features.storage.stored import Clock, TableState
-from colonnade.features.times import MAX_AHEAD_US, from_seconds, given_us
+from colonnade.features.times import MAX_AHEAD_US, from_seconds, given_us, show_time
 
 Zone = str | None
 
@@ -123,6 +123,7 @@ class LabelReader:
                 part.field: self._key(labels, part, problems) for part in view.key_parts if not part.is_hop
             }
             times = {AT: at_us[zones[place]], **self._seen(receipts, view.name, table, problems)}
+            problems += self._too_early(table, times, labels)
             if view.source is not view.table:
                 times[END] = times[AT] if own_us is None else own_us
             begun = pl.DataFrame(keys | times)
@@ -154,6 +155,21 @@ class LabelReader:
         ahead = future_problem(times_us, labels[at], from_seconds(self._clock()))
         problems.append(replace(ahead, bad=ahead.bad & (times_us > at_us + MAX_AHEAD_US).fill_null(False)))
         return times_us
+
+    def _too_early(
+        self, table: TableReplayer, times: dict[str, pl.Series], labels: pl.DataFrame
+    ) -> list[BadRows]:
+        """With no event time, nothing is known from before the first row, not even that a key was missing."""
+        first_us = table.state.first_event_us
+        if table.stored.schema.event_time is not None or first_us is None:
+            return []
+        early = (times[AT] < min(first_us, table.state.first_us)) & times[SEEN].is_null()
+        values = labels[self._at] if isinstance(self._at, str) else times[AT].cast(INSTANT).alias("at")
+        message = (
+            f'The time is before all of table "{table.stored.name}", which has no event time and begins at '
+            f"{show_time(first_us)}; if its rows were true earlier, ingest them again with as_of= (--as-of)"
+        )
+        return [BadRows(early.fill_null(False), values, "before_table", message)]
 
     def _receipt_texts(self, labels: pl.DataFrame) -> pl.Series:
         if self._receipts is None:

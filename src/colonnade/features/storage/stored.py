@@ -11,7 +11,7 @@ import msgspec
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.rows import RowCodec
 from colonnade.features.declarations.schema import TableSchema
-from colonnade.features.reports import AggregateInfo, TableInfo
+from colonnade.features.reports import AggregateInfo, SyncInfo, TableInfo
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.log import Log, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration
@@ -47,6 +47,7 @@ class TableState(msgspec.Struct, array_like=True):
     """Keys whose current row is not the mark of a delete."""
     changes: int = 0
     newest_event_us: int | None = None
+    """Of any row. A delete does not count."""
     deltas: int = 0
     delta_bytes: int = 0
     last_run: int = 0
@@ -66,6 +67,12 @@ class TableState(msgspec.Struct, array_like=True):
 
     A restore or a failover gives a commit's number out again, but never in the same term.
     """
+    first_event_us: int | None = None
+    """No row has an earlier time. It is unknown in a table that began in format 1."""
+    loaded_us: int | None = None
+    """With no event time, the latest time of any ingest."""
+    fed_us: int | None = None
+    """As `TableInfo.last_fed`. Format 1 has none."""
 
     def record_removal(self, bucket: int | None) -> None:
         """Record that the last commit removed rows from a bucket, or with `None` from any."""
@@ -73,10 +80,14 @@ class TableState(msgspec.Struct, array_like=True):
         if len(self.removals) > MAX_REMOVALS:
             self.removals[:2] = [(self.removals[1][0], None)]
 
-    def count_changes(self, changes: int, *, newest_event_us: int) -> None:
-        self.changes += changes
-        if self.newest_event_us is None or newest_event_us > self.newest_event_us:
-            self.newest_event_us = newest_event_us
+    def count_rows(self, first_us: int, last_us: int) -> None:
+        """Record that history has rows with event times in this span."""
+        if self.newest_event_us is None:
+            self.first_event_us, self.newest_event_us = first_us, last_us
+        if self.first_event_us is not None and first_us < self.first_event_us:
+            self.first_event_us = first_us
+        if last_us > self.newest_event_us:
+            self.newest_event_us = last_us
 
 
 _decode_state = msgspec.msgpack.Decoder(TableState).decode
@@ -140,7 +151,17 @@ class StoredTable:
         family, key = self.state_place
         self.engine.write(family, [(key, encode(state))])
 
-    def stamp(self, state: TableState) -> None:
+    def leave_unchanged(self, state: TableState, *, had_rows: bool = True) -> int | None:
+        """End a write that added nothing. It takes a commit only if it has a new declaration to date."""
+        if had_rows and self.schema.event_time is None:
+            state.fed_us = from_seconds((self.clock or self.engine.now_s)())
+        if self.declarations[-1].commit is None:
+            self.stamp(state)
+            return state.commit
+        self.save(state)
+        return None
+
+    def stamp(self, state: TableState, *, fed: bool = False) -> None:
         """Make the open transaction the table's last commit, and save its state.
 
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
@@ -153,6 +174,8 @@ class StoredTable:
         if state.first_commit and not went_back:
             time_us = max(time_us, state.time_us)
         is_format_1, state.term = not state.term, self._next_term(state)
+        if fed or (is_format_1 and state.first_commit):
+            state.fed_us = time_us if fed else state.time_us
         state.commit, state.time_us = commit.number, time_us
         self.own_commits[self.id, os.getpid()] = state.term, state.commit
         state.clock_went_back |= went_back
@@ -205,16 +228,25 @@ class StoredTable:
             log = self._last_log[packed] = self.log()
         return log
 
-    def info(self) -> TableInfo:
-        state, schema = self.state(), self.schema
-        newest_us = state.newest_event_us
+    def history_bytes(self) -> int:
+        return sum(entry.size_bytes for entry in self.engine.entries(self.family))
+
+    def info(self, state: TableState, *, expired: int, sync: SyncInfo | None, now_us: int) -> TableInfo:
+        schema, newest_us, lag_us = self.schema, state.newest_event_us, self.schema.max_lag_us
+        fed_us = state.fed_us if state.term else state.time_us
         return TableInfo(
             name=self.name,
             rows=state.rows,
+            live=state.rows - expired,
+            expired=expired,
             changes=state.changes,
-            history_bytes=sum(entry.size_bytes for entry in self.engine.entries(self.family)),
+            history_bytes=self.history_bytes(),
             newest_event=None if newest_us is None else to_datetime(from_local(newest_us, schema.event_zone)),
             last_write=to_datetime(state.time_us),
+            last_fed=None if fed_us is None else to_datetime(fed_us),
+            max_lag=None if lag_us is None else lag_us * MICROSECOND,
+            stale=lag_us is not None and (fed_us is None or now_us - fed_us > lag_us),
+            sync=sync,
             commit=state.commit,
             ttl=None if schema.ttl_us is None else schema.ttl_us * MICROSECOND,
             retention=None if schema.retention_us is None else schema.retention_us * MICROSECOND,

@@ -1,9 +1,12 @@
-"""Small writes: put, update and delete. Each commit adds one delta to the log, and needs no data frame."""
+"""Small writes: put, update and delete. Each commit adds one delta to the log.
 
+Only a late row needs a data frame, to be looked for in history.
+"""
+
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
-from itertools import compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -11,6 +14,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
+from colonnade.features.connection import Connection
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.rows import count_deletes, rank
 from colonnade.features.declarations.schema import TableSchema, status_of
@@ -18,6 +22,7 @@ from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
 from colonnade.features.reports import Written
 from colonnade.features.storage.log import DeltaLabel, encode
+from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.features.write.current import CurrentRows, wins
@@ -43,6 +48,8 @@ class RowChange(NamedTuple):
     @classmethod
     def of(cls, cells: Mapping[str, Any], schema: TableSchema, *, now_us: int) -> "RowChange":
         key = checked_key(key_text([cells[field] for field in schema.key]))
+        if schema.event_time is None:
+            return cls(key, now_us, cells)
         event_us = to_us(cells[schema.event_time])
         began_us = from_local(event_us, schema.event_zone) if schema.event_zone else event_us
         not_ahead(began_us, now_us, place=f"key {key!r}, {schema.event_time}")
@@ -90,11 +97,11 @@ def update(
     if row is None or status != "found":
         raise KeyNotFoundError(f'key {key!r} of table "{schema.name}" is {status}; put a whole row instead')
     passed = {}
-    if changes.keys().isdisjoint((schema.event_time, *schema.description[schema.event_time].columns)):
+    if (time := schema.event_time) and changes.keys().isdisjoint((time, *schema.description[time].columns)):
         # The row's own time was accepted once, and stays acceptable if the clock has stepped back since.
         now_us = max(now_us, from_local(row.event_us, schema.event_zone))
         if not _holds_events(stored, table):
-            passed[schema.event_time] = _event_at(now_us, schema)
+            passed[time] = _event_at(now_us, schema)
     revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
     change = _put(table, revised, now_us=now_us)
     if change.key != key:
@@ -123,7 +130,20 @@ def _event_at(time_us: int, schema: TableSchema) -> date:
     return day_of(time_us, schema.timezone) if schema.is_date(schema.event_time) else to_datetime(time_us)
 
 
-def write(stored: StoredTable, state: TableState, changes: Sequence[RowChange]) -> Written:
+def commit(
+    connection: Connection, table: Table[Any], changes: Sequence[RowChange], move: Move | None = None
+) -> Written:
+    """Commit changes, with the position that they bring the table's source to."""
+    if not changes:
+        if move:
+            move_position(connection.catalog(create=True).engine, table.name, move)
+        return Written(table=table.name, commit=None, rows=0, late=0)
+    with connection.writing(table, [change.key for change in changes]) as (stored, state):
+        move_position(stored.engine, table.name, move)
+        return write(stored, state, changes)
+
+
+def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) -> Written:
     """Commit changes, in their order of arrival. Call it inside a transaction."""
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
     if state.deltas >= MAX_DELTAS or state.delta_bytes >= MAX_DELTA_BYTES:
@@ -132,32 +152,78 @@ def write(stored: StoredTable, state: TableState, changes: Sequence[RowChange]) 
         fold_deltas(stored, state)
         merge_newest(stored, state, max_bytes=MAX_MERGE_BYTES)
 
-    rows = [
-        (key, stored.codec.pack(event_us, cells, version=stored.version)) for key, event_us, cells in changes
-    ]
+    keys = sorted({change.key for change in given})
+    current = CurrentRows(stored, state, keys)
+    held = dict(zip(keys, current.ranks, strict=True))
+    is_dated_here = stored.schema.event_time is None
+    changes = _in_turn(given, held) if is_dated_here else given
+    if is_dated_here or any(rank(event_us, False) <= held[key] for key, event_us, _cells in changes):
+        changes = _news(stored, changes, dict(zip(keys, current.packed, strict=True)))
+    if not changes:
+        number = stored.leave_unchanged(state)
+        return Written(table=stored.name, commit=number, rows=0, late=0, unchanged=len(given))
+
+    rows = _packed(stored, changes)
     stored.check_sizes([row for _key, row in rows])
-    late = _offer(stored, state, changes, rows)
+    ranks = [rank(event_us, cells is None) for _key, event_us, cells in changes]
+    on_time = [
+        (key, each, row) for each, (key, row) in zip(ranks, rows, strict=True) if wins(each, held[key])
+    ]
+    winners = {key: (each, row) for key, each, row in sorted(on_time, key=itemgetter(0, 1))}
+    deletes = count_deletes([each for each, _row in winners.values()])
+    current.replace([key in winners for key in keys], [row for _, row in winners.values()], not_rows=deletes)
     delta = encode(rows)
-    state.count_changes(len(changes), newest_event_us=max(change.event_us for change in changes))
+    if events_us := [event_us for _key, event_us, cells in changes if cells is not None]:
+        state.count_rows(min(events_us), max(events_us))
+    state.changes += len(changes)
     state.deltas += 1
     state.delta_bytes += len(delta)
-    stored.stamp(state)
+    stored.stamp(state, fed=len(winners) > deletes)
     stored.engine.append(stored.family, encode(DeltaLabel(state.commit, state.time_us)), delta)
-    return Written(table=stored.name, commit=state.commit, rows=len(changes), late=late)
+    late, unchanged = len(changes) - len(on_time), len(given) - len(changes)
+    return Written(table=stored.name, commit=state.commit, rows=len(changes), late=late, unchanged=unchanged)
 
 
-def _offer(
-    stored: StoredTable, state: TableState, changes: Sequence[RowChange], rows: Sequence[tuple[str, bytes]]
-) -> int:
-    """Offer each key the strongest of its changes. Returns how many changes were late."""
-    ranked = [
-        (key, rank(change.event_us, change.cells is None), row)
-        for change, (key, row) in zip(changes, rows, strict=True)
-    ]
-    strongest = {each[0]: each for each in sorted(ranked, key=itemgetter(0, 1))}
-    keys, ranks, packed = zip(*strongest.values(), strict=True)
-    current = CurrentRows(stored, state, keys)
-    won = list(map(wins, ranks, current.ranks))
-    current.replace(won, compress(packed, won), not_rows=count_deletes(compress(ranks, won)))
-    before = dict(zip(keys, current.ranks, strict=True))
-    return sum([not wins(strength, before[key]) for key, strength, _row in ranked])
+def _packed(stored: StoredTable, changes: Sequence[RowChange]) -> list[tuple[str, bytes]]:
+    pack, version = stored.codec.pack, stored.version
+    return [(key, pack(event_us, cells, version=version)) for key, event_us, cells in changes]
+
+
+def _in_turn(changes: Sequence[RowChange], held: Mapping[str, int]) -> list[RowChange]:
+    """Rows with no event time, each dated so that it wins, even just after a delete or by a slow clock."""
+    ranks, dated = dict(held), []
+    for key, event_us, cells in changes:
+        since_us = event_us if cells is None else max(event_us, (ranks[key] + 1) // 2)
+        ranks[key] = max(ranks[key], rank(since_us, cells is None))
+        dated.append(RowChange(key, since_us, cells))
+    return dated
+
+
+def _news(stored: StoredTable, changes: Sequence[RowChange], held: Mapping[str, Any]) -> list[RowChange]:
+    """The changes that add something, by the rule of `differences`. Most need only the current row."""
+    schema, codec = stored.schema, stored.codec
+    is_timeless = schema.event_time is None and schema.ttl_us is None
+    deleted = {key for key, _event_us, cells in changes if cells is None}
+    lasts = {(key, event_us): cells for key, event_us, cells in changes if held[key] and key not in deleted}
+    repeats, doubtful = set(), set()
+    for (key, event_us), cells in lasts.items():
+        row = codec.unpack(held[key])
+        if event_us < row.event_us or (event_us == row.event_us and schema.available_at and len(changes) > 1):
+            doubtful.add((key, event_us))
+        elif (
+            (is_timeless or event_us == row.event_us) and not row.deleted and codec.named(row.cells) == cells
+        ):
+            repeats.add((key, event_us))
+    if doubtful:
+        repeats |= doubtful - _not_in_history(stored, [each for each in changes if each[:2] in doubtful])
+    return [change for change in changes if change[:2] not in repeats]
+
+
+def _not_in_history(stored: StoredTable, changes: Sequence[RowChange]) -> set[tuple[str, int]]:
+    from colonnade.features.storage.columns import EVENT, KEY, in_order, unpacked
+    from colonnade.features.storage.history import EVERY_KEY, History
+    from colonnade.features.write.differences import differences
+
+    rows = in_order(unpacked(stored.codec, *zip(*_packed(stored, changes), strict=True)))
+    news = differences(History(stored), EVERY_KEY, rows, None, Counter())
+    return {(str(key), event_us) for each in news for key, event_us in each.select(KEY, EVENT).rows()}

@@ -35,18 +35,18 @@ class CurrentRows:
         aggregates: Sequence[AggregateWriter] = (),
     ) -> None:
         self._stored, self._state, self._keys, self._aggregates = stored, state, keys, aggregates
-        self._old: Sequence[bytes | None]
+        self.packed: Sequence[bytes | None]
         self.ranks: Sequence[int]
         """Of what each key held."""
         if are_new:
-            self._old, self.ranks = [None] * len(keys), array("q", [NO_ROW]) * len(keys)
+            self.packed, self.ranks = [None] * len(keys), array("q", [NO_ROW]) * len(keys)
         else:
-            self._old = stored.engine.read_many(stored.family, keys)
-            self.ranks = array("q", [NO_ROW if row is None else rank_of(row) for row in self._old])
+            self.packed = stored.engine.read_many(stored.family, keys)
+            self.ranks = array("q", [NO_ROW if row is None else rank_of(row) for row in self.packed])
 
     def remove(self) -> None:
         """Leave the keys with nothing, not even the mark of a delete."""
-        held = [row is not None for row in self._old]
+        held = [row is not None for row in self.packed]
         self.replace(held, repeat(None, sum(held)), not_rows=sum(held))
 
     def replace(
@@ -57,11 +57,11 @@ class CurrentRows:
         Whatever is derived from current rows is kept up here, in the same transaction. `not_rows` counts the
         deletes and the `None`s in `new`. An ingest also gives its new rows as a `frame`, for its aggregates.
         """
-        had_no_row = count_deletes(compress(self.ranks, chosen)) if any(self._old) else chosen.count(True)
+        had_no_row = count_deletes(compress(self.ranks, chosen)) if any(self.packed) else chosen.count(True)
         self._state.rows += had_no_row - not_rows
         if self._stored.aggregates:
             new = list(new)
-            keys, old = list(compress(self._keys, chosen)), list(compress(self._old, chosen))
+            keys, old = list(compress(self._keys, chosen)), list(compress(self.packed, chosen))
             for aggregate in self._aggregates or writers(self._stored):
                 aggregate.change(keys, old, new, frame)
                 if not self._aggregates:

@@ -6,9 +6,11 @@ The rows are checked and sorted first, on disk if they are many. Only then is th
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, repeat
+from itertools import chain, compress, repeat
+from math import ceil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,8 +22,9 @@ from msgspec.msgpack import Ext
 from colonnade.contracts import ContractError, subset
 from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, errors_frame
 from colonnade.errors import UsageError
-from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.connection import Connection
 from colonnade.features.declarations.table import Table
+from colonnade.features.errors import SnapshotError
 from colonnade.features.problems import BadRows, future_problem, judged
 from colonnade.features.reports import IngestReport
 from colonnade.features.storage.columns import (
@@ -43,14 +46,17 @@ from colonnade.features.storage.columns import (
     time_us,
     with_fields,
 )
-from colonnade.features.storage.history import History
+from colonnade.features.storage.history import EVERY_KEY, History, KeySelection
+from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.runs import RunWriter, fold_deltas, merge_newest
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
-from colonnade.features.times import from_seconds
+from colonnade.features.times import EARLIEST_US, LATEST_US, Moment, from_seconds, show_time
 from colonnade.features.windows.bulk import BulkWriter
 from colonnade.features.write.changes import KEY_REWRITTEN
 from colonnade.features.write.current import CurrentRows, wins
+from colonnade.features.write.differences import Dating, differences
 from colonnade.paths import FilePath
+from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
 from colonnade.store.frames import utc_datetimes
@@ -60,21 +66,64 @@ SORT_BYTES = 128 * 2**20
 # Pages that share one write, so that a server stores each while the next is packed.
 PAGES_PER_WRITE = 8
 TIMESTAMP_EXT = -1
+MAX_DELETED = 0.5
+# A load with the `as_of` of an earlier one follows it, though each tie moved a row on by a microsecond.
+TIES_US = 1000
 BLANKING = (
     "Missing column, so its default would take the place of values that the table has; add it, even if it "
     "holds only the default, or rename the column that holds it (unused: {})"
 )
 
 
+@dataclass(frozen=True)
+class LoadOptions:
+    """The options of an ingest that a table with no event time takes."""
+
+    as_of_us: int | None = None
+    snapshot: bool = False
+    max_deleted: float = MAX_DELETED
+
+    @classmethod
+    def checked(
+        cls,
+        table: Table[Any],
+        *,
+        as_of: Moment | None,
+        snapshot: bool,
+        max_deleted: float | None,
+        clock: Clock,
+    ) -> "LoadOptions":
+        if table.event_time is not None and (snapshot or as_of is not None):
+            raise UsageError(
+                f"{'snapshot' if snapshot else 'as_of'} is for a table with no event time, and the rows of "
+                f'{table.title} are dated by "{table.event_time}"; leave it out'
+            )
+        if snapshot and table.ttl is not None:
+            raise UsageError(f"{table.title} has a ttl, so keys that stop coming expire; leave out snapshot")
+        if max_deleted is not None and not (
+            snapshot and type(max_deleted) in (int, float) and 0 <= max_deleted <= 1
+        ):
+            raise UsageError(
+                f"max_deleted is {max_deleted!r}; give it with snapshot, as a share of the keys from 0 to 1"
+            )
+        as_of_us = (
+            None if as_of is None else table.given_us(as_of, argument="as_of", now_us=from_seconds(clock()))
+        )
+        return cls(as_of_us, snapshot, MAX_DELETED if max_deleted is None else max_deleted)
+
+
 class Staged:
     """Checked rows that wait to be committed. Those that do not fit in memory are runs of a scratch table."""
 
-    def __init__(self, schema: TableSchema, cleanup: ExitStack) -> None:
+    def __init__(self, table: Table[Any], options: LoadOptions, cleanup: ExitStack) -> None:
+        self.options = options
         self.rows = 0
         self.rejected = 0
+        self.unreadable = 0
+        """The rejected lines that could not be split into cells, and so have no known key."""
         self.defaulted: dict[str, tuple[pl.Series, list[str]]] = {}
         """Each feature that had no column while others went unused: its default, and those columns."""
-        self._schema = schema
+        self._table, self._schema = table, table.schema
         self._cleanup = cleanup
         self._held: list[pl.DataFrame] = []
         self._held_bytes = 0
@@ -90,6 +139,9 @@ class Staged:
         if changes.height and (unused := batch.unused) and not self._schema.description.reshapes_records:
             absent = (spec.name for spec in batch.absent if spec.name in self._schema.features)
             self.defaulted |= {name: (changes[name].gather(0), unused) for name in absent}
+        if self.options.snapshot and batch.rejected_count:
+            self.unreadable += batch.input.unreadable.height if batch.input.file else 0
+            changes = pl.concat([changes, _rejected_keys(batch, self._table)], how="diagonal")
         self._held.append(changes)
         self._held_bytes += memory_bytes(changes)
 
@@ -99,13 +151,13 @@ class Staged:
         else:
             self._spill()
 
-    def ranges(self) -> Iterator[pl.DataFrame]:
-        """The sorted changes. All those of one key come together."""
+    def ranges(self) -> Iterator[tuple[KeySelection, pl.DataFrame]]:
+        """Ranges that cover every key, each with its sorted changes."""
         if self._scratch is None:
-            yield from self._held
+            yield EVERY_KEY, self._held[0]
         else:
             history = History(self._scratch)
-            yield from (history.read(keys).drop(COMMIT, COMMITTED) for keys in history.ranges())
+            yield from ((keys, history.read(keys).drop(COMMIT, COMMITTED)) for keys in history.ranges())
 
     def _spill(self) -> None:
         self._scratch = self._scratch or self._open_scratch()
@@ -126,11 +178,17 @@ class Staged:
 
 @contextmanager
 def staging(
-    table: Table[Any], data: Any, *, ignore_extra: bool, rejects: FilePath | None, clock: Clock
+    table: Table[Any],
+    data: Any,
+    options: LoadOptions,
+    *,
+    ignore_extra: bool,
+    rejects: FilePath | None,
+    clock: Clock,
 ) -> Iterator[Staged]:
     rule = partial(_refuse_unstorable, table=table, clock=clock)
     with ExitStack() as cleanup:
-        staged = Staged(table.schema, cleanup)
+        staged = Staged(table, options, cleanup)
         with progress("checking") as advance:
             for batch in accepted_batches(
                 table.contract,
@@ -147,29 +205,112 @@ def staging(
         yield staged
 
 
-def commit_staged(stored: StoredTable, state: TableState, staged: Staged) -> IngestReport:
-    """Commit the staged rows as one run. Call it inside a transaction."""
+def commit(
+    connection: Connection, table: Table[Any], staged: Staged, move: Move | None = None
+) -> IngestReport:
+    """Commit the staged rows, with the position that they bring the table's source to."""
+    if staged.rows or (staged.options.snapshot and table.name in connection.catalog(create=True).names()):
+        with connection.writing(table) as (stored, state):
+            move_position(stored.engine, table.name, move)
+            return _write_run(stored, state, staged, now_us=from_seconds(connection.clock()))
+    if move:
+        move_position(connection.catalog(create=True).engine, table.name, move)
+    return IngestReport(table=table.name, commit=None, written=0, rejected=staged.rejected)
+
+
+def _write_run(stored: StoredTable, state: TableState, staged: Staged, *, now_us: int) -> IngestReport:
     fold_deltas(stored, state)
     merge_newest(stored, state)
-    earlier, was_empty = History(stored), state.changes == 0
+    earlier, before = History(stored), copy(state)
+    dating = None if stored.schema.event_time else _dating(stored, state, staged.options, now_us)
     if staged.defaulted:
         _refuse_blanking(earlier, staged.defaulted)
-    writer, counts = RunWriter(stored, state), Counter[str]()
+    writer, counts = RunWriter(stored, state), Counter[str](written=0)
     aggregates = [BulkWriter(stored, aggregate) for aggregate in stored.aggregates]
     with progress("writing", total=staged.rows) as advance:
-        for changes in filter(len, staged.ranges()):
-            counts.update(_count_repeats(changes, earlier))
-            with writer.adding(changes):
-                counts["late"] += _offer(stored, state, changes, aggregates, are_new=was_empty)
-            state.count_changes(changes.height, newest_event_us=changes.select(pl.max(EVENT)).item())
-            advance(changes.height)
-    for aggregate in aggregates:
-        aggregate.flush()
-    stored.stamp(state)
-    writer.finish(state.commit, state.time_us)
-    return IngestReport(
-        table=stored.name, commit=state.commit, written=staged.rows, rejected=staged.rejected, **counts
+        for span, given in staged.ranges():
+            counts["duplicated"] += given.select(
+                (~last_of(KEY, EVENT, DELETED) & ~pl.col(DELETED)).sum()
+            ).item()
+            for changes in filter(len, differences(earlier, span, given, dating, counts)):
+                rows = changes
+                with writer.adding(changes):
+                    if changes[DELETED].any():
+                        _delete(stored, state, changes.filter(DELETED))
+                        rows = changes.filter(~pl.col(DELETED))
+                    if rows.height:
+                        counts["late"] += _offer(stored, state, rows, aggregates, are_new=not before.changes)
+                        state.count_rows(*rows.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0))
+                counts["written"] += rows.height
+                state.changes += changes.height
+            advance(given.height)
+    _refuse_deleting(stored, staged, counts["deleted"], held=before.rows)
+    if state.changes == before.changes:
+        number = stored.leave_unchanged(state, had_rows=staged.rows > 0)
+    else:
+        if dating and dating.at_us >= (before.first_event_us or 0):
+            _refuse_going_back(stored, before, dating.at_us)
+        for aggregate in aggregates:
+            aggregate.flush()
+        stored.stamp(state, fed=counts["written"] > counts["late"] or bool(dating and staged.rows))
+        writer.finish(number := state.commit, state.time_us)
+    counts.update(rejected=staged.rejected, unchanged=staged.rows - counts["written"])
+    return IngestReport(table=stored.name, commit=number, **counts)
+
+
+def _dating(stored: StoredTable, state: TableState, options: LoadOptions, now_us: int) -> Dating:
+    """A load with no `as_of` follows all that the table holds, whatever the clock says."""
+    loaded_us = EARLIEST_US if state.loaded_us is None else state.loaded_us
+    if (at_us := options.as_of_us) is None:
+        dating = Dating(max(now_us, loaded_us), LATEST_US, options.snapshot)
+    else:
+        dating = Dating(at_us, at_us + TIES_US, options.snapshot)
+    if options.snapshot:
+        _refuse_going_back(stored, state, dating.at_us)
+    state.loaded_us = max(dating.at_us, loaded_us)
+    return dating
+
+
+def _refuse_going_back(stored: StoredTable, state: TableState, at_us: int) -> None:
+    """A later load left no trace of the rows that it confirmed, so a row from before it could beat them."""
+    if state.loaded_us is not None and at_us < state.loaded_us and stored.schema.ttl_us is None:
+        first = show_time(state.first_event_us or state.loaded_us)
+        raise UsageError(
+            f'as_of is {show_time(at_us)}, and table "{stored.name}" has been loaded as of '
+            f"{show_time(state.loaded_us)}; load it in order of time. To give it a past, ingest rows without "
+            f"snapshot, as of a time before its first, {first}"
+        )
+
+
+def _rejected_keys(batch: CheckedBatch, table: Table[Any]) -> pl.DataFrame:
+    """A delete for each rejected row whose key can be read, which tells a snapshot to keep that key."""
+    given = [replace(batch, kept=None).given(field) for field in table.key]
+    parts = [
+        judged(values.filter(~batch.kept), subset(table.contract, [field]))[0].alias(field)
+        for field, values in zip(table.key, given, strict=True)
+        if values is not None and batch.kept is not None
+    ]
+    if len(parts) < len(table.key):
+        return pl.DataFrame()
+    marks = pl.lit(0, pl.Int64).alias(EVENT), pl.lit(True).alias(DELETED)
+    return pl.DataFrame(parts).drop_nulls().select(key_of(table.schema, table.key)).with_columns(marks)
+
+
+def _refuse_deleting(stored: StoredTable, staged: Staged, deleted: int, *, held: int) -> None:
+    lacks = (
+        f'table "{stored.name}" is unchanged: the snapshot lacks {deleted:,} of its {counted(held, "key")}'
     )
+    if deleted and staged.unreadable:
+        raise SnapshotError(
+            f"{lacks}, which may be in the {counted(staged.unreadable, 'line')} that could not be read; "
+            "mend or remove those, which the rejects list"
+        )
+    if held and deleted / held > staged.options.max_deleted:
+        share = min(ceil(100 * deleted / held) / 100, 1)
+        raise SnapshotError(
+            f"{lacks}; check that it is whole, and if they are to be deleted, give max_deleted={share:g} "
+            f"(--max-deleted {share:g})"
+        )
 
 
 def _refuse_spent(data: object, batch: CheckedBatch) -> None:
@@ -203,8 +344,9 @@ def _refuse_unstorable(batch: CheckedBatch, *, table: Table[Any], clock: Clock) 
             as_read, _refused = judged(given, subset(table.contract, [field]))
             rewritten = (as_read != batch.valid[field]).fill_null(False)
             batch = BadRows(rewritten, given.alias(field), "key_rewritten", KEY_REWRITTEN).refused_in(batch)
-    events_us = from_locals(batch.valid.select(time_us(schema.event_time)).to_series(), schema.event_zone)
-    batch = future_problem(events_us, batch.valid[schema.event_time], from_seconds(clock())).refused_in(batch)
+    if (time := schema.event_time) is not None:
+        events_us = from_locals(batch.valid.select(time_us(time)).to_series(), schema.event_zone)
+        batch = future_problem(events_us, batch.valid[time], from_seconds(clock())).refused_in(batch)
     if schema.has_int_key:
         return batch
     keys = batch.valid.select(key_of(schema, schema.key)).to_series().alias(", ".join(schema.key))
@@ -220,7 +362,7 @@ def _offer(
     *,
     are_new: bool,
 ) -> int:
-    """Offer each key the last of its sorted changes. Returns how many changes were late."""
+    """Offer each key the last of its sorted rows. Returns how many rows were late."""
     ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
     ranks = changes.select(RANK).to_series().to_numpy()
     keys, fields = changes[KEY].gather(ends).cast(pl.String), with_fields(changes, stored.schema)
@@ -238,6 +380,15 @@ def _offer(
         frame = fields[ends[some][won]] if aggregates else None
         current.replace(won.tolist(), chain.from_iterable(pages), frame=frame)
     return len(ranks) - int(wins(ranks, np.repeat(before, np.diff(ends, prepend=-1))).sum())
+
+
+def _delete(stored: StoredTable, state: TableState, deletes: pl.DataFrame) -> None:
+    for page in deletes.select(pl.col(KEY).cast(pl.String), EVENT, RANK.alias("rank")).iter_slices():
+        keys, events_us, ranks = page.sort(KEY).to_dict(as_series=False).values()
+        current = CurrentRows(stored, state, keys)
+        won = list(map(wins, ranks, current.ranks))
+        marks = [stored.codec.pack(each, None, version=stored.version) for each in compress(events_us, won)]
+        current.replace(won, marks, not_rows=len(marks))
 
 
 def _cut(places: Ints, size: int) -> list[Ints]:
@@ -263,24 +414,3 @@ def _cells(column: pl.Series) -> list[Any]:
         return utc_datetimes(column)
     packed = (fraction_us * 1000 << 34 | whole_s).astype(">i8").view("V8")
     return list(map(Ext, repeat(TIMESTAMP_EXT), packed.tolist()))
-
-
-def _count_repeats(changes: pl.DataFrame, earlier: History) -> Counter[str]:
-    """Rows with the key and event time of another: of a later one in the batch, or of a stored one."""
-    is_last = changes.select(last_of(KEY, EVENT)).to_series()
-    counts = Counter(duplicated=changes.height - int(is_last.sum()))
-    first_us, last_us = changes.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0)
-    overlapping = History(earlier.stored, earlier.log.with_events_between(first_us, last_us))
-    if not overlapping.log.runs:
-        return counts
-    features = earlier.stored.schema.features
-    same = pl.all_horizontal(True, *(pl.col(name).eq_missing(pl.col(f"{name}/stored")) for name in features))
-    lasts = changes.filter(is_last)
-    for keys in overlapping.ranges():
-        if (new := lasts.filter(keys.holds())).height:
-            keys = replace(keys, start=new[KEY][0]).narrowed_to(new[KEY])
-            old = overlapping.read(keys).filter(~pl.col(DELETED)).filter(last_of(KEY, EVENT))
-            pairs = new.join(old, on=[KEY, EVENT], suffix="/stored")
-            redelivered = pairs.filter(same).height
-            counts.update(duplicated=redelivered, rewritten=pairs.height - redelivered)
-    return counts

@@ -88,8 +88,8 @@ def compact(
     return retention.dropped_changes, retention.dropped_keys
 
 
-def keys_ever_in(stored: StoredTable, by: Sequence[str], key_text: str) -> list[str]:
-    """The text of each key that history has a row of in one group."""
+def keys_ever_in(stored: StoredTable, by: Sequence[str], groups: Sequence[str]) -> list[str]:
+    """The text of each key that history has a row of in one of these groups."""
     schema = stored.schema
     if not all(field in schema.description for field in by):
         return []
@@ -99,7 +99,7 @@ def keys_ever_in(stored: StoredTable, by: Sequence[str], key_text: str) -> list[
     history, features, found = History(stored), [field for field in by if field in schema.features], []
     for keys in history.ranges():
         rows = with_fields(history.read(keys, features=features), schema)
-        found += rows.filter(group == key_text, tells)[KEY].unique().cast(pl.String).to_list()
+        found += rows.filter(group.is_in(groups), tells)[KEY].unique().cast(pl.String).to_list()
     return found
 
 
@@ -131,7 +131,9 @@ def erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> i
             erased += _erase_from_block(stored, position, block, its_keys)
     _remove_current(stored, state, pl.Series(sorted(key_texts), dtype=pl.String), PAGE_ROWS)
     state.changes -= erased
-    state.newest_event_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
+    newest_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
+    if newest_us is None or newest_us < (state.newest_event_us or newest_us):
+        state.newest_event_us = newest_us
     stored.stamp(state)
     buckets = set(map(bucket_of, key_texts))
     for bucket in sorted(buckets) if len(buckets) < MAX_REMOVALS else [None]:
