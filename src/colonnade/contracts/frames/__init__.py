@@ -24,7 +24,7 @@ from colonnade.contracts.frames.dtypes import (
 )
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like
-from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.rule_expressions import accepting
 from colonnade.contracts.frames.second_pass import marking, remember
@@ -57,6 +57,7 @@ __all__ = [
     "like",
     "marking",
     "remember",
+    "require_rejects",
     "series_of",
     "side_by_side",
     "validate_frame",

@@ -16,7 +16,7 @@ from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like, valid_like_pandas
-from colonnade.contracts.frames.rejects import Rejects
+from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.second_pass import (
     is_marked_checked,
@@ -142,8 +142,7 @@ def accepted_batches(
     **options: Any,
 ) -> Iterator[CheckedBatch]:
     """`check_batches`, with bad rows set aside in the file `rejects`, or else raised once all are known."""
-    if rejects is None and options.get("max_rejected") is not None:
-        raise UsageError("max_rejected limits the rows that are set aside; name a file for them in rejects")
+    require_rejects(rejects, options.get("max_rejected"))
     batches = check_batches(contract, data, **options)
     if rejects is not None:
         with Rejects(rejects, inputs=[data, *(options.get("references") or {}).values()]) as aside:
@@ -267,7 +266,9 @@ def _references(description: Description, given: Referred) -> Iterator[Check]:
                 f"references={{{name}: data}} or, in a command, --references {name}=FILE"
             )
         if (data := by_name[name]) is not None:
-            known = data if isinstance(data, pl.Series) else _values_of(target, field, data)
+            # Values that are already checked come as a column, or as columns by their fields' names.
+            known = data.get(field) if isinstance(data, dict) else data
+            known = known if isinstance(known, pl.Series) else _values_of(target, field, data)
             known = known.cast(dtype_of(spec.type), strict=False).implode()
             yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
 

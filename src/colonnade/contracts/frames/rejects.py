@@ -11,7 +11,13 @@ import polars as pl
 
 from colonnade.contracts.batches import as_text
 from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.errors import UsageError
 from colonnade.paths import FilePath
+
+
+def require_rejects(rejects: FilePath | None, max_rejected: float | None) -> None:
+    if rejects is None and max_rejected is not None:
+        raise UsageError("max_rejected limits the rows that are set aside; name a file for them in rejects")
 
 
 class Rejects:
