@@ -7,6 +7,7 @@ import dis
 import hashlib
 import math
 import warnings
+from collections import deque
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,6 +23,7 @@ from pydantic import BaseModel
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.model import as_record
 from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.core.user_code import (
     default_functions,
@@ -42,6 +44,7 @@ from colonnade.contracts.made_up import (
     values_of,
     with_texts,
 )
+from colonnade.contracts.text_types import text_types
 
 __all__ = ["Behaviour", "Code", "Row", "changes", "changes_values", "code_of", "digest_of", "record"]
 
@@ -326,8 +329,12 @@ def _plain(value: Any) -> Any:
         return {name: _plain(getattr(value, name)) for name in names}
     if isinstance(value, Mapping):
         return {str(key): _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return [_plain(each) for each in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_plain, value), key=repr)
+    if hasattr(value, "__dataclass_fields__"):
+        return _plain(as_record(value))
     for name, cls in _TAGGED.items():
         if isinstance(value, cls):
             plain: Any = value.normalize() if isinstance(value, Decimal) else value
@@ -338,6 +345,8 @@ def _plain(value: Any) -> Any:
         return value.encode(errors="replace").decode()
     if value is None or isinstance(value, int):
         return value
+    if isinstance(value, tuple(text_types().values())):
+        return str(value)
     return _plain(value.item()) if hasattr(value, "item") else type(value).__name__
 
 

@@ -76,7 +76,8 @@ def _declaration_changes(place: str, old: FieldSpec, new: FieldSpec) -> Iterator
 
 
 def _type_changes(place: str, old: ValueType, new: ValueType) -> Iterator[Change]:
-    if old.kind != new.kind or (old.kind == "decimal" and old.decimal_places != new.decimal_places):
+    is_rescaled = old.kind == "decimal" and old.decimal_places != new.decimal_places
+    if (old.kind, old.form) != (new.kind, new.form) or is_rescaled:
         names = [
             f"{kept} with {kept.decimal_places} places" if kept.kind == "decimal" else str(kept)
             for kept in (old, new)

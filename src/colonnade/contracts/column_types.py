@@ -4,8 +4,8 @@ Give it a name in `Kind`, which is pydantic's name for it, and a row in `COLUMN_
 `tests/test_column_types.py`. It takes each row's example through every layer that has a choice of its own
 to make, such as a Polars type or a model's encoding, and a failure there names the place to edit.
 
-If pydantic-core has no schema type of that name, as for `IPv4Address`, first recognise it in `_unmarked`
-(core/declarations.py), `parser_of` and `rules_of` (core/schemas.py) and `_schema_of` (core/safe_defaults.py).
+Most types need no kind of their own, but are a `form` of one: a narrow number, a class that is held as
+text (`text_types.py`), or a container or a record that is held as a list or a struct (`core/shapes.py`).
 """
 
 from dataclasses import KW_ONLY, dataclass
@@ -14,14 +14,23 @@ from decimal import Decimal
 from typing import Any, Literal
 from uuid import UUID
 
-#: A list or a struct holds the others, and has no row of its own.
+from pydantic import NaiveDatetime
+
+#: A list, a struct or a dict holds the others, and has no row of its own.
 Kind = Literal[
     "int", "float", "bool", "str", "bytes", "date", "datetime", "time", "timedelta", "decimal", "uuid",
-    "list", "struct",
+    "naive", "list", "struct", "dict",
 ]  # fmt: skip
 
 BOUNDS = ("gt", "ge", "lt", "le")
+NESTED = ("list", "struct", "dict")
 LENGTHS = ("min_length", "max_length")
+#: The least and the greatest value of each narrow int, under Polars' name for it.
+NARROW_INTS = {
+    **{f"Int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32)},
+    **{f"UInt{bits}": (0, 2**bits - 1) for bits in (8, 16, 32)},
+}
+NARROW = (*NARROW_INTS, "Float32")
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,9 @@ COLUMN_TYPES: dict[str, ColumnType] = {
         datetime,
         example=datetime(2021, 3, 14, 15, 9, 26, 535897, UTC),
         vectorised_rules=(*BOUNDS, "tz_constraint"),
+    ),
+    "naive": ColumnType(
+        NaiveDatetime, datetime, example=datetime(2021, 3, 14, 15, 9, 26, 535897), vectorised_rules=BOUNDS
     ),
     "time": ColumnType(time, time, example=time(15, 9, 26), vectorised_rules=BOUNDS),
     "timedelta": ColumnType(timedelta, timedelta, example=timedelta(seconds=90), vectorised_rules=BOUNDS),

@@ -5,9 +5,12 @@ from typing import Any, get_args
 
 from pydantic_core import to_jsonable_python
 
-from colonnade.contracts.column_types import BOUNDS, Kind
+from colonnade.contracts.column_types import BOUNDS, NARROW_INTS, Kind
 from colonnade.contracts.core.schemas import parser_of, rules_of
 from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.text_types import URL_RULES, text_types
+
+_FORMS = {"int": NARROW_INTS, "float": ["Float32"], "list": ["set"], "struct": ["tuple"]}
 
 
 def field_to_json(spec: FieldSpec) -> dict[str, Any]:
@@ -46,7 +49,9 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
     said = ValueType(**value, cls=None)
     if said.kind not in get_args(Kind) or (said.kind == "list") != (said.item is not None):
         raise ValueError(f"unknown kind {said.kind!r}")
-    if unknown := said.rules.keys() - rules_of(said.kind):
+    if said.form and said.form not in (text_types() if said.kind == "str" else _FORMS[said.kind]):
+        raise ValueError(f"unknown form {said.form!r}")
+    if unknown := said.rules.keys() - (URL_RULES if said.is_held_as_text else rules_of(said.kind)):
         raise ValueError(f"unknown rules {sorted(unknown)}")
     return replace(
         said,
@@ -69,6 +74,9 @@ def _cell_from_json(value_type: ValueType, value: Any) -> Any:
     match value_type.kind:
         case "struct":
             return {spec.name: _cell_from_json(spec.type, value[spec.name]) for spec in value_type.fields}
+        case "dict":
+            keys, values = (spec.type for spec in value_type.fields)
+            return {_cell_from_json(keys, key): _cell_from_json(values, each) for key, each in value.items()}
         case "bytes":
             return bytes.fromhex(value)
         case "uuid":

@@ -1,13 +1,13 @@
 """What a contract declares, as plain values: the type of a value, a field, and all the fields."""
 
-import struct
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, tzinfo
 from functools import cached_property
 from typing import Any
 
-from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, NARROW_INTS, Kind
 from colonnade.errors import UsageError, did_you_mean
 
 INT64_MIN, INT64_MAX = -(2**63), 2**63 - 1
@@ -33,8 +33,12 @@ class ValueType:
     #: Each as when it runs, then its name: "before parse_term".
     validators: tuple[str, ...] = ()
     item: "ValueType | None" = None
+    #: Those of a struct, or a dict's `key` and `value`.
     fields: "tuple[FieldSpec, ...]" = ()
-    #: The Enum, the nested class, or `tuple`. A stored description has only the values.
+    #: What it is, where that is not its kind's plain type: a narrow number such as "Float32", a class that is
+    #: held as text such as "HttpUrl", a list that is a "set", or a struct that is a "tuple".
+    form: str | None = None
+    #: The Enum, the container, or the class of a record or of text. A stored description has only the values.
     cls: Any = field(default=None, compare=False)
     #: Whether a time stays in its own zone for now, because a validator has yet to see it.
     keeps_zone: bool = field(default=False, compare=False, repr=False)
@@ -43,11 +47,13 @@ class ValueType:
         if self.choices is not None:
             name = f"Literal[{', '.join(map(repr, self.choices))}]"
         elif self.kind == "list":
-            name = f"list[{self.item}]"
+            name = f"{self.form or 'list'}[{self.item}]"
+        elif self.kind == "dict" or self.form == "tuple":
+            name = f"{self.form or 'dict'}[{', '.join(str(spec.type) for spec in self.fields)}]"
         elif self.kind == "struct":
             name = "{" + ", ".join(f"{spec.name}: {spec.type}" for spec in self.fields) + "}"
         else:
-            name = COLUMN_TYPES[self.kind].python.__name__
+            name = self.form or COLUMN_TYPES[self.kind].python.__name__
         return f"{name} | None" if self.nullable else name
 
     @property
@@ -55,6 +61,20 @@ class ValueType:
         """The scale of a Decimal's column."""
         most = min(self.rules.get("max_digits", DECIMAL_DIGITS), DEFAULT_DECIMAL_PLACES)
         return int(self.rules.get("decimal_places", most))
+
+    @property
+    def int_range(self) -> tuple[int, int]:
+        """The least and the greatest int that its column holds."""
+        return NARROW_INTS.get(self.form or "", (INT64_MIN, INT64_MAX))
+
+    @property
+    def is_held_as_text(self) -> bool:
+        return self.kind == "str" and self.form is not None
+
+    @property
+    def entries(self) -> "ValueType":
+        """A dict's type as a list of its entries, each a struct of `key` and `value`."""
+        return ValueType("list", rules=self.rules, item=ValueType("struct", fields=self.fields))
 
     @property
     def innermost(self) -> "ValueType":
@@ -81,8 +101,14 @@ class ValueType:
         """Whether Polars can tell that a value is certainly valid."""
         if self.has_validators or self.wants_instances:
             return False
+        if self.is_held_as_text:
+            return self.form in ("IPv4Address", "IPvAnyAddress")
+        if self.kind == "dict":
+            return self.entries.vectorised
         if self.item:
-            return self.rules.keys() <= set(LENGTHS) and self.item.vectorised
+            # Of 0.0 and -0.0, a set keeps whichever came first.
+            is_certain = self.form is None or self.item.kind != "float"
+            return self.rules.keys() <= set(LENGTHS) and self.item.vectorised and is_certain
         if self.kind == "struct":
             return all(spec.type.vectorised and not spec.sources for spec in self.fields)
         return self.rules.keys() <= set(COLUMN_TYPES[self.kind].vectorised_rules)
@@ -97,7 +123,7 @@ class ValueType:
         rounded = {}
         for name in BOUNDS if self.kind == "float" else ():
             if 0 < abs(bound := self.rules.get(name, 0)) < _FLOAT32_MAX:
-                (near,) = struct.unpack("f", struct.pack("f", bound))
+                near = to_float32(bound)
                 if float(f"{near:.7g}") == bound and (near > bound if name in ("le", "gt") else near < bound):
                     rounded[near] = bound
         return rounded
@@ -248,6 +274,11 @@ class ContractSpec:
         if self.needs_whole_rows:
             return "each row"
         return "vectorised" if spec.type.vectorised else "each value"
+
+
+def to_float32(number: float) -> float:
+    """The nearest 32-bit float, which is infinite beyond their range."""
+    return array("f", (number,))[0]
 
 
 def zone_named(name: str) -> tzinfo:

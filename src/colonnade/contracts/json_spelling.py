@@ -57,8 +57,14 @@ def record_reader(fields: Iterable[FieldSpec], *, all_text: bool = False) -> Rea
 def value_reader(value_type: ValueType, *, all_text: bool = False) -> Reader | None:
     if value_type.item:
         return _list_reader(value_reader(value_type.item), value_type.cls if value_type.strict else None)
+    if value_type.kind == "dict":
+        key, value = (spec.type for spec in value_type.fields)
+        return _dict_reader(value_reader(key, all_text=True), value_reader(value))
     if value_type.kind == "struct":
-        return record_reader(value_type.fields)
+        read = record_reader(value_type.fields)
+        return _by_place(read, value_type) if read and value_type.form == "tuple" else read
+    if value_type.is_held_as_text:
+        return None
     if value_type.kind == "bytes":
         return _from_base64
     exact = value_type.strict or value_type.choices is not None
@@ -76,6 +82,26 @@ def _list_reader(item: Reader | None, container: Reader | None) -> Reader | None
         return None
     collect = container or list
     return lambda value: collect(map(item, value) if item else value) if isinstance(value, list) else value
+
+
+def _dict_reader(key: Reader | None, value: Reader | None) -> Reader | None:
+    def read(entries: Any) -> Any:
+        if not isinstance(entries, dict):
+            return entries
+        return {key(name) if key else name: value(each) if value else each for name, each in entries.items()}
+
+    return read if key or value else None
+
+
+def _by_place(read: Reader, value_type: ValueType) -> Reader:
+    """A record's reader, for a tuple that may also be an array."""
+    names = [spec.name for spec in value_type.fields]
+
+    def read_either(value: Any) -> Any:
+        is_array = isinstance(value, list) and len(value) <= len(names)
+        return list(read(dict(zip(names, value, strict=False))).values()) if is_array else read(value)
+
+    return read_either
 
 
 def _or_unread(read: Reader, value: Any) -> Any:

@@ -16,7 +16,8 @@ from uuid import UUID
 from pydantic import BaseModel
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
-from colonnade.contracts.fields import FieldSpec, ValueType
+from colonnade.contracts.fields import FieldSpec, ValueType, to_float32
+from colonnade.contracts.text_types import made_up_text
 
 Row = dict[str, Any]
 ROWS = 200
@@ -46,6 +47,7 @@ _MADE_UP: dict[str, Sequence[Any]] = {
     "bytes": [b"Quartz", b"", b"\x00\xff 7"],
     "date": [moment.date() for moment in _MOMENTS],
     "datetime": _MOMENTS,
+    "naive": [moment.replace(tzinfo=None) for moment in _MOMENTS],
     "time": [moment.time() for moment in _MOMENTS],
     "timedelta": [timedelta(seconds=seconds) for seconds in (90, 0, 1.5, 7200, 200_000, 4e7, -600)],
     "uuid": [UUID(int=n * 0x9E3779B97F4A7C15F39CC0605CEDC835 % 2**128, version=4) for n in (1, 2, 3)],
@@ -167,6 +169,12 @@ def values_of(value_type: ValueType, source: Source) -> list[Any]:
         items, random = values_of(value_type.item, source), Random(0)
         lengths = [0, 1, 2, 3, 5] if "min_length" not in rules else [rules["min_length"]]
         values = [random.choices(items, k=length) for length in lengths for _ in range(12 if length else 1)]
+    elif kind == "dict":
+        # An empty key is how a probe marks a value that MessagePack has no type for.
+        entries = values_of(value_type.entries, source)
+        values = [{each["key"]: each["value"] for each in some if each["key"] != ""} for some in entries]
+    elif value_type.is_held_as_text:
+        values = [made_up_text(value_type, number * 0x0A3779B9 % 2**32) for number in range(1, 25)]
     elif kind == "struct":
         given: Iterable[FieldSpec] = (spec for spec in value_type.fields if not spec.computed)
         values = mixed_rows({spec.column: values_of(spec.type, source) for spec in given}, ROWS)
@@ -227,7 +235,9 @@ def _numbers(value_type: ValueType, bounds: list[float], source: Source) -> list
         numbers = [round(number / float(step)) * float(step) for number in numbers]
     places = min(value_type.decimal_places, 3)
     make: Any = {"int": round, "float": float, "decimal": lambda n: Decimal(f"{n:.{places}f}")}
-    return list(dict.fromkeys(map(make[value_type.kind], numbers)))
+    return list(
+        dict.fromkeys(map(to_float32 if value_type.form == "Float32" else make[value_type.kind], numbers))
+    )
 
 
 def _is_users(module: Any) -> bool:

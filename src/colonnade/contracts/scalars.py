@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
 from decimal import Context, Decimal, Inexact, InvalidOperation
 from functools import cache
@@ -41,6 +43,15 @@ def plain(value: Any) -> Any:
     return value
 
 
+def plain_dict(value: Any) -> Any:
+    """As `plain`, and a list of pairs as a dict, since that is how Arrow and pandas give a map."""
+    value = plain(value)
+    if type(value) is list and all(type(pair) is tuple and len(pair) == 2 for pair in value):
+        with suppress(TypeError):
+            return mapping if len(mapping := dict(value)) == len(value) else value
+    return value
+
+
 def _from_numpy(value: Any) -> Any:
     # In nanoseconds, `tolist` would give a bare integer.
     if value.dtype.kind in "Mm" and not value.dtype.str.endswith("8[D]"):
@@ -74,6 +85,8 @@ def reader_for(value_type: ValueType) -> Reader | None:
             return _instant_reader(value_type)
         case "date" | "time":
             return _time_reader(value_type)
+        case "naive":
+            return _time_reader(replace(value_type, kind="datetime"))
         case "bool" if value_type.choices:
             return _never_a_number
         case "str" if not value_type.nullable and "coerce_numbers_to_str" not in value_type.rules:

@@ -1,5 +1,6 @@
 """Hypothesis strategies for the data that passes a contract."""
 
+from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum
 from operator import itemgetter
@@ -100,8 +101,8 @@ def _cell(value: Any) -> Any:
             return value.value
         case UUID():
             return str(value)
-        case list() | tuple():
+        case list() | tuple() | set() | frozenset() | deque():
             return list(map(_cell, value))
         case dict():
-            return {name: _cell(item) for name, item in value.items()}
+            return {_cell(name): _cell(item) for name, item in value.items()}
     return value

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Context, Decimal
 from fractions import Fraction
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 from hypothesis import strategies as st
 
 from colonnade.contracts import BOUNDS, FieldSpec, ValueType
-from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN
+from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX
+from colonnade.contracts.text_types import made_up_text
 from colonnade.errors import UsageError
 
 _TICK = timedelta(microseconds=1)
@@ -23,6 +25,7 @@ _LONGEST_USUALLY = 8
 _TIME_LINES: dict[str, tuple[Any, Any, Any, Any]] = {
     "date": (_EPOCH.date(), _DAY, date.min, date.max),
     "datetime": (_EPOCH, _TICK, datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC)),
+    "naive": (_EPOCH.replace(tzinfo=None), _TICK, datetime.min, datetime.max),
     "time": (_EPOCH, _TICK, _EPOCH, _EPOCH + _DAY - _TICK),
     "timedelta": (timedelta(), _TICK, -INT64_MAX * _TICK, INT64_MAX * _TICK),
 }
@@ -47,8 +50,13 @@ def _present(value_type: ValueType) -> st.SearchStrategy[Any]:
     if value_type.choices:
         return st.sampled_from(list(value_type.cls or value_type.choices))
     if value_type.item:
-        return st.lists(values_of(value_type.item), **_sizes(rules)).map(value_type.cls or list)
+        items = st.lists(values_of(value_type.item), **_sizes(rules), unique=value_type.form == "set")
+        return items.map(value_type.cls or list)
     match value_type.kind:
+        case "dict":
+            return st.dictionaries(*(values_of(spec.type) for spec in value_type.fields), **_sizes(rules))
+        case "str" if value_type.form:
+            return st.integers(0, 2**32 - 1).map(partial(made_up_text, value_type))
         case "struct":
             given = [spec for spec in value_type.fields if not spec.computed]
             return st.fixed_dictionaries({input_key(spec): values_of(spec.type) for spec in given})
@@ -61,9 +69,9 @@ def _present(value_type: ValueType) -> st.SearchStrategy[Any]:
         case "uuid":
             return st.uuids(version=rules.get("version", 4))
         case "int":
-            return _multiples(rules, 1, INT64_MIN, INT64_MAX).map(int)
+            return _multiples(rules, 1, *value_type.int_range).map(int)
         case "float":
-            return _floats(rules)
+            return _floats(rules, 32 if value_type.form else 64)
         case "decimal":
             return _decimals(value_type)
     return _times(value_type.kind, rules)
@@ -103,7 +111,7 @@ def _multiples(rules: Mapping[str, Any], step: Any, least: Any, most: Any) -> st
     return st.integers(low, high).map(lambda count: count * step)
 
 
-def _floats(rules: Mapping[str, Any]) -> st.SearchStrategy[float]:
+def _floats(rules: Mapping[str, Any], width: Literal[32, 64]) -> st.SearchStrategy[float]:
     if "multiple_of" in rules:
         # Far from zero, a float is too coarse to be a multiple of anything small.
         reach = abs(rules.get("ge", rules.get("gt", rules.get("le", rules.get("lt", 0)))))
@@ -116,6 +124,7 @@ def _floats(rules: Mapping[str, Any]) -> st.SearchStrategy[float]:
         exclude_max="lt" in rules,
         allow_nan=False,
         allow_infinity=False,
+        width=width,
     )
 
 
@@ -139,6 +148,8 @@ def _times(kind: str, rules: Mapping[str, Any]) -> st.SearchStrategy[Any]:
             moment = datetime.combine(_EPOCH, moment, UTC)
         elif kind == "date" and isinstance(moment, datetime):
             moment = moment.date()
+        elif kind == "naive":
+            moment = moment.replace(tzinfo=None)
         return int((moment - origin) // tick)
 
     bounds = {name: ticks(rules[name]) for name in rules.keys() & {*BOUNDS, "multiple_of"}}

@@ -29,7 +29,9 @@ from pydantic_core import SchemaValidator, core_schema
 
 import colonnade
 from colonnade.contracts import COLUMN_TYPES
-from colonnade.contracts.core.schemas import rules_of
+from colonnade.contracts.core.schemas import bare_schema, rules_of
+from colonnade.contracts.core.shapes import text_class_in
+from colonnade.contracts.text_types import text_types
 
 SOURCE = Path(colonnade.__file__).parent
 CORE = SOURCE / "contracts" / "core"
@@ -111,7 +113,7 @@ FIELD_SHAPES = {
         Annotated[int, PlainValidator(same)],
         {"type": "function-plain", "serialization": {"schema": INT}},
     ),
-    **{kind: (column.python, {"type": kind}) for kind, column in COLUMN_TYPES.items()},
+    **{kind: (column.python, bare_schema(kind)) for kind, column in COLUMN_TYPES.items()},
 }
 
 
@@ -239,17 +241,30 @@ RULES = {
     "bytes": "max_length min_length",
     "date": "ge gt le lt now_op now_utc_offset",
     "datetime": "ge gt le lt microseconds_precision now_op now_utc_offset tz_constraint",
+    "naive": "ge gt le lt microseconds_precision now_op now_utc_offset tz_constraint",
     "time": "ge gt le lt microseconds_precision tz_constraint",
     "timedelta": "ge gt le lt microseconds_precision multiple_of",
     "decimal": "allow_inf_nan decimal_places ge gt le lt max_digits multiple_of",
     "uuid": "version",
     "list": "fail_fast max_length min_length",
+    "dict": "fail_fast max_length min_length",
 }
 
 
 def test_pydantic_has_no_rule_that_a_contract_has_not_considered():
-    found = {kind: " ".join(sorted(rules_of(kind))) for kind in [*COLUMN_TYPES, "list"]}
+    found = {kind: " ".join(sorted(rules_of(kind))) for kind in [*COLUMN_TYPES, "list", "dict"]}
     assert found == RULES, look_at("`_rules` of declarations.py, and ../changes.py and ../column_types.py,")
+
+
+def test_a_bound_on_a_union_is_a_function_of_pydantics_own():
+    function = field_of(Annotated[int | float, Field(gt=0)])["schema"]["function"]["function"]
+    assert function.func.__module__.startswith("pydantic._internal"), look_at("`_simpler` of shapes.py")
+    assert function.keywords == {"gt": 0}, look_at("`_simpler` of shapes.py")
+
+
+@pytest.mark.parametrize("cls", text_types().values(), ids=list(text_types()))
+def test_the_schema_of_a_class_that_is_held_as_text_shows_the_class(cls):
+    assert text_class_in(field_of(cls)["schema"]) is cls, look_at("`text_class_in` of shapes.py")
 
 
 def test_pydantic_has_no_new_way_to_run_a_function():

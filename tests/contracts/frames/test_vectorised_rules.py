@@ -38,7 +38,7 @@ def broken(kind, rule):
     more = (
         value.replace(hour=23)
         if kind == "time"
-        else value + (timedelta(days=1) if "date" in kind or "time" in kind else 1)
+        else value + (timedelta(days=1) if kind in ("date", "datetime", "naive", "timedelta") else 1)
     )
     bound, value = (more, value) if rule in ("gt", "ge") else (value, more)
     return Annotated[python, Field(**{rule: bound})], value

@@ -2,17 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal, TypeVar, cast
+from types import GenericAlias
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, cast
 
 import pydantic
 from pydantic import AliasChoices, AliasPath, Field, GetCoreSchemaHandler
 
-from colonnade.contracts.column_types import COLUMN_TYPES
+from colonnade.contracts.column_types import COLUMN_TYPES, NARROW
 from colonnade.contracts.core.cells import from_cell
 from colonnade.contracts.core.compiled import declaration_of
-from colonnade.contracts.core.markers import Format, Id, Unique, Unit, Zone
+from colonnade.contracts.core.markers import Format, Id, Narrow, Unique, Unit, Zone
 from colonnade.contracts.core.model import SafeModel
 from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
+from colonnade.contracts.text_types import text_class
 from colonnade.errors import UsageError
 
 S = TypeVar("S", bound=SafeModel)
@@ -31,7 +33,10 @@ class _Rules:
     of: ValueType
 
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
-        return {**handler(source), **self.of.rules, **({"strict": True} if self.of.strict else {})}
+        schema, strict = handler(source), {"strict": True} if self.of.strict else {}
+        if self.of.is_held_as_text and self.of.rules:
+            return {**schema, "schema": {**schema["schema"], **self.of.rules}, **strict}
+        return {**schema, **self.of.rules, **strict}
 
 
 def build_class(
@@ -88,6 +93,14 @@ def _with_classes(
     """The type with a class for its nested fields, which a stored description lacks."""
     if value_type.item:
         return replace(value_type, item=_with_classes(value_type.item, name, build))
+    if value_type.kind == "dict" or (value_type.form == "tuple" and value_type.cls in (None, tuple)):
+        fields = tuple(
+            replace(spec, type=_with_classes(spec.type, name, build)) for spec in value_type.fields
+        )
+        if value_type.kind == "dict":
+            return replace(value_type, fields=fields)
+        parts = [(spec.name, Annotated[_annotation(spec.type), *_field(spec, spec.type)]) for spec in fields]
+        return replace(value_type, fields=fields, cls=cast(Any, NamedTuple)("Tuple", parts))
     if value_type.kind == "struct" and value_type.cls is None:
         nested = build(name, value_type.fields)
         return replace(value_type, cls=nested, fields=declaration_of(nested).fields)
@@ -98,7 +111,12 @@ def _annotation(value_type: ValueType) -> Any:
     base: Any
     if value_type.item:
         item = _annotation(value_type.item)
-        base = tuple[item, ...] if value_type.cls else list[item]  # type: ignore[valid-type]
+        container = value_type.cls or (set if value_type.form else list)
+        base = GenericAlias(container, (item, ...) if container is tuple else item)
+    elif value_type.kind == "dict":
+        base = GenericAlias(dict, tuple(_annotation(spec.type) for spec in value_type.fields))
+    elif value_type.is_held_as_text:
+        base = text_class(value_type)
     elif value_type.cls:
         base = value_type.cls
     else:
@@ -106,6 +124,7 @@ def _annotation(value_type: ValueType) -> Any:
     said = ((Unit, value_type.unit), (Format, value_type.format), (Zone, value_type.timezone))
     markers: list[Any] = [_Rules(value_type)] if value_type.rules or value_type.strict else []
     markers += [marker(text) for marker, text in said if text]
+    markers += [Narrow(name) for name in NARROW if name == value_type.form]
     annotated = Annotated[base, *markers] if markers else base
     return annotated | None if value_type.nullable else annotated
 

@@ -8,9 +8,9 @@ from typing import Any, cast
 
 from pydantic_core import ValidationError
 
-from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, Kind
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, NESTED, Kind
 from colonnade.contracts.core.cells import to_cell
-from colonnade.contracts.core.markers import MARKERS, Format, Id, Marker, Unique, Unit, Zone
+from colonnade.contracts.core.markers import MARKERS, Format, Id, Marker, Narrow, Unique, Unit, Zone
 from colonnade.contracts.core.safe_defaults import type_checker
 from colonnade.contracts.core.schemas import (
     DECLARATION,
@@ -23,15 +23,18 @@ from colonnade.contracts.core.schemas import (
     name_of,
     parser_of,
 )
+from colonnade.contracts.core.shapes import CONTAINERS, RECORDS, parts_of, simplified, text_class_in
 from colonnade.contracts.fields import (
     DECIMAL_DIGITS,
     INT64_MAX,
     INT64_MIN,
     FieldSpec,
     ValueType,
+    to_float32,
     zone_named,
 )
 from colonnade.contracts.scalars import in_utc
+from colonnade.contracts.text_types import URL_RULES, text_types, url_rules
 from colonnade.errors import UsageError
 
 _UNSAID = (("microseconds_precision", "truncate"), ("regex_engine", "rust-regex"))
@@ -48,14 +51,7 @@ _RULES_IN_CONFIG = {
 _INSTEAD = {
     "union": "choose one type (a float also takes ints, and one Literal takes many values)",
     "tagged-union": "give each case its own optional field",
-    "dict": "declare a nested contract",
-    "typed-dict": "declare a nested contract",
-    "dataclass": "declare a nested contract",
-    "set": "use a list",
-    "frozenset": "use a list",
-    "json-or-python": "use a list in place of a Sequence, or str in place of a special kind of text",
-    "url": "use str, with a pattern",
-    "tuple": "use a list, tuple[T, ...] or a nested contract",
+    "any": "say what it holds, as in list[int] or dict[str, float], or keep it as JSON in a str",
 }
 #: The keywords of JSON Schema and OpenAPI that only describe.
 _ANNOTATIONS = {
@@ -70,7 +66,7 @@ _INSTEAD_OF_KEYWORD = {
 }
 _HELD = (
     f"use {', '.join(column.python.__name__ for column in COLUMN_TYPES.values())}, a Literal, an Enum, "
-    "a list or a nested contract"
+    "a URL, an IP address, a list, a set, a tuple, a dict or a nested contract"
 )
 
 
@@ -121,12 +117,15 @@ class _Reader:
         reader = replace(self._entering(model["cls"]), config=model["config"])
         declared = layer(model, "model-fields")
         computed = {found["property_name"]: found for found in declared.get("computed_fields", ())}
+        return reader._fields(model["cls"].__name__, declared["fields"] | computed)
+
+    def _fields(self, owner: str, declared: dict[str, Schema]) -> tuple[FieldSpec, ...]:
         specs = []
-        for name, field in (declared["fields"] | computed).items():
+        for name, field in declared.items():
             try:
-                specs.append(reader._field(name, field))
+                specs.append(self._field(name, field))
             except _Undeclarable as error:
-                raise UsageError(f"{model['cls'].__name__}.{name}: {error}") from None
+                raise UsageError(f"{owner}.{name}: {error}") from None
         return tuple(specs)
 
     def _entering(self, owner: object) -> "_Reader":
@@ -136,7 +135,7 @@ class _Reader:
 
     def _field(self, name: str, field: Schema) -> FieldSpec:
         seen: list[object] = []
-        if field["type"] == "computed-field":
+        if field.get("type") == "computed-field":
             value_type = self._type(field["return_schema"], seen)
             if Unique() in seen:
                 raise _Undeclarable("Unique() does not hold on a computed field; put it on one that is given")
@@ -153,13 +152,13 @@ class _Reader:
             identifies=Id() in seen,
             reads_row="with-info" in seen or schema.get("default_factory_takes_data", False),
         )
-        if spec.unique and spec.kind in ("list", "struct"):
+        if spec.unique and spec.kind in NESTED:
             raise _Undeclarable("Unique() is for a field of single values; put it on an identifier")
         return self._with_default(spec, schema) if has_default else spec
 
     def _with_default(self, spec: FieldSpec, schema: Schema) -> FieldSpec:
         factory = schema.get("default_factory")
-        if factory not in (None, list, tuple):
+        if factory not in (None, list, tuple, set, frozenset, dict):
             return replace(spec, required=False, default_factory=name_of(factory))
         default = factory() if factory else schema["default"]
         if schema.get("validate_default", self.config.get("validate_default")) and spec.has_validators:
@@ -186,7 +185,7 @@ class _Reader:
 
     def _type(self, schema: Schema, seen: list[object]) -> ValueType:
         """`seen` gathers what bears on the whole field: its markers, and how its validators are called."""
-        _require_known_keywords(schema)
+        _require_known_keywords(schema := simplified(schema))
         value_type = self._unmarked(schema, seen)
         for marker in schema.get("metadata", {}).get(MARKERS, ()):
             seen.append(marker)
@@ -197,6 +196,8 @@ class _Reader:
         if nested := schema.get("metadata", {}).get(DECLARATION):
             cls = layer(schema, "model")["cls"]
             return ValueType("struct", fields=nested.fields, validators=nested.model_validators, cls=cls)
+        if cls := text_class_in(schema):
+            return self._text(schema, cls)
         match schema["type"]:
             case "definition-ref":
                 return self._referred(schema, seen)
@@ -216,10 +217,17 @@ class _Reader:
             case "enum":
                 values = _one_of([member.value for member in schema["members"]])
                 return replace(values, strict=self._is_strict(schema), cls=schema["cls"])
-            case "list":
+            case "list" | "set" | "frozenset" | "deque":
                 return self._list(schema, schema.get("items_schema", {"type": "any"}), seen)
             case "tuple" if schema.get("variadic_item_index") == 0 and len(schema["items_schema"]) == 1:
-                return replace(self._list(schema, schema["items_schema"][0], seen), cls=tuple)
+                return self._list(schema, schema["items_schema"][0], seen)
+            case "dict":
+                return self._dict(schema, seen)
+            case kind if kind in RECORDS and "variadic_item_index" not in schema:
+                return self._record(schema, seen)
+            case "datetime" if schema.get("tz_constraint") == "naive":
+                rules = self._rules({**schema, "type": "naive", "tz_constraint": None})
+                return ValueType("naive", strict=self._is_strict(schema), rules=rules)
             case "model":
                 fields, validators = self.fields(schema), model_validators(schema)
                 return ValueType("struct", fields=fields, validators=validators, cls=schema["cls"])
@@ -249,7 +257,61 @@ class _Reader:
 
     def _list(self, schema: Schema, item: Schema, seen: list[object]) -> ValueType:
         item_type = self._type(item, seen)
-        return ValueType("list", strict=self._is_strict(schema), rules=self._rules(schema), item=item_type)
+        cls, rules = CONTAINERS[schema["type"]], self._rules(schema)
+        if cls not in (set, frozenset):
+            strict = self._is_strict(schema) and cls in (None, tuple)
+            return ValueType("list", strict=strict, rules=rules, item=item_type, cls=cls)
+        if item_type.kind in NESTED:
+            raise _Undeclarable(f"a set's column holds single values, not {item_type}; use a list")
+        return ValueType("list", rules=rules, item=item_type, form="set", cls=cls)
+
+    def _dict(self, schema: Schema, seen: list[object]) -> ValueType:
+        key, value = (
+            FieldSpec(name, self._type(part["schema"], seen)) for name, part in parts_of(schema).items()
+        )
+        if key.nullable or key.kind not in ("str", "int", "uuid", "date"):
+            raise _Undeclarable(
+                f"a dict's keys are text, ints, UUIDs or dates, not {key.type}; use one of those"
+            )
+        return ValueType(
+            "dict", strict=self._is_strict(schema), rules=self._rules(schema), fields=(key, value)
+        )
+
+    def _record(self, schema: Schema, seen: list[object]) -> ValueType:
+        """An instance of one is read as input, so it must have no code that has already run on its values."""
+        cls, config = schema.get("cls", tuple), schema.get("config", self.config)
+        own_code = f"{cls.__name__} runs code of its own when it is made; declare it as a nested contract"
+        if schema.get("post_init") or schema.get("schema", {}).get("type", "").startswith("function"):
+            raise _Undeclarable(own_code)
+        parts = parts_of(schema)
+        is_open = "allow" in (config.get("extra_fields_behavior"), schema.get("extra_behavior"))
+        if (
+            is_open
+            or not parts
+            or any(part.get("init_only") or not part.get("init", True) for part in parts.values())
+        ):
+            raise _Undeclarable(
+                f"no column can hold {cls.__name__}; declare each field, as one that is given"
+            )
+        reader = replace(self if cls is tuple else self._entering(cls), config=config)
+        fields = (
+            reader._fields(cls.__name__, parts)
+            if cls is not tuple
+            else tuple(FieldSpec(name, self._type(part["schema"], seen)) for name, part in parts.items())
+        )
+        record = ValueType("struct", fields=fields, form="tuple" if issubclass(cls, tuple) else None, cls=cls)
+        decorators = getattr(cls, "__pydantic_decorators__", None)
+        if decorators and (record.has_validators or decorators.model_validators):
+            raise _Undeclarable(own_code)
+        return record
+
+    def _text(self, schema: Schema, cls: type) -> ValueType:
+        form = next(base.__name__ for base in cls.__mro__ if base in text_types().values())
+        url, usual = schema.get("schema", {}), url_rules(text_types()[form])
+        if "Url" in form and (url.get("preserve_empty_path") or self.config.get("url_preserve_empty_path")):
+            raise _Undeclarable("a URL is held in its usual form; drop preserve_empty_path, or use str")
+        rules = {name: url[name] for name in sorted(URL_RULES & url.keys()) if url[name] != usual.get(name)}
+        return ValueType("str", strict=self._is_strict(schema), rules=rules, form=form, cls=cls)
 
     def _is_strict(self, schema: Schema) -> bool:
         return bool(schema.get("strict", self.config.get("strict")))
@@ -296,7 +358,9 @@ def _require_known_keywords(schema: Schema) -> None:
 
 def _require_a_column(kind: str, rules: dict[str, Any]) -> None:
     if kind == "datetime" and rules.get("tz_constraint", "aware") != "aware":
-        raise _Undeclarable('a datetime comes back in UTC; use datetime, with timezone="UTC" on the class')
+        raise _Undeclarable(
+            "a datetime comes back in UTC; use datetime, or NaiveDatetime for one with no zone"
+        )
     if kind == "decimal" and max(rules.get("max_digits", 0), rules.get("decimal_places", 0)) > DECIMAL_DIGITS:
         raise _Undeclarable(f"no column can hold more than {DECIMAL_DIGITS} digits; ask for fewer")
     if kind == "decimal" and "allow_inf_nan" in rules:
@@ -322,11 +386,18 @@ def _marked(value_type: ValueType, marker: Marker) -> ValueType:
                 raise _Undeclarable(f"Unit is for an int, a float or a Decimal, not {value_type}")
             return replace(value_type, unit=symbol)
         case Format(pattern):
-            if value_type.kind not in ("date", "datetime", "time"):
+            if value_type.kind not in ("date", "datetime", "naive", "time"):
                 raise _Undeclarable(f"Format is for a date, a datetime or a time, not {value_type}")
             if value_type.kind != "time" and not marker.has_year:
                 raise _Undeclarable(f"Format({pattern!r}) has no year; add %Y")
             return replace(value_type, format=pattern)
+        case Narrow("Float32"):
+            if "multiple_of" in value_type.rules:
+                raise _Undeclarable("a Float32 is rounded, and so is seldom a multiple; use float or Decimal")
+            bounds = {name: to_float32(value_type.rules[name]) for name in BOUNDS if name in value_type.rules}
+            return replace(value_type, form="Float32", rules={**value_type.rules, **bounds})
+        case Narrow(name):
+            return replace(value_type, form=name)
         case Zone(name):
             return replace(value_type, timezone=name)
     return value_type

@@ -3,7 +3,10 @@
 With that record no value goes unchecked, and none passes its validators twice.
 """
 
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
+from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -68,10 +71,12 @@ def is_watched(model: type[BaseModel], declaration: ContractSpec) -> bool:
 
 def _is_mutable(value_type: ValueType) -> bool:
     if value_type.item:
-        return value_type.cls is not tuple or _is_mutable(value_type.item)
-    if value_type.kind != "struct":
-        return False
-    return value_type.cls is None or bool(changeable(value_type.cls, value_type.fields))
+        return value_type.cls not in (tuple, frozenset) or _is_mutable(value_type.item)
+    if value_type.form == "tuple":
+        return any(_is_mutable(spec.type) for spec in value_type.fields)
+    if value_type.kind == "struct" and issubclass(value_type.cls or object, BaseModel):
+        return bool(changeable(value_type.cls, value_type.fields))
+    return value_type.kind in ("struct", "dict")
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -87,11 +92,13 @@ def _copies(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _copy_of(value: Any) -> Any:
-    if type(value) in (list, tuple):
-        is_nested = value and isinstance(
-            next((v for v in value if v is not None), None), list | tuple | BaseModel
-        )
-        return type(value)(map(_copy_of, value) if is_nested else value)
+    if type(value) is list:
+        first = next((item for item in value if item is not None), None)
+        return list(value if _copy_of(first) is first else map(_copy_of, value))
+    if isinstance(value, tuple):
+        return tuple.__new__(type(value), map(_copy_of, value))
+    if isinstance(value, dict | set | deque) or is_dataclass(value):
+        return deepcopy(value)
     if isinstance(value, BaseModel):
         copy = value.__copy__()
         vars(copy).update(_copies(vars(value)))

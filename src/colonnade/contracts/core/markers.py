@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import GetCoreSchemaHandler
 
@@ -94,3 +94,19 @@ class Zone(Marker):
     """One field's `timezone=`, for a contract that is built from the fields of several."""
 
     name: str
+
+
+@dataclass(frozen=True)
+class Narrow(Marker):
+    """The number's column is Polars' type of this name. A float is rounded to it, and an int must fit."""
+
+    name: str
+
+
+Float32 = Annotated[float, Narrow("Float32")]
+Int8 = Annotated[int, Narrow("Int8")]
+Int16 = Annotated[int, Narrow("Int16")]
+Int32 = Annotated[int, Narrow("Int32")]
+UInt8 = Annotated[int, Narrow("UInt8")]
+UInt16 = Annotated[int, Narrow("UInt16")]
+UInt32 = Annotated[int, Narrow("UInt32")]

@@ -4,19 +4,20 @@ To guard a schema is to put a reader from `scalars` before each value, and a che
 its column after each piece of the user's code.
 """
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
 from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
 
-from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, NARROW_INTS
 from colonnade.contracts.core.compiled import is_contract
 from colonnade.contracts.core.instances import is_same, is_watched, mark_checked
 from colonnade.contracts.core.schemas import (
@@ -25,19 +26,29 @@ from colonnade.contracts.core.schemas import (
     Resolve,
     Schema,
     around,
+    bare_schema,
     layer,
     layers,
     model_validators,
     with_fields,
 )
-from colonnade.contracts.fields import INT64_MAX, INT64_MIN, ContractSpec, FieldSpec, ValueType
+from colonnade.contracts.core.shapes import (
+    CONTAINERS,
+    RECORDS,
+    parts_of,
+    record_of,
+    record_values,
+    simplified,
+    text_class_in,
+    text_schema,
+    with_parts,
+)
+from colonnade.contracts.fields import INT64_MAX, ContractSpec, FieldSpec, ValueType, to_float32
 from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
-from colonnade.contracts.scalars import Reader, decimal_fitter, plain, reader_for
+from colonnade.contracts.scalars import Reader, decimal_fitter, plain, plain_dict, reader_for
+from colonnade.contracts.text_types import as_its_text
 
-_COLUMN_RANGES: dict[str, tuple[Any, Any]] = {
-    "int": (INT64_MIN, INT64_MAX),
-    "timedelta": (timedelta(microseconds=-INT64_MAX), timedelta(microseconds=INT64_MAX)),
-}
+_DURATIONS = (timedelta(microseconds=-INT64_MAX), timedelta(microseconds=INT64_MAX))
 _NATIVE_TO_JSON = {kind for kind, column in COLUMN_TYPES.items() if column.in_json}
 _CHOICE_TYPES = (int, float, bool, str, bytes)
 _READER = "colonnade_reader"
@@ -101,10 +112,7 @@ def _final_step(
 
 def _types_checker(fields: Sequence[FieldSpec]) -> Reader:
     """Checks that what a model validator left still fits its columns, and puts times in UTC."""
-    typed = {
-        spec.name: {"type": "typed-dict-field", "schema": _schema_of(spec.type, keep_rules=False)}
-        for spec in fields
-    }
+    typed = _typed_dict({spec.name: _schema_of(spec.type, keep_rules=False) for spec in fields})["fields"]
     quick = with_fast_path({"type": "model-fields", "fields": typed}, fields)["fields"]
     accept, judge = (
         SchemaValidator({"type": "typed-dict", "fields": each}).validate_python for each in (quick, typed)
@@ -182,13 +190,22 @@ def type_checker(value_type: ValueType) -> Callable[[Any], Any]:
 
 def _schema_of(value_type: ValueType, *, keep_rules: bool = True) -> Schema:
     checked = replace(value_type.without_validators(keep_rules=keep_rules), cls=value_type.cls)
-    schema: Schema = {"type": checked.kind, **checked.rules}
-    if checked.kind == "struct":
+    schema: Schema = {**bare_schema(checked.kind), **checked.rules}
+    if checked.kind == "struct" and issubclass(checked.cls or BaseModel, BaseModel):
         schema = {"type": "is-instance", "cls": checked.cls or object}
+    elif value_type.fields:
+        parts = {spec.name: _schema_of(spec.type, keep_rules=keep_rules) for spec in value_type.fields}
+        if checked.kind == "dict":
+            schema = with_parts(schema, lambda name, _: parts[name])
+        else:
+            named = around("before", partial(record_values, names=list(parts)), _typed_dict(parts))
+            schema = around("after", lambda values: record_of(checked.cls, values.items()), named)
     elif value_type.item:
         item = _schema_of(value_type.item, keep_rules=keep_rules)
-        items = around("before", plain, {**schema, "items_schema": item})
-        schema = around("after", tuple, items) if checked.cls else items
+        items = around("before", plain, {**schema, "type": checked.form or "list", "items_schema": item})
+        schema = around("after", checked.cls, items) if checked.cls else items
+    elif checked.is_held_as_text:
+        schema = _guard_text(checked)
     elif checked.cls:
         schema = _guard_leaf({"type": "enum", "cls": checked.cls, "members": list(checked.cls)}, checked)
     elif checked.choices:
@@ -196,6 +213,11 @@ def _schema_of(value_type: ValueType, *, keep_rules: bool = True) -> Schema:
     else:
         schema = _guard_leaf(schema, checked)
     return around("before", plain, {"type": "nullable", "schema": schema}) if checked.nullable else schema
+
+
+def _typed_dict(parts: dict[str, Schema]) -> Schema:
+    fields = {name: {"type": "typed-dict-field", "schema": part} for name, part in parts.items()}
+    return {"type": "typed-dict", "fields": fields}
 
 
 def _guard_field(schema: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
@@ -220,12 +242,16 @@ def _guard_value(schema: Schema, value_type: ValueType, resolve: Resolve) -> Sch
 
 
 def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> Schema:
-    schema = {key: value for key, value in resolve(declared).items() if key != "ref"}
+    schema = {key: value for key, value in simplified(resolve(declared)).items() if key != "ref"}
     if DECLARATION in schema.get("metadata", {}):
         return around("wrap", _nested_reader(value_type), declared)
     if _is_model(schema):
         guarded = guard_model(schema, ContractSpec("", value_type.fields, model_validators(schema)), resolve)
         return around("wrap", _nested_reader(value_type), guarded)
+    if text_class_in(schema):
+        return _guard_text(
+            value_type, **{key: schema[key] for key in ("metadata", "serialization") if key in schema}
+        )
     match schema["type"]:
         case "nullable":
             return _guard_nullable(schema, _guard_inside(schema["schema"], value_type, resolve))
@@ -236,9 +262,43 @@ def _guard_inside(declared: Schema, value_type: ValueType, resolve: Resolve) -> 
             return {**schema, "steps": [_guard_inside(first, value_type, resolve), *rest]}
         case "function-plain" | "any":
             return schema
-        case "list" | "tuple" if value_type.item:
+        case kind if kind in CONTAINERS and value_type.item:
             return _guard_list(schema, value_type.item, resolve)
+        case kind if kind in (*RECORDS, "dict"):
+            types = {spec.name: spec.type for spec in value_type.fields}
+            guarded = with_parts(schema, lambda name, part: _guard_field(part, types[name], resolve))
+            return (
+                around("before", plain_dict, guarded)
+                if kind == "dict"
+                else _guard_record(guarded, value_type)
+            )
     return _guard_leaf(schema, value_type)
+
+
+def _guard_text(value_type: ValueType, **declared: Any) -> Schema:
+    takes_numbers = str(value_type.form).startswith("IP") and not value_type.strict
+    schema = {**text_schema(value_type), **declared}
+    return around("before", lambda value: as_its_text(plain(value), takes_numbers=takes_numbers), schema)
+
+
+def _guard_record(schema: Schema, value_type: ValueType) -> Schema:
+    """A dataclass or a tuple also takes its cell, which is a dict. An instance is checked like one."""
+    fields, names = value_type.fields, [spec.name for spec in value_type.fields]
+
+    def read(value: Any) -> Any:
+        value = plain(value)
+        if schema["type"] == "dataclass" and isinstance(value, schema["cls"]):
+            return _as_given(record_values(value, names), fields)
+        if schema["type"] == "tuple" and type(value) is dict and value.keys() == set(names):
+            return [value[name] for name in names]
+        return list(value) if isinstance(value, tuple) else value
+
+    guarded = around("before", read, {**schema, "strict": False})
+    if value_type.form == "tuple":
+        cell = _typed_dict({name: part["schema"] for name, part in parts_of(schema).items()})
+        either = {"type": "union", "choices": [schema, cell]}
+        guarded["metadata"] = {"pydantic_js_functions": [lambda _, export: export(either)]}
+    return guarded
 
 
 def _is_model(schema: Schema) -> bool:
@@ -288,6 +348,10 @@ def _guard_nullable(schema: Schema, inner: Schema) -> Schema:
 
 
 def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schema:
+    if schema["type"] not in ("list", "tuple"):
+        # Its cell is a list, and so is its JSON.
+        schema = {**schema, "strict": False}
+
     def of(item: Schema) -> Schema:
         return {**schema, "items_schema": [item] if schema["type"] == "tuple" else item}
 
@@ -304,21 +368,22 @@ def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schem
     ):
         return around("before", plain, guarded)
     number = _limited({"type": item_type.kind, **item_type.rules}, item_type)
-    return around("wrap", _numbers_reader(of(number), int if item_type.kind == "int" else float), guarded)
+    return around("wrap", _numbers_reader(of(number), item_type), guarded)
 
 
-def _numbers_reader(unguarded: Schema, number: type) -> Callable[[Any, Reader], Any]:
+def _numbers_reader(unguarded: Schema, item_type: ValueType) -> Callable[[Any, Reader], Any]:
     """Reads a list of plain numbers, such as an embedding, with no Python call for each of them."""
     check, container = (
         SchemaValidator(unguarded).validate_python,
         tuple if unguarded["type"] == "tuple" else list,
     )
+    number, rounds = COLUMN_TYPES[item_type.kind].python, item_type.form == "Float32"
 
     def read(value: Any, validate: Reader) -> Any:
         value = plain(value)
         if type(value) is container and set(map(type, value)) == {number}:
             with suppress(ValidationError):
-                return check(value)
+                return check(container(array("f", value).tolist()) if rounds else value)
         return validate(value)
 
     return read
@@ -333,9 +398,16 @@ def _guard_leaf(schema: Schema, value_type: ValueType) -> Schema:
 
 def _with_reader(schema: Schema, value_type: ValueType) -> Schema:
     unit = {"x-unit": value_type.unit} if value_type.unit else {}
-    # The JSON Schema shows what was declared, without the limits of a column.
-    shown = {"pydantic_js_functions": [lambda _, export: export(schema) | unit]}
-    leaf = {**_limited(schema, value_type), "metadata": shown}
+    # The JSON Schema shows what was declared, without the limits of a column unless that was declared too.
+    declared = _limited(schema, value_type) if value_type.form in NARROW_INTS else schema
+    shown = {"pydantic_js_functions": [lambda _, export: export(declared) | unit]}
+
+    leaf = _limited(schema, value_type)
+    if value_type.form == "Float32":
+        # The rules judge the rounded number, so that a checked one passes again.
+        number = {"type": "float", "strict": value_type.strict, "allow_inf_nan": True}
+        leaf = {"type": "chain", "steps": [number, around("before", to_float32, leaf)]}
+    leaf = {**leaf, "metadata": shown}
     if value_type.kind == "decimal":
         leaf = around("after", _only_checking(decimal_fitter(value_type.decimal_places)), leaf)
     read = reader_for(value_type)
@@ -378,14 +450,15 @@ def _limited(schema: Schema, value_type: ValueType) -> Schema:
     rules = value_type.rules
     match schema["type"]:
         case "int" | "timedelta":
-            least, most = _COLUMN_RANGES[schema["type"]]
+            least, most = value_type.int_range if schema["type"] == "int" else _DURATIONS
             if max(rules.get("ge", least), rules.get("gt", least)) <= least:
                 schema = {**schema, "ge": least}
             if min(rules.get("le", most), rules.get("lt", most)) >= most:
                 schema = {**schema, "le": most}
             return schema
         case "float":
-            return {**schema, "allow_inf_nan": rules.get("allow_inf_nan", False)}
+            bounds = {bound: rules[bound] for bound in BOUNDS if bound in rules}
+            return {**schema, **bounds, "allow_inf_nan": rules.get("allow_inf_nan", False)}
         case "str":
             # Any rule makes pydantic decode the text, and so refuse half of a surrogate pair.
             return {**schema, "min_length": rules.get("min_length", 0)}

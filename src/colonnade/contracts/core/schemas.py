@@ -12,7 +12,10 @@ Resolve = Callable[[Any], Any]
 
 #: Holds the `ContractSpec`, in the metadata of a contract's schema whose safe defaults are in place.
 DECLARATION = "colonnade_declaration"
-NOT_RULES = {"type", "ref", "metadata", "serialization", "strict", "items_schema", "variadic_item_index"}
+NOT_RULES = {
+    "type", "ref", "metadata", "serialization", "strict",
+    "items_schema", "variadic_item_index", "keys_schema", "values_schema",
+}  # fmt: skip
 VALIDATORS = ("function-before", "function-after", "function-wrap")
 _NOT_VALIDATION = ("metadata", "serialization", "default")
 
@@ -56,16 +59,23 @@ def validator_of(schema: Schema, config: Any) -> SchemaValidator:
     return SchemaValidator(schema, config, _use_prebuilt=False)
 
 
+def bare_schema(kind: str) -> Schema:
+    """The schema of a kind of column, with no rules."""
+    return {"type": "datetime", "tz_constraint": "naive"} if kind == "naive" else {"type": kind}
+
+
 def parser_of(kind: str) -> Callable[[Any], Any]:
     """Pydantic's own parser for a type of single values, with no rules and no safe defaults."""
-    return SchemaValidator({"type": kind}).validate_python
+    return SchemaValidator(bare_schema(kind)).validate_python
 
 
 def rules_of(kind: str) -> set[str]:
     """The names of all the rules that pydantic has for a type."""
     if kind == "struct":
         return set()
-    schema = getattr(core_schema, "StringSchema" if kind == "str" else f"{kind.title()}Schema")
+    schema = getattr(
+        core_schema, "StringSchema" if kind == "str" else f"{bare_schema(kind)['type'].title()}Schema"
+    )
     return set(schema.__annotations__) - NOT_RULES
 
 

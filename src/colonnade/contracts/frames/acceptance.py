@@ -4,6 +4,7 @@ import math
 import operator
 import sys
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from functools import reduce
 from typing import Any
@@ -11,13 +12,16 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.column_types import BOUNDS
-from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, INT64_MIN, ValueType
-from colonnade.contracts.frames.conversions import RULES_APPLIED, converted, inner_dtype
+from colonnade.contracts.fields import DECIMAL_DIGITS, ValueType
+from colonnade.contracts.frames.conversions import RULES_APPLIED, converted, entries_dtype, inner_dtype
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 
 
 def accepted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr, value: pl.Expr) -> pl.Expr:
     """True where `raw`, converted to `value`, is certainly valid, and never null."""
+    if isinstance(dtype, pl.Map):
+        entries = replace(value_type.entries, nullable=value_type.nullable)
+        return accepted(entries, entries_dtype(dtype), raw.map.entries(), value.map.entries())
     checks = [*_type_checks(value_type, dtype, raw, value), *_rule_checks(value_type, value)]
     valid = reduce(operator.and_, checks).fill_null(False) if checks else value.is_not_null()
     return valid | _is_missing(dtype, raw) if value_type.nullable else valid
@@ -30,6 +34,9 @@ def _is_missing(dtype: pl.DataType, raw: pl.Expr) -> pl.Expr:
 def finite_within(value_type: ValueType, value: pl.Expr) -> pl.Expr:
     """Whether a float is finite and within its bounds. Polars orders NaN above infinity."""
     rules, most = value_type.rules, sys.float_info.max
+    if value_type.form == "Float32":
+        bounds = (_within(value_type, value, name, rules[name]) for name in BOUNDS if name in rules)
+        return reduce(operator.and_, bounds, value.is_finite())
     low = max(-most, rules.get("ge", -most), math.nextafter(rules.get("gt", -math.inf), math.inf))
     high = min(most, rules.get("le", most), math.nextafter(rules.get("lt", math.inf), -math.inf))
     within = value.is_between(low, high)
@@ -44,7 +51,7 @@ def _type_checks(
     """What must hold of any value of the type. A float's bounds are tested in the same pass."""
     if value_type.kind == "float":
         yield finite_within(value_type, value)
-    elif value_type.kind in ("date", "datetime"):
+    elif value_type.kind in ("date", "datetime", "naive"):
         yield in_python_range(value, dtype_of(value_type))
     elif value_type.item and isinstance(dtype, pl.List | pl.Array):
         items = _inner(value_type.item, inner_dtype(dtype), pl.element())
@@ -74,7 +81,7 @@ def _rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
         if name in BOUNDS:
             yield _within(value_type, value, name, rule)
         elif name == "multiple_of" and kind == "int":
-            yield value % rule == 0 if 0 < rule <= INT64_MAX else value == 0
+            yield value % rule == 0 if 0 < rule <= value_type.int_range[1] else value == 0
         elif name == "pattern":
             yield value.str.contains(rule)
         elif name == "min_length":
@@ -87,7 +94,8 @@ def _rule_checks(value_type: ValueType, value: pl.Expr) -> Iterator[pl.Expr]:
 
 def _within(value_type: ValueType, value: pl.Expr, name: str, bound: Any) -> pl.Expr:
     compare = getattr(operator, name)
-    if value_type.kind == "int" and not INT64_MIN <= bound <= INT64_MAX:
+    least, most = value_type.int_range
+    if value_type.kind == "int" and not least <= bound <= most:
         return pl.when(value.is_not_null()).then(compare(0, bound))
     if value_type.kind == "decimal":
         if abs(bound) >= 10 ** (DECIMAL_DIGITS - value_type.decimal_places - 1):
@@ -102,4 +110,6 @@ def _within(value_type: ValueType, value: pl.Expr, name: str, bound: Any) -> pl.
 def _length(value_type: ValueType, value: pl.Expr) -> pl.Expr:
     if value_type.kind == "list":
         return value.list.len()
+    if value_type.kind == "dict":
+        return value.map.len()
     return value.bin.size() if value_type.kind == "bytes" else value.str.len_chars()

@@ -5,11 +5,13 @@ Each gives the very value that pydantic would, or null where that is not certain
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, time, timedelta
 from functools import partial
 
 import polars as pl
 
+from colonnade.contracts.column_types import NARROW
 from colonnade.contracts.fields import DECIMAL_DIGITS, EPOCH_SECONDS, ValueType, zone_named
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 
@@ -23,6 +25,8 @@ OFFSET = "Z|[+-](?:0[0-9]|1[0-4]):[0-5][0-9]"
 
 #: The sets of codes that Polars and Python read alike, each code being in a Format once.
 _PLAIN_CODES = {"date": ("Ydm",), "datetime": ("Ydm", "HMYdm", "HMSYdm"), "time": ()}
+_PLAIN_CODES["naive"] = _PLAIN_CODES["datetime"]
+_IPV4 = r"\A(?:B\.){3}B\z".replace("B", "(?:25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])")
 _LAST_EPOCH_SECOND = 253_402_300_799
 _TICKS_PER_SECOND = {"ms": 10**3, "us": 10**6, "ns": 10**9}
 
@@ -31,6 +35,8 @@ def converted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Exp
     """`raw` in the type's column, which is `raw` itself if nothing changes. None if Polars cannot help."""
     if dtype == pl.Null:
         return raw.cast(dtype_of(value_type))
+    if value_type.form in NARROW:
+        return _to_narrow(value_type, dtype, raw)
     if dtype in (pl.Categorical, pl.Enum):
         dtype, raw = pl.String(), raw.cast(pl.String)
     if value_type.choices and value_type.kind != "str":
@@ -40,6 +46,14 @@ def converted(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Exp
     if value_type.unit and dtype == pl.String:
         raw = _without_unit(raw, value_type.unit)
     return _CONVERSIONS[value_type.kind](value_type, dtype, raw)
+
+
+def _to_narrow(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr | None:
+    """By way of the wide type, as a record goes. An int that does not fit is null, and a float infinite."""
+    if dtype == dtype_of(value_type):
+        return raw.fill_nan(None) if value_type.nullable and dtype.is_float() else raw
+    wide = converted(replace(value_type, form=None), dtype, raw)
+    return None if wide is None else wide.cast(dtype_of(value_type), strict=False)
 
 
 def _without_unit(text: pl.Expr, unit: str) -> pl.Expr:
@@ -85,6 +99,8 @@ def _to_bool(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr
 def _to_str(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr | None:
     if dtype != pl.String:
         return None
+    if value_type.form:
+        return pl.when(raw.str.contains(_IPV4)).then(raw)
     return raw.str.strip_chars() if "strip_whitespace" in value_type.rules else raw
 
 
@@ -121,7 +137,21 @@ def _to_list(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr
     if item is None:
         return None
     lists = raw if dtype == pl.List else raw.arr.to_list()
-    return lists if item is element else lists.list.eval(item)
+    lists = lists if item is element else lists.list.eval(item)
+    return lists.list.unique().list.sort() if value_type.form == "set" else lists
+
+
+def _to_dict(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr | None:
+    """Only if the keys stay as they are, since two might become one."""
+    key = value_type.fields[0].type
+    if not isinstance(dtype, pl.Map) or converted(key, pl.Schema({"": dtype.key})[""], raw) is not raw:
+        return None
+    entries = converted(value_type.entries, entries_dtype(dtype), raw.map.entries())
+    return None if entries is None else entries.cast(dtype_of(value_type))
+
+
+def entries_dtype(dtype: pl.Map) -> pl.DataType:
+    return pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))
 
 
 def inner_dtype(dtype: pl.List | pl.Array) -> pl.DataType:
@@ -164,7 +194,7 @@ def _to_datetime(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.
         microseconds = _microseconds(raw, dtype)
         if dtype.time_zone is None:
             return localised(value_type, microseconds.cast(pl.Datetime("us")))
-        return microseconds.cast(dtype_of(value_type))
+        return None if value_type.kind == "naive" else microseconds.cast(dtype_of(value_type))
     if value_type.strict:
         return None
     if dtype == pl.Date:
@@ -205,6 +235,8 @@ def _formatted(value_type: ValueType, pattern: str, dtype: pl.DataType, raw: pl.
 
 def localised(value_type: ValueType, zoneless: pl.Expr) -> pl.Expr | None:
     """Zoneless times as instants, if the contract says in which zone to read them."""
+    if value_type.kind == "naive":
+        return zoneless
     if value_type.timezone is None or "tz_constraint" in value_type.rules:
         return None
     if value_type.timezone != "UTC":
@@ -237,6 +269,8 @@ def _from_iso(value_type: ValueType, text: pl.Expr) -> pl.Expr:
             f"%Y-%m-%dT%H:%M:%S%.f{code}", time_unit="us", strict=False, cache=False
         )
 
+    if value_type.kind == "naive":
+        return parsed("", "")
     zoned, zoneless = parsed(f"(?:{OFFSET})", "%#z"), localised(value_type, parsed("", ""))
     return zoned if zoneless is None else zoned.fill_null(zoneless)
 
@@ -258,10 +292,12 @@ _CONVERSIONS: dict[str, Callable[[ValueType, pl.DataType, pl.Expr], pl.Expr | No
     "decimal": _to_decimal,
     "date": _to_date,
     "datetime": _to_datetime,
+    "naive": _to_datetime,
     "time": _to_time,
     "timedelta": _to_timedelta,
     "list": _to_list,
     "struct": _to_struct,
+    "dict": _to_dict,
 }
 #: The rules that a conversion applies itself, so that no test of its result is needed.
 RULES_APPLIED = {

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from decimal import Decimal
 from itertools import chain, count
 from operator import attrgetter
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.batches import as_text, objects
+from colonnade.contracts.column_types import NARROW
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.cells import to_field_cell
 from colonnade.contracts.fields import DECIMAL_DIGITS, INT64_MAX, FieldSpec, ValueType
@@ -23,7 +25,9 @@ _DTYPES: dict[str, pl.DataType] = {
     "bytes": pl.Binary(),
     "date": pl.Date(),
     "datetime": pl.Datetime("us", "UTC"),
+    "naive": pl.Datetime("us"),
     "time": pl.Time(),
+    **{name: getattr(pl, name)() for name in NARROW},
     "timedelta": pl.Duration("us"),
 }
 _EXACT_DTYPES = {int: pl.Int64, float: pl.Float64, bool: pl.Boolean, str: pl.String, date: pl.Date}
@@ -41,9 +45,11 @@ def dtype_of(value_type: ValueType) -> pl.DataType:
         return pl.List(dtype_of(value_type.item))
     if value_type.kind == "struct":
         return pl.Struct({spec.name: dtype_of(spec.type) for spec in value_type.fields})
+    if value_type.kind == "dict":
+        return pl.Map(*(dtype_of(spec.type) for spec in value_type.fields))
     if value_type.kind == "decimal":
         return pl.Decimal(DECIMAL_DIGITS, value_type.decimal_places)
-    return _DTYPES[value_type.kind]
+    return _DTYPES.get(value_type.form or "", _DTYPES[value_type.kind])
 
 
 def frame_of(contract: type[Contract], instances: Sequence[Contract]) -> pl.DataFrame:
@@ -71,6 +77,9 @@ def series_of(value_type: ValueType, cells: list[Any]) -> pl.Series:
         return pl.Series(values=cells, dtype=dtype)
     if value_type.item:
         return _lists_of(value_type.item, cells)
+    if value_type.kind == "dict":
+        entries = [cell and [{"key": key, "value": each} for key, each in cell.items()] for cell in cells]
+        return series_of(value_type.entries, entries).cast(dtype)
     parts = [
         series_of(spec.type, [cell and cell[spec.name] for cell in cells]).alias(spec.name)
         for spec in value_type.fields
@@ -142,7 +151,9 @@ def storable(column: pl.Series) -> pl.Series:
         return column
     values = column.to_list()
     classes = set(map(type, values)) - {type(None)}
-    if len(classes) == 1 or classes == {int, float}:
+    # Polars panics at a Decimal that is not finite.
+    is_finite = Decimal not in classes or all(each.is_finite() for each in values if type(each) is Decimal)
+    if is_finite and (len(classes) == 1 or classes == {int, float}):
         try:
             inferred = pl.Series(column.name, values, dtype=pl.Float64 if float in classes else None)
             if inferred.dtype != pl.Object and inferred.to_list() == values:

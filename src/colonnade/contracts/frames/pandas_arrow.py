@@ -158,7 +158,7 @@ def valid_like_pandas(
 def _is_unchanged(value_type: ValueType, dtype: Any) -> bool:
     """Whether a valid pandas column of this dtype is its own result."""
     results = _NULLABLE_IN_PANDAS if value_type.nullable else _IN_PANDAS
-    transforms = not value_type.vectorised or "strip_whitespace" in value_type.rules
+    transforms = value_type.form or not value_type.vectorised or "strip_whitespace" in value_type.rules
     return not transforms and results.get(value_type.kind) == str(dtype)
 
 

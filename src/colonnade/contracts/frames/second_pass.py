@@ -7,6 +7,7 @@ data is recognised by the hashes of what this process has handed out, and refuse
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from threading import Lock
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import polars as pl
@@ -76,6 +77,23 @@ def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
         return valid.with_columns(pl.lit(mark_of(contract)).alias(CHECKED_BY)) if needed else valid
 
     return mark
+
+
+def marked_if_handed_out(contract: type[Contract], data: Any) -> Any:
+    """Data that is said to have passed the contract, with `_checked_by` if its values are known to have."""
+    names = _validated_fields(contract)
+    if (
+        not (names and isinstance(data, pl.DataFrame))
+        or CHECKED_BY in data
+        or not _is_whole(contract, data.to_dict())
+    ):
+        return data
+    if pl.Object in data.dtypes or not all(_known(contract, name, data[name].hash()) for name in names):
+        return data
+    # Code that sees whole rows has passed only the rows that it saw.
+    if contract.describe().sees_rows and not _known(contract, _WHOLE_ROW, _row_hashes(contract, data)):
+        return data
+    return data.with_columns(pl.lit(contract.__name__).alias(CHECKED_BY))
 
 
 def _would_change(contract: type[Contract], valid: pl.DataFrame) -> bool:

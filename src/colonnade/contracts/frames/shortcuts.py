@@ -41,6 +41,8 @@ def shortcut_value(value_type: ValueType, column: pl.Series, text: pl.Expr) -> p
 def shortcut_test(value_type: ValueType, column: pl.Series, cell: pl.Expr) -> pl.Expr | None:
     """Accepts the cells that are known to be valid as they stand."""
     kind, rules, valid = value_type.kind, value_type.rules, None
+    if value_type.form:
+        return None
     if kind == "float" and column.dtype == pl.Float64 and value_type.nullable and rules.keys() <= {*BOUNDS}:
         # With no NaN to turn into null, the column need not be copied.
         valid = None if _sample(column).is_nan().any() else finite_within(value_type, cell)

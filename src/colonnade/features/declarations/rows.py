@@ -19,6 +19,7 @@ _READ_TYPES: dict[str, Any] = {kind: column.cell for kind, column in COLUMN_TYPE
 _STORABLE_TYPES = _READ_TYPES | {
     "int": Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)],
     "datetime": Annotated[datetime, msgspec.Meta(tz=True)],
+    "naive": Annotated[datetime, msgspec.Meta(tz=False)],
 }
 
 
@@ -142,6 +143,9 @@ def _cells_struct(schema: TableSchema, types: Mapping[str, Any]) -> type[msgspec
 def _cell_type(value_type: ValueType, types: Mapping[str, Any]) -> Any:
     if value_type.item:
         return GenericAlias(list, _cell_type(value_type.item, types)) | None
+    if value_type.kind == "dict":
+        key, value = value_type.fields
+        return GenericAlias(dict, (types[key.kind], _cell_type(value.type, types))) | None
     if value_type.kind == "struct":
         fields = {spec.name: _cell_type(spec.type, types) for spec in value_type.fields}
         return TypedDict("Nested", fields) | None  # type: ignore[operator]

@@ -77,7 +77,8 @@ def with_fields(changes: Frame, schema: TableSchema) -> Frame:
     event = event.dt.date() if schema.is_date(schema.event_time) else event
     parts = key_part_columns(pl.col(KEY), _key_kinds(schema))
     dated = {} if schema.event_time is None else {schema.event_time: event}
-    return changes.with_columns(**dated | dict(zip(schema.key, parts, strict=True)))
+    dtypes = {name: dtype_of(schema.description[name].type) for name in schema.key}
+    return changes.with_columns(**dated | dict(zip(schema.key, parts, strict=True))).cast(pl.Schema(dtypes))
 
 
 def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> pl.DataFrame:
