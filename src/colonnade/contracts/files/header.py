@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import polars as pl
@@ -41,7 +41,15 @@ class Wanted:
     @cached_property
     def types(self) -> dict[str, ValueType]:
         """The fields' types, under every name that the contract accepts."""
-        return {name: spec.type for spec in self.fields for name in (spec.name, *spec.aliases)}
+        # A time with no zone is spelled as any other.
+        spelled = (
+            replace(spec.type, kind="datetime") if spec.kind == "naive" else spec.type for spec in self.fields
+        )
+        return {
+            name: each
+            for spec, each in zip(self.fields, spelled, strict=True)
+            for name in (spec.name, *spec.aliases)
+        }
 
     @cached_property
     def names(self) -> dict[str, None]:

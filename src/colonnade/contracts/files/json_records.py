@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.batches import UNREADABLE, Batch, as_text
+from colonnade.contracts.column_types import NESTED
 from colonnade.contracts.fields import INT64_MAX, INT64_MIN
 from colonnade.contracts.file_options import option
 from colonnade.contracts.files.errors import (
@@ -108,8 +109,7 @@ class JsonReader:
             nested = {
                 key: value
                 for key, value in only.items()
-                if isinstance(value, dict | list)
-                and not (key in types and types[key].kind in ("list", "struct"))
+                if isinstance(value, dict | list) and not (key in types and types[key].kind in NESTED)
             }
             keys = " or ".join(option("records", key) for key in islice(_keys_of_records(nested), 3))
             if keys or len(nested) == len(only) > 1:

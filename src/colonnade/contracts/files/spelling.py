@@ -11,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.batches import objects
+from colonnade.contracts.column_types import NESTED
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.json_spelling import read_cell, value_reader
 from colonnade.contracts.time_text import CLOCK, Order, day_readings, iso_clock, iso_day
@@ -99,7 +100,7 @@ def field_values(cells: pl.Series, value_type: ValueType, spelling: Spelling) ->
     """A field's column: typed if every cell spells its type, else text, or a mix if text would be refused."""
     kind = value_type.kind
     cells = respelled(trimmed(cells), kind, spelling)
-    if kind in ("list", "struct"):
+    if kind in NESTED:
         return _as_in_json(objects(cells.name, [cell and read_cell(cell) for cell in cells]), value_type)
     if kind not in _PARSED:
         return _as_in_json(cells, value_type)
