@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from colonnade.features import Table as Table
     from colonnade.model import Model as Model
     from colonnade.model import fit as fit
+    from colonnade.serving.predictions import predictions as predictions
+    from colonnade.serving.scoring import Scorer as Scorer
     from colonnade.settings import Settings as Settings
     from colonnade.skew import compare as compare
     from colonnade.sources import Delta as Delta
@@ -51,6 +53,8 @@ _HOMES = {
         "Aggregate", "Count", "Distinct", "Last", "Max", "Mean", "Min", "SinceLast", "Std", "Sum",
     ),
     "model": ("Model", "fit"),
+    "serving.predictions": ("predictions",),
+    "serving.scoring": ("Scorer",),
     "settings": ("Settings",),
     "skew": ("compare",),
     "sources": ("Delta", "Kafka", "Sql"),

@@ -23,6 +23,7 @@ _MODULES = {
     "skew": "skew",
     "serve": "serve",
     "audit": "audit",
+    "predictions": "predictions",
     "tables": "tables",
     "delete": "remove",
     "erase": "remove",
