@@ -249,6 +249,9 @@ def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
             return _json_form(values.arr.to_list(), pl.List(inner))
         case pl.List(inner=inner) if not inner.is_float():
             return values.list.eval(_json_form(pl.element(), inner))
+        case pl.Map(value=inner):
+            key, value = pl.element().struct["key"], _json_form(pl.element().struct["value"], inner)
+            return values.map.entries().list.eval(pl.struct(key.cast(pl.String), value=value)).list.to_map()
         case pl.Struct(fields=fields) if fields:
             parts = [
                 _json_form(values.struct[i], part.dtype).alias(part.name) for i, part in enumerate(fields)
