@@ -81,7 +81,7 @@ def _profiled(
     contract: type[Contract], data: Any, training: Profile | None = None
 ) -> tuple[Profile, list[ErrorGroup]]:
     profiler, summary = Profiler(contract, training), RunningSummary(str(data) if is_path(data) else None)
-    for batch in check_batches(contract, data, ignore_extra=True):
+    for batch in check_batches(contract, data, ignore_extra=True, sample=True):
         profiler.add(batch)
         summary.add(batch.errors)
     if isinstance(data, Served):
