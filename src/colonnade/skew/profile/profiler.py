@@ -269,9 +269,9 @@ def _declared_role(spec: FieldSpec) -> Role:
             return "category"
         case "int" | "float" | "decimal" | "timedelta" | "time":
             return "number"
-        case "date" | "datetime":
+        case "date" | "datetime" | "naive":
             return "time"
-        case "list":
+        case "list" | "dict":
             return "vector" if spec.type.item and spec.type.item.kind == "float" else "list"
         case "struct":
             return "nested"
@@ -283,10 +283,12 @@ def _measures(values: pl.Series, role: Role) -> pl.Series:
     match role, values.dtype:
         case "text", _:
             return values.str.len_chars()
+        case "list", pl.Map():
+            return values.map.len()
         case "list", _:
             return values.list.len()
         case "vector", _:
-            squares = values.list.eval(pl.element() * pl.element()).list.sum()
+            squares = values.cast(pl.List(pl.Float64)).list.eval(pl.element() * pl.element()).list.sum()
             return squares.sqrt().clip(upper_bound=np.finfo(np.float64).max)
         case _, pl.Datetime():
             return values.to_physical() / _US_PER_DAY
