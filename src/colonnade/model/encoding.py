@@ -97,7 +97,7 @@ class Day(_Encoding, frozen=True):
 
 
 class Instant(_Encoding, frozen=True):
-    """A datetime as days since 1970, and its month, weekday and hour in UTC."""
+    """A datetime as days since 1970, and its month, weekday and hour: in UTC, unless it has no zone."""
 
     def columns(self) -> list[str]:
         return [self.name, f"{self.name}.month", f"{self.name}.weekday", f"{self.name}.hour"]
@@ -105,7 +105,7 @@ class Instant(_Encoding, frozen=True):
     def one(self, cell: datetime | None) -> Sequence[Any]:
         if cell is None:
             return (None,) * 4
-        cell = cell.astimezone(UTC)
+        cell = cell.astimezone(UTC) if cell.tzinfo else cell.replace(tzinfo=UTC)
         return (cell - _EPOCH) // _MICROSECOND / _DAY_US, cell.month, cell.isoweekday(), cell.hour
 
     def many(self, cells: Series) -> Iterable[ColumnBlock]:
@@ -232,7 +232,20 @@ class Nested(_Encoding, frozen=True):
             yield from part.many(cells.struct.field(part.name))
 
 
-Encoding = Number | Seconds | Day | Instant | Ordinal | OneHot | Tags | Vector | Length | Nested
+class Entries(Nested, frozen=True):
+    """A dict as the numbers of each key that was common in training. An absent key is a missing value."""
+
+    def one(self, cell: Any) -> Sequence[Any]:
+        values = {str(key): value for key, value in (cell or {}).items()}
+        return [number for part in self.parts for number in part.one(values.get(part.name))]
+
+    def many(self, cells: Series) -> Iterable[ColumnBlock]:
+        by_text = _with_text_keys(cells)
+        for part in self.parts:
+            yield from part.many(by_text.map.get(part.name))
+
+
+Encoding = Number | Seconds | Day | Instant | Ordinal | OneHot | Tags | Vector | Length | Nested | Entries
 
 
 def inputs_of(fields: Iterable[FieldSpec]) -> list[FieldSpec]:
@@ -253,7 +266,7 @@ def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Enco
             )
         case "date":
             return Day(name)
-        case "datetime":
+        case "datetime" | "naive":
             return Instant(name)
         case "time" | "timedelta" as kind:
             return Seconds(name, kind)
@@ -268,10 +281,23 @@ def learn_encoding(value_type: ValueType, cells: Series, *, codes: bool) -> Enco
         case "struct":
             fields = [(field.type, cells.struct.field(field.name)) for field in inputs_of(value_type.fields)]
             return Nested(name, tuple(learn_encoding(*field, codes=codes) for field in fields))
+        case "dict":
+            (key, value), by_text = value_type.fields, _with_text_keys(cells)
+            known = _common(by_text.map.keys().explode(empty_as_null=False), declared=key.choices is not None)
+            columns = (by_text.map.get(each).alias(str(each)) for each in known)
+            optional = value.nullable_required().type
+            return Entries(name, tuple(learn_encoding(optional, column, codes=codes) for column in columns))
         case "int" | "float" | "decimal" | "bool":
             return Number(name)
         case unknown:
             assert_never(unknown)
+
+
+def _with_text_keys(cells: Series) -> Series:
+    import polars as pl
+
+    entry = pl.element().struct.with_fields(pl.field("key").cast(pl.String))
+    return cells.map.entries().list.eval(entry).list.to_map()
 
 
 def _is_category(value_type: ValueType) -> bool:
