@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from enum import Enum
+from functools import partial
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
@@ -10,7 +11,7 @@ from uuid import UUID
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, FieldSpec, ValueType, field_checker
+from colonnade.contracts import Contract, ContractError, FieldSpec, ValueType, field_checker
 from colonnade.testing.values import input_key, values_of
 
 if TYPE_CHECKING:
@@ -48,14 +49,22 @@ def instances(contract: type[C], *, fields: Overrides | None = None) -> st.Searc
 def frames(
     contract: type[Contract], *, min_size: int = 0, max_size: int = 20, fields: Overrides | None = None
 ) -> "st.SearchStrategy[pl.DataFrame]":
-    """Polars frames that pass the contract, `Unique` included. Their rows are `records`."""
+    """Polars frames that pass the contract and all its rules but `References`. Their rows are `records`."""
     unique_by = tuple(itemgetter(input_key(spec)) for spec in _given(contract) if spec.unique) or None
     rows = st.lists(
         records(contract, fields=fields), min_size=min_size, max_size=max_size, unique_by=unique_by
     )
     drawn = rows.map(lambda drawn: _frame(contract, drawn, overridden=fields or {}))
     # A validator can make two values the same.
-    return drawn.filter(lambda frame: contract.check_frame(frame).errors.is_empty()) if unique_by else drawn
+    return drawn.filter(partial(_passes_whole, contract)) if unique_by or contract.__rules__ else drawn
+
+
+def _passes_whole(contract: type[Contract], frame: "pl.DataFrame") -> bool:
+    unchecked = {rule.code.contract: None for rule in contract.describe().rules_of("references")}
+    try:
+        return contract.check_frame(frame, references=unchecked).passed
+    except ContractError:
+        return False
 
 
 def _given(contract: type[Contract]) -> list[FieldSpec]:
