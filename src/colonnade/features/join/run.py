@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.files import write, writing
-from colonnade.contracts.frames import CheckedBatch, Rejects, like
+from colonnade.contracts.frames import CheckedBatch, Rejects, Tally, like, require_rejects
 from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.assembly import END, Assembly, Stage
@@ -60,8 +60,10 @@ class JoinOptions:
     out: FilePath | None
     rejects: FilePath | None
     executor: Executor | None
+    max_rejected: float | None = None
 
     def __post_init__(self) -> None:
+        require_rejects(self.rejects, self.max_rejected)
         if not isinstance(self.at, str | date | None) or not isinstance(self.receipts, str | None):
             raise UsageError("at= and receipts= take the name of a column of the labels")
         if not isinstance(self.out, str | os.PathLike | None):
@@ -111,7 +113,7 @@ class Join:
         self._tables: list[TableReplayer] = []
         """For each view, the table that it is computed from."""
         self._rows: list[pl.Series] = []
-        self._labels = self._rejected = 0
+        self._labels = 0
         self._counts: dict[str, JoinCounts] = {}
         if options.executor:
             _check_executor(options.executor, location)
@@ -129,7 +131,7 @@ class Join:
                     writing(options.out, inputs=[labels, options.rejects, self._location])
                 )
             plans, reader, upto = self._prepare(spill)
-            rejects = None
+            rejects, self._tally = None, Tally(reader.contract.__name__, options.max_rejected)
             if options.rejects is not None:
                 rejects = cleanup.enter_context(Rejects(options.rejects, inputs=[labels]))
             failed = FailedLabels(rejects, spill)
@@ -147,7 +149,7 @@ class Join:
                 for frame in _shown("writing", frames, len(chunks)):
                     add(frame)
         counts = {view.name: self._counts[view.name] for view in self._views}
-        joined, rejected = self._labels - len(failed), self._rejected + len(failed)
+        joined, rejected = self._labels - len(failed), self._tally.rejected
         return JoinReport(rows=joined, rejected=rejected, commit=upto, tables=counts)
 
     def _spill_store(self, cleanup: ExitStack) -> SpillStore:
@@ -212,10 +214,11 @@ class Join:
                     failed.hold(batch)
                 yield frame.hstack(carried), questions
                 self._labels += frame.height
-                self._rejected += batch.rejected_count
+                self._tally.add(batch)
                 if options.out is None:
                     self._rows.append(batch.rows)
                 advance(batch.size)
+        self._tally.finish()
 
     def _answer_stages(
         self,
@@ -252,6 +255,8 @@ class Join:
         for chunk in chunks:
             frame = failed.left_out_of(with_derived(chunk.run(spill), self._assembly.derived[-1], failed))
             yield frame[[*(column for column in frame.columns if column not in moved), *added]]
+        self._tally.rejected += len(failed)
+        self._tally.finish()
         failed.set_aside()
 
     def _marked(self, batch: CheckedBatch) -> pl.DataFrame:
