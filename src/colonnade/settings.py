@@ -69,10 +69,14 @@ class Settings(BaseSettings):
     max_records: int = Field(default=100_000, ge=1)
     max_values: int = Field(default=100_000, ge=1)
     max_answer_mb: int = Field(default=64, ge=1)
+    models: dict[str, Path] = {}
+    shadows: dict[str, Path] = {}
+    reload: bool = False
     push_sources: dict[str, Annotated[list[str], Field(min_length=1)]] = {}
     log_sample_rate: float = Field(default=1.0, ge=0, le=1)
     log_max_mb: int = Field(default=256, ge=1)
     log_retention: timedelta = Field(default=timedelta(days=7), gt=timedelta(0))
+    prediction_retention: timedelta = Field(default=timedelta(days=90), gt=timedelta(0))
 
     def __init__(self, **flags: Any) -> None:
         try:
@@ -81,10 +85,10 @@ class Settings(BaseSettings):
             raise UsageError("\n".join(self._problems(error))) from None
         except tomllib.TOMLDecodeError as error:
             raise UsageError(f"pyproject.toml is not valid TOML: {error}") from None
-        except SettingsError:
-            raise UsageError(
-                'COLONNADE_PUSH_SOURCES is not JSON; write it as {"source": ["table"]}'
-            ) from None
+        except SettingsError as error:
+            name = next((each for each in ("models", "shadows") if f'"{each}"' in str(error)), "push_sources")
+            example = '{"source": ["table"]}' if name == "push_sources" else '{"name": "file.model"}'
+            raise UsageError(f"COLONNADE_{name.upper()} is not JSON; write it as {example}") from None
         except UnicodeDecodeError:
             raise UsageError(".env or pyproject.toml is not UTF-8 text; save it as UTF-8") from None
 
@@ -126,6 +130,9 @@ class Settings(BaseSettings):
             and not re.match(r"\w[\w+]+://|:memory:", store)
         ):
             saved["store"] = str(folder / Path(store).expanduser())
+        for name in ("models", "shadows"):
+            if isinstance(files := saved.get(name), dict):
+                saved[name] = {key: folder / str(file) for key, file in files.items()}
         return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
 
 

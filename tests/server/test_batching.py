@@ -50,7 +50,8 @@ def test_calls_that_arrive_together_get_what_each_would_get_alone(serve, store, 
     alone = {repr(each): at_once(app, [each])[0] for each in GOOD + BAD}
     assert at_once(app, requests) == [alone[repr(each)] for each in requests]
     app.flush()
-    assert store.served.summary().exchanges == len(GOOD) + sum(each in GOOD for each in requests)
+    answered = [each for each in store.served.newest_first() if each.kind != "refusal"]
+    assert len(answered) == sum(each in GOOD and each[2] != [] for each in [*GOOD, *requests])
     assert audit(store, feature_sets=[risk]).clean
 
 

@@ -61,7 +61,9 @@ def attempt(clock, **changes):
 
 def logged(client, store):
     client.app.flush()
-    return [(each.source, each.request.decode()) for each in store.served.newest_first()]
+    return [
+        (each.source, each.request.decode()) for each in store.served.newest_first() if each.kind != "refusal"
+    ]
 
 
 def audited(client, store, **served):

@@ -9,7 +9,8 @@ import msgspec
 import pytest
 
 from colonnade import FeatureSet, FeatureStore, PersistenceError
-from colonnade.features.serving_log import ERASE_SETTLES_S, FAMILY, Exchange, ExchangeBatch
+from colonnade.features.served.erasing import ERASE_SETTLES_S
+from colonnade.features.serving_log import FAMILY, Exchange, ExchangeBatch
 from colonnade.serving import audit, recorder
 from tests.disks import no_room
 from tests.server.definitions import borrowers, market, risk
@@ -59,9 +60,28 @@ def test_a_mounted_app_with_no_lifespan_flushes_its_log_as_the_process_exits(sto
     assert [each.source for each in store.served.newest_first()] == ["borrowers"]
 
 
-def test_a_refused_request_is_not_logged(client, store):
-    client.post(LOOKUP, json=loan(amount=-1))
-    assert logged(client, store) == []
+def test_a_refused_request_is_logged_with_a_bounded_part_of_its_bad_values(client, store):
+    client.post(LOOKUP, json=[loan(amount="x" * 5000)] * 150)
+    client.post(LOOKUP, content="not JSON")
+    (refusal,) = logged(client, store)
+    told = json.loads(refusal.answer)
+    assert (refusal.name, told["endpoint"], told["rows"]) == ("risk", f"POST {LOOKUP}", 150)
+    assert [(each["field"], len(each["value"])) for each in told["errors"]] == [("amount", 203)] * 100
+    assert [each[1:] for each in store.served.counts("requests")] == [
+        ((f"POST {LOOKUP}", "risk", "refused"), 2)
+    ]
+
+
+def test_workers_add_to_the_same_counts_by_the_minute(serve, store, clock):
+    clients = serve(), serve()
+    for seconds in (0, 30, 30):
+        clock.advance(seconds)
+        for client in clients:
+            client.post(LOOKUP, json=loan())
+            client.get("/ready")
+            client.app.flush()
+    assert [each.count for each in store.served.counts("requests")] == [4, 2]
+    assert [each.count for each in store.served.counts("requests", since_s=clock())] == [2]
 
 
 def test_the_log_makes_no_commit(client, store):
@@ -124,13 +144,15 @@ def test_nothing_outlives_the_retention_even_on_an_idle_server(serve, store, clo
     assert [json.loads(each.request)["amount"] for each in logged(client, store)] == [2]
 
 
-def test_a_trickle_of_requests_shares_a_segment(client, store, clock):
-    for _ in range(20):
-        client.post(LOOKUP, json=loan())
+def test_a_trickle_of_requests_shares_segments(client, store, clock):
+    for amount in range(1, 71):
+        client.post(LOOKUP, json=loan(amount=amount))
         client.app.flush()
         clock.advance(1)
-    assert len(store.engine.entries(store.engine.families()[FAMILY])) == 1
-    assert store.served.summary().exchanges == 20
+    stored = store.engine.entries(store.engine.families()[FAMILY])
+    assert len(stored) <= 10
+    assert [json.loads(each.request)["amount"] for each in logged(client, store)] == list(range(70, 0, -1))
+    assert store.served.summary()[:2] == (70, sum(each.size_bytes for each in stored))
 
 
 @pytest.mark.parametrize("flushed", [True, False], ids=["stored", "buffered"])
@@ -200,7 +222,7 @@ def test_an_erase_spares_the_same_key_of_another_table(store):
 @pytest.mark.parametrize(
     ("label", "blob", "message"),
     [
-        (msgspec.msgpack.encode([2, 0, 0, 1]), b"", "newer Colonnade"),
+        (msgspec.msgpack.encode([3, 0, 0, 1]), b"", "newer Colonnade"),
         (b"\xc1", b"", "damaged"),
         (msgspec.msgpack.encode([1, 0, 0, 1]), msgspec.msgpack.encode([{}, b"not zlib"]), "damaged"),
     ],

@@ -18,7 +18,6 @@ from colonnade.cli.stores import place_of, store_of
 from colonnade.errors import ColonnadeError, UsageError
 
 if TYPE_CHECKING:
-    from colonnade.features import FeatureStore
     from colonnade.model import Model
     from colonnade.server import App
     from colonnade.settings import Settings
@@ -41,9 +40,22 @@ _IDLE = {
     "--model",
     "model_files",
     type=click.Path(),
-    metavar="FILE",
+    metavar="[NAME=]FILE",
     multiple=True,
-    help="A model to serve, at /models/<the file's name without its extension>/score. Repeat it for more.",
+    help="A model to serve, at /models/NAME/score. Repeat it for more. [default NAME: the file's stem]",
+)
+@click.option(
+    "--shadow",
+    "shadow_files",
+    metavar="NAME=FILE",
+    multiple=True,
+    help="A model that is scored and logged beside the one of that name, and never answers.",
+)
+@click.option(
+    "--reload",
+    is_flag=True,
+    default=None,
+    help="Load the definitions and the models again when their files change.",
 )
 @trust_option
 @accept_changed_option
@@ -52,6 +64,7 @@ _IDLE = {
 @json_option
 def serve(
     model_files: tuple[str, ...],
+    shadow_files: tuple[str, ...],
     trust: tuple[str, ...],
     accept_changed: tuple[str, ...],
     as_json: bool,
@@ -62,59 +75,76 @@ def serve(
     COLONNADE_TOKEN guards reading, and COLONNADE_WRITE_TOKEN guards writing. Open the address in a browser to
     see the endpoints, the tables' freshness and each model's skew.
     """
+    from colonnade.server import create_app
     from colonnade.server.runner import claim_address, run
     from colonnade.settings import Settings
 
     for extra in click.get_current_context().args:
         raise click.UsageError(f"serve takes only options; if {extra} is a model, write --model {extra}")
-    settings = claim_address(Settings(**flags))
+    models, shadows = _by_name(model_files), _by_name(shadow_files)
+    if len(models) == len(shadows) == 1 and "=" not in shadow_files[0]:
+        shadows = dict(zip(models, shadows.values(), strict=True))
+    settings = claim_address(Settings(**flags, models=models or None, shadows=shadows or None))
     opener = partial(
         open_model, definitions=str(settings.definitions), trust=trust, accept_changed=accept_changed
     )
-    build = partial(_build_app, settings, model_files, opener)
     # Once here, so that a mistake is a message from this command and not a crash in each worker.
     with store_of(settings) as store:
-        for name, state in build(store).idle_tables().items():
+        app = create_app(store, settings=settings, **_to_serve(settings, opener, is_start=True))
+        for name, state in app.idle_tables().items():
             click.echo(_IDLE[state].format(name=name, store=place_of(store)), err=True)
-    run(partial(_in_worker, build, settings), settings, announce=partial(_announce, as_json=as_json))
+    run(partial(_in_worker, settings, opener), settings, announce=partial(_announce, as_json=as_json))
     # Workers that close the file at the same moment each leave its write-ahead log to the other.
     with suppress(ColonnadeError), store_of(settings) as store:
         if store.is_file:
             store.tables()
 
 
-def _in_worker(build: Callable[[FeatureStore], App], settings: Settings) -> App:
-    store = store_of(settings)
-    atexit.register(store.close)  # The last to close it folds the write-ahead log into the one file.
-    return build(store)
-
-
-def _build_app(
-    settings: Settings, model_files: tuple[str, ...], opener: Callable[[str], Model], store: FeatureStore
-) -> App:
-    from colonnade.cli.definitions import Definitions
+def _in_worker(settings: Settings, opener: Callable[[str], Model]) -> App:
+    from colonnade.cli.reloading import Reloader
     from colonnade.server import create_app
 
-    models = _open_models(model_files, opener)
+    store = store_of(settings)
+    atexit.register(store.close)  # The last to close it folds the write-ahead log into the one file.
+    files = [settings.definitions, *settings.models.values(), *settings.shadows.values()]
+    reloader = Reloader(files, settings.definitions.parent)
+    app = create_app(store, settings=settings, **_to_serve(settings, opener))
+    if settings.reload:
+        reloader.start(lambda: app.reload(**_to_serve(settings, opener)), app.reload_failed)
+    return app
+
+
+def _to_serve(
+    settings: Settings, opener: Callable[[str], Model], *, is_start: bool = False
+) -> dict[str, Any]:
+    """What the files hold now. After the start, a shadow whose file has gone has been promoted or retired."""
+    from colonnade.cli.definitions import Definitions
+
+    models = {name: opener(str(file)) for name, file in settings.models.items()}
+    shadows = {
+        name: opener(str(file)) for name, file in settings.shadows.items() if is_start or file.exists()
+    }
+    served: dict[str, Any] = {"models": models, "shadows": shadows}
     declared = Definitions(settings.definitions)
     # A model with a plain contract carries all that it needs.
     needless = models and not any(model.feature_set for model in models.values())
     if needless and "definitions" not in settings.model_fields_set and not declared.path.exists():
-        return create_app(store, models=models, settings=settings)
+        return served
     if not (models or declared.tables or declared.feature_sets):
         raise UsageError(f"there is nothing to serve; declare a Table in {declared.path}, or give --model")
-    return create_app(
-        store, tables=declared.sources, feature_sets=declared.feature_sets, models=models, settings=settings
-    )
+    return served | {"tables": declared.sources, "feature_sets": declared.feature_sets}
 
 
-def _open_models(files: tuple[str, ...], opener: Callable[[str], Model]) -> dict[str, Model]:
-    models = {}
-    for file in files:
-        if (name := Path(file).stem) in models:
-            raise UsageError(f'two models would both be served as "{name}"; rename one of the files')
-        models[name] = opener(file)
-    return models
+def _by_name(given: tuple[str, ...]) -> dict[str, str]:
+    files = {}
+    for each in given:
+        name, _, file = each.partition("=")
+        if not file or Path(each).exists():
+            name, file = Path(each).stem, each
+        if name in files:
+            raise UsageError(f'two models would both be served as "{name}"; name one, as in other={file}')
+        files[name] = file
+    return files
 
 
 def _announce(url: str, *, as_json: bool) -> None:

@@ -12,15 +12,16 @@ from starlette.responses import Response
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from colonnade.errors import did_you_mean
+from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import FeatureSet, FeatureStore
 from colonnade.features.read.current import Readable
 from colonnade.server.access import Access
 from colonnade.server.batching import Outcome, RequestBatcher, outcome_of
 from colonnade.server.bodies import read_body
 from colonnade.server.endpoints import Call, Endpoint, PoolName, Routes
-from colonnade.server.errors import HttpError
+from colonnade.server.errors import HttpError, logger
 from colonnade.server.routes import all_routes
+from colonnade.server.routes.home import error_page
 from colonnade.serving.backend import Backend
 from colonnade.serving.views import all_sources
 from colonnade.settings import Settings
@@ -35,30 +36,27 @@ def create_app(
     tables: Iterable[Readable] = (),
     feature_sets: Iterable[FeatureSet] = (),
     models: Mapping[str, Model] | None = None,
+    shadows: Mapping[str, Model] | None = None,
     settings: Settings | None = None,
     check_access: bool = True,
 ) -> App:
     """An ASGI app that serves tables and aggregates, feature sets with theirs, and models by name.
 
     The store is created if it does not exist, since the serving log lives in it, and each aggregate is built.
+    Each of `shadows` is scored and logged beside the model of its name, and never answers.
     `check_access=False` leaves the question of who may call to the app that mounts this one.
     """
-    settings, feature_sets = settings or Settings(), list(feature_sets)
-    access = Access(settings) if check_access else None
-    backend = Backend(store, all_sources(tables, feature_sets), settings)
-    needs_token = check_access and settings.token is not None
-    routes = all_routes(backend, feature_sets, models or {}, needs_token=needs_token)
-    store.create()
-    backend.check_ready()
-    store.apply(*backend.aggregates)
-    return App(routes, backend, access)
+    settings = settings or Settings()
+    app = App(Backend(store, [], settings), Access(settings) if check_access else None)
+    app.reload(tables=tables, feature_sets=feature_sets, models=models, shadows=shadows)
+    return app
 
 
 class App:
     """The app that `create_app` makes. An app that mounts it should use its `lifespan`, to flush the log."""
 
-    def __init__(self, routes: Routes, backend: Backend, access: Access | None) -> None:
-        self._routes = routes
+    def __init__(self, backend: Backend, access: Access | None) -> None:
+        self._routes = Routes()
         self._backend = backend
         self._access = access
         self._pools: dict[PoolName, RequestBatcher] = {
@@ -68,6 +66,33 @@ class App:
             "report": RequestBatcher("report", threads=2),
         }
         self._others = Router(lifespan=self.lifespan)
+
+    def reload(
+        self,
+        *,
+        tables: Iterable[Readable] = (),
+        feature_sets: Iterable[FeatureSet] = (),
+        models: Mapping[str, Model] | None = None,
+        shadows: Mapping[str, Model] | None = None,
+    ) -> None:
+        """Serve these in place of all that was served. If it raises, nothing has changed.
+
+        A request that is under way ends as it began.
+        """
+        old, feature_sets, models = self._backend, list(feature_sets), models or {}
+        for name in (shadows or {}).keys() - models.keys():
+            raise UsageError(f'there is no model "{name}" to shadow{did_you_mean(name, models)}')
+        backend = Backend(old.store, all_sources(tables, feature_sets), old.settings, previous=old)
+        backend.shadows = dict(shadows or {})
+        needs_token = self._access is not None and old.settings.token is not None
+        routes = all_routes(backend, feature_sets, models, needs_token=needs_token)
+        backend.prepare()
+        self._routes, self._backend = routes, backend
+
+    def reload_failed(self, message: str) -> None:
+        """Say, on standard error and the home page, why what is served is not what the files hold."""
+        logger.error("the new files were not loaded, and the old ones still serve: %s", message)
+        self._backend.reload_failure = self._backend.store.clock(), message
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -81,9 +106,14 @@ class App:
             return None
         except HttpError as error:
             outcome = error
-        response = self._error_response(outcome) if isinstance(outcome, HttpError) else outcome
-        name = endpoint.name if endpoint else "unknown"
-        self._backend.metrics.latency(name, response.status_code).observe(perf_counter() - started_s)
+        response = (
+            self._error_response(outcome, endpoint, scope) if isinstance(outcome, HttpError) else outcome
+        )
+        name, status, backend = endpoint.name if endpoint else "unknown", response.status_code, self._backend
+        if endpoint and endpoint.right and endpoint.pool != "report":
+            verdict = "answered" if status < 400 else "refused" if status < 500 else "failed"
+            backend.recorder.count("requests", (name, endpoint.subject, verdict))
+        backend.metrics.latency(name, status).observe(perf_counter() - started_s)
         return await response(scope, receive, send)
 
     @asynccontextmanager
@@ -110,14 +140,18 @@ class App:
         if endpoint is None:
             raise self._unknown(scope["method"], path)
         body = await read_body(receive, headers, endpoint.limits) if endpoint.limits else b""
-        call = Call(scope["query_string"], body)
+        call = Call(scope["query_string"], body, scope)
         if endpoint.pool is None:
             return outcome_of(endpoint.handle, call)
         return await self._pools[endpoint.pool].run(endpoint.handle, call)
 
-    def _error_response(self, error: HttpError) -> Response:
-        for labels in error.rejections:
-            self._backend.metrics.rejections(*labels).inc()
+    def _error_response(self, error: HttpError, endpoint: Endpoint | None, scope: Scope) -> Response:
+        if endpoint and error.refusal:
+            self._backend.recorder.refused(
+                endpoint.name, endpoint.subject, error.refusal, version=endpoint.version
+            )
+        if b"text/html" in dict(scope["headers"]).get(b"accept", b""):
+            return error_page(error, scope)
         return Response(error.body(), error.status, error.headers, "application/json")
 
     def _unknown(self, method: str, path: str) -> HttpError:

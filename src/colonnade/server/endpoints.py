@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 
 from msgspec import Struct
 from starlette.responses import Response
+from starlette.types import Scope
 
 from colonnade.contracts import Contract
 from colonnade.features.declarations.schema import Status
@@ -29,6 +30,7 @@ class Call(Struct, frozen=True):
 
     query: bytes
     body: bytes
+    scope: Scope
 
     def items(self) -> tuple[list[Any], bool]:
         """The body's items, and whether it was a list of them rather than one alone."""
@@ -55,7 +57,8 @@ class Endpoint:
     """A method and a path, and the function that answers them.
 
     With no `pool` it runs on the event loop, with no `right` anyone may call it, and with no `limits` its
-    body is not read. `summary` and the fields from `takes` on are for the OpenAPI document.
+    body is not read. `version` is that of the model that answers. `summary` and the fields from `takes` on
+    are for the OpenAPI document.
     """
 
     method: str
@@ -66,6 +69,7 @@ class Endpoint:
     pool: PoolName | None
     right: Right | None = "read"
     limits: BodyLimits | None = None
+    version: str = ""
     takes: Schema = None
     gives: Schema = None
     query: Mapping[str, Schema] = field(default_factory=dict)
@@ -75,6 +79,11 @@ class Endpoint:
     @cached_property
     def name(self) -> str:
         return f"{self.method} {self.path}"
+
+    @cached_property
+    def subject(self) -> str:
+        """The table, feature set or model that the path names, if any."""
+        return "".join(self.path.split("/")[2:3])
 
 
 class Routes(dict[tuple[str, str], Endpoint]):

@@ -1,12 +1,12 @@
 """Error responses: the status for each exception, and the one shape of their bodies."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.features import ContractChangeError, KeyNotFoundError, ReadTooLargeError, TableNotFoundError
-from colonnade.serving.checking import BadRequestError, BadValue
+from colonnade.serving.checking import BadRequestError
 
 logger = logging.getLogger("colonnade.server")
 
@@ -21,10 +21,9 @@ _STATUSES = (
 
 
 class HttpError(ColonnadeError):
-    """An error status and a message. For bad data it has the `values` and `rejections` of its cause."""
+    """An error status and a message. For bad data, `refusal` has the values."""
 
-    values: Sequence[BadValue] = ()
-    rejections: Sequence[tuple[str, str, str]] = ()
+    refusal: BadRequestError | None = None
 
     def __init__(self, message: str, status: int = 422, *, headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
@@ -32,7 +31,7 @@ class HttpError(ColonnadeError):
         self.headers = headers
 
     def body(self) -> bytes:
-        return as_json({"error": str(self), "errors": self.values})
+        return as_json({"error": str(self), "errors": self.refusal.values if self.refusal else ()})
 
 
 def http_error_for(error: Exception) -> HttpError:
@@ -42,7 +41,7 @@ def http_error_for(error: Exception) -> HttpError:
         if isinstance(error, kind):
             known = HttpError(str(error), status)
             if isinstance(error, BadRequestError):
-                known.values, known.rejections = error.values, error.rejections
+                known.refusal = error
             return known
     logger.error("a request failed", exc_info=error)
     return HttpError(f"the server failed with {type(error).__name__}; its log has the traceback", 500)

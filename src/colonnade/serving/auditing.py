@@ -11,6 +11,7 @@ from pydantic_core import from_json
 
 from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
+from colonnade.contracts.marks import CHECKED_BY
 from colonnade.features import FeatureSet, FeatureStore
 from colonnade.features.declarations.feature_set import views_of
 from colonnade.features.read.current import Readable
@@ -97,7 +98,8 @@ def audit(
     with store.engine.snapshot(), progress("auditing", unit="answers") as advance:
         replays = {("read", each.name): _Replay(store, each) for each in all_sources(tables, feature_sets)}
         replays |= {("lookup", each.name): _Replay(store, each) for each in feature_sets}
-        logged = ((each, pair) for each in store.served.newest_first() for pair in pairs_in(each))
+        answered = (each for each in store.served.newest_first() if each.kind != "refusal")
+        logged = ((each, pair) for each in answered for pair in pairs_in(each))
         newest = islice(logged, limit)
         while taken := _take_batch(newest, replays, skipped):
             for replay in replays.values():
@@ -140,7 +142,9 @@ class _Replay:
     def run(self) -> None:
         """Replay what has been added since the last run."""
         batch, self._batch = self._batch, []
-        self._replay(batch)
+        # A join takes requests that have had their validators only apart from the others.
+        for is_checked in (False, True):
+            self._replay([each for each in batch if (CHECKED_BY in each[0]) is is_checked])
 
     def _replay(self, batch: list[_Labelled]) -> None:
         if not batch:
@@ -158,6 +162,8 @@ class _Replay:
     def _label(self, request: Any, served: Mapping[str, Any]) -> Any:
         if not isinstance(self._source, FeatureSet):
             return key_record(self._source, request)
+        if CHECKED_BY in request:
+            return request
         if not self._source.request.describe().reshapes_records:
             # Serving ignored any other key, which a join would take for a misnamed field.
             request = {name: value for name, value in request.items() if name in self._columns}

@@ -1,8 +1,11 @@
 """What all the services of one process share: the store, the settings, the metrics and the log."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from colonnade.features import (
     Aggregate,
@@ -13,10 +16,15 @@ from colonnade.features import (
     TableNotFoundError,
 )
 from colonnade.features.read.current import Readable
+from colonnade.features.served.erasing import UNLISTED
 from colonnade.features.times import day_of, from_seconds, to_us
 from colonnade.serving.metrics import Metrics
 from colonnade.serving.recorder import Recorder
+from colonnade.serving.views import Keys
 from colonnade.settings import Settings
+
+if TYPE_CHECKING:
+    from colonnade.model import Model
 
 
 class Freshness(NamedTuple):
@@ -28,17 +36,47 @@ class Freshness(NamedTuple):
 
 
 class Backend:
-    """A store as it is served. `sources` is every table and aggregate, whose keys any request may hold."""
+    """A store as it is served. `sources` is every table and aggregate, whose keys any request may hold.
 
-    def __init__(self, store: FeatureStore, sources: Sequence[Readable], settings: Settings) -> None:
+    A `Scorer` on its own is no server: it knows only its own tables, and its answers have no limit.
+    `previous` is the backend that this one replaces at a reload, and whose log and metrics carry on.
+    """
+
+    def __init__(
+        self,
+        store: FeatureStore,
+        sources: Sequence[Readable],
+        settings: Settings,
+        *,
+        is_server: bool = True,
+        previous: Backend | None = None,
+    ) -> None:
         self.store = store
         self.sources = sources
         self.tables = [source for source in sources if isinstance(source, Table)]
         self.aggregates = [source for source in sources if isinstance(source, Aggregate)]
         self.settings = settings
-        self.metrics = Metrics()
-        self.recorder = Recorder(store, settings, self.metrics)
-        self.max_answer_bytes = settings.max_answer_mb << 20
+        self.is_server = is_server
+        self.metrics: Metrics = previous.metrics if previous else Metrics()
+        self.recorder: Recorder = previous.recorder if previous else Recorder(store, settings, self.metrics)
+        self.max_answer_bytes = settings.max_answer_mb << 20 if is_server else sys.maxsize
+        self.shadows: Mapping[str, Model] = {}
+        self.reload_failure: tuple[float, str] | None = None
+        """When the files last failed to load, and why, until they load again."""
+
+    def prepare(self) -> None:
+        """Create the store, since the log lives in it, check its tables, and build each aggregate."""
+        self.store.create()
+        self.check_ready()
+        self.store.apply(*self.aggregates)
+
+    def logged(self, keys: Iterable[Keys], receipts: list[str]) -> tuple[Keys, list[str]]:
+        """The keys and receipts of an exchange, from those of its requests."""
+        merged: Keys = {} if self.is_server else {UNLISTED: []}
+        for each in keys:
+            for name, key_texts in each.items():
+                merged.setdefault(name, []).extend(key_texts)
+        return merged, receipts if len(receipts) == 1 else list(set(receipts))
 
     def now_us(self) -> int:
         return from_seconds(self.store.clock())

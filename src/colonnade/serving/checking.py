@@ -38,15 +38,21 @@ class BadValue:
 
 
 class BadRequestError(ColonnadeError):
-    """A request with bad values. `rejections` has the labels under which the metrics count each."""
+    """A request of `rows` records, with bad `values`. `rejections` has the labels under which each counts."""
 
-    def __init__(self, values: Sequence[BadValue], rejections: Sequence[tuple[str, str, str]] = ()) -> None:
+    def __init__(
+        self, values: Sequence[BadValue], rejections: Sequence[tuple[str, str, str]] = (), *, rows: int = 1
+    ) -> None:
         more = f"; {len(values) - 1:,} more under errors" if len(values) > 1 else ""
         # A misspelt field is also a missing one, and the misspelling is the cause.
         unknown = (each for each in values if (each.row, each.type) == (values[0].row, "extra_forbidden"))
         super().__init__(f"{next(unknown, values[0])}{more}")
         self.values = values
         self.rejections = rejections
+        self.rows = rows
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BadRequestError, (self.values,), vars(self)
 
 
 class RequestChecker:
@@ -81,7 +87,9 @@ class RequestChecker:
         try:
             instances = list(map(self._validate, decoded))
         except ValidationError:
-            raise self.error(bad_values_among(decoded, self._validate, field=None)) from None
+            raise self.error(
+                bad_values_among(decoded, self._validate, field=None), rows=len(records)
+            ) from None
         for record in records:
             if isinstance(record, dict):
                 sent = zip(record, map(type, record.values()), strict=True)
@@ -93,13 +101,13 @@ class RequestChecker:
         """The record, unchecked, with base64 and JSON's other stand-ins read."""
         return self._read(record) if self._read else record
 
-    def error(self, values: Sequence[BadValue]) -> BadRequestError:
+    def error(self, values: Sequence[BadValue], *, rows: int = 1) -> BadRequestError:
         values = values[:MAX_BAD_VALUES]
         rejections = [
             (self._source, self._field_names.get((each.field or "").partition(".")[0], ""), each.type)
             for each in values
         ]
-        return BadRequestError(values, rejections)
+        return BadRequestError(values, rejections, rows=rows)
 
 
 def parse_json(body: bytes) -> Any:

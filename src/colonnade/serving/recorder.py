@@ -1,121 +1,303 @@
-"""Writing the serving log in the background, so that no request waits for the disk."""
+"""Writing the serving log and scoring shadows in the background, so that no request waits for either."""
 
-import atexit
 import logging
+import os
 import random
+import shutil
 import threading
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
+from multiprocessing.util import Finalize
+from typing import Any
+from weakref import WeakSet
 
+from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
-from colonnade.features.serving_log import Exchange, ExchangeBatch, Kind
+from colonnade.features.read.receipts import receipt_text
+from colonnade.features.served.counts import Counted, Topic
+from colonnade.features.served.erasing import ANY_KEY
+from colonnade.features.served.predictions import Deployment, Prediction, PredictionBatch, time_of
+from colonnade.features.served.segments import encode
+from colonnade.features.serving_log import Exchange, ExchangeBatch
+from colonnade.features.times import from_seconds
+from colonnade.serving.checking import BadRequestError
 from colonnade.serving.metrics import Metrics
 from colonnade.settings import Settings
 
 FLUSH_EVERY_S = 0.25
 FORGET_EVERY_S = 60.0
+FORGET_PREDICTIONS_EVERY_S = 3600.0
 BUFFER_BYTES = 32 << 20
-_NO_ALIASES: Mapping[str, str] = {}
+PREDICTION_BUFFER_BYTES = 64 << 20
+SHADOW_BUFFER_ROWS = 50_000
+# So few that a shadow never holds the interpreter for long.
+SHADOW_BATCH_ROWS = 64
+SHADOW_DRAIN_S = 20.0
+LOGGED_BAD_VALUES = 100
+# Exchanges take at most this share of the room that they could have on a file's disk.
+DISK_SHARE = 0.25
+# Predictions leave the disk this much, or a tenth of it if that is less.
+DISK_RESERVE_BYTES = 256 << 20
+
+#: Gives the score of each row, as `Score.as_dict` spells it.
+ScoreRows = Callable[[Sequence[Any]], list[dict[str, Any]]]
+#: A shadow, and a row for it with the live model's prediction.
+_Shadowed = tuple[Deployment, ScoreRows, Any, Prediction]
 
 logger = logging.getLogger("colonnade.serving")
 
 
 class Recorder:
-    """A bounded buffer, and the thread that empties it. What does not fit is counted and dropped."""
+    """Bounded buffers, and the threads that empty them. What does not fit is counted and dropped.
+
+    `failure` says why the last write failed, or is empty.
+    """
 
     def __init__(self, store: FeatureStore, settings: Settings, metrics: Metrics) -> None:
+        self.is_on = settings.log_sample_rate > 0
+        self.failure = ""
         self._store = store
         self._settings = settings
         self._metrics = metrics
         self._sample_rate = settings.log_sample_rate
-        self._buffer = ExchangeBatch()
-        self._dropped = 0
-        self._last_failure = ""
-        self._forgot_s = float("-inf")
-        self._buffer_lock = threading.Lock()
-        self._flush_lock = threading.Lock()
-        self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._forgot_s = self._forgot_predictions_s = float("-inf")
+        self._warned_of: set[Deployment] = set()
+        self.reset()
+        _RECORDERS.add(self)
 
-    def record(
-        self,
-        kind: Kind,
-        source: str,
-        request: bytes,
-        answer: bytes,
-        *,
-        keys: dict[str, list[str]],
-        receipts: Sequence[str],
-        aliases: Mapping[str, str] = _NO_ALIASES,
-    ) -> None:
-        if random.random() >= self._sample_rate:
+    def reset(self) -> None:
+        """Begin with no thread and nothing buffered, as a forked process must."""
+        self._exchanges = ExchangeBatch()
+        self._dropped = 0
+        self._predictions: dict[Deployment, PredictionBatch] = {}
+        self._prediction_bytes = 0
+        self._counts = Counter[Counted]()
+        self._shadowed: list[_Shadowed] = []
+        self._in_shadow: list[_Shadowed] = []
+        self._lock, self._flush_lock, self._shadow_lock = (threading.Lock() for _ in range(3))
+        self._running: tuple[threading.Event, threading.Thread, Finalize] | None = None
+
+    def wants_exchange(self) -> bool:
+        """Whether the sample takes the next exchange."""
+        if self._sample_rate < 1 and random.random() >= self._sample_rate:
             self._metrics.log_entries("unsampled").inc()
-            return
-        now_s = self._store.clock()
-        exchange = Exchange(now_s, kind, source, keys, list(set(receipts)), request, answer, aliases)
-        with self._buffer_lock:
-            if fits := self._buffer.size_bytes + len(request) + len(answer) <= BUFFER_BYTES:
-                self._buffer.add(exchange)
-        if not fits:
-            self._drop(1)
-        if self._thread is None:
-            self.start()  # A mounted app is told of no start-up.
+            return False
+        return True
+
+    def record(self, exchange: Exchange) -> None:
+        with self._lock:
+            if self._exchanges.size_bytes + len(exchange.request) + len(exchange.answer) <= BUFFER_BYTES:
+                self._exchanges.add(exchange)
+            else:
+                self._dropped += 1
+                self._metrics.log_entries("dropped").inc()
+        if self._running is None:
+            self.start()
+
+    def predicted(self, deployment: Deployment, prediction: Prediction) -> None:
+        encoded, time_s = encode(prediction), time_of(prediction.receipt)
+        with self._lock:
+            if self._prediction_bytes > PREDICTION_BUFFER_BYTES:
+                self._counts[deployment.lost(time_s, "overload")] += 1
+                return
+            if (batch := self._predictions.get(deployment)) is None:
+                batch = self._predictions[deployment] = PredictionBatch(deployment)
+            batch.encoded.append(encoded)
+            batch.times_s.append(time_s)
+            self._prediction_bytes += len(encoded)
+
+    def shadow(self, deployment: Deployment, score: ScoreRows, row: Any, live: Prediction) -> None:
+        """Have a shadow score a row later."""
+        with self._lock:
+            if len(self._shadowed) < SHADOW_BUFFER_ROWS:
+                self._shadowed.append((deployment, score, row, live))
+            else:
+                self._counts[deployment.lost(time_of(live.receipt), "overload")] += 1
+
+    def count(self, topic: Topic, labels: tuple[str, ...]) -> None:
+        if self.is_on:
+            minute = int(self._store.clock() // 60)
+            with self._lock:
+                self._counts[topic, minute, labels] += 1
+            if self._running is None:
+                self.start()
+
+    def refused(self, endpoint: str, name: str, error: BadRequestError, *, version: str = "") -> None:
+        """Count a request's bad values, and log the first of them."""
+        for source, field, kind in error.rejections:
+            self._metrics.rejections(source, field, kind).inc()
+            self.count("refusals", (endpoint, name or source, field, kind))
+        if error.rejections and self.wants_exchange():
+            now_s, name = self._store.clock(), name or error.rejections[0][0]
+            receipts = [receipt_text(from_seconds(now_s), {})]
+            told = as_json(
+                {"endpoint": endpoint, "rows": error.rows, "errors": error.values[:LOGGED_BAD_VALUES]}
+            )
+            self.record(
+                Exchange(now_s, "refusal", name, {ANY_KEY: []}, receipts, b"null", told, {}, "", version)
+            )
+
+    def is_half_full(self) -> bool:
+        return (
+            2 * self._prediction_bytes > PREDICTION_BUFFER_BYTES
+            or 2 * self._exchanges.size_bytes > BUFFER_BYTES
+            or 2 * len(self._shadowed) > SHADOW_BUFFER_ROWS
+        )
 
     def start(self) -> None:
-        with self._buffer_lock:
-            if self._thread is None:
-                self._stopping.clear()
-                self._thread = threading.Thread(target=self._run, name="colonnade-log", daemon=True)
-                self._thread.start()
-                atexit.register(self.stop)  # A mounted app is told of no shutdown either.
+        """Start the threads. The first entry does so, since a mounted app is told of no start-up."""
+        with self._lock:
+            if self._running is None:
+                stopping = threading.Event()
+                _repeat("colonnade-shadow", self._score_shadows, stopping)
+                writer = _repeat("colonnade-log", self._write, stopping)
+                # Unlike `atexit`, this also runs as a process of `multiprocessing` ends.
+                self._running = stopping, writer, Finalize(None, self.stop, exitpriority=0)
+                self._store.served.writers.add(self.stop)
 
     def stop(self) -> None:
-        """End the thread, and write what is left."""
-        atexit.unregister(self.stop)
-        self._stopping.set()
-        if self._thread is not None:
-            self._thread.join()
-            self._thread = None
+        """End the threads, and write what is left."""
+        with self._lock:
+            running, self._running = self._running, None
+        if running is None:
+            return
+        stopping, writer, at_exit = running
+        stopping.set()
+        at_exit.cancel()
+        writer.join()
         self.flush()
+        with self._lock:
+            for deployment, _, _, live in (*self._in_shadow, *self._shadowed):
+                self._counts[deployment.lost(time_of(live.receipt), "overload")] += 1
+            self._in_shadow, self._shadowed = [], []
+        self._write()
+        if unwritten := sum(len(batch.encoded) for batch in self._predictions.values()):
+            logger.error("%d predictions could not be logged: %s", unwritten, self.failure)
+        if not self.failure:
+            self._store.served.writers.discard(self.stop)
 
     def flush(self) -> None:
+        """Score what waits for a shadow, unless the shadow is stuck, and write all that is buffered."""
+        if self._shadow_lock.acquire(timeout=SHADOW_DRAIN_S):
+            self._shadow_lock.release()
+            self._score_shadows()
+        self._write()
+
+    def _score_shadows(self) -> None:
+        with self._shadow_lock:
+            for _ in range(0, len(self._shadowed), SHADOW_BATCH_ROWS):
+                with self._lock:
+                    self._in_shadow = self._shadowed[:SHADOW_BATCH_ROWS]
+                    del self._shadowed[:SHADOW_BATCH_ROWS]
+                for deployment in {each[0] for each in self._in_shadow}:
+                    self._score([each for each in self._in_shadow if each[0] is deployment])
+                self._in_shadow = []
+
+    def _score(self, batch: Sequence[_Shadowed]) -> None:
+        deployment, score, _, first = batch[0]
+        try:
+            scores = score([row for _, _, row, _ in batch])
+        except Exception:
+            if len(batch) > 1:
+                for each in batch:
+                    self._score([each])
+                return
+            if deployment not in self._warned_of:
+                self._warned_of.add(deployment)
+                logger.exception(
+                    'the shadow of "%s" failed; later failures are only counted', deployment.name
+                )
+            with self._lock:
+                self._counts[deployment.lost(time_of(first.receipt), "failed")] += 1
+        else:
+            for (_, _, _, live), its_score in zip(batch, scores, strict=True):
+                self.predicted(deployment, Prediction(live.receipt, live.keys, live.request, its_score))
+
+    def _write(self) -> None:
         """Write what is buffered, and apply the log's size cap and retention."""
         with self._flush_lock:
-            with self._buffer_lock:
-                batch, dropped = self._buffer, self._dropped
-                self._buffer, self._dropped = ExchangeBatch(), 0
             try:
-                if batch or dropped:
-                    self._append(batch, dropped)
+                self._append()
                 self._apply_retention()
             except ColonnadeError as error:
-                if str(error) != self._last_failure:
+                if str(error) != self.failure:
                     logger.warning("the serving log is not being written: %s", error)
-                self._last_failure = str(error)
-            else:
-                self._last_failure = ""
+                self.failure = str(error)
 
-    def _run(self) -> None:
-        while not self._stopping.wait(FLUSH_EVERY_S):
-            self.flush()
-
-    def _append(self, batch: ExchangeBatch, dropped: int) -> None:
+    def _append(self) -> None:
+        if not (self._exchanges or self._dropped or self._predictions or self._counts):
+            return
+        max_bytes, has_room = self._room()
+        with self._lock:
+            exchanges, dropped, counts = self._exchanges, self._dropped, self._counts
+            predictions, prediction_bytes = list(self._predictions.values()), self._prediction_bytes
+            self._exchanges, self._dropped, self._counts = ExchangeBatch(), 0, Counter()
+            self._predictions, self._prediction_bytes = {}, 0
+        if not has_room:
+            counts.update(each.deployment.lost(at, "disk") for each in predictions for at in each.times_s)
+            predictions, prediction_bytes = [], 0
+        logged = 0
         try:
             logged = self._store.served.append(
-                batch, max_bytes=self._settings.log_max_mb << 20, dropped=dropped
+                exchanges, max_bytes=max_bytes, dropped=dropped, predictions=predictions, counts=counts
             )
         except ColonnadeError:
-            self._drop(len(batch), counted_before=dropped)
+            # Exchanges give way. Predictions and counts wait for the next try.
+            with self._lock:
+                self._dropped += dropped + len(exchanges)
+                self._counts.update(counts)
+                self._prediction_bytes += prediction_bytes
+                for batch in predictions:
+                    if later := self._predictions.get(batch.deployment):
+                        batch.encoded += later.encoded
+                        batch.times_s += later.times_s
+                    self._predictions[batch.deployment] = batch
             raise
-        self._metrics.log_entries("logged").inc(logged)
-        self._metrics.log_entries("dropped").inc(len(batch) - logged)
+        finally:
+            self._metrics.log_entries("logged").inc(logged)
+            self._metrics.log_entries("dropped").inc(len(exchanges) - logged)
+        if not has_room:
+            raise ColonnadeError(
+                "the store's disk is nearly full, so predictions are only counted; free some space"
+            )
+        self.failure = ""
 
-    def _drop(self, count: int, *, counted_before: int = 0) -> None:
-        self._metrics.log_entries("dropped").inc(count)
-        with self._buffer_lock:
-            self._dropped += count + counted_before
+    def _room(self) -> tuple[int, bool]:
+        """How many bytes of exchanges the log may hold, and whether it may take more predictions."""
+        most = self._settings.log_max_mb << 20
+        try:
+            disk = shutil.disk_usage(self._store.engine.path or "")
+        except OSError:  # The store is in memory, or on a server.
+            return most, True
+        share = DISK_SHARE * (disk.free + self._store.served.summary().size_bytes)
+        return min(most, int(share)), disk.free > min(DISK_RESERVE_BYTES, disk.total // 10)
 
     def _apply_retention(self) -> None:
-        if (now_s := self._store.clock()) - self._forgot_s >= FORGET_EVERY_S:
-            self._store.served.forget(before_s=now_s - self._settings.log_retention.total_seconds())
+        now_s, served = self._store.clock(), self._store.served
+        if now_s - self._forgot_s >= FORGET_EVERY_S:
+            served.forget(before_s=now_s - self._settings.log_retention.total_seconds())
             self._forgot_s = now_s
+        if now_s - self._forgot_predictions_s >= FORGET_PREDICTIONS_EVERY_S:
+            served.forget_predictions()
+            self._forgot_predictions_s = now_s
+
+
+def _repeat(name: str, work: Callable[[], None], stopping: threading.Event) -> threading.Thread:
+    def run() -> None:
+        while not stopping.wait(FLUSH_EVERY_S):
+            work()
+
+    thread = threading.Thread(target=run, name=name, daemon=True)
+    thread.start()
+    return thread
+
+
+def _reset_after_fork() -> None:
+    for recorder in _RECORDERS:
+        recorder.reset()
+
+
+_RECORDERS: WeakSet[Recorder] = WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)

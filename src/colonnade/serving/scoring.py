@@ -1,142 +1,278 @@
-"""Serving a feature set or a model, in three steps: `checker.check`, `serve` and `log_answer`.
-
-The steps are apart so that several callers' requests can share one `serve`, and each be logged alone.
-"""
+"""`Scorer`: check a request, look it up, score it and log it. The server has one for each model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+import asyncio
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import ValidationError
+from pydantic_core import to_json
 
-from colonnade.contracts import Contract, cells_of
+from colonnade.contracts import Contract, as_record
 from colonnade.contracts.json_spelling import as_json
-from colonnade.errors import UsageError
-from colonnade.features import FeatureSet, FutureTimeError, LookupResult, ReadTooLargeError
-from colonnade.features.read.receipts import receipt_text
+from colonnade.contracts.marks import CHECKED_BY, mark_of
+from colonnade.contracts.scalars import plain
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError
+from colonnade.features import FeatureSet, FeatureStore, LookupResult
+from colonnade.features.served.predictions import Deployment, Prediction, time_of
+from colonnade.features.serving_log import Exchange, Kind
 from colonnade.serving.backend import Backend
-from colonnade.serving.checking import RequestChecker
+from colonnade.serving.checking import BadRequestError, RequestChecker
+from colonnade.serving.lookups import FeatureSetService
 from colonnade.serving.tables import served_cells
-from colonnade.serving.views import ReferencedKeys, bad_keys, bad_times, log_name, source_of
+from colonnade.serving.views import ReferencedKeys, all_sources
+from colonnade.settings import Settings
 
 if TYPE_CHECKING:
     from colonnade.model import Model, Score
 
-    #: A score, with the lookup that it was made from or, if the model needs none, the request.
-    Scored = tuple[Score, Any]
+Request = Mapping[str, Any] | Contract
+
+LOGGED_AT_ONCE = 1000
 
 
-class FeatureSetService:
-    """Adds a feature set's features to requests."""
+@dataclass(slots=True)
+class Scored:
+    """A score, with the row that the model saw, its receipt, and the version of the model that answered."""
 
-    def __init__(self, feature_set: FeatureSet, backend: Backend) -> None:
-        request = feature_set.request
-        self.feature_set = feature_set
-        self.checker = RequestChecker(request, feature_set.name, backend.metrics)
-        self._backend = backend
-        self._sources = [
-            (view.name, view.source.name, log_name(source_of(view))) for view in feature_set.views
-        ]
-        self._aliases = {alias: spec.name for spec in request.describe().fields for alias in spec.aliases}
-        self._referenced = ReferencedKeys(request, backend.sources, looked_up=feature_set.views)
-        self._cells = served_cells(feature_set.contract)
-        # A key that is missing weighs nothing in the store, but its answer still names every field.
-        self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
+    score: Score
+    row: Any
+    receipt: str
+    model: str
+    request: Contract = field(repr=False)
+    lookup: LookupResult | None = field(repr=False)
 
-    def serve(self, requests: Sequence[Contract]) -> list[LookupResult]:
-        backend = self._backend
-        if len(requests) * self._null_row_bytes > backend.max_answer_bytes:
-            raise backend.answer_too_large()
-        try:
-            return backend.store.lookup_many(self.feature_set, requests, max_bytes=backend.max_answer_bytes)
-        except ReadTooLargeError:
-            raise backend.answer_too_large() from None
-        except (ValidationError, UsageError, FutureTimeError):
-            rows = list(map(cells_of(self.feature_set.request), requests))
-            values = [each for view in self.feature_set.views for each in bad_keys(view, rows)]
-            if values := values + bad_times(self.feature_set, rows, now_s=backend.store.clock()):
-                raise self.checker.error(values) from None
-            raise
+    @property
+    def prediction(self) -> Any:
+        return self.score.prediction
 
-    def log_answer(self, request: bytes, lookups: Sequence[LookupResult], *, as_list: bool) -> bytes:
-        """Log the lookups beside the JSON that asked for them, and return them as JSON."""
-        answers = list(map(self.shown, lookups))
-        self.record(request, lookups, body := as_json(answers if as_list else answers[0]))
-        return body
+    @property
+    def probability(self) -> float | None:
+        return self.score.probability
 
-    def shown(self, lookup: LookupResult) -> dict[str, Any]:
-        status = {name: answer.status for name, answer in lookup.answers.items()}
-        return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
-
-    def record(self, request: bytes, lookups: Sequence[LookupResult], answer: bytes) -> None:
-        keys = self._referenced.keys_in([lookup.row for lookup in lookups])
-        for view, source, logged_as in self._sources:
-            answers = [lookup.answers[view] for lookup in lookups]
-            self._backend.metrics.count_reads(source, answers)
-            asked = [each.key_text for each in answers if each.key_text is not None]
-            keys.setdefault(logged_as, []).extend(asked)
-        name, receipts = self.feature_set.name, [lookup.receipt for lookup in lookups]
-        self._backend.recorder.record(
-            "lookup", name, request, answer, keys=keys, receipts=receipts, aliases=self._aliases
-        )
+    @property
+    def probabilities(self) -> Mapping[Any, float] | None:
+        return self.score.probabilities
 
 
-class ModelService:
-    """Scores requests, after looking them up in `features` if the model was trained on a feature set."""
+class Scorer:
+    """Serves a model in your own process, and logs as the server does. One may be shared between threads.
+
+    `feature_set` is `None` for a model that needs no lookup, and `model` for lookups alone. Predictions are
+    logged under `name`, by default the feature set's. A `shadow` is scored later, in the background, and
+    only logged. A server passes its own `backend`.
+    """
 
     def __init__(
-        self, name: str, model: Model, feature_sets: Mapping[str, FeatureSetService], backend: Backend
+        self,
+        store: FeatureStore,
+        feature_set: FeatureSet | None,
+        model: Model | None = None,
+        *,
+        name: str | None = None,
+        shadow: Model | None = None,
+        settings: Settings | None = None,
+        backend: Backend | None = None,
     ) -> None:
-        self.name = name
-        self.model = model
-        self.features = features = _features_for(name, model, feature_sets)
-        request = features.feature_set.request if features else model.contract
-        source = features.feature_set.name if features else name
-        self.checker = RequestChecker(request, source, backend.metrics, validate=model.validator(request))
-        self._backend = backend
-        self._referenced = ReferencedKeys(model.contract, backend.sources)
+        from colonnade.model import Model
+
+        if not isinstance(feature_set, FeatureSet | None) or not isinstance(model or shadow, Model | None):
+            raise UsageError(
+                "write Scorer(store, feature_set, model), with None for a model's lack of a feature set"
+            )
+        if model is None and (shadow or feature_set is None):
+            raise UsageError("this Scorer needs a model: Scorer(store, feature_set, model)")
+        self.feature_set, self.model, self.shadow = feature_set, model, shadow
+        self._kind: Kind = "lookup" if feature_set else "score"
+        self._source = feature_set.name if feature_set else self._model.description.name
+        self.name = self._source if name is None else name
+        if not re.fullmatch(r"\w[\w.-]*", self.name):
+            raise UsageError(
+                f'"{self.name}" cannot name a model in a URL; use letters, digits, ".", "_" and "-"'
+            )
+        request = feature_set.request if feature_set else self._model.contract
+        sources = all_sources((), [feature_set] if feature_set else [])
+        self._backend = backend or Backend(store, sources, settings or Settings(), is_server=False)
+        self._recorder = self._backend.recorder
+        self._cells = served_cells(request)
+        self._referenced = ReferencedKeys(request, self._backend.sources)
+        self._live = self._deployment(model, request, is_shadow=False) if model else None
+        self._shadow = None
+        if shadow and shadow.version != self._model.version:
+            self._shadow = self._deployment(shadow, request, is_shadow=True)
+        self.features = FeatureSetService(feature_set, self._backend) if feature_set else None
+        source = feature_set.name if feature_set else self.name
+        validate = model.validator(request) if model else None
+        self.checker = RequestChecker(request, source, self._backend.metrics, validate=validate)
+        if backend is None:
+            self._backend.prepare()
+
+    def __repr__(self) -> str:
+        return f"<Scorer {self.name}{f', version {self.model.version}' if self.model else ''}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    def score(self, request: Request) -> Scored:
+        """Check a request, look it up, score it and log it."""
+        scored: list[Scored] = self._answer("Scorer.score", self, [request])
+        return scored[0]
+
+    def score_many(self, requests: Iterable[Request]) -> list[Scored]:
+        """`score` for all or none, from one snapshot. It waits for the log rather than outrun it."""
+        if isinstance(requests, Mapping | Contract) or hasattr(requests, "columns"):
+            raise UsageError(
+                "score_many takes a list of requests, such as a frame's to_dicts(); pass one to score"
+            )
+        return self._answer("Scorer.score", self, list(requests), may_wait=True)
+
+    def lookup(self, request: Request) -> LookupResult:
+        """Check a request, add its features and log it, with no score."""
+        if self.features is None:
+            raise UsageError(f'the Scorer "{self.name}" has no feature set to look a request up in')
+        lookups: list[LookupResult] = self._answer("Scorer.lookup", self.features, [request])
+        return lookups[0]
+
+    async def ascore(self, request: Request) -> Scored:
+        """`score`, in a thread."""
+        return await asyncio.to_thread(self.score, request)
+
+    async def alookup(self, request: Request) -> LookupResult:
+        """`lookup`, in a thread."""
+        return await asyncio.to_thread(self.lookup, request)
+
+    def flush(self) -> None:
+        """Score what waits for the shadow and write the log now, rather than in a moment."""
+        self._recorder.flush()
+
+    def close(self) -> None:
+        """As `flush`, and end the threads. A request that is still under way is logged too."""
+        self._recorder.stop()
 
     def serve(self, requests: Sequence[Contract]) -> list[Scored]:
+        """The step between `checker.check` and `log_answer`, which a server's callers share."""
+        model = self._model
         if self.features is None:
-            return list(zip(self.model.score_many(requests), requests, strict=True))
+            receipt, scores = (
+                str(self._backend.now_us()),
+                zip(model.score_many(requests), requests, strict=True),
+            )
+            return [Scored(score, each, receipt, model.version, each, None) for score, each in scores]
         lookups = self.features.serve(requests)
-        return list(zip(self.model.score_many([lookup.row for lookup in lookups]), lookups, strict=True))
+        return [
+            Scored(score, lookup.row, lookup.receipt, model.version, request, lookup)
+            for score, lookup, request in zip(
+                model.score_many([lookup.row for lookup in lookups]), lookups, requests, strict=True
+            )
+        ]
 
     def log_answer(self, request: bytes, scored: Sequence[Scored], *, as_list: bool) -> bytes:
         """Log the scores beside the JSON that asked for them, and return them as JSON."""
-        if features := self.features:
-            answers = [score.as_dict() | features.shown(lookup) for score, lookup in scored]
-        else:
-            answers = [score.as_dict() for score, _ in scored]
+        features, recorder, live = self.features, self._recorder, self._live
+        answers, keys, receipts = [], [], []
+        for each in scored:
+            score = each.score.as_dict()
+            if features and each.lookup:
+                answers.append({**score, **features.shown(each.lookup), "model": each.model})
+                keys.append(features.keys_of(each.lookup))
+            else:
+                answers.append({**score, "model": each.model})
+                keys.append(self._referenced.keys_in(each.row))
+            receipts.append(each.receipt)
+            if live and recorder.is_on:
+                prediction = Prediction(each.receipt, keys[-1], self._cells(each.request), score)
+                recorder.predicted(live, prediction)
+                if self._shadow:
+                    recorder.shadow(self._shadow, self._shadow_scores, each.row, prediction)
         body = as_json(answers if as_list else answers[0])
-        (features or self).record(request, [scored_from for _, scored_from in scored], body)
+        if scored and recorder.wants_exchange():
+            logged, aliases = self._backend.logged(keys, receipts), features.aliases if features else {}
+            about = time_of(receipts[0]), self._kind, self._source
+            recorder.record(Exchange(*about, *logged, request, body, aliases, self.name, scored[0].model))
         return body
 
-    def record(self, request: bytes, checked: Sequence[Contract], answer: bytes) -> None:
-        # Nothing was read, so the receipt has only the time, which an erase compares with its own.
-        receipts = [receipt_text(self._backend.now_us(), {})]
-        source, keys = self.model.description.name, self._referenced.keys_in(checked)
-        self._backend.recorder.record("score", source, request, answer, keys=keys, receipts=receipts)
+    @property
+    def _model(self) -> Model:
+        if self.model is None:
+            raise UsageError(f'the Scorer "{self.name}" has no model, and can only look requests up')
+        return self.model
 
+    def _answer(
+        self,
+        endpoint: str,
+        service: Scorer | FeatureSetService,
+        requests: list[Any],
+        *,
+        may_wait: bool = False,
+    ) -> list[Any]:
+        recorder, name = self._recorder, self.name if service is self else self._source
+        serve: Callable[[Sequence[Contract]], list[Any]] = service.serve
+        try:
+            answers = serve(service.checker.check(requests))
+        except Exception as error:
+            is_refusal = isinstance(error, ColonnadeError) and not isinstance(error, PersistenceError)
+            recorder.count("requests", (endpoint, name, "refused" if is_refusal else "failed"))
+            if isinstance(error, BadRequestError):
+                recorder.refused(
+                    endpoint, name, error, version=self._model.version if service is self else ""
+                )
+            raise
+        if recorder.is_on:
+            for start in range(0, len(answers), LOGGED_AT_ONCE):
+                if may_wait and recorder.is_half_full():
+                    recorder.flush()
+                part = slice(start, start + LOGGED_AT_ONCE)
+                service.log_answer(self._spelled(requests[part]), answers[part], as_list=True)
+            recorder.count("requests", (endpoint, name, "answered"))
+        return answers
 
-def _features_for(
-    name: str, model: Model, feature_sets: Mapping[str, FeatureSetService]
-) -> FeatureSetService | None:
-    from colonnade.model import ContractDriftError
+    def _spelled(self, requests: list[Any]) -> bytes:
+        """The requests as JSON. An instance has had its validators, and says so."""
+        records = [
+            self._cells(each) | {CHECKED_BY: self.checker.contract.__name__}
+            if type(each) is not dict and isinstance(each, Contract)
+            else each
+            for each in requests
+        ]
+        return to_json(records, bytes_mode="base64", fallback=_in_json)
 
-    if model.feature_set is None:
-        return None
-    if model.feature_set not in feature_sets:
-        raise UsageError(
-            f'model "{name}" was trained on the feature set "{model.feature_set}", which is not among the '
-            "definitions; add it, so that requests can be looked up"
+    def _shadow_scores(self, rows: Sequence[Any]) -> list[dict[str, Any]]:
+        assert self.shadow is not None
+        return [score.as_dict() for score in self.shadow.score_many(rows)]
+
+    def _deployment(self, model: Model, request: type[Contract], *, is_shadow: bool) -> Deployment:
+        from colonnade.model import ContractDriftError
+
+        title = f'{"the shadow of " if is_shadow else ""}model "{self.name}"'
+        if self.feature_set is None and model.feature_set:
+            raise UsageError(
+                f'{title} was trained on the feature set "{model.feature_set}", which is not among the '
+                "definitions; add it, so that requests can be looked up"
+            )
+        try:
+            model.admit(self.feature_set.contract if self.feature_set else request)
+        except ContractDriftError as error:
+            served = f'the feature set "{self._source}"' if self.feature_set else self._source
+            raise ContractDriftError(f"{served} has changed since {title} was trained; {error}") from None
+        description = request.describe()
+        return Deployment(
+            self.name,
+            model.version,
+            is_shadow,
+            request=as_json(description.without_validators().to_json()),
+            mark=mark_of(request) if description.has_validators else None,
+            summary=to_json(model.summary, inf_nan_mode="null"),
+            retention_s=self._backend.settings.prediction_retention.total_seconds(),
         )
-    found = feature_sets[model.feature_set]
-    try:
-        model.admit(found.feature_set.contract)
-    except ContractDriftError as error:
-        raise ContractDriftError(
-            f'the feature set "{model.feature_set}" has changed since model "{name}" was trained; {error}'
-        ) from None
-    return found
+
+
+def _in_json(value: object) -> object:
+    """What stands for a value that JSON does not know, such as NumPy's and pandas'."""
+    if (known := plain(as_record(value))) is not value:
+        return known
+    return dict(value) if isinstance(value, Mapping) else str(value)

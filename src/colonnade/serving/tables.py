@@ -12,6 +12,8 @@ from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
 from colonnade.features.read.current import Readable
+from colonnade.features.served.predictions import time_of
+from colonnade.features.serving_log import Exchange
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
 from colonnade.features.write.changes import RowChange, check_key
 from colonnade.serving.backend import Backend
@@ -74,9 +76,12 @@ class ReadService:
             key_texts.append(answer.key_text or "")
             receipts.append(each["receipt"])
             shown.append(each)
-        request, body = self._as_json(keys), self._as_json(shown if as_list else shown[0])
-        logged = {self._log_name: key_texts}
-        self._backend.recorder.record("read", name, request, body, keys=logged, receipts=receipts)
+        body, recorder = self._as_json(shown if as_list else shown[0]), self._backend.recorder
+        if found and recorder.wants_exchange():
+            logged, asked = {self._log_name: key_texts}, self._as_json(keys)
+            recorder.record(
+                Exchange(time_of(receipts[0]), "read", name, logged, list(set(receipts)), asked, body, {})
+            )
         return body
 
     def check_keys(self, keys: Sequence[Any]) -> None:

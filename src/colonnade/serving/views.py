@@ -1,7 +1,6 @@
 """What serving needs to know of what a feature set's views read: the keys, and how much can be replayed."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +10,13 @@ from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
 from colonnade.features import Aggregate, FeatureSet, FeatureStore, FutureTimeError, Receipt, View
 from colonnade.features.read.current import Readable
-from colonnade.features.serving_log import group_name
+from colonnade.features.served.erasing import group_name
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.times import ahead_of, from_seconds
 from colonnade.serving.checking import BadValue, bad_values_among
+
+#: Stored keys, under the names by which `erase` finds them in the log.
+Keys = dict[str, list[str]]
 
 
 def all_sources(tables: Iterable[Readable], feature_sets: Sequence[FeatureSet]) -> list[Readable]:
@@ -91,14 +93,14 @@ class ReferencedKeys:
             and all(field in contract.describe() for field in source.key_fields)
         }
 
-    def keys_in(self, requests: Sequence[Contract]) -> dict[str, list[str]]:
-        keys: dict[str, list[str]] = {}
+    def keys_in(self, request: Contract) -> Keys:
+        keys = {}
         for name, source in self._sources.items():
-            for request in requests:
-                # A key that the table refuses can never be erased from it.
-                with suppress(ValidationError, UsageError):
-                    key_text = source.key_text([getattr(request, field) for field in source.key_fields])
-                    keys.setdefault(name, []).append(key_text)
+            parts = [getattr(request, field) for field in source.key_fields]
+            try:
+                keys[name] = [source.key_text(parts if len(parts) > 1 else parts[0])]
+            except (ValidationError, UsageError):
+                continue  # A key that the table refuses can never be erased from it.
         return keys
 
 

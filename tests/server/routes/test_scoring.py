@@ -75,7 +75,9 @@ def test_a_score_is_the_models_own_for_the_looked_up_row(serve, store, risk_mode
 
 def test_a_model_with_a_plain_contract_needs_no_lookup(serve, plain_model):
     client = serve(tables=(), feature_sets=(), models={"loss": plain_model})
-    assert client.post("/models/loss/score", json=loan()).json() == plain_model.score(loan()).as_dict()
+    assert client.post("/models/loss/score", json=loan()).json() == plain_model.score(loan()).as_dict() | {
+        "model": plain_model.version
+    }
     assert problems(client.post("/models/loss/score", json=[loan(), loan(amount=True)])) == [
         (1, "amount", True)
     ]

@@ -30,7 +30,7 @@ from colonnade.server.feast.values import (
     types_by_column,
 )
 from colonnade.serving.backend import Backend
-from colonnade.serving.scoring import FeatureSetService
+from colonnade.serving.lookups import FeatureSetService
 from colonnade.serving.tables import Found, ReadService
 from colonnade.serving.views import key_specs
 

@@ -12,7 +12,8 @@ from colonnade.server import feast
 from colonnade.server.endpoints import Routes
 from colonnade.server.routes import home, scoring, status, tables
 from colonnade.serving.backend import Backend
-from colonnade.serving.scoring import FeatureSetService, ModelService
+from colonnade.serving.lookups import FeatureSetService
+from colonnade.serving.scoring import Scorer
 from colonnade.serving.tables import ReadService, TableService
 
 if TYPE_CHECKING:
@@ -33,7 +34,10 @@ def all_routes(
     for lookup in lookups.values():
         scoring.add_lookup(routes, lookup, settings)
     for name, model in models.items():
-        scoring.add_score(routes, ModelService(name, model, lookups, backend), settings)
+        looked_up = next((each for each in feature_sets if each.name == model.feature_set), None)
+        shadow = backend.shadows.get(name)
+        scorer = Scorer(backend.store, looked_up, model, name=name, shadow=shadow, backend=backend)
+        scoring.add_score(routes, scorer, settings)
     feast.add_reads(routes, readers, lookups, backend)
     feast.add_writes(routes, table_services, backend)
     status.add_status(routes, backend)

@@ -1,9 +1,7 @@
 """`/feature-sets/NAME/lookup` and `/models/NAME/score`: a request or a list in, and the same out."""
 
-import re
 from functools import partial
 
-from colonnade.errors import UsageError
 from colonnade.features import FeatureSet
 from colonnade.server.bodies import read_limits
 from colonnade.server.endpoints import (
@@ -17,7 +15,8 @@ from colonnade.server.endpoints import (
     object_of,
     one_or_many,
 )
-from colonnade.serving.scoring import FeatureSetService, ModelService
+from colonnade.serving.lookups import FeatureSetService
+from colonnade.serving.scoring import Scorer
 from colonnade.settings import Settings
 
 
@@ -33,13 +32,13 @@ def add_lookup(routes: Routes, service: FeatureSetService, settings: Settings) -
     )(partial(_handle, service))
 
 
-def add_score(routes: Routes, service: ModelService, settings: Settings) -> None:
+def add_score(routes: Routes, service: Scorer, settings: Settings) -> None:
     name, model = service.name, service.model
-    if not re.fullmatch(r"\w[\w.-]*", name):
-        raise UsageError(f'"{name}" cannot name a model in a URL; use letters, digits, ".", "_" and "-"')
+    assert model is not None
     answer = object_of(
         prediction={"enum": model.classes} if model.classes else {"type": "number"},
         **(_lookup_schemas(service.features.feature_set) if service.features else {}),
+        model=TEXT | {"description": "The version of the model that answered."},
     )
     answer["patternProperties"] = {"^probability": {"type": "number"}}
     if model.positive is not None:
@@ -50,13 +49,14 @@ def add_score(routes: Routes, service: ModelService, settings: Settings) -> None
         f"/models/{name}/score",
         f"Predict {model.target} for a request, or a list of them",
         pool="score",
+        version=model.version,
         limits=read_limits(settings),
         takes=one_or_many(service.checker.contract),
         gives=one_or_many(answer),
     )(partial(_handle, service))
 
 
-def _handle(service: FeatureSetService | ModelService, call: Call) -> Batchable:
+def _handle(service: FeatureSetService | Scorer, call: Call) -> Batchable:
     records, is_list = call.items()
     return Batchable(
         service.serve,

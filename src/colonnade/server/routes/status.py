@@ -30,6 +30,8 @@ def add_status(routes: Routes, backend: Backend) -> None:
             # Anyone may ask, so the reason goes only to the operator.
             logger.warning("not ready: %s", error)
             raise HttpError("the store cannot be read; the server's log says why", 503) from None
+        if backend.recorder.failure or backend.reload_failure:
+            return JsonResponse(b'{"status":"degraded"}')
         return JsonResponse(b'{"status":"ready"}')
 
     @routes.add("GET", "/metrics", "Prometheus metrics", pool="report", media_type="text/plain")

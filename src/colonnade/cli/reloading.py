@@ -1,0 +1,78 @@
+"""`colonnade serve --reload`: each worker loads the files that it serves again when they change."""
+
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from colonnade.errors import ColonnadeError
+
+LOOK_EVERY_S = 1.0
+
+_Stamps = dict[Path, tuple[int, int, int] | None]
+
+
+class Reloader:
+    """Watches `files`, and the modules in `folder` that they import. Make it before the first load."""
+
+    def __init__(self, files: Iterable[Path], folder: Path) -> None:
+        self._folder = folder.resolve()
+        self._imported_before = set(sys.modules)
+        self._loaded = self._seen = _stamps(files)
+
+    def start(self, load: Callable[[], None], failed: Callable[[str], None]) -> None:
+        def watch() -> None:
+            while True:
+                self.look(load, failed)
+                time.sleep(LOOK_EVERY_S)
+
+        threading.Thread(target=watch, name="colonnade-reload", daemon=True).start()
+
+    def look(self, load: Callable[[], None], failed: Callable[[str], None]) -> None:
+        """Load the files if they have changed, and have been still since the last look, and so are whole."""
+        self._watch_modules()
+        seen, self._seen = self._seen, _stamps(self._loaded)
+        if self._seen != seen or seen == self._loaded:
+            return
+        self._loaded = dict(seen)
+        for name in self._modules():
+            # Its cached code would hide an edit that kept the file's size and its second.
+            if cached := getattr(sys.modules.pop(name), "__cached__", None):
+                with suppress(OSError):
+                    Path(cached).unlink()
+        try:
+            load()
+        except ColonnadeError as error:
+            failed(str(error))
+        except BaseException as error:  # noqa: BLE001 - The user's code can raise anything, or exit.
+            failed(repr(error))
+        self._watch_modules()
+
+    def _watch_modules(self) -> None:
+        self._loaded = _stamps(self._modules().values()) | self._loaded
+
+    def _modules(self) -> dict[str, Path]:
+        """Those that were found by way of the folder. A virtual environment inside it has none of them."""
+        found = {}
+        for name in sys.modules.keys() - self._imported_before:
+            file, top = getattr(sys.modules.get(name), "__file__", None), name.partition(".")[0]
+            if top != "colonnade" and str(file).startswith(
+                (f"{self._folder / top}.py", f"{self._folder / top}{os.sep}")
+            ):
+                found[name] = Path(str(file))
+        return found
+
+
+def _stamps(files: Iterable[Path]) -> _Stamps:
+    stamps: _Stamps = {}
+    for file in files:
+        try:
+            status = file.stat()
+        except OSError:
+            stamps[file] = None
+        else:
+            stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
+    return stamps
