@@ -1,5 +1,6 @@
 """The one design that every page shares: its layout, its styles, and how it writes counts and shares."""
 
+from collections import Counter
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -49,5 +50,6 @@ def _environment(package: str) -> "Environment":
         lstrip_blocks=True,
     )
     environment.filters |= {"count": count, "counted": counted, "number": number, "percent": percent}
+    environment.filters["total"] = Counter.total
     environment.globals["Scale"] = Scale
     return environment

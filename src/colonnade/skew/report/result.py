@@ -100,6 +100,10 @@ class SkewReport:
         return self.verdict in ("skewed", "rejected")
 
     @property
+    def tone(self) -> Literal["good", "warn", "bad"]:
+        return "bad" if self.failed else "warn" if self._too_few_rows else "good"
+
+    @property
     def headline(self) -> str:
         match self.verdict:
             case "skewed":
@@ -148,9 +152,12 @@ class SkewReport:
             "notes": {field.name: note for field in self.fields if (note := field.note)},
         }
 
-    def view(self) -> "Markup":
-        """The report as part of a page that has Colonnade's styles."""
-        return render("colonnade.skew.report", "view.html", report=self)
+    def view(self, *, brief: bool = False) -> "Markup":
+        """The report as part of a page that has Colonnade's styles.
+
+        `brief` leaves out the verdict and, if there are findings, folds the other fields away.
+        """
+        return render("colonnade.skew.report", "view.html", report=self, brief=brief)
 
     def _repr_html_(self) -> str:
-        return str(render("colonnade.skew.report", "notebook.html", report=self))
+        return str(render("colonnade.skew.report", "notebook.html", report=self, brief=False))
