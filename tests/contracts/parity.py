@@ -4,20 +4,25 @@ import argparse
 import random
 import struct
 import sys
-from collections import Counter
+from collections import Counter, deque
+from dataclasses import is_dataclass
 from datetime import datetime
 from enum import Enum
+from ipaddress import IPv4Address, IPv6Address, IPv6Network
+from pathlib import Path
 from unittest.mock import patch
 from uuid import UUID
 
 import pandas as pd
 import polars as pl
 import pyarrow as pa
-from pydantic import BaseModel, ValidationError
+from pydantic import AnyUrl, BaseModel, ValidationError
 
 from colonnade.contracts.frames import accepting, by_column, column_judge
 from tests.contracts.generated import a_case, any_object
 from tests.contracts.generated_rules import a_case_of_rules
+
+AS_TEXT = (UUID, AnyUrl, IPv4Address, IPv6Address, IPv6Network, Path)
 
 
 def arrow_type(dtype):
@@ -64,16 +69,25 @@ def data_and_rows(rng, columns):
 def exactly(value):
     """A value in a form that is equal only if the type is too, and a float's every bit."""
     match value:
+        case {"field_0": _}:
+            return exactly(list(value.values()))
+        case _ if is_dataclass(value):
+            return exactly(vars(value))
         case BaseModel():
             names = [*type(value).model_fields, *type(value).model_computed_fields]
-            return {name: exactly(getattr(value, name)) for name in names}
+            return exactly({name: getattr(value, name) for name in names})
         case dict():
-            return {name: exactly(item) for name, item in value.items()}
-        case list() | tuple():
+            return [(exactly(name), exactly(item)) for name, item in value.items()]
+        case set() | frozenset():
+            cells = [
+                getattr(item, "value", str(item) if isinstance(item, AS_TEXT) else item) for item in value
+            ]
+            return exactly([None] * (None in cells) + sorted(cell for cell in cells if cell is not None))
+        case list() | tuple() | deque():
             return [exactly(item) for item in value]
         case Enum():
             return exactly(value.value)
-        case UUID():
+        case _ if isinstance(value, AS_TEXT):
             return exactly(str(value))
         case float():
             return struct.pack("d", value)

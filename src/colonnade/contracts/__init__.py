@@ -4,7 +4,7 @@ Start at `contract.py`. To add a type of column, see `column_types.py`. Nothing 
 `frames` checks frames, `files` reads and writes files, and `infer` drafts a contract from data.
 """
 
-from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, Kind
+from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, NESTED, Kind
 from colonnade.contracts.contract import Contract, Definition, Description, Lookup, subset
 from colonnade.contracts.core.cells import cells_of, from_cell, from_cells, to_cell
 from colonnade.contracts.core.instances import trusted
@@ -22,6 +22,7 @@ __all__ = [
     "BOUNDS",
     "COLUMN_TYPES",
     "LENGTHS",
+    "NESTED",
     "Contract",
     "ContractError",
     "Definition",

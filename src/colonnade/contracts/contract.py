@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypedDict, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from colonnade.contracts.changes import Change, changes_between, other_change, rule_changes
 from colonnade.contracts.core.building import build_class, subset_class
@@ -25,7 +25,12 @@ if TYPE_CHECKING:
 
     from colonnade.contracts.frames import CheckedFrame
 
+    _DataFrame = pl.DataFrame
+else:
+    _DataFrame = object
+
 FORMAT_VERSION = 1
+C_co = TypeVar("C_co", bound="Contract", covariant=True)
 
 
 class Contract(SafeModel):
@@ -84,7 +89,7 @@ class Contract(SafeModel):
     @classmethod
     def validate_frame(
         cls, data: "pl.DataFrame | list[Any] | str | PathLike[str]", **options: Unpack["FrameOptions"]
-    ) -> "pl.DataFrame": ...
+    ) -> "Frame[Self]": ...
     @overload
     @classmethod
     def validate_frame(cls, data: Any, **options: Unpack["FrameOptions"]) -> Any: ...
@@ -94,6 +99,10 @@ class Contract(SafeModel):
         from colonnade.contracts.frames import validate_frame
 
         return validate_frame(cls, data, **options)
+
+
+class Frame(Generic[C_co], _DataFrame):
+    """An annotation for a Polars frame whose rows have passed a contract. Its value is a `DataFrame`."""
 
 
 #: For each contract that is referred to, or its name, any data with its rows. None leaves it unchecked.

@@ -1,6 +1,7 @@
 """The base of `Contract`: its hooks into pydantic, and the check of one record."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import fields as dataclass_fields
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar, Unpack
 
@@ -165,9 +166,11 @@ class SafeModel(BaseModel):
 
 
 def as_record(row: Any) -> Any:
-    """A pandas row or a named tuple as a dict, and anything else as it is."""
+    """A pandas row, a named tuple or a dataclass as a dict, and anything else as it is."""
     if isinstance(row, tuple) and hasattr(row, "_asdict"):
         return row._asdict()
     if type(row).__name__ == "Series" and type(row).__module__.startswith("pandas"):
         return dict(row.items())
+    if hasattr(type(row), "__dataclass_fields__"):
+        return {field.name: getattr(row, field.name) for field in dataclass_fields(row)}
     return row
