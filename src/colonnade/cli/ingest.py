@@ -7,6 +7,8 @@ from colonnade.cli.options import (
     file_options,
     ignore_extra_option,
     json_option,
+    max_rejected_option,
+    references_option,
     rejects_option,
     store_option,
 )
@@ -28,7 +30,9 @@ from colonnade.paths import FilePath
     help="The most of the keys that a snapshot may delete. [default: 0.5]",
 )
 @ignore_extra_option
+@references_option
 @rejects_option
+@max_rejected_option
 @file_options("file")
 @store_option
 @definitions_option
@@ -40,7 +44,9 @@ def ingest(
     snapshot: bool,
     max_deleted: float | None,
     ignore_extra: bool,
+    references: dict[str, str | None],
     rejects: str | None,
+    max_rejected: float | None,
     store: str | None,
     definitions: str | None,
     as_json: bool,
@@ -59,6 +65,8 @@ def ingest(
             file,
             ignore_extra=ignore_extra,
             rejects=rejects,
+            max_rejected=max_rejected,
+            references=references,
             as_of=as_of,
             snapshot=snapshot,
             max_deleted=max_deleted,

@@ -124,23 +124,31 @@ class FeatureStore:
         *,
         ignore_extra: bool = False,
         rejects: FilePath | None = None,
+        max_rejected: float | None = None,
+        references: Mapping[Any, Any] | None = None,
         as_of: Moment | None = None,
         snapshot: bool = False,
         max_deleted: float | None = None,
     ) -> IngestReport:
         """Check a frame, a list of records or a file, and commit all its rows or none.
 
-        With `rejects`, bad rows go to that file, and the rest are committed. In a table with no event time,
-        the rows are true from `as_of`, by default now. A `snapshot` is all of such a table, so the keys that
-        it lacks are deleted, up to the share `max_deleted` of them, by default half.
+        With `rejects`, bad rows go to that file, and the rest are committed, unless more than the share
+        `max_rejected` is bad. A reference is to the store's table of that contract, unless `references` gives
+        a table or data for it.
+
+        In a table with no event time, the rows are true from `as_of`, by default now. A `snapshot` is all of
+        such a table, so the keys that it lacks are deleted, up to the share `max_deleted`, by default half.
         """
         from colonnade.features.write.ingest import LoadOptions, commit, staging
+        from colonnade.features.write.references import referred
 
         table, clock = checked_table(table), self._connection.writers_clock
         options = LoadOptions.checked(
             table, as_of=as_of, snapshot=snapshot, max_deleted=max_deleted, clock=clock
         )
-        with staging(table, data, options, ignore_extra=ignore_extra, rejects=rejects, clock=clock) as staged:
+        checks = {"ignore_extra": ignore_extra, "rejects": rejects, "max_rejected": max_rejected}
+        references = referred(table, references, self._connection)
+        with staging(table, data, options, clock=clock, references=references, **checks) as staged:
             return commit(self._connection, table, staged)
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:

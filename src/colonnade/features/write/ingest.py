@@ -55,7 +55,6 @@ from colonnade.features.windows.bulk import BulkWriter
 from colonnade.features.write.changes import KEY_REWRITTEN
 from colonnade.features.write.current import CurrentRows, wins
 from colonnade.features.write.differences import Dating, differences
-from colonnade.paths import FilePath
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
@@ -182,21 +181,15 @@ def staging(
     data: Any,
     options: LoadOptions,
     *,
-    ignore_extra: bool,
-    rejects: FilePath | None,
     clock: Clock,
+    **checks: Any,
 ) -> Iterator[Staged]:
+    """The rows that pass, for as long as the block lasts. `checks` are options of `accepted_batches`."""
     rule = partial(_refuse_unstorable, table=table, clock=clock)
     with ExitStack() as cleanup:
         staged = Staged(table, options, cleanup)
         with progress("checking") as advance:
-            for batch in accepted_batches(
-                table.contract,
-                data,
-                ignore_extra=ignore_extra,
-                rejects=rejects,
-                rule=rule,
-            ):
+            for batch in accepted_batches(table.contract, data, rule=rule, **checks):
                 staged.add(batch)
                 advance(batch.size)
         if not staged.rows + staged.rejected:
