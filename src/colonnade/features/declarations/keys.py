@@ -25,7 +25,7 @@ _ESCAPING = str.maketrans(_ESCAPES)
 
 def has_rules(part: ValueType) -> bool:
     """Whether a part of a key can be refused or changed, though it has the right type."""
-    return bool(part.rules or part.validators or part.choices or part.unit)
+    return bool(part.rules or part.validators or part.choices or part.unit or part.form)
 
 
 def key_text(parts: Sequence[object]) -> str:
