@@ -1,5 +1,6 @@
 """How many of a table's current rows have expired. No write keeps that, since time alone changes it."""
 
+from operator import attrgetter
 from typing import NamedTuple
 
 from colonnade.features.declarations.schema import Expiry
@@ -37,12 +38,15 @@ class ExpiredCounts:
         count = self._counts.get(stored.id)
         if count is None or not (
             count.from_us <= now_us < count.until_us
-            and (count.state.version, count.state.removals) == (state.version, state.removals)
-            and 0 <= state.changes - count.state.changes <= slack
+            and _upkeep(count.state) == _upkeep(state)
+            and (state.commit == count.state.commit or 0 < state.changes - count.state.changes <= slack)
         ):
             count = self._counts[stored.id] = _count(stored, state, expiry, now_us, slack)
         # Keys that have come since are more likely live than expired.
         return min(count.state.rows - count.live, state.rows)
+
+
+_upkeep = attrgetter("version", "removals", "cutoff_us")
 
 
 def _count(stored: StoredTable, state: TableState, expiry: Expiry, now_us: int, slack: int) -> _Count:
