@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 table_argument = click.argument("table_name", metavar="TABLE")
 key_argument = click.argument("key", metavar="KEY...", nargs=-1, required=True)
+yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
 project_option = click.option(
     "--definitions",
     metavar="FILE",
@@ -56,6 +58,13 @@ def place_of(store: FeatureStore) -> str:
 
     location = str(store.location)
     return redacted(location) if is_url(location) else str(Path(location).expanduser().absolute())
+
+
+def confirm(consequence: str, *, yes: bool) -> None:
+    """Say what a command will destroy, and stop unless that is agreed to."""
+    click.echo(consequence, err=True)
+    if not (yes or (sys.stdin.isatty() and click.confirm("Go on?", err=True))):
+        raise UsageError("nothing was changed; to go on, pass --yes")
 
 
 def show_written(

@@ -1,15 +1,19 @@
 """`colonnade compact`, `verify`, `backup`, `restore` and `repair`: the care of a whole store."""
 
-import sys
 from pathlib import Path
 
 import click
 
 from colonnade.cli.options import definitions_option, json_option, show, store_option
-from colonnade.cli.stores import command_settings, open_store, project_option, show_written
-from colonnade.errors import PersistenceError, UsageError
-
-yes_option = click.option("--yes", is_flag=True, help="Do not ask first.")
+from colonnade.cli.stores import (
+    command_settings,
+    confirm,
+    open_store,
+    project_option,
+    show_written,
+    yes_option,
+)
+from colonnade.errors import PersistenceError
 
 
 @click.command()
@@ -80,7 +84,7 @@ def restore(backup: str, store: str | None, yes: bool, as_json: bool) -> None:
             held = _contents(target)
             before = f"\nBefore, it had {held}."
             if not yes:
-                _confirm(f"This destroys {target}: {held}.\n{backup} has {restored}.", yes=False)
+                confirm(f"This destroys {target}: {held}.\n{backup} has {restored}.", yes=False)
     show(f"Restored {target} from {backup}: {restored}.{before}", {"restored": str(target)}, as_json=as_json)
 
 
@@ -100,7 +104,7 @@ def repair(store: str | None, yes: bool, as_json: bool) -> None:
     location = command_settings(store=store).store
     with repairing(location) as draft:
         _verify_tables(draft)
-        _confirm(
+        confirm(
             f"{location} passes every check but its page checksums, and has {_contents(draft)}.\n"
             "New checksums would hide damage to a short value outside a feature table's rows, "
             "so if the disk is in doubt, restore a backup instead.",
@@ -135,9 +139,3 @@ def _contents(path: Path) -> str:
     return (
         f"{families}, up to commit {commit.number} of {datetime.fromtimestamp(commit.time_s, UTC):%F %T} UTC"
     )
-
-
-def _confirm(consequence: str, *, yes: bool) -> None:
-    click.echo(consequence, err=True)
-    if not (yes or (sys.stdin.isatty() and click.confirm("Go on?", err=True))):
-        raise UsageError("nothing was changed; to go on, pass --yes")
