@@ -62,7 +62,7 @@ def test_a_redelivered_row_does_not_undo_a_delete(store, clock):
     clock.advance(hours=2)
     store.delete(borrowers, "ada")
     clock.advance(hours=1)
-    assert store.put(borrowers, borrower("ada", 10, 0)).late == 1
+    assert store.put(borrowers, borrower("ada", 10, 0)).unchanged == 1
     assert store.ingest(borrowers, [borrower("ada", 10, 2)]).late == 1
     assert store.get(borrowers, "ada") is None
     assert incomes(store, borrowers, ("ada", 1), ("ada", 2), ("ada", 3)) == [10, None, None]

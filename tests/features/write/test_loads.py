@@ -203,6 +203,14 @@ def test_a_rejected_rows_key_is_kept_however_it_is_spelled(memory, tmp_path, for
     assert served(memory, [(shop, "Ely") for shop in KEYS], table) == {0: 1, 1: 0, 2: 0}
 
 
+@pytest.mark.parametrize("bad", [{"shop": 0, "size": -1}, {"size": 1}, "no record"])
+def test_a_rejected_row_keeps_a_key_that_has_a_default_and_no_other(memory, tmp_path, bad):
+    table = Table("shops", Shop, key=("shop", "town"))
+    memory.ingest(table, rows({0: 0, 1: 0}))
+    report = memory.ingest(table, [*rows({1: 0}), bad], snapshot=True, rejects=tmp_path / "bad.csv")
+    assert report.deleted == ("shop" not in bad)
+
+
 def test_a_snapshot_deletes_no_key_that_may_be_in_a_broken_line(memory, tmp_path):
     memory.ingest(shops, rows(dict.fromkeys(KEYS, 0)))
     (file := tmp_path / "shops.csv").write_text("shop,size\n0,0\n1,0\n2,0\n3,1,000\n")

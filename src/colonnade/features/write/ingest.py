@@ -5,7 +5,7 @@ The rows are checked and sorted first, on disk if they are many. Only then is th
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,7 +20,7 @@ import polars as pl
 from msgspec.msgpack import Ext
 
 from colonnade.contracts import ContractError, subset
-from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, errors_frame
+from colonnade.contracts.frames import CheckedBatch, ErrorRow, accepted_batches, check_batches, errors_frame
 from colonnade.errors import UsageError
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.table import Table
@@ -277,16 +277,14 @@ def _refuse_going_back(stored: StoredTable, state: TableState, at_us: int) -> No
 
 def _rejected_keys(batch: CheckedBatch, table: Table[Any]) -> pl.DataFrame:
     """A delete for each rejected row whose key can be read, which tells a snapshot to keep that key."""
-    given = [replace(batch, kept=None).given(field) for field in table.key]
-    parts = [
-        judged(values.filter(~batch.kept), subset(table.contract, [field]))[0].alias(field)
-        for field, values in zip(table.key, given, strict=True)
-        if values is not None and batch.kept is not None
-    ]
-    if len(parts) < len(table.key):
-        return pl.DataFrame()
+    keys = []
+    if batch.kept is not None:
+        rejected, contract = replace(batch, kept=~batch.kept).raw, subset(table.contract, table.key)
+        with suppress(ContractError):  # No rejected record has the key's fields.
+            checked = check_batches(contract, rejected, ignore_extra=True)
+            keys = [each.valid.select(key_of(table.schema, table.key)) for each in checked]
     marks = pl.lit(0, pl.Int64).alias(EVENT), pl.lit(True).alias(DELETED)
-    return pl.DataFrame(parts).drop_nulls().select(key_of(table.schema, table.key)).with_columns(marks)
+    return pl.concat(keys).with_columns(marks) if keys else pl.DataFrame()
 
 
 def _refuse_deleting(stored: StoredTable, staged: Staged, deleted: int, *, held: int) -> None:
