@@ -72,6 +72,8 @@ class FeatureStore:
         self.close()
 
     def close(self) -> None:
+        if "served" in vars(self):
+            self.served.close()
         self._connection.close()
         for name in ("_current", "served"):
             vars(self).pop(name, None)
