@@ -19,6 +19,8 @@ from colonnade.model.drift import code_behind, needed, only, require_same
 from colonnade.model.errors import ContractNeededError
 from colonnade.model.joined import join_mark, marks_in, require_joined
 from colonnade.model.metrics import Evaluation
+from colonnade.model.predictors.forest import Forest
+from colonnade.model.predictors.linear import Linear
 from colonnade.model.scoring import Score, scores_of
 from colonnade.paths import FilePath
 
@@ -64,6 +66,11 @@ class Model:
         self.contract = self._own_part_of(contract) if contract else self.description.build()
         self._cell_readers[self.contract] = cells_of(self.contract)
         self._validate = self.validator(self.contract)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it scores from plain arrays, and so runs no estimator's code, which might be slow."""
+        return isinstance(self._fitted.predictor, Forest | Linear)
 
     def score(self, record: Record) -> Score:
         """Score a mapping, once it passes the contract, or an instance of the contract, which already has."""
