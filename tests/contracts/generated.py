@@ -2,12 +2,16 @@
 
 import math
 import struct
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, IntEnum
+from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Network
 from operator import methodcaller
-from typing import Annotated, Any, Literal
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -21,6 +25,9 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     Field,
+    HttpUrl,
+    IPvAnyAddress,
+    NaiveDatetime,
     PastDate,
     StringConstraints,
     computed_field,
@@ -28,8 +35,9 @@ from pydantic import (
     model_validator,
 )
 from pydantic_core import PydanticUseDefault
+from typing_extensions import TypedDict
 
-from colonnade import Contract, Format, Unit
+from colonnade import Contract, Float32, Format, Int8, Int32, UInt8, UInt16, UInt32, Unit
 
 PARIS = ZoneInfo("Europe/Paris")
 EPOCH = datetime(1970, 1, 1)
@@ -50,6 +58,12 @@ class Level(IntEnum):
 EDGE_INTS = [0, 1, -1, 2, 5, 100, 101, 300, 2**31, 2**53 + 1, 2**63 - 1, -(2**63), 20240115, 1705276800]
 EDGE_FLOATS = [0.0, -0.0, 1.0, 5.0, 5.5, 0.1, 0.3, 0.7, 100.0, 1e-320, 1e18, 2.0**63, -(2.0**63), 1e308]
 EDGE_FLOATS += [math.nan, math.inf, -math.inf, float(np.float32(0.1)), float(np.float32(0.7))]
+EDGE_INTS += [127, 128, -128, -129, 255, 256, 2**31 - 1, 2**32 - 1, 2**24 + 1, 2**60 + 2**36 + 1]
+EDGE_FLOATS += [3.4028235e38, 3.4028236e38, 1e-45, 1e-46, -1e-46, 0.100000004, 0.10000001, 1 + 2**-24]
+ADDRESSES = (
+    "1.2.3.04|256.1.1.1|1.2.3|1.2.3.4.5|0.0.0.0|255.255.255.255|1.2.3.4/24|1.2.3.0/24|::1|::ffff:1.2.3.4|\u0661.2.3.4"
+    "|2001:DB8:0::1|2001:db8::/32|fe80::1%eth0|HTTP://Example.COM:80|https://例え.jp/é?q=1#f|ftp://a.b|http://|a//b/../c/"
+)
 NUMBER_TEXTS = (
     "5|5.0|5.|.5|+5|-0|007|1_000|1,000|1e3|1E-2|1e|e1|0x10|1e400|nan|NaN|inf|-Infinity|\u0663|\uff15|--1|+-1"
     "|.|9223372036854775807|9223372036854775808|-9223372036854775809|5 kg|$5|-$5|$-5|%|5%%|%5|5 %|- 5%"
@@ -155,6 +169,12 @@ def text_maker(rng, kind):
     by_kind = {
         "number": number_text,
         "time": lambda rng: time_text(rng, style),
+        "address": one_of(
+            lambda rng: str(IPv4Address(rng.getrandbits(32))),
+            lambda rng: IPv6Address(rng.getrandbits(rng.choice([16, 128]))).exploded,
+            lambda rng: f"https://example.com/{word(rng)}",
+            among(ADDRESSES.split("|")),
+        ),
         "uuid": lambda rng: rng.choice([str, str, lambda value: str(value).upper()])(a_uuid(rng)),
     }
     usual = by_kind.get(kind, word)
@@ -164,6 +184,7 @@ def text_maker(rng, kind):
 ODD_OBJECTS = [
     *(pd.NA, pd.NaT, np.nan, True, np.True_, 2**64, np.int64(5), np.float32(0.1), np.float64(2), b"abc"),
     *(np.str_("abc"), "\ud800", [1], {"x": 1}, Colour.RED, Level.LOW, Decimal("1E+30")),
+    *(IPv4Interface("1.2.3.4/24"), HttpUrl("https://example.com"), Path("a"), {1, 2}, (1, "a"), [("a", 1)]),
     np.datetime64("2024-01-15"),
     pd.Timestamp("2024-01-15 10:00:00.000000999", tz="Asia/Tokyo"),
     datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=PARIS),
@@ -204,7 +225,7 @@ COLUMNS = {
     "null": lambda rng: (lambda rng: None, pl.Null),
     **{
         kind: lambda rng, kind=kind: (text_maker(rng, kind), pl.String)
-        for kind in ("number", "time", "uuid", "word")
+        for kind in ("number", "time", "uuid", "word", "address")
     },
 }
 
@@ -215,6 +236,7 @@ class Declared:
 
     annotation: Any
     column: Any
+    is_single: bool = False
 
 
 def from_columns(*likely):
@@ -284,8 +306,29 @@ def a_scalar(rng):
         (Annotated[Level, Field(strict=True)], from_columns("int", "float", "bool")),
         (bounded(rng, float, 0.1, 0.7), from_columns("float")),
         (Annotated[datetime, AfterValidator(refuse_mornings)], from_columns("datetime", "time")),
+        (marked(rng, bounded(rng, Float32, 0, rng.choice([100, 0.1, 0.7, 1e300])), *units), numbers),
+        (rng.choice([Float32, Annotated[int | float, Field(**some(rng, gt=0, le=100))]]), numbers),
+        (
+            bounded(
+                rng,
+                rng.choice([Int8, Int32, UInt8, UInt16, UInt32]),
+                -1,
+                300,
+                multiple_of=rng.choice([5, 200]),
+            ),
+            numbers,
+        ),
+        (
+            marked(rng, bounded(rng, NaiveDatetime, EPOCH, datetime(2024, 3, 31)), *formats),
+            from_columns("datetime", "datetime", "time", "time", "date", "int"),
+        ),
+        (rng.choice([IPv4Address, IPvAnyAddress]), from_columns("address", "address", "int")),
+        (
+            rng.choice([HttpUrl, IPv6Network, Path, Literal["a"] | Literal["abc"]]),
+            from_columns("address", "word"),
+        ),
     ]
-    return Declared(*rng.choice(choices))
+    return Declared(*rng.choice(choices), is_single=True)
 
 
 def with_nulls(rng, make):
@@ -295,7 +338,9 @@ def with_nulls(rng, make):
 
 def a_list(rng, depth):
     item = a_field(rng, depth + 1)
-    container = rng.choice([list[item.annotation]] * 3 + [tuple[item.annotation, ...]])
+    each = item.annotation
+    others = [tuple[each, ...], tuple[each, each], Sequence[each], deque[each]]
+    container = rng.choice([list[each]] * 5 + others + [set[each], frozenset[each]] * item.is_single)
 
     def column(rng):
         make, dtype = item.column(rng)
@@ -308,8 +353,16 @@ def a_list(rng, depth):
 
 
 def a_nested(rng, depth):
-    parts = {name: a_field(rng, depth + 1) for name in "xy"[: rng.randint(1, 2)]}
-    annotations = {name: (part.annotation, ...) for name, part in parts.items()}
+    parts = {f"field_{place}": a_field(rng, depth + 1) for place in range(rng.randint(1, 2))}
+    types = {name: part.annotation for name, part in parts.items()}
+    classes = [
+        lambda: create_model("Nested", __base__=Contract, **types),
+        lambda: create_model("Nested", __base__=BaseModel, **types),
+        lambda: make_dataclass("Nested", types.items()),
+        lambda: TypedDict("Nested", types),
+        lambda: NamedTuple("Nested", types.items()),
+        lambda: tuple[*types.values()],
+    ]
 
     def column(rng):
         columns = {name: part.column(rng) for name, part in parts.items()}
@@ -317,7 +370,25 @@ def a_nested(rng, depth):
         dtype = pl.Struct({name: dtype for name, (_, dtype) in columns.items()})
         return lambda rng: {name: make(rng) for name, make in makers.items()}, dtype
 
-    return Declared(create_model("Nested", __base__=rng.choice([Contract, BaseModel]), **annotations), column)
+    return Declared(rng.choice(classes)(), column)
+
+
+def a_dict(rng, depth):
+    value, key = a_field(rng, depth + 1), rng.choice([str, str, int, Int8, Literal["a", "1"], IPv4Address])
+
+    def column(rng):
+        make, dtype = value.column(rng)
+        make = with_nulls(rng, make)
+        keys, key_dtype = rng.choice(
+            [(["a", "1", "01", "", "1.2.3.4"], pl.String), ([1, 0, -5, 300], pl.Int64)]
+        )
+        return lambda rng: {rng.choice(keys): make(rng) for _ in range(rng.randrange(4))}, pl.Map(
+            key_dtype, dtype
+        )
+
+    return Declared(
+        Annotated[dict[key, value.annotation], Field(**some(rng, min_length=1, max_length=2))], column
+    )
 
 
 def refuse_some(value):
@@ -333,12 +404,16 @@ def default_for_some(value):
 
 
 def a_field(rng, depth=0):
-    field = rng.choice([a_list, a_nested])(rng, depth) if depth < 2 and rng.random() < 0.15 else a_scalar(rng)
+    field = (
+        rng.choice([a_list, a_nested, a_dict])(rng, depth)
+        if depth < 2 and rng.random() < 0.25
+        else a_scalar(rng)
+    )
     annotation = field.annotation | None if rng.random() < 0.4 else field.annotation
     if rng.random() < 0.08:
         trimmed = BeforeValidator(lambda value: value.strip() if isinstance(value, str) else value)
         annotation = Annotated[annotation, rng.choice([AfterValidator(refuse_some), trimmed])]
-    return Declared(annotation, field.column)
+    return Declared(annotation, field.column, field.is_single)
 
 
 class JudgesRows(Contract):

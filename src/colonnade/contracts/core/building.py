@@ -10,7 +10,7 @@ from pydantic import AliasChoices, AliasPath, Field, GetCoreSchemaHandler
 
 from colonnade.contracts.column_types import COLUMN_TYPES, NARROW
 from colonnade.contracts.core.cells import from_cell
-from colonnade.contracts.core.compiled import declaration_of
+from colonnade.contracts.core.compiled import declaration_of, is_contract
 from colonnade.contracts.core.markers import Format, Id, Narrow, Unique, Unit, Zone
 from colonnade.contracts.core.model import SafeModel
 from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
@@ -121,12 +121,18 @@ def _annotation(value_type: ValueType) -> Any:
         base = value_type.cls
     else:
         base = Literal[value_type.choices] if value_type.choices else COLUMN_TYPES[value_type.kind].python
-    said = ((Unit, value_type.unit), (Format, value_type.format), (Zone, value_type.timezone))
+    said = ((Unit, value_type.unit), (Format, value_type.format), (Zone, _zone_of(value_type)))
     markers: list[Any] = [_Rules(value_type)] if value_type.rules or value_type.strict else []
     markers += [marker(text) for marker, text in said if text]
     markers += [Narrow(name) for name in NARROW if name == value_type.form]
     annotated = Annotated[base, *markers] if markers else base
     return annotated | None if value_type.nullable else annotated
+
+
+def _zone_of(value_type: ValueType) -> str | None:
+    """That of a time, or of those in a nested class that has none of its own, being no contract."""
+    inside = () if is_contract(value_type.cls) else value_type.fields
+    return value_type.timezone or next(filter(None, (_zone_of(spec.type.innermost) for spec in inside)), None)
 
 
 def _field(spec: FieldSpec, value_type: ValueType) -> list[Any]:

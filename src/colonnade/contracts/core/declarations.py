@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC
 from typing import Any, cast
 
+from pydantic.dataclasses import is_pydantic_dataclass
 from pydantic_core import ValidationError
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, NESTED, Kind
@@ -186,8 +187,10 @@ class _Reader:
     def _type(self, schema: Schema, seen: list[object]) -> ValueType:
         """`seen` gathers what bears on the whole field: its markers, and how its validators are called."""
         _require_known_keywords(schema := simplified(schema))
-        value_type = self._unmarked(schema, seen)
-        for marker in schema.get("metadata", {}).get(MARKERS, ()):
+        markers = schema.get("metadata", {}).get(MARKERS, ())
+        zoned = (replace(self, timezone=each.name) for each in markers if isinstance(each, Zone))
+        value_type = next(zoned, self)._unmarked(schema, seen)
+        for marker in markers:
             seen.append(marker)
             value_type = _marked(value_type, marker)
         return value_type
@@ -300,8 +303,9 @@ class _Reader:
             else tuple(FieldSpec(name, self._type(part["schema"], seen)) for name, part in parts.items())
         )
         record = ValueType("struct", fields=fields, form="tuple" if issubclass(cls, tuple) else None, cls=cls)
-        decorators = getattr(cls, "__pydantic_decorators__", None)
-        if decorators and (record.has_validators or decorators.model_validators):
+        if is_pydantic_dataclass(cls) and (
+            record.has_validators or cls.__pydantic_decorators__.model_validators
+        ):
             raise _Undeclarable(own_code)
         return record
 
@@ -398,6 +402,4 @@ def _marked(value_type: ValueType, marker: Marker) -> ValueType:
             return replace(value_type, form="Float32", rules={**value_type.rules, **bounds})
         case Narrow(name):
             return replace(value_type, form=name)
-        case Zone(name):
-            return replace(value_type, timezone=name)
     return value_type
