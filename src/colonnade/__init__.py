@@ -13,6 +13,15 @@ if TYPE_CHECKING:
     from colonnade.contracts import Unit as Unit
     from colonnade.contracts import frame_rule as frame_rule
     from colonnade.contracts import rule as rule
+    from colonnade.contracts.annotations import checked as checked
+    from colonnade.contracts.contract import Frame as Frame
+    from colonnade.contracts.core.markers import Float32 as Float32
+    from colonnade.contracts.core.markers import Int8 as Int8
+    from colonnade.contracts.core.markers import Int16 as Int16
+    from colonnade.contracts.core.markers import Int32 as Int32
+    from colonnade.contracts.core.markers import UInt8 as UInt8
+    from colonnade.contracts.core.markers import UInt16 as UInt16
+    from colonnade.contracts.core.markers import UInt32 as UInt32
     from colonnade.contracts.file_options import File as File
     from colonnade.errors import ColonnadeError as ColonnadeError
     from colonnade.errors import PersistenceError as PersistenceError
@@ -46,6 +55,9 @@ _HOMES = {
     "contracts": (
         "Contract", "ContractError", "Format", "Id", "References", "Unique", "Unit", "frame_rule", "rule",
     ),
+    "contracts.annotations": ("checked",),
+    "contracts.contract": ("Frame",),
+    "contracts.core.markers": ("Float32", "Int8", "Int16", "Int32", "UInt8", "UInt16", "UInt32"),
     "contracts.file_options": ("File",),
     "errors": ("ColonnadeError", "PersistenceError"),
     "features": (
