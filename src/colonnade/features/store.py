@@ -291,6 +291,7 @@ class FeatureStore:
         status: bool = False,
         out: FilePath | None = None,
         rejects: FilePath | None = None,
+        max_rejected: float | None = None,
         executor: Executor | None = None,
     ) -> Any:
         """Each label beside the features that were served at its time, as a frame of the labels' kind.
@@ -310,6 +311,7 @@ class FeatureStore:
             status=status,
             out=out,
             rejects=rejects,
+            max_rejected=max_rejected,
             executor=executor,
         )
         catalog, location = self._connection.catalog(), self._connection.address
