@@ -241,7 +241,7 @@ class Description(ContractSpec):
                 for found in value.get("definitions", ())
             )
             rules = tuple(
-                Rule(**found | {"fields": tuple(found.get("fields", ()))}) for found in value.get("rules", ())
+                Rule(**found | {"fields": tuple(found["fields"])}) for found in value.get("rules", ())
             )
             validators = tuple(value["model_validators"])
             name, feature_set, at = str(value["name"]), value["feature_set"], value.get("at")

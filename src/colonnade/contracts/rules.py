@@ -62,7 +62,7 @@ class Rule:
     fields: tuple[str, ...] = ()
     #: Of a function's source and its constants, to notice an edit. Empty if it has no source.
     digest: str = ""
-    #: The first paragraph of a function's docstring.
+    #: The first paragraph of a function's docstring. It is not stored, so that rewording it changes nothing.
     summary: str = field(default="", compare=False)
     #: The function, or the `References`. A stored description has neither.
     code: Any = field(default=None, compare=False, repr=False)
@@ -82,8 +82,7 @@ class Rule:
         return Rule, (self.kind, self.name, self.fields, self.digest, self.summary)
 
     def to_json(self) -> dict[str, Any]:
-        said = {"fields": list(self.fields), "digest": self.digest, "summary": self.summary}
-        return {"kind": self.kind, "name": self.name} | {key: value for key, value in said.items() if value}
+        return {"kind": self.kind, "name": self.name, "fields": list(self.fields), "digest": self.digest}
 
 
 class RuleInput(dict[str, Any]):
@@ -112,7 +111,9 @@ def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
     members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
     for name, member in members.items():
         function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
-        if isinstance(function, FunctionType) and (kind := vars(function).get("__rule__")):
+        if kind := inspect.getattr_static(getattr(function, "fget", function), "__rule__", None):
+            if not isinstance(function, FunctionType):
+                raise UsageError(f"{cls.__name__}.{name}: leave only @{kind} on it")
             summary = " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
             read = _attributes_read(function.__code__) if kind == "rule" else set()
             fields = tuple(each for each in names if each in read) if read <= set(names) else ()
@@ -122,6 +123,9 @@ def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
 def _attributes_read(code: CodeType) -> set[str]:
     """What a method takes from `self`. Empty if it does anything else with it."""
     if not code.co_argcount or (own := code.co_varnames[0]) in code.co_cellvars:
+        return set()
+    # These reach `self` without naming it.
+    if not {"super", "locals", "vars", "eval"}.isdisjoint(code.co_names):
         return set()
     read = set()
     for step, following in pairwise(dis.get_instructions(code)):

@@ -4,8 +4,11 @@ import gc
 import json
 import weakref
 from collections import Counter
+from datetime import date, time
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated
+from uuid import UUID
 
 import pandas as pd
 import polars as pl
@@ -137,7 +140,35 @@ def test_a_rule_of_the_whole_frame_fails_the_call_and_counts_only_valid_rows():
     for rows in (0, 1):
         with pytest.raises(cn.ContractError, match="is_long"):
             Feed.validate_frame(pl.DataFrame({"a": range(rows)}))
+    assert Feed.check_frame(pl.DataFrame({"a": range(60_000)}))
     assert Feed(a=1).a == 1
+
+
+def test_a_frame_of_one_row_loses_that_row_to_a_rule_on_rows():
+    assert len(Stay.check_frame([{"hotel": 1, "room": 1, "guests": 5}], references=HOTELS).rejected) == 1
+
+
+@pytest.mark.parametrize("value", ["a", b"a", True, date(2024, 1, 1), time(1), Decimal("1.5"), UUID(int=1)])
+def test_any_single_value_can_be_in_a_key_or_a_reference(value):
+    class Known(cn.Contract):
+        a: type(value)
+
+    class Row(cn.Contract, unique=[("a", "n")]):
+        a: Annotated[type(value), cn.References(Known, "a")]
+        b: Annotated[type(value), cn.References(Known, "a")] = value
+        n: int
+
+    rows = iter([{"a": value, "n": n} for n in (1, 1, 2, 1)])
+    batches = check_batches(Row, rows, references={Known: iter([{"a": value}])}, batch_rows=3)
+    assert pl.concat(batch.errors for batch in batches)["row"].to_list() == [1, 3]
+
+
+def test_a_referred_value_is_never_rounded_into_a_match():
+    hotels = {Hotel: pl.Series([7.5, 8.0])}
+    assert (
+        Stay.check_frame(pl.DataFrame({"hotel": [7, 8], "room": 1}), references=hotels).valid["hotel"].item()
+        == 8
+    )
 
 
 def under(expression):

@@ -206,6 +206,15 @@ def test_a_rule_may_use_the_whole_instance():
     assert broken_by(Box, width=[2, 3, 3, 1], depth=[3, 4, 2, 2]) == [1, 2, 3]
 
 
+def test_a_rule_may_build_on_the_one_that_it_replaces():
+    class Noted(Span):
+        @cn.rule
+        def in_order(self):
+            return super().in_order() or self.note != ""
+
+    assert broken_by(Noted, start=[1, 5, 5], end=[2, 3, 3], note=["", "", "late"]) == [1]
+
+
 def test_a_rule_sees_values_after_their_validators_also_in_rows_that_have_passed_them():
     class Rate(cn.Contract):
         rate: Annotated[float, AfterValidator(lambda percent: percent / 100)]
@@ -288,6 +297,11 @@ def test_a_rule_that_would_not_hold_is_refused_where_it_is_declared():
 
         class Outer(cn.Contract):
             inner: Plain
+
+    with pytest.raises(UsageError, match="leave only @rule on it"):
+
+        class Hidden(cn.Contract):
+            holds = property(cn.rule(lambda self: False))
 
     with pytest.raises(UsageError, match=r"straight above def <lambda>\(\)"):
         cn.frame_rule(lambda cls: pl.len() > 0)

@@ -8,14 +8,13 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.batches import Batch
-from colonnade.contracts.contract import Contract, Description, Referred, subset
+from colonnade.contracts.contract import Contract, Description, Referred
 from colonnade.contracts.errors import ContractError
-from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.batch import CheckedBatch
-from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like, valid_like_pandas
+from colonnade.contracts.frames.references import reference_checks
 from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.second_pass import (
@@ -210,7 +209,9 @@ def check_batches(
     if lost := [each for each in description.rules if is_whole and each.kind != "unique" and not each.code]:
         raise UsageError(f"{description.name} was built without the code of its {lost[0]}; use the class")
     checks = [rule] if rule else []
-    checks += _references(description, references or {}) if is_whole else []
+    if is_whole and (references or description.rules):
+        read = partial(check_batches, ignore_extra=True, unique=False)
+        checks += reference_checks(description, references or {}, read)
     checks += _rules_across_rows(description) if unique else []
     batches = _with_fields_checked(contract, matcher, inputs, all_others=others)
     for check in checks:
@@ -251,41 +252,3 @@ def _rules_across_rows(description: Description) -> list[Check]:
     fields = [spec for spec in description.fields if spec.unique]
     keys = [rule.fields for rule in description.rules_of("unique")]
     return [Uniqueness(fields, keys).check] if fields or keys else []
-
-
-def _references(description: Description, given: Referred) -> Iterator[Check]:
-    rules = description.rules_of("references")
-    by_name = {getattr(contract, "__name__", contract): data for contract, data in given.items()}
-    if unused := by_name.keys() - {rule.code.contract.__name__ for rule in rules}:
-        raise UsageError(f"{description.name} has no reference to {unused.pop()}; leave it out")
-    for rule in rules:
-        target, field, spec = rule.code.contract, rule.code.field, description[rule.fields[0]]
-        if (name := target.__name__) not in by_name:
-            raise UsageError(
-                f"{description.name}.{spec.name} refers to {name}; give its rows as "
-                f"references={{{name}: data}} or, in a command, --references {name}=FILE"
-            )
-        if (data := by_name[name]) is not None:
-            # Values that are already checked come as a column, or as columns by their fields' names.
-            known = data.get(field) if isinstance(data, dict) else data
-            known = known if isinstance(known, pl.Series) else _values_of(target, field, data)
-            known = known.cast(dtype_of(spec.type), strict=False).implode()
-            yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
-
-
-def _values_of(contract: type[Contract], field: str, data: Any) -> pl.Series:
-    """The valid values of one field. The rest of their rows is not judged, unless the field needs it."""
-    description = contract.describe()
-    if not (description.model_validators or description[field].needs_whole_row):
-        if (part := contract.__prepared__.get(("only", field))) is None:
-            part = contract.__prepared__["only", field] = subset(contract, [field])
-        contract = part
-    batches = check_batches(contract, data, ignore_extra=True, unique=False)
-    return pl.concat([batch.valid_column(field) for batch in batches])
-
-
-def _refuse_unknown(batch: CheckedBatch, *, spec: FieldSpec, known: pl.Series, message: str) -> CheckedBatch:
-    values = batch.valid_column(spec.name)
-    return batch.refuse(
-        ~values.is_in(known), field=spec.column, type="references", message=message, values=values
-    )

@@ -157,7 +157,7 @@ class _Translator:
         return found if isinstance(op, ast.In | ast.Is) else ~found
 
     def is_constant(self, node: ast.expr) -> bool:
-        own = self.function.__code__.co_varnames
+        own = self.function.__code__.co_varnames + self.function.__code__.co_cellvars
         return not any(isinstance(part, ast.Name) and part.id in own for part in ast.walk(node))
 
     def constant(self, node: ast.expr) -> Any:

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -13,7 +14,7 @@ from colonnade.contracts.contract import Description
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.by_column import LONG
-from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
+from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.rules import Rule
 from colonnade.errors import UsageError
@@ -74,10 +75,10 @@ def with_frame_rules(
         broken = {}
         for rule in rules:
             if (bad := ~rule.verdicts(whole)).any():
-                if rule.is_of_rows:
-                    broken[rule] = bad
-                else:
+                if rule.is_of_frame(whole, bad):
                     failures.append(ErrorRow(None, None, rule.name, None, rule.message))
+                else:
+                    broken[rule] = bad
         del parts, whole
         start = 0
         for batch, height in zip(spool, heights, strict=True):
@@ -91,7 +92,7 @@ def with_frame_rules(
 
 
 class _FrameRule:
-    """A frame rule's expression, which is tried on no rows before any are read."""
+    """A frame rule's expression, whose columns and type are checked before any row is read."""
 
     def __init__(self, description: Description, rule: Rule) -> None:
         self.name, self.message = rule.name, rule.message
@@ -101,29 +102,36 @@ class _FrameRule:
             raise UsageError(f"{self._place} gave {type(self._expr).__name__}; return a Polars expression")
         meta = self._expr.meta
         named = description.names if meta.has_multiple_outputs() else meta.root_names()
-        self.names = list(dict.fromkeys(description[name].name for name in named))
-        empty = [pl.Series(spec.name, dtype=dtype_of(spec.type)) for spec in description.fields]
-        self.is_of_rows = self._evaluated(side_by_side(empty, 0)).is_empty()
+        schema = {name: dtype_of(description[name].type) for name in named}
+        self.names = list(schema)
+        with self._naming_itself():
+            dtypes = pl.LazyFrame(schema=schema).select(self._expr).collect_schema().dtypes()
+        if dtypes != [pl.Boolean]:
+            gave = ", ".join(map(str, dtypes))
+            raise UsageError(f"{self._place} gave {gave}; give one column of bools, as a comparison does")
 
     def verdicts(self, rows: pl.DataFrame) -> pl.Series:
-        verdicts = self._evaluated(rows)
-        if len(verdicts) != (rows.height if self.is_of_rows else 1):
+        """One for each row, or one for them all."""
+        with self._naming_itself():
+            query = rows.lazy().select(self._expr)
+            verdicts = query.collect(engine="streaming" if rows.height >= LONG else "in-memory").to_series()
+        if len(verdicts) not in (1, rows.height):
             raise UsageError(
                 f"{self._place} gave {len(verdicts):,} values for {rows.height:,} rows; give one for each "
                 "row, as with .over(...), or one for the frame, as with .all()"
             )
         return verdicts
 
-    def _evaluated(self, rows: pl.DataFrame) -> pl.Series:
+    def is_of_frame(self, rows: pl.DataFrame, verdicts: pl.Series) -> bool:
+        # One verdict on one row could be either, and two rows tell.
+        return len(self.verdicts(rows.vstack(rows)) if rows.height == 1 else verdicts) == 1
+
+    @contextmanager
+    def _naming_itself(self) -> Iterator[None]:
         try:
-            engine: Any = "streaming" if rows.height >= LONG else "in-memory"
-            result = rows.lazy().select(self._expr).collect(engine=engine)
+            yield
         except pl.exceptions.PolarsError as error:
-            raise UsageError(f"{self._place}: {str(error).partition(chr(10))[0]}") from error
-        if result.dtypes != [pl.Boolean]:
-            gave = ", ".join(map(str, result.dtypes))
-            raise UsageError(f"{self._place} gave {gave}; give one column of bools, as a comparison does")
-        return result.to_series()
+            raise UsageError(f"{self._place}: {str(error).splitlines()[0]}") from error
 
 
 class _Spool:

@@ -1,0 +1,67 @@
+"""The rule `References`: a field's value is one that another contract's rows have."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, partial
+from typing import Any
+
+import polars as pl
+
+from colonnade.contracts.contract import Contract, Description, Referred, subset
+from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.dtypes import dtype_of
+from colonnade.errors import UsageError
+
+Reader = Callable[[type[Contract], Any], Iterable[CheckedBatch]]
+
+
+def reference_checks(
+    description: Description, given: Referred, read: Reader
+) -> Iterator[Callable[[CheckedBatch], CheckedBatch]]:
+    """A check for each reference. `read` checks the data that is referred to."""
+    rules = description.rules_of("references")
+    by_name = {getattr(contract, "__name__", contract): data for contract, data in given.items()}
+    if unused := by_name.keys() - {rule.code.contract.__name__ for rule in rules}:
+        raise UsageError(f"{description.name} has no reference to {unused.pop()}; leave it out")
+    # Two fields may refer to the same one, and a stream can be read only once.
+    values_of = cache(lambda target, field: _values_of(target, field, by_name[target.__name__], read))
+    for rule in rules:
+        target, field, spec = rule.code.contract, rule.code.field, description[rule.fields[0]]
+        if (name := target.__name__) not in by_name:
+            raise UsageError(
+                f"{description.name}.{spec.name} refers to {name}; give its rows as "
+                f"references={{{name}: data}} or, in a command, --references {name}=FILE"
+            )
+        if by_name[name] is not None:
+            known = _exactly_as(values_of(target, field), dtype_of(spec.type)).implode()
+            yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
+
+
+def _values_of(contract: type[Contract], field: str, data: Any, read: Reader) -> pl.Series:
+    """The valid values of one field. The rest of their rows is not judged, unless the field needs it.
+
+    Values that are already checked come as a column, or as columns by their fields' names.
+    """
+    if isinstance(column := data.get(field) if isinstance(data, dict) else data, pl.Series):
+        return column
+    description = contract.describe()
+    if not (description.model_validators or description[field].needs_whole_row):
+        if (part := contract.__prepared__.get(("only", field))) is None:
+            part = contract.__prepared__["only", field] = subset(contract, [field])
+        contract = part
+    return pl.concat([batch.valid_column(field) for batch in read(contract, data)])
+
+
+def _exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """The values that this type holds without rounding."""
+    if values.dtype == dtype:
+        return values
+    cast = values.cast(dtype, strict=False)
+    return cast.filter(cast.cast(values.dtype, strict=False) == values)
+
+
+def _refuse_unknown(batch: CheckedBatch, *, spec: FieldSpec, known: pl.Series, message: str) -> CheckedBatch:
+    values = batch.valid_column(spec.name)
+    return batch.refuse(
+        ~values.is_in(known), field=spec.column, type="references", message=message, values=values
+    )
