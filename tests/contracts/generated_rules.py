@@ -5,12 +5,14 @@ import math
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
+from ipaddress import IPv4Address
 from typing import Annotated
 
 import polars as pl
-from pydantic import Field
+from pydantic import Field, NaiveDatetime
 
 from colonnade import Contract, rule
+from colonnade.contracts.core.markers import Float32, Int8
 
 
 class Colour(Enum):
@@ -44,6 +46,14 @@ KINDS = {
     "span": (timedelta, pl.Duration("us"), lambda rng: rng.choice(SPANS)),
     "money": (Decimal, pl.Decimal(10, 2), lambda rng: Decimal(rng.randrange(-3, 4) * 10).scaleb(-2)),
     "list": (list[int], pl.List(pl.Int64), lambda rng: [1] * rng.randrange(3)),
+}
+#: Other types, which a rule may treat as it does those of a kind.
+VARIANTS = {
+    "int": [(Int8, pl.Int8, lambda rng: rng.choice([-128, 127, rng.randrange(-9, 10)]))],
+    "float": [(Float32, pl.Float64, KINDS["float"][2])],
+    "text": [(IPv4Address, pl.String, lambda rng: rng.choice(["9.0.0.1", "10.0.0.1"]))],
+    "instant": [(NaiveDatetime, pl.Datetime("us"), lambda rng: rng.choice(INSTANTS).replace(tzinfo=None))],
+    "list": [(set[int], *KINDS["list"][1:])],
 }
 CONSTANTS = {
     "int": [*INTS, 2**64],
@@ -147,7 +157,7 @@ def a_case_of_rules(rng, rows):
     fields = {name: rng.choice(family) for name in "abcd"[: rng.randint(2, 4)]}
     annotations, columns = {}, {}
     for name, kind in fields.items():
-        annotation, dtype, make = KINDS[kind]
+        annotation, dtype, make = rng.choice([KINDS[kind]] * 3 + VARIANTS.get(kind, []))
         annotations[name] = annotation | None if rng.random() < 0.5 else annotation
         share = rng.choice([0, 0.02, 0.2])
         columns[name] = ([None if rng.random() < share else make(rng) for _ in range(rows)], dtype)

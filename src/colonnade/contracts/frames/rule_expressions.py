@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from colonnade.contracts.fields import ContractSpec, FieldSpec
+from colonnade.contracts.column_types import NARROW, NESTED
+from colonnade.contracts.fields import ContractSpec, FieldSpec, ValueType
 from colonnade.contracts.frames.dtypes import dtype_of, in_python_range
 from colonnade.contracts.rules import Rule, definition_of
 
@@ -35,19 +36,6 @@ _OPERATORS: dict[type, Any] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
 }
-_AS_PYTHON = (
-    "int",
-    "float",
-    "bool",
-    "str",
-    "bytes",
-    "uuid",
-    "decimal",
-    "date",
-    "datetime",
-    "time",
-    "timedelta",
-)
 _PARTS_OF_CONSTANTS = (
     *(ast.Constant, ast.Tuple, ast.List, ast.Set, ast.BinOp, ast.UnaryOp, ast.operator, ast.unaryop),
     *(ast.keyword, ast.Load, ast.Name, ast.Attribute, ast.Call),
@@ -195,21 +183,18 @@ def _chained(tests: list[pl.Expr], *, until: bool) -> pl.Expr:
 
 
 def _column(spec: FieldSpec) -> _Term:
-    column, cls, dtype = pl.col(spec.name), spec.type.cls, dtype_of(spec.type)
+    column, cls, kind = pl.col(spec.name), spec.type.cls, spec.kind
     if isinstance(cls, type) and issubclass(cls, Enum):
         return _Term(column, _enum_kind(cls), exact=True)
-    if spec.kind == "list":
+    if kind == "list":
         return _Term(column, "list", exact=True)
-    if cls or spec.kind not in _AS_PYTHON or dtype == pl.UInt64:
+    if cls or kind in NESTED:
         return _Term(column, None, exact=True)
-    if spec.kind in ("int", "float"):
-        column = column.cast(pl.Int64 if spec.kind == "int" else pl.Float64)
+    if spec.type.form in NARROW:
+        column = column.cast(pl.Int64 if kind == "int" else pl.Float64)
     if "allow_inf_nan" in spec.type.rules:
-        return _Term(column.fill_nan(None), spec.kind)
-    return _Term(column, str(dtype) if spec.kind in ("datetime", "decimal") else spec.kind, exact=True)
-
-
-_INSTANT, _WALL_TIME = str(pl.Datetime("us", "UTC")), str(pl.Datetime("us"))
+        return _Term(column.fill_nan(None), kind)
+    return _Term(column, f"decimal {spec.type.decimal_places}" if kind == "decimal" else kind, exact=True)
 
 
 def _enum_kind(cls: type[Enum]) -> object:
@@ -236,7 +221,7 @@ def _literal(value: Any) -> _Term:
             return _Term(pl.lit(value), kind, exact=True)
         case datetime():
             if value.tzinfo in (None, UTC):
-                return _Term(pl.lit(value), _INSTANT if value.tzinfo else _WALL_TIME, exact=True)
+                return _Term(pl.lit(value), "datetime" if value.tzinfo else "naive", exact=True)
         case date():
             return _Term(pl.lit(value), kind, exact=True)
         case timedelta() if abs(value.days) < 2**62 // _DAY_US:
@@ -278,13 +263,12 @@ def _arithmetic(apply: Any, left: _Term, right: _Term) -> _Term:
         return _Term(apply(*floats).fill_nan(None), "float")
     if is_sum and kinds == {"timedelta"}:
         return _Term(_whole(apply, _count(left), _count(right)).cast(pl.Duration("us")), "timedelta")
-    if is_sum and left.kind in ("date", _INSTANT, _WALL_TIME):
+    if is_sum and left.kind in ("date", "datetime", "naive"):
         unit_us = _DAY_US if left.kind == "date" else 1
         if apply is operator.sub and right.kind == left.kind:
             return _Term(((_count(left) - _count(right)) * unit_us).cast(pl.Duration("us")), "timedelta")
         if right.kind == "timedelta":
-            zone = "UTC" if left.kind == _INSTANT else None
-            dtype = pl.Date() if left.kind == "date" else pl.Datetime("us", zone)
+            dtype = dtype_of(ValueType(left.kind))
             moved = _whole(apply, _count(left), _count(right) // unit_us)
             return _Term(pl.when(in_python_range(moved, dtype)).then(moved).cast(dtype), left.kind)
     raise _Untranslatable
