@@ -1,5 +1,6 @@
 """Every example in the manual runs, and prints what the page says. docs/contributing.md has the rules."""
 
+import linecache
 import os
 import re
 import subprocess
@@ -57,7 +58,10 @@ def test_the_examples_on_a_page_run_as_shown(page, cli, capsys, monkeypatch, tmp
         elif language == "python":
             capsys.readouterr()
             padding = "\n" * (text.count("\n", 0, block.start()) + 1)
-            exec(compile(padding + body, str(page), "exec"), vars(module))
+            # As with a notebook's cell, the block's source can be looked up, which a rule needs for speed.
+            source, name = padding + body, f"{page}:{len(padding)}"
+            monkeypatch.setitem(linecache.cache, name, (len(source), None, source.splitlines(True), name))
+            exec(compile(source, name, "exec"), vars(module))
             last_python = block
         elif language == "text" and last_python and not text[last_python.end() : block.start()].strip():
             assert_printed(capsys.readouterr().out, body, last_python[3])
