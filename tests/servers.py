@@ -228,7 +228,7 @@ class S3:
         names = [f"{part}.{port}" for part in self._parts for port in ("port", "port.grpc")]
         command = (
             f"weed server -dir=. -ip={HOST} -ip.bind={HOST} -s3.ip.bind={HOST} -master.telemetry=false"
-            " -master.peers=none -master.volumeSizeLimitMB=64 -volume.max=100 -volume.minFreeSpace=1MiB"
+            " -master.peers=none -master.volumeSizeLimitMB=4000 -volume.max=10 -volume.minFreeSpace=1MiB"
             " -s3 -s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock "
         ) + " ".join(f"-{name}={port}" for name, port in zip(names, self._ports, strict=True))
         with (self.folder / "log").open("a") as log:
@@ -237,6 +237,7 @@ class S3:
             )
         try:
             wait_until(self._takes_a_write, "SeaweedFS takes a write")
+            wait_until(self._takes_a_write, "SeaweedFS, which stalls after its first write, takes another")
         except BaseException:
             self.__exit__()
             raise

@@ -126,7 +126,8 @@ def _asking(doing: str, what: object) -> Iterator[None]:
 
 def cause_of(error: Exception) -> str:
     """What a store said, without the body of its answer, which may repeat the login."""
-    text = str(error).partition("\n\n")[0]
+    # deltalake draws the chain of causes with red arrows.
+    text = re.sub(r"\s*\x1b\[31m↳\x1b\[0m", ":", str(error)).partition("\n\n")[0]
     code = re.search(r"<Code>(\w+)</Code>", text)
     said = text.partition("<")[0].rstrip(": \n")
     return f"{said} ({code[1]})" if code else said

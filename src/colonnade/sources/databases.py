@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -115,7 +116,10 @@ def _on_adbc(cursor: Any, statement: str, value: object) -> _Running:
 def _duckdb(query: Query, cleanup: ExitStack) -> _Running:
     duckdb = library("duckdb", needed_by="A query on DuckDB", extra="duckdb")
     path = ":memory:" if query.path == "." else query.path
-    config = {"autoinstall_known_extensions": False, **query.options}
+    # Left alone, a sort may take most of the machine's memory, from a server beside it too.
+    spill = cleanup.enter_context(TemporaryDirectory(prefix="colonnade-"))
+    config = {"autoinstall_known_extensions": False, "memory_limit": "1GB", "temp_directory": spill}
+    config |= query.options
     connection = cleanup.enter_context(duckdb.connect(path, read_only=path != ":memory:", config=config))
     connection.execute("set variable colonnade_least = ?", [query.least])
     statement = query.narrowed("getvariable('colonnade_least')")

@@ -32,7 +32,7 @@ class Delta:
             raise UsageError(f"path={self.path!r} cannot be used; give the table's folder or its URL")
 
     def __repr__(self) -> str:
-        path = os.fspath(self.path)
+        path = os.fspath(self.path).partition("?")[0]
         return f'Delta("{redacted(path) if ":" in path.partition("://")[2] else path}")'
 
     def __iter__(self) -> Iterator[pl.DataFrame]:

@@ -1,16 +1,26 @@
 """A `File` as a source: the files that are new, or have changed."""
 
+import glob
 from pathlib import Path
 
 from colonnade.contracts.file_options import File, SomeFiles
+from colonnade.contracts.files import ReadError
 from colonnade.contracts.files.inputs import Listed, listing
+from colonnade.objects import is_object_url
 from colonnade.sources.base import Delivery, Position, digest
 
 
 def new_files(location: File, position: Position) -> Delivery | None:
     """The position is a fingerprint of each file. One that changes while it is read is read again."""
     found, seen = listing(location), set(position or ())
-    prints = {each.name: digest(str(each.relative), *_version(each)) for each in found}
+    if (
+        not found
+        and is_object_url(url := str(location))
+        and not url.endswith("/")
+        and glob.escape(url) == url
+    ):
+        raise ReadError(f"there is no data at {url}; if it is a folder that may be empty, end it with /")
+    prints = {each.name: digest(each.name, location.options, *_version(each)) for each in found}
     if not (names := frozenset(each.name for each in found if prints[each.name] not in seen and _size(each))):
         return None
     files = SomeFiles(location.path, names=names, **location.options)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Generator, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import UTC, date, datetime, timedelta
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from colonnade.errors import SourceError, UsageError, did_you_mean
 from colonnade.sources.base import Delivery, Position, Secrets, digest
@@ -69,7 +71,8 @@ class Sql:
         from colonnade.sources.databases import sql_type
 
         if (cursor := self.cursor) is None:
-            return Delivery(iter(self), lambda: None, is_whole=True)
+            # The position always moves, so that of two syncs at once, the older cannot commit last.
+            return Delivery(iter(self), lambda: [uuid4().hex], is_whole=True)
         # What one query has read says nothing of another.
         identity = digest(self.query.split(), cursor, without_password(self.url))
         last: Any = _decoded(*position[1:]) if position and position[0] == identity else None
@@ -96,7 +99,9 @@ class Sql:
         from colonnade.sources.databases import Query, frames_of
 
         secrets = Secrets()
-        url, options = secrets.filled(self.url), secrets.filled_options(self.options)
+        # SQLAlchemy's URLs also name a driver of its own.
+        url = re.sub(r"^(postgresql)\+\w+", r"\1", secrets.filled(self.url))
+        options = secrets.filled_options(self.options)
         return frames_of(
             Query(self.query, url, self.driver, options, cursor, least), secrets, shown=str(self)
         )

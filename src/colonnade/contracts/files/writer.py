@@ -19,8 +19,9 @@ from polars.datatypes import DataTypeClass
 
 from colonnade.atomic import replacing
 from colonnade.contracts.file_options import File
-from colonnade.contracts.files.inputs import FORMATS, FileFormat, files_at, format_of
+from colonnade.contracts.files.inputs import FORMATS, FileFormat, files_at, format_of, listing
 from colonnade.errors import PersistenceError, UsageError
+from colonnade.objects import Object, is_object_url
 from colonnade.paths import FilePath
 
 Add = Callable[[pl.DataFrame], None]
@@ -84,6 +85,8 @@ def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
     exists = os.path.exists(target)  # noqa: PTH110 - Path.exists raises at a name that is too long
     for path in (Path(path).expanduser() for path in inputs if isinstance(path, str | os.PathLike)):
         same = exists and any(map(target.samefile, files_at(path)))
+        if is_object_url(target) and is_object_url(path):
+            same = str(Object.at(target)) in (str(each.place) for each in listing(File(path)))
         if same or target.resolve() == path.resolve():
             raise UsageError(
                 f"{target} is in use by this command, and would be overwritten; name another file"

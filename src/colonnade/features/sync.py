@@ -1,0 +1,266 @@
+"""Brings in what is new at a table's source. The source's position is stored in the commit of its rows."""
+
+import json
+import time
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
+from hashlib import file_digest
+from pathlib import Path
+from shutil import copyfile
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from pydantic import ValidationError
+
+from colonnade.atomic import replacing
+from colonnade.contracts import ContractError, explain
+from colonnade.contracts.file_options import File
+from colonnade.contracts.json_spelling import decoded, is_too_deep, record_reader
+from colonnade.errors import ColonnadeError, SourceError, UsageError
+from colonnade.features.connection import Connection
+from colonnade.features.declarations.table import Table, checked_table
+from colonnade.features.errors import PositionMovedError, SnapshotError
+from colonnade.features.reports import Report
+from colonnade.features.storage.positions import Move, position, record_sync
+from colonnade.features.times import Moment, from_seconds, to_datetime
+from colonnade.features.write import changes as writes
+from colonnade.features.write.ingest import LoadOptions, commit, staging
+from colonnade.features.write.references import referred
+from colonnade.objects import is_object_url
+from colonnade.paths import FilePath
+from colonnade.phrases import counted
+from colonnade.progress import progress
+from colonnade.sources import Delta, Kafka, Sql
+from colonnade.sources.base import Delivery, Position
+from colonnade.sources.folder import new_files
+from colonnade.sources.kafka import Message
+
+STREAM_REJECTS = "rejects"
+#: How often a follower stores that it is well.
+RECORD_EVERY_S = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncReport(Report):
+    """What a sync brought in. Those of one table add up."""
+
+    table: str
+    #: The last commit that it made, if it made one.
+    commit: int | None = None
+    written: int = 0
+    #: Rows that were read, and were stored already.
+    unchanged: int = 0
+    deleted: int = 0
+    rejected: int = 0
+    #: The files that hold the rejected rows.
+    rejects: tuple[str, ...] = ()
+
+    def __add__(self, later: "SyncReport") -> "SyncReport":
+        summed = ("written", "unchanged", "deleted", "rejected", "rejects")
+        sums = {name: getattr(self, name) + getattr(later, name) for name in summed}
+        return replace(self, commit=later.commit or self.commit, **sums)
+
+    def __str__(self) -> str:
+        deleted = f" and {counted(self.deleted, 'key')} deleted" if self.deleted else ""
+        news = f"{counted(self.written, 'row')} written{deleted} in commit {self.commit}"
+        aside = f"; {self.rejected:,} set aside in {', '.join(self.rejects)}" if self.rejected else ""
+        return f"{self.table}: {news if self.written or self.deleted else 'nothing new'}{aside}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncOptions:
+    """The options of `FeatureStore.sync`."""
+
+    full: bool = False
+    ignore_extra: bool = False
+    rejects: FilePath | None = None
+    max_rejected: float | None = None
+    as_of: Moment | None = None
+    max_deleted: float | None = None
+
+
+def source_of(table: Table[Any]) -> Sql | File | Delta | Kafka:
+    if not isinstance(source := checked_table(table).source, Sql | File | Delta | Kafka):
+        raise UsageError(
+            f'table "{table.name}" has no source to sync; give it source=Sql(...), File, Delta or Kafka'
+        )
+    return source
+
+
+class Sync:
+    """One sync of a table."""
+
+    def __init__(self, connection: Connection, table: Table[Any], options: SyncOptions) -> None:
+        self._source = source_of(table)
+        self._connection, self._table, self._options = connection, table, options
+        self._engine = connection.catalog(create=True).engine
+        self._nothing = SyncReport(table=table.name)
+        fields = table.schema.description.fields
+        self._read = record_reader(fields)
+        self._columns = {name for spec in fields for name in (spec.name, *spec.columns)}
+        self._stored = position(self._engine, table.name)
+        # One kind of source can make nothing of another's position.
+        self._kind = type(self._source).__name__
+        self._start = None if options.full else (self._stored or {}).get(self._kind)
+
+    def run(self) -> SyncReport:
+        total = self._nothing
+        with self._recording_errors():
+            if isinstance(self._source, Kafka):
+                with progress("reading", unit="messages") as advance:
+                    for report in self._streamed(self._source, follow=False):
+                        total += report
+                        advance(report.written + report.unchanged + report.rejected)
+            elif delivery := self._delivery(self._source):
+                total = self._loaded(delivery)
+        self._record(None)
+        return total
+
+    def follow(self) -> Generator[SyncReport, None, None]:
+        if not isinstance(self._source, Kafka):
+            raise UsageError(f'the source of table "{self._table.name}" is no topic; call sync now and then')
+        due_s = 0.0
+        with self._recording_errors(), closing(self._streamed(self._source, follow=True)) as reports:
+            for report in reports:
+                if time.monotonic() >= due_s:
+                    self._record(None)
+                    due_s = time.monotonic() + RECORD_EVERY_S
+                yield report
+
+    def _delivery(self, source: Sql | File | Delta) -> Delivery | None:
+        if isinstance(source, Sql):
+            return source.since(self._start, columns=self._columns, now=to_datetime(self._now_us()))
+        return source.since(self._start) if isinstance(source, Delta) else new_files(source, self._start)
+
+    def _loaded(self, delivery: Delivery) -> SyncReport:
+        table, options, clock = self._table, self._options, self._connection.writers_clock
+        snapshot = delivery.is_whole and table.event_time is None and table.ttl is None
+        max_deleted = options.max_deleted if snapshot else None
+        load = LoadOptions.checked(
+            table, as_of=options.as_of, snapshot=snapshot, max_deleted=max_deleted, clock=clock
+        )
+        with ExitStack() as cleanup:
+            if isinstance(delivery.data, Generator):
+                cleanup.enter_context(closing(delivery.data))
+            draft = cleanup.enter_context(_draft())
+            checks = {
+                "ignore_extra": options.ignore_extra,
+                "rejects": None if options.rejects is None else draft,
+                "max_rejected": options.max_rejected,
+                "references": referred(table, None, self._connection),
+            }
+            staged = cleanup.enter_context(staging(table, delivery.data, load, clock=clock, **checks))
+            if snapshot and not staged.rows:
+                raise SnapshotError(
+                    f'table "{table.name}" is unchanged: its source gave no valid row; check that it is whole'
+                )
+            files = (self._set_aside(draft),) if staged.rejected else ()
+            done = commit(self._connection, table, staged, self._move(delivery.position()))
+        counts = {name: getattr(done, name) for name in ("written", "unchanged", "deleted", "rejected")}
+        return SyncReport(table=table.name, commit=done.commit, rejects=files, **counts)
+
+    def _streamed(self, source: Kafka, *, follow: bool) -> Generator[SyncReport, None, None]:
+        if self._options.as_of is not None:
+            raise UsageError("as_of is not for a topic, whose rows are true from when they are read")
+        with closing(source.batches(self._start, follow=follow)) as batches:
+            for messages, after in batches:
+                if (move := self._move(after)).new == move.old:
+                    yield self._nothing
+                    continue
+                changes, bad = self._checked(messages)
+                files: tuple[str, ...] = ()
+                if bad:
+                    with _draft() as draft:
+                        draft.write_text("".join(f"{json.dumps(row)}\n" for row in bad))
+                        files = (self._set_aside(draft),)
+                done = writes.commit(self._connection, self._table, changes, move)
+                self._stored = move.new
+                yield SyncReport(
+                    table=done.table,
+                    commit=done.commit,
+                    written=done.rows,
+                    unchanged=done.unchanged,
+                    rejected=len(bad),
+                    rejects=files,
+                )
+
+    def _checked(self, messages: list[Message]) -> tuple[list[writes.RowChange], list[dict[str, Any]]]:
+        """Each message is judged alone, as a request is, so that none can fail its batch."""
+        table, now_us = self._table, self._now_us()
+        changes, bad = [], []
+        for partition, offset, value in messages:
+            try:
+                record = _record_in(value)
+                if self._options.ignore_extra:
+                    record = {name: cell for name, cell in record.items() if name in self._columns}
+                changes += writes.puts(table, [self._read(record) if self._read else record], now_us=now_us)
+            except Exception as error:  # noqa: BLE001 - a validator may raise anything
+                bad.append(
+                    {
+                        "message": value and value.decode(errors="backslashreplace"),
+                        "rejected_partition": partition,
+                        "rejected_offset": offset,
+                        "rejected_because": explain(error)
+                        if isinstance(error, ValidationError)
+                        else str(error),
+                    }
+                )
+        return changes, bad
+
+    def _set_aside(self, draft: Path) -> str:
+        """Call it before the position moves. The name is from the rows, so a second try adds no file."""
+        folder = str(self._options.rejects or STREAM_REJECTS).rstrip("/")
+        if not is_object_url(folder):
+            folder = str(Path(folder).expanduser())
+            Path(folder).mkdir(parents=True, exist_ok=True)
+        with draft.open("rb") as rows:
+            path = f"{folder}/{self._table.name}-{file_digest(rows, 'sha256').hexdigest()[:16]}{draft.suffix}"
+        with replacing(path) as copy:
+            copyfile(draft, copy)
+        return path
+
+    def _move(self, after: Position) -> Move:
+        return Move(self._stored, {self._kind: after})
+
+    @contextmanager
+    def _recording_errors(self) -> Iterator[None]:
+        try:
+            try:
+                yield
+            except OSError as error:
+                raise SourceError(str(error)) from error
+        except ColonnadeError as error:
+            if not isinstance(error, PositionMovedError):
+                with suppress(ColonnadeError):
+                    # The rest shows values, which an erase would not reach.
+                    self._record(
+                        str(error).partition("\n")[0] if isinstance(error, ContractError) else str(error)
+                    )
+            raise
+
+    def _record(self, error: str | None) -> None:
+        record_sync(self._engine, self._table.name, at_us=self._now_us(), error=error)
+
+    def _now_us(self) -> int:
+        return from_seconds(self._connection.writers_clock())
+
+
+@contextmanager
+def _draft() -> Iterator[Path]:
+    with TemporaryDirectory(prefix="colonnade-") as folder:
+        yield Path(folder, "rejects.jsonl")
+
+
+def _record_in(value: bytes | None) -> dict[str, Any]:
+    if value is None:
+        raise ValueError("the message has no value")
+    try:
+        if is_too_deep(text := value.decode("utf-8-sig")):
+            raise ValueError("it is nested too deeply")
+        record = decoded(text)
+    except ValueError as error:
+        raise ValueError(f"the message is not JSON that can be read: {error}") from None
+    if not isinstance(record, dict):
+        raise ValueError("the message is not a JSON object")
+    return record
