@@ -15,6 +15,7 @@ _MODULES = {
     "infer": "infer",
     "validate": "validate",
     "ingest": "ingest",
+    "sync": "sync",
     "apply": "apply",
     "get": "get",
     "join": "join",
