@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import nullcontext
 from datetime import date
 from functools import cached_property
@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
     from colonnade.features.read.explanation import AggregateExplanation, Explanation
     from colonnade.features.serving_log import ServedLog
+    from colonnade.features.sync import SyncReport
 
 C = TypeVar("C", bound=Contract)
 
@@ -152,6 +153,41 @@ class FeatureStore:
         references = referred(table, references, self._connection)
         with staging(table, data, options, clock=clock, references=references, **checks) as staged:
             return commit(self._connection, table, staged)
+
+    def sync(
+        self,
+        table: Table[Any],
+        *,
+        full: bool = False,
+        ignore_extra: bool = False,
+        rejects: FilePath | None = None,
+        max_rejected: float | None = None,
+        as_of: Moment | None = None,
+        max_deleted: float | None = None,
+    ) -> SyncReport:
+        """Bring in what is new at the table's source, or with `full`, all that it has.
+
+        `rejects` is a folder, in which bad rows get a new file. The other options are those of `ingest`.
+        """
+        from colonnade.features.sync import Sync, SyncOptions
+
+        options = SyncOptions(
+            full=full,
+            ignore_extra=ignore_extra,
+            rejects=rejects,
+            max_rejected=max_rejected,
+            as_of=as_of,
+            max_deleted=max_deleted,
+        )
+        return Sync(self._connection, table, options).run()
+
+    def follow(
+        self, table: Table[Any], *, ignore_extra: bool = False, rejects: FilePath | None = None
+    ) -> Generator[SyncReport, None, None]:
+        """Sync a topic for as long as you iterate. A report comes after each batch, or each wait for one."""
+        from colonnade.features.sync import Sync, SyncOptions
+
+        return Sync(self._connection, table, SyncOptions(ignore_extra=ignore_extra, rejects=rejects)).follow()
 
     def put(self, table: Table[C], record: C | Mapping[str, Any]) -> Written:
         """Check one record and commit it, durably."""
