@@ -257,7 +257,14 @@ class Player:
         self._committed(send(rows), [(key, values["event"], values) for key, values in records])
 
     def _committed(self, written, changes):
-        at = self.clock.now()
+        at, news = self.clock.now(), self.reference.news(changes)
+        # What retention has dropped is new again.
+        if not self.dropped_before:
+            assert written.unchanged == len(changes) - len(news)
+            changes = news
+        if written.commit is None:
+            assert not news
+            return
         if self.wide:
             self.reference.declared_at["added"] = min(self.reference.declared_at["added"], at)
         assert all(written.commit > commit.number for commit in self.commits[-1:])

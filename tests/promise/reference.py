@@ -44,6 +44,20 @@ class Reference:
             self.arrivals += 1
             self.changes[key].append(Change(self.arrivals, at, event, values))
 
+    def news(self, changes):
+        """Those that add something: all of a key and event time, unless their last is the winner there."""
+
+        def is_repeat(key, event):
+            given = [values for other, at, values in changes if (other, at) == (key, event)]
+            stored = [change for change in self.changes[key] if change.event == event]
+            if not stored or None in given or (winner := max(stored, key=strength).values) is None:
+                return False
+            stated = {change.values.get(self.available_at) for change in stored}
+            is_equal = all(winner.get(name) == given[-1].get(name) for name in winner | given[-1])
+            return is_equal and all(values.get(self.available_at) in stated for values in given)
+
+        return [change for change in changes if not is_repeat(*change[:2])]
+
     def erase(self, key):
         self.changes[key] = []
 
