@@ -14,7 +14,7 @@ from uuid import UUID
 
 from pydantic import PydanticUserError, ValidationError, create_model
 
-from colonnade.contracts import Contract, FieldSpec, ValueType, from_cell, to_cell, value_judge
+from colonnade.contracts import NESTED, Contract, FieldSpec, ValueType, from_cell, to_cell, value_judge
 from colonnade.contracts.behaviour import Code, Row
 from colonnade.errors import UsageError
 from colonnade.features.declarations.table import without_caches
@@ -241,7 +241,7 @@ def _clock_read_by(function: Callable[..., Any]) -> str | None:
 def _as_cells(made_up: Any) -> Any:
     """Made-up values differ from cells only in their UUIDs."""
     if isinstance(made_up, dict):
-        return {name: _as_cells(each) for name, each in made_up.items()}
+        return {_as_cells(name): _as_cells(each) for name, each in made_up.items()}
     if isinstance(made_up, list):
         return list(map(_as_cells, made_up))
     return str(made_up) if isinstance(made_up, UUID) else made_up
@@ -251,6 +251,8 @@ def _fits(given: ValueType, wanted: ValueType) -> bool:
     """Whether every value of `given` but None is one of `wanted`. As in Python, a float may be an int."""
     if wanted.choices is not None:
         return given.kind == wanted.kind and set(given.choices or [None]) <= set(wanted.choices)
+    if wanted.is_held_as_text:
+        return given.form == wanted.form
     if given.kind != wanted.kind:
         return (given.kind, wanted.kind) == ("int", "float")
     inner = [(given.item, wanted.item)] if given.item and wanted.item else []
@@ -263,8 +265,8 @@ def _fits(given: ValueType, wanted: ValueType) -> bool:
 def _argument_maker(wanted: ValueType) -> Callable[[Any], Any] | None:
     """Lists and nested values are copied: a function that sorts its argument must not change the row."""
     convert = from_cell(wanted)
-    if wanted.kind not in ("list", "struct"):
+    if wanted.kind not in NESTED:
         return convert
-    is_flat = wanted.item is not None and wanted.item.kind not in ("list", "struct")
+    is_flat = wanted.item is not None and wanted.item.kind not in NESTED
     copy: Callable[[Any], Any] = list if is_flat else deepcopy
     return copy if convert is None else lambda cell: convert(copy(cell))

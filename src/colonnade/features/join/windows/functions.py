@@ -66,7 +66,8 @@ class _Operand:
         self._matches = matches if kept.all() else matches.where(kept.to_numpy())
         self._windows = windows
         self._times_us = rows[TIME]
-        self._values = rows[first.field or TIME]
+        values = rows[first.field or TIME]
+        self._values = values.cast(pl.Float64) if values.dtype == pl.Float32 else values
         self._table = table
         self._counts = self._matches.counts()
         self._float_sums: dict[Within, tuple[Floats, Mask]] = {}
