@@ -40,7 +40,9 @@ if TYPE_CHECKING:
     from colonnade.features import Table as Table
     from colonnade.model import Model as Model
     from colonnade.model import fit as fit
+    from colonnade.serving.outcomes import training_set as training_set
     from colonnade.serving.predictions import predictions as predictions
+    from colonnade.serving.quality import quality as quality
     from colonnade.serving.scoring import Scorer as Scorer
     from colonnade.settings import Settings as Settings
     from colonnade.skew import compare as compare
@@ -65,7 +67,9 @@ _HOMES = {
         "Aggregate", "Count", "Distinct", "Last", "Max", "Mean", "Min", "SinceLast", "Std", "Sum",
     ),
     "model": ("Model", "fit"),
+    "serving.outcomes": ("training_set",),
     "serving.predictions": ("predictions",),
+    "serving.quality": ("quality",),
     "serving.scoring": ("Scorer",),
     "settings": ("Settings",),
     "skew": ("compare",),

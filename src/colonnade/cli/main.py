@@ -25,6 +25,7 @@ _MODULES = {
     "serve": "serve",
     "audit": "audit",
     "predictions": "predictions",
+    "quality": "quality",
     "tables": "tables",
     "delete": "remove",
     "erase": "remove",
