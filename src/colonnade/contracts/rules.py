@@ -101,9 +101,9 @@ def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
     except _FROM_VALUES as error:
         said = "" if hides_values or not str(error) else f": {error}".encode(errors="replace").decode()
         return f"{rule.message} (the rule raised {type(error).__name__}{said})"
-    if verdict is True or (verdict := plain(verdict)) is True:
-        return None
-    return rule.message + ("" if verdict is False else f" (the rule gave {type(verdict).__name__}, not bool)")
+    if type(verdict) is bool or type(verdict := plain(verdict)) is bool:
+        return None if verdict else rule.message
+    return f"{rule.message} (the rule gave {type(verdict).__name__}, not bool)"
 
 
 def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
