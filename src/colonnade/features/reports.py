@@ -120,7 +120,8 @@ class Erased(Report):
     """What an erase removed."""
 
     table: str
-    commit: int
+    commit: int | None
+    """`None` if no key was given."""
     changes: int
     logged_requests: int = 0
     """How many went from the serving log. A batch is one."""
@@ -128,7 +129,7 @@ class Erased(Report):
     """Where a server may still have the key's bytes, out of reach of any query, and what clears them."""
 
     def __str__(self) -> str:
-        erased = f"{self.table}: {counted(self.changes, 'change')} erased in commit {self.commit}"
+        erased = f"{self.table}: {counted(self.changes, 'change')} erased{_in_commit(self.commit)}"
         if self.logged_requests:
             erased += f", with {counted(self.logged_requests, 'request')} from the serving log"
         return "\n".join([erased, *self.remains])

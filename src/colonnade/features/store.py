@@ -14,7 +14,6 @@ from colonnade.errors import UsageError
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable
-from colonnade.features.declarations.keys import key_parts
 from colonnade.features.declarations.table import FeatureSource, Table, View, checked_table
 from colonnade.features.read.current import CurrentReads, LookupResult, Readable, ReadResult, checked_readable
 from colonnade.features.read.expired import ExpiredCounts
@@ -243,17 +242,24 @@ class FeatureStore:
         An aggregate's key is a group, and every key of its table that was ever in that group goes. So does
         each logged answer of any group that may have counted one of the rows.
         """
+        return self.erase_many(table, [key])
+
+    def erase_many(self, table: Readable, keys: Iterable[object]) -> Erased:
+        """As `erase`, for many keys in one commit and one pass over the disk."""
         from colonnade.features.serving_log import Traces
         from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in
 
-        named = sorted(set(checked_readable(table).key_texts([key])))
+        if not (named := sorted(set(checked_readable(table).key_texts(keys)))):
+            return Erased(table=table.table.name, commit=None, changes=0)
         with self._connection.erasing(table.table) as (stored, state):
             by = table.by if isinstance(table, Aggregate) else ()
             row_keys = keys_ever_in(stored, by, named) if by else named
             traces = Traces(
                 table=stored.name,
+                key_fields=stored.schema.key,
                 row_keys=frozenset(row_keys),
-                group=dict(zip(by, key_parts(named[0], len(by)), strict=False)),
+                by=by,
+                groups=frozenset(named if by else ()),
                 counted_in=groups_ever_of(stored, row_keys),
                 cutoff_us=state.cutoff_us,
             )

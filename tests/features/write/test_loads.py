@@ -315,3 +315,17 @@ def test_a_declaration_that_needs_an_event_time_says_so():
         Aggregate("towns", Table("shops", Shop, key="shop", ttl="1d"), by="town", time="opened", features={})
     with pytest.raises(UsageError, match="available_at needs an event_time"):
         Table("shops", Shop, key="shop", available_at="opened")
+
+
+def test_erasing_many_keys_or_groups_is_one_commit_that_leaves_no_byte(on_file, tiny):
+    records = [{"shop": shop, "size": 0, "town": f"TOWN{shop % 5}"} for shop in range(200)]
+    on_file.ingest(shops, records)
+    on_file.apply(towns)
+    assert on_file.erase_many(shops, []).commit is None
+    erased = on_file.erase_many(shops, (shop for shop in [*range(0, 200, 5), "5", 999]))
+    assert (erased.commit, erased.changes) == (2, 40)
+    assert on_file.erase_many(towns, ["TOWN1", "TOWN2"]).changes == 80
+    assert served(on_file, range(200)).keys() == {shop for shop in range(200) if shop % 5 > 2}
+    assert on_file.verify().changes == 80
+    on_disk = b"".join(path.read_bytes() for path in on_file.location.parent.iterdir())
+    assert [b"TOWN%d" % town in on_disk for town in range(5)] == [False, False, False, True, True]
