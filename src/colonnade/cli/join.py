@@ -8,6 +8,7 @@ from colonnade.cli.options import (
     definitions_option,
     file_options,
     json_option,
+    max_rejected_option,
     rejects_option,
     show,
     store_option,
@@ -43,6 +44,7 @@ from colonnade.paths import FilePath
 @click.option("--status", is_flag=True, help="Add a column per table: found, missing, expired or deleted.")
 @file_options("labels")
 @rejects_option
+@max_rejected_option
 @click.option("--scheduler", metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
 @store_option
 @definitions_option
@@ -57,6 +59,7 @@ def join(
     hindsight: bool | None,
     status: bool,
     rejects: str | None,
+    max_rejected: float | None,
     scheduler: str | None,
     store: str | None,
     definitions: str | None,
@@ -84,6 +87,7 @@ def join(
             status=status,
             out=out,
             rejects=rejects,
+            max_rejected=max_rejected,
             executor=executor,
         )
     show(str(report), report.to_json(), as_json=as_json, aside="-" in (out, rejects))
