@@ -122,19 +122,19 @@ class _Syncer:
     def _follow(self, table: Table[Any]) -> None:
         """A topic commits many times a second, so its reports are summed, and shown once a period."""
         options = {name: self._options[name] for name in ("ignore_extra", "rejects")}
-        total, shown_s = None, time.monotonic()
+        total, due_s = None, 0.0
         with closing(self._store.follow(table, **options)) as reports:
-            for report in reports:
-                total = report if total is None else total + report
-                if (
-                    self._stop.is_set()
-                    or report.rejected
-                    or time.monotonic() - shown_s >= (self._every_s or 0)
-                ):
+            try:
+                for report in reports:
+                    total = report if total is None else total + report
+                    if self._stop.is_set():
+                        return
+                    if report.rejected or time.monotonic() >= due_s:
+                        self._show(total)
+                        total, due_s = None, time.monotonic() + (self._every_s or 0)
+            finally:
+                if total:
                     self._show(total)
-                    total, shown_s = None, time.monotonic()
-                if self._stop.is_set():
-                    return
 
     def _show(self, report: SyncReport) -> None:
         self._print(str(report), report.to_json())

@@ -165,7 +165,7 @@ class Sync:
             raise UsageError("as_of is not for a topic, whose rows are true from when they are read")
         with closing(source.batches(self._start, follow=follow)) as batches:
             for messages, after in batches:
-                if (move := self._move(after)).new == move.old:
+                if (move := self._move(after)).new == move.old and not messages:
                     yield self._nothing
                     continue
                 changes, bad = self._checked(messages)
@@ -196,16 +196,10 @@ class Sync:
                     record = {name: cell for name, cell in record.items() if name in self._columns}
                 changes += writes.puts(table, [self._read(record) if self._read else record], now_us=now_us)
             except Exception as error:  # noqa: BLE001 - a validator may raise anything
-                bad.append(
-                    {
-                        "message": value and value.decode(errors="backslashreplace"),
-                        "rejected_partition": partition,
-                        "rejected_offset": offset,
-                        "rejected_because": explain(error)
-                        if isinstance(error, ValidationError)
-                        else str(error),
-                    }
-                )
+                reason = explain(error) if isinstance(error, ValidationError) else str(error)
+                place = {"rejected_partition": partition, "rejected_offset": offset}
+                text = None if value is None else value.decode(errors="backslashreplace")
+                bad.append({"message": text, **place, "rejected_because": reason})
         return changes, bad
 
     def _set_aside(self, draft: Path) -> str:

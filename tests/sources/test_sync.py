@@ -1,0 +1,314 @@
+"""`store.sync` from a query, from files and from a Delta table."""
+
+import os
+import shutil
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+import polars as pl
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+import colonnade as cn
+from colonnade.contracts.files import ReadError, write
+from colonnade.errors import SourceError, UsageError
+from tests.servers import HOST, cloud_settings, free_ports
+from tests.sources.declared import Shop, ids_in, payment, payments, payments_from, shops_from, spending
+
+SHOPS = [
+    "create table shops (shop text, country text)",
+    "insert into shops values ('a', 'NO'), ('b', 'PE'), ('c', 'JP')",
+]
+
+
+def by_cursor(database, **options):
+    return payments_from(cn.Sql("select * from payments", url=database.url, **{"cursor": "at", **options}))
+
+
+def countries(store, shops):
+    return [row and row.country for row in store.get_many(shops, ["a", "b", "c"])]
+
+
+def test_a_cursor_reads_only_new_rows_and_misses_no_tie_or_late_row(store, database):
+    database.create_payments()
+    table = by_cursor(database)
+    assert str(store.sync(table)) == "payments: nothing new"
+    database.insert([payment(1), payment(50), payment(100)])
+    assert store.sync(table).written == 3
+    # Row 1 has changed without moving its cursor, which shows whether it is read.
+    database.run("update payments set amount = 7 where id = 1")
+    database.insert([payment(2, minutes=100), payment(3, minutes=90), payment(101)])
+    assert store.sync(table).written == 3
+    assert str(store.sync(table)) == "payments: nothing new"
+    assert ids_in(store) == [1, 2, 3, 50, 100, 101]
+    assert store.get(spending, "ada").spent == 257
+    assert store.sync(table, full=True).written == 1
+    assert store.get(payments, 1).amount == 7
+
+
+@pytest.mark.service
+def test_a_transaction_that_commits_after_a_later_one_is_not_missed(store, pg):
+    pg.run("create table payments (id int, card text, at timestamptz default now(), amount int)")
+    table = by_cursor(pg)
+    with closing(pg.connect()) as slow, slow.transaction():
+        slow.execute("insert into payments (id, card, amount) values (1, 'ada', 1)")
+        pg.run("insert into payments (id, card, amount) values (2, 'ada', 2)")
+        store.sync(table)
+        assert ids_in(store) == [2]
+    store.sync(table)
+    assert ids_in(store) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "overlap"),
+    [
+        ("bigint", ["1", "20", "15", "14"], 5),
+        ("decimal(20, 0)", ["1", "20", "20", "19"], 0),
+        ("date", ["'2024-01-01'", "'2024-01-20'", "'2024-01-19'", "'2024-01-18'"], None),
+        ("timestamp", [f"'2024-01-01 {hour:02}:00:00'" for hour in (1, 20, 18, 17)], "2h"),
+    ],
+)
+def test_a_cursor_of_each_type_reads_exactly_its_overlap(store, database, kind, values, overlap):
+    first, last, inside, outside = values
+    if database.kind == "sqlite" and kind == "date":
+        overlap = "1d"
+    if database.kind == "postgres":
+        database.run(f"alter database {database.url.rpartition('/')[2]} set timezone = 'America/Los_Angeles'")
+    database.run(f'create table shops (shop text, country text, "Changed" {kind})')
+    shops = shops_from(cn.Sql("select * from shops", url=database.url, cursor="Changed", overlap=overlap))
+    database.run(f"insert into shops values ('a', 'new', {last}), ('a', 'old', {first})")
+    store.sync(shops)
+    database.run(f"insert into shops values ('b', 'in', {inside}), ('c', 'out', {outside})")
+    store.sync(shops)
+    assert countries(store, shops) == ["new", "in", None]
+
+
+def test_a_null_or_future_cursor_hides_no_row(store, database):
+    database.run(f"create table shops (shop text, country text, changed {database.time})")
+    shops = shops_from(cn.Sql("select * from shops", url=database.url, cursor="changed"))
+    database.run(
+        "insert into shops values ('a', 'NO', '2999-01-01 00:00:00Z'), ('z', '', '2024-01-01 00:00:00Z')"
+    )
+    store.sync(shops)
+    database.run("insert into shops values ('b', 'PE', '2024-06-01T00:00:00Z'), ('c', 'JP', null)")
+    store.sync(shops)
+    assert countries(store, shops) == ["NO", "PE", "JP"]
+
+
+def test_sqlite_times_compare_as_times_however_they_are_spelled(store, lite):
+    lite.run(
+        "create table shops (shop, country, changed)",
+        "insert into shops values ('a', 'NO', '2024-01-01T12:00:00Z')",
+    )
+    shops = shops_from(cn.Sql("select * from shops", url=lite.url, cursor="changed"))
+    store.sync(shops)
+    lite.run(
+        "insert into shops values ('b', 'PE', '2024-01-01 12:01:00'), ('c', 'JP', '2024-01-01T05:00-08:00')"
+    )
+    store.sync(shops)
+    assert countries(store, shops) == ["NO", "PE", "JP"]
+
+
+def test_any_adbc_driver_can_be_named(store, lite):
+    import adbc_driver_sqlite
+
+    lite.create_payments()
+    lite.insert([payment(1)])
+    driver = str(next(Path(adbc_driver_sqlite.__file__).parent.glob("libadbc_driver_sqlite.*")))
+    table = payments_from(
+        cn.Sql("select * from payments", url=lite.path.as_uri(), driver=driver, cursor="id")
+    )
+    store.sync(table)
+    lite.insert([payment(2)])
+    assert store.sync(table).written == 1
+
+
+def test_an_edited_query_is_read_from_its_start(store, lite):
+    lite.create_payments()
+    lite.insert([payment(1), payment(100)])
+    store.sync(payments_from(cn.Sql("select * from payments where id > 1", url=lite.url, cursor="at")))
+    store.sync(by_cursor(lite))
+    assert ids_in(store) == [1, 100]
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"cursor": "at; --"}, "name one column"),
+        ({"cursor": None, "overlap": 5}, "name one with cursor="),
+        ({"overlap": "soon"}, 'such as "10m"'),
+        ({"overlap": timedelta(-1)}, 'such as "10m"'),
+        ({"overlap": 5}, "holds times"),
+        ({"cursor": "id", "overlap": "5m"}, "holds numbers"),
+        ({"cursor": "updated"}, "updated"),
+    ],
+)
+def test_a_cursor_that_cannot_work_fails_the_first_sync(store, lite, options, problem):
+    lite.create_payments()
+    lite.insert([payment(1)])
+    with pytest.raises(cn.ColonnadeError, match=problem):
+        store.sync(by_cursor(lite, **options))
+
+
+def test_a_query_with_no_cursor_is_a_snapshot_that_never_empties_the_table(store, database):
+    database.run(*SHOPS)
+    shops = shops_from(cn.Sql("select * from shops", url=database.url))
+    store.sync(shops, as_of="2024-01-01")
+    database.run("delete from shops where shop = 'b'")
+    assert store.sync(shops).deleted == 1
+    assert store.get(shops, "b", as_of="2024-06-01", hindsight=True).country == "PE"
+    for change in ("delete from shops", "alter table shops rename country to land", "drop table shops"):
+        database.run(change)
+        with pytest.raises(cn.ColonnadeError):
+            store.sync(shops, max_deleted=1)
+        assert countries(store, shops) == ["NO", None, "JP"]
+
+
+@pytest.mark.service
+def test_a_query_that_fails_part_way_writes_nothing(store, pg):
+    query = (
+        "select n::text shop, repeat('x', 1000) || 1 / (40000 - n) country from generate_series(1, 40000) n"
+    )
+    shops = shops_from(cn.Sql(query, url=pg.url))
+    store.put(shops, {"shop": "a", "country": "NO"})
+    with pytest.raises(SourceError, match="division by zero"):
+        store.sync(shops)
+    assert len(store.history(shops)) == 1
+
+
+def test_a_bad_row_holds_the_position_unless_it_is_set_aside(store, lite):
+    lite.create_payments()
+    lite.insert([payment(1), payment(100) | {"amount": "much"}])
+    table = by_cursor(lite)
+    with pytest.raises(cn.ContractError, match="much"):
+        store.sync(table)
+    report = store.sync(table, rejects="bad")
+    assert (report.written, report.rejected) == (1, 1)
+    assert pl.read_ndjson(*report.rejects)["id"].to_list() == [100]
+    assert store.sync(table, rejects="bad").rejects == store.sync(table, rejects="bad").rejects
+    with pytest.raises(cn.ContractError):
+        store.sync(table, rejects="bad", max_rejected=0.1)
+
+
+def test_a_reference_is_to_the_table_that_the_store_has(store):
+    class Sale(cn.Contract):
+        id: int
+        shop: Annotated[str, cn.References(Shop, "shop")]
+
+    store.put(shops_from(None), {"shop": "a", "country": "NO"})
+    Path("sales.csv").write_text("id,shop\n1,a\n2,b\n")
+    report = store.sync(cn.Table("sales", Sale, key="id", source=cn.File("sales.csv")), rejects="bad")
+    assert (report.written, report.rejected) == (1, 1)
+
+
+@pytest.mark.service
+def test_the_store_holds_the_last_error_and_never_a_secret(store, pg, postgres, monkeypatch, tmp_path):
+    pg.create_payments()
+    pg.insert([payment(1)])
+    table = payments_from(cn.Sql("select * from payments", url="${SHOP_DB}", cursor="at"))
+    monkeypatch.setenv("SHOP_DB", pg.url)
+    store.sync(table)
+    monkeypatch.setenv("SHOP_DB", pg.url.replace(f":{postgres.port}", f":{free_ports(1)[0]}"))
+    with pytest.raises(SourceError, match=HOST):
+        store.sync(table)
+    assert "refused" in store.tables()[0].sync.error
+    monkeypatch.setenv("SHOP_DB", pg.url)
+    store.sync(table)
+    assert store.tables()[0].sync.error is None
+    store.close()
+    assert not any(postgres.password.encode() in file.read_bytes() for file in tmp_path.glob("colonnade.db*"))
+
+
+@pytest.fixture(params=["disk", pytest.param("lake", marks=pytest.mark.service)])
+def folder(request, tmp_path):
+    (tmp_path / "landing").mkdir()
+    return request.getfixturevalue("lake") if request.param == "lake" else str(tmp_path / "landing")
+
+
+def test_a_folder_gives_only_its_new_and_changed_files(store, folder):
+    table = payments_from(cn.File(f"{folder}/"))
+    assert str(store.sync(table)) == "payments: nothing new"
+    write(pl.DataFrame([payment(1)]), f"{folder}/b.csv")
+    write(pl.DataFrame([payment(2), payment(3)]), f"{folder}/c.parquet")
+    assert store.sync(table).written == 3
+    write(pl.DataFrame([payment(4)]), f"{folder}/a.csv")
+    write(pl.DataFrame([payment(1) | {"amount": 10}]), f"{folder}/b.csv")
+    report = store.sync(table)
+    assert (report.written, report.unchanged) == (2, 0)
+    report = store.sync(table)
+    assert (report.written, report.unchanged) == (0, 0)
+    assert store.get(spending, "ada").spent == 19
+
+
+def test_a_file_that_leaves_a_folder_deletes_nothing_and_one_file_is_a_snapshot(store, tmp_path):
+    (folder := tmp_path / "landing").mkdir()
+    (folder / "1.csv").write_text("shop;country\na;NO\nb;PE\n")
+    shops = shops_from(cn.File(folder, separator=";"))
+    store.sync(shops)
+    (folder / "1.csv").unlink()
+    (folder / "2.csv").write_text("shop;country\nc;JP\n")
+    store.sync(shops)
+    assert countries(store, shops) == ["NO", "PE", "JP"]
+    Path("all.csv").write_text("shop,country\na,NO\nc,JP\n")
+    store.sync(shops_from(cn.File("all.csv")))
+    assert countries(store, shops) == ["NO", None, "JP"]
+
+
+def test_a_file_that_is_still_empty_is_read_once_it_is_filled(store, tmp_path):
+    (file := tmp_path / "shops.csv").touch()
+    shops = shops_from(cn.File("*.csv"))
+    store.sync(shops)
+    written = file.stat()
+    file.write_text("shop,country\na,NO\n")
+    os.utime(file, ns=(written.st_atime_ns, written.st_mtime_ns))
+    assert store.sync(shops).written == 1
+
+
+def test_a_file_that_is_not_there_is_an_error(store, folder):
+    with pytest.raises(ReadError, match="typo"):
+        store.sync(payments_from(cn.File(f"{folder}/typo.csv")))
+
+
+def test_a_delta_table_is_read_as_its_log_has_it_and_only_when_it_has_moved(store, folder):
+    write_deltalake(folder, pl.DataFrame({"shop": ["a", "b", "c"], "country": "NO"}), partition_by="country")
+    shops = shops_from(cn.Delta(folder))
+    assert store.sync(shops).written == 3
+    DeltaTable(folder).delete("shop = 'b'")
+    DeltaTable(folder).update({"country": "'JP'"}, predicate="shop = 'c'")
+    store.sync(shops)
+    assert countries(store, shops) == ["NO", None, "JP"]
+    report = store.sync(shops)
+    assert (report.written, report.unchanged) == (0, 0)
+
+
+def test_a_delta_table_made_anew_is_read_though_its_version_is_the_same(store, tmp_path):
+    table = payments_from(cn.Delta("events"))
+    for number in (1, 2):
+        shutil.rmtree("events", ignore_errors=True)
+        at = datetime(2024, 1, 1, tzinfo=UTC)
+        write_deltalake("events", pl.DataFrame([payment(number) | {"at": at}]))
+        store.sync(table)
+    assert ids_in(store) == [1, 2]
+
+
+def test_a_command_reads_a_delta_table(cli):
+    write_deltalake("shops", pl.DataFrame({"shop": ["a", "b"], "country": "NO"}))
+    DeltaTable("shops").delete("shop = 'b'")
+    assert "--delta" in cli("infer", "shops").output
+    assert "from 1 row" in cli("infer", "shops", "--delta").output
+
+
+def test_a_delta_table_that_is_absent_or_out_of_reach_is_a_clear_error(store, monkeypatch):
+    for name, value in cloud_settings(*free_ports(1)).items():
+        monkeypatch.setenv(name, value)
+    for path in ("absent", "s3://lake/shops"):
+        with pytest.raises(SourceError, match=rf'^cannot read Delta\("{path}"\): '):
+            store.sync(shops_from(cn.Delta(path)))
+
+
+@pytest.mark.parametrize("source", [None, "shops.csv"])
+def test_a_table_with_no_source_says_how_to_give_one(store, source):
+    with pytest.raises(UsageError, match="Sql"):
+        store.sync(shops_from(source))
