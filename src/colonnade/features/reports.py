@@ -1,9 +1,9 @@
 """What the store's calls report. Each prints as a sentence or two, and converts to JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -137,20 +137,93 @@ class Erased(Report):
 
 @dataclass(frozen=True, kw_only=True)
 class Applied(Report):
-    """What an `apply` did with each aggregate, by name."""
+    """The plan of an `apply`: how each table's declaration changes, and what happens to each aggregate."""
 
+    changed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     built: tuple[str, ...] = ()
     awaiting: tuple[str, ...] = ()
     """Their tables have never been written. The store keeps them from the first write on."""
     unchanged: tuple[str, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """They do not fit their tables' new declarations."""
+    undeclared: tuple[str, ...] = ()
+    """They were not among the declarations, and are still kept, since old code may read them."""
+    warnings: tuple[str, ...] = ()
+    """What code with a table's previous declaration can no longer do."""
+    dry_run: bool = False
 
     def __str__(self) -> str:
+        be = "would be " * self.dry_run
         lines = [
-            *(f"{name}: built" for name in self.built),
+            *("\n  ".join([f"{name}: {be}changed", *changes]) for name, changes in self.changed.items()),
+            *(f"{name}: {be}built" for name in self.built),
             *(f"{name}: will be kept from its table's first write" for name in self.awaiting),
             *(f"{name}: already built" for name in self.unchanged),
+            *(f"{name}: {be}dropped, since it does not fit its table's change" for name in self.dropped),
+            *(f"{name}: not declared here, and kept until you drop it" for name in self.undeclared),
+            *(f"Warning: {warning}" for warning in self.warnings),
         ]
-        return "\n".join(lines) or "There is no aggregate to build"
+        return "\n".join(lines) or "There is nothing to change"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dropped(Report):
+    """What a `drop` removed: a table, an aggregate, or the name that a table had before its rename."""
+
+    name: str
+    kind: Literal["table", "aggregate", "name"]
+    rows: int = 0
+    changes: int = 0
+    aggregates: tuple[str, ...] = ()
+    logged_requests: int = 0
+    remains: tuple[str, ...] = ()
+    """As in `Erased`."""
+    dry_run: bool = False
+
+    def __str__(self) -> str:
+        line = f"{self.kind} {self.name}: {'would be ' * self.dry_run}dropped"
+        if self.kind == "table":
+            line += f", with {counted(self.rows, 'row')} and {counted(self.changes, 'change')} of history"
+        lines = [line, *(f"  and the aggregate {name}" for name in self.aggregates)]
+        if self.logged_requests:
+            lines.append(f"  and {counted(self.logged_requests, 'request')} from the serving log")
+        return "\n".join([*lines, *self.remains])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Renamed(Report):
+    """What a `rename` did."""
+
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f'{self.old}: renamed; declare it as "{self.new}" from now on'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reverted(Report):
+    """What a `revert` took back, and what became of the keys."""
+
+    table: str
+    reverted: int
+    commit: int | None
+    """The revert's own, or `None` for a dry run."""
+    changes: int
+    restored: int
+    """Keys that are back at the row, or the delete, that the commit had beaten."""
+    removed: int
+    """Keys that have no other change, and so are missing again."""
+    superseded: int
+    """Keys that are served as before, since a stronger change stays."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.table}: {counted(self.changes, 'change')} of commit {self.reverted} "
+            f"{'would be ' * (self.commit is None)}reverted{_in_commit(self.commit)}; keys: "
+            f"{self.restored:,} restored, {self.removed:,} removed, "
+            f"{self.superseded:,} left at a stronger change"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
