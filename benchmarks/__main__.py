@@ -24,6 +24,7 @@ AREAS = {
     "model": "Models",
     "skew": "Skew",
     "serving": "HTTP",
+    "sources": "Sources",
     "engines": "PostgreSQL and Valkey",
 }
 ROLES = ("ours", "floor", "peer", "step")
