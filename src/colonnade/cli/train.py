@@ -15,13 +15,16 @@ from colonnade.cli.options import (
     references_option,
     rejects_option,
     show,
+    store_option,
 )
+from colonnade.cli.quality import OUTCOME_OPTIONS, outcome_options, outcomes_named
+from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 
 
 @click.command()
 @click.argument("contract")
-@click.argument("file", type=click.Path())
+@click.argument("file", required=False, type=click.Path())
 @click.option("--target", required=True, metavar="COLUMN", help="The column to predict.")
 @click.option(
     "-o", "--out", required=True, type=click.Path(), metavar="MODEL", help="Where to write the model."
@@ -50,6 +53,12 @@ from colonnade.paths import FilePath
     help="Of two classes, the one whose probability a score gives. [default: the later in sorted order]",
 )
 @click.option("--weight", metavar="COLUMN", help="The column of sample weights.")
+@click.option(
+    "--outcomes", metavar="TABLE", help="With no FILE, learn from logged predictions and this table."
+)
+@click.option("--name", help="The name that they were served under. [default: the feature set's]")
+@outcome_options
+@store_option
 @rejects_option
 @max_rejected_option
 @references_option
@@ -57,9 +66,9 @@ from colonnade.paths import FilePath
 @definitions_option
 @json_option
 def train(
-    contract: str, file: FilePath, out: str, definitions: str | None, as_json: bool, **options: Any
+    contract: str, file: FilePath | None, out: str, definitions: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Fit a model to FILE, through a contract or a feature set.
+    """Fit a model to FILE, or to logged predictions and their outcomes, through a contract or a feature set.
 
     A trial on part of the rows is judged on the rest. The saved model is then fitted on them all.
     """
@@ -67,10 +76,16 @@ def train(
     from colonnade.contracts.files import spare_inputs
     from colonnade.model import train
 
-    fields = load(definitions).contract(contract)
+    fields, data = load(definitions).contract(contract), file
+    log = {name: options.pop(name) for name in ("outcomes", "name", "store", *OUTCOME_OPTIONS)}
+    if file is None:
+        data = _logged(contract, definitions, options["target"], **log)
+        options["at"] = options["at"] or fields.describe().at or "_at"
+    elif given := [name for name, value in log.items() if value is not None]:
+        raise UsageError(f"--{given[0]} is for learning from the log; leave out it or FILE")
     spare_inputs(Path(out), [file, options["rejects"], *options["references"].values()])
     with replacing(out) as draft:
-        model, evaluation = train(file, contract=fields, **options)
+        model, evaluation = train(data, contract=fields, **options)
         model.save(draft)
 
     classes = f" into {len(model.classes):,} classes" if model.classes else ""
@@ -94,3 +109,25 @@ def train(
         {"model": out, **facts, "holdout": evaluation and asdict(evaluation)},
         as_json=as_json,
     )
+
+
+def _logged(
+    contract: str,
+    definitions: str | None,
+    target: str,
+    *,
+    outcomes: str | None,
+    store: str | None,
+    **options: Any,
+) -> Any:
+    from colonnade.cli.definitions import load
+    from colonnade.cli.stores import open_store
+    from colonnade.serving.outcomes import training_set
+
+    if outcomes is None:
+        raise UsageError("name a FILE to learn from, or with --outcomes a table for the logged predictions")
+    declared, table = load(definitions), outcomes_named(outcomes, definitions)
+    fields = declared.contract(contract)
+    features: Any = declared.joinable(contract) if fields.describe().feature_set else fields
+    with open_store(store) as opened:
+        return training_set(opened, features, table, target=target, **options)

@@ -13,6 +13,8 @@ from colonnade.model.target import Target
 
 #: The metrics that lie between 0 and 1, and of which more is better.
 SHARES = ("AUC", "accuracy")
+#: The log loss over that of the best constant. Unlike the log loss, it hardly moves with the classes' shares.
+RELATIVE_LOSS = "relative loss"
 
 _Z_95 = 1.959964
 _FEWEST_FOR_A_VARIANCE = 10
@@ -86,7 +88,12 @@ def measure(target: Target, truths: NDArray[Any], outputs: Outputs) -> dict[str,
     if probabilities is None:
         return figures
     given = np.where(truths < 0, 0, np.take_along_axis(probabilities, truths[:, None], axis=1)[:, 0])
-    figures["log loss"] = _loss(-np.log(given.clip(np.finfo(float).eps, 1)))
+    losses = -np.log(given.clip(np.finfo(float).eps, 1))
+    figures["log loss"] = _loss(losses)
+    # What each row would lose if every class were given its own share of these rows.
+    if (blind := -np.log(np.bincount(truths + 1)[truths + 1] / len(truths))).any():
+        ratio = losses.sum() / blind.sum()
+        figures[RELATIVE_LOSS] = _loss(ratio + (losses - ratio * blind) / blind.mean())
     if target.positive is None:
         return figures
     place = target.classes.index(target.positive)
@@ -94,6 +101,18 @@ def measure(target: Target, truths: NDArray[Any], outputs: Outputs) -> dict[str,
     figures["bias"] = _mean(scores - is_positive)
     has_both = truths.min() == 0 and truths.max() == 1
     return {"AUC": auc(scores, is_positive)} | figures if has_both else figures
+
+
+def calibration_pairs(
+    target: Target, truths: NDArray[Any], outputs: Outputs
+) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    """What was predicted and what happened: amounts, or for the positive or else the likeliest class."""
+    if (each := outputs.probabilities) is None:
+        return None if target.classes else (outputs.predictions, truths)
+    if target.positive is None:
+        return each.max(axis=1), truths == each.argmax(axis=1)
+    place = target.classes.index(target.positive)
+    return each[:, place], truths == place
 
 
 def auc(scores: NDArray[Any], is_positive: NDArray[np.bool_]) -> Figure:
@@ -115,9 +134,9 @@ def _mean(values: NDArray[Any]) -> Figure:
 
 
 def _loss(losses: NDArray[Any]) -> Figure:
-    """A mean of values that are never negative. Its interval is even on a log scale."""
+    """A mean that is never negative. Its interval is even on a log scale."""
     mean = _mean(losses)
-    factor = exp(_Z_95 * mean.error / mean.value) if mean.value else 1
+    factor = exp(min(_Z_95 * mean.error / mean.value, 100)) if mean.value > 0 else 1
     return Figure(mean.value, mean.value / factor, mean.value * factor, mean.error, mean.weight)
 
 

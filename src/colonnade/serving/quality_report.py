@@ -32,7 +32,7 @@ def label(start: datetime, by: By) -> str:
 
 @dataclass(frozen=True)
 class Period:
-    """One version's predictions in one period. Until it is `complete`, early outcomes may bias its figures."""
+    """One version's predictions in one period. Until it is `complete`, early outcomes may bias them."""
 
     period: datetime
     model: str
@@ -111,7 +111,7 @@ class QualityReport:
         if self.failed:
             return f"The quality of {self.name} has fallen."
         if self.judged:
-            return f"No fall in the quality of {self.name}."
+            return f"No fall in the {'live version' if self.falls else 'quality'} of {self.name}."
         return f"Too few outcomes yet to tell if {self.name} has fallen."
 
     @property

@@ -1,0 +1,218 @@
+"""Puts each logged prediction beside its outcome, to judge a model by or to train the next one on."""
+
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+from itertools import count
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+from pydantic import ValidationError
+
+from colonnade.contracts import Contract, Description, FieldSpec, ValueType, field_checker
+from colonnade.contracts.frames import dtype_of
+from colonnade.contracts.marks import CHECKED_BY
+from colonnade.errors import DataError, UsageError, did_you_mean
+from colonnade.features import FeatureSet, FeatureStore, Table, View
+from colonnade.features.join.spill import SpillStore
+from colonnade.features.read.receipts import table_pattern
+from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.columns import DELETED, KEY, key_of, last_of
+from colonnade.features.storage.history import History
+from colonnade.features.times import Moment, from_seconds, to_datetime
+from colonnade.progress import progress
+from colonnade.serving.predictions import prediction_frames
+from colonnade.spans import read_span
+
+OUTCOME = "_outcome"
+ROWS_AT_ONCE = 1_000_000
+ROOM_BYTES = 64 * 2**20
+
+K = TypeVar("K", bound=Hashable)
+
+
+class Groups(Generic[K]):
+    """Frames that are gathered by key: in memory while they fit, and then in a folder."""
+
+    def __init__(self, folder: Path) -> None:
+        self._spill, self._numbers = SpillStore(folder, ROOM_BYTES), count()
+        self._names: dict[K, list[str]] = defaultdict(list)
+
+    def add(self, key: K, frame: pl.DataFrame) -> None:
+        self._names[key].append(name := str(next(self._numbers)))
+        self._spill.put(name, frame)
+
+    def take(self, key: K) -> pl.DataFrame | None:
+        names = self._names.pop(key, ())
+        return pl.concat(map(self._spill.take, names), rechunk=True) if names else None
+
+
+@contextmanager
+def gathering() -> Iterator[Groups[Any]]:
+    with TemporaryDirectory(prefix="colonnade-") as folder:
+        yield Groups(Path(folder))
+
+
+class Outcomes:
+    """A table's field `target`, as the outcome of each prediction whose request holds a row's key.
+
+    An outcome is due `after` its prediction, and counts only from then, since bad news tends to come first.
+    If none has come by then it is `default`.
+    """
+
+    def __init__(
+        self, table: Table[Any] | View, *, target: str, default: Any, after: timedelta | str | None
+    ) -> None:
+        self._view = view = View.of(table)
+        if view.source is not view.table:
+            raise UsageError(f"{view.title} cannot hold outcomes; name a table")
+        if target not in view.table.features:
+            hint = did_you_mean(target, view.table.features)
+            raise UsageError(f'{view.title} has no field "{target}" to take outcomes from{hint}')
+        self.title, self.target = view.title, target
+        self.after = read_span(after) if isinstance(after, str) else after
+        if after is not None and not (isinstance(self.after, timedelta) and self.after >= timedelta(0)):
+            raise UsageError(f'after is {after!r}; give a timedelta, or text such as "12h" or "60d"')
+        if default is not None and after is None:
+            raise UsageError('default says what silence means; say after how long, as in after="60d"')
+        kind = view.table.description[target].kind
+        if kind not in ("bool", "int", "float", "decimal", "str"):
+            raise UsageError(f'the outcome "{target}" is {kind}; name a field of numbers, text or bools')
+        # Without its rules, since a table of chargebacks may allow only True.
+        self._type = ValueType("float" if kind == "decimal" else kind)
+        check = field_checker(Description("default", (FieldSpec("value", self._type),)).build(), "value")
+        try:
+            self._default = default if default is None else check(getattr(default, "value", default))
+        except ValidationError:
+            raise UsageError(f'default is {default!r}, and "{target}" is {self._type}; give one') from None
+        #: How many predictions were left out as repeats of an earlier one, and how many found a row.
+        self.repeats = self.found = 0
+
+    def beside(
+        self,
+        store: FeatureStore,
+        name: str,
+        *,
+        columns: Collection[str],
+        each_version: bool,
+        since: Moment | timedelta | None,
+        until: Moment | timedelta | None,
+    ) -> Iterator[pl.DataFrame]:
+        """The first prediction for each key, with `_at`, `_model`, `columns` and its outcome or null.
+
+        With `each_version`, every version has its own first, shadows too. The frames come in no order.
+        """
+        now = to_datetime(from_seconds(store.clock()))
+        period = {"since": moment_of(since, now), "until": moment_of(until, now)}
+        wanted = {"_at", "_model", *columns}
+        logged = sum(each.predictions for each in store.served.predictions.versions(name))
+        parts = 1 + logged // ROWS_AT_ONCE
+        is_due = pl.lit(True) if self.after is None else now - pl.col("_at") >= self.after
+        default = pl.lit(self._default, dtype_of(self._type))
+        outcome = pl.when(is_due & pl.col(KEY).is_not_null()).then(pl.col(OUTCOME).fill_null(default))
+        is_first = (
+            pl.struct(KEY, "_model").is_first_distinct() if each_version else pl.col(KEY).is_first_distinct()
+        )
+        with gathering() as groups, progress("matching outcomes") as advance:
+
+            def spread(side: str, frame: pl.DataFrame) -> None:
+                for (part,), rows in frame.group_by((pl.col(KEY).hash() % parts).alias("_part")):
+                    groups.add((side, part), rows)
+                advance(frame.height)
+
+            asked = wanted.union(self._view.key)
+            for frame in prediction_frames(store, name, shadows=each_version, columns=asked, **period):
+                spread(
+                    "predictions",
+                    frame.select(self._key_in(frame, name), *sorted(wanted & set(frame.columns))),
+                )
+            for frame in self._rows(store):
+                spread("outcomes", frame)
+            for part in range(parts):
+                if (logged_rows := groups.take(("predictions", part))) is None:
+                    continue
+                rows = logged_rows.sort("_at").filter(is_first | pl.col(KEY).is_null())
+                if (known := groups.take(("outcomes", part))) is None:
+                    known = rows.select(KEY, default.alias(OUTCOME)).clear()
+                rows = rows.join(known, on=KEY, how="left")
+                self.repeats += logged_rows.height - rows.height
+                self.found += rows[OUTCOME].count()
+                yield rows.with_columns(outcome.alias(OUTCOME)).drop(KEY)
+
+    def _key_in(self, frame: pl.DataFrame, name: str) -> pl.Expr:
+        view = self._view
+        for part in view.key_parts:
+            if part.column not in frame.columns:
+                raise UsageError(
+                    f'the requests to "{name}" have no "{part.column}", the key of {view.title}; add it '
+                    f'with Id(), or say which field holds it: {view.source.name}.renamed({part.field}="...")'
+                )
+            if frame.schema[part.column].to_python() is not dtype_of(part.spec.type).to_python():
+                raise UsageError(
+                    f'"{part.column}" is {frame.schema[part.column]} in the requests to "{name}", and '
+                    f"{part.spec.type} in the key of {view.title}; give both one type"
+                )
+        return key_of(view.table.schema, view.key)
+
+    def _rows(self, store: FeatureStore) -> Iterator[pl.DataFrame]:
+        """Each key's latest outcome. What happened stays true, so it counts even after a TTL."""
+        outcome = pl.col(self.target).cast(dtype_of(self._type)).alias(OUTCOME)
+        outcome = outcome.fill_nan(None) if self._type.kind == "float" else outcome
+        with store.engine.snapshot():
+            stored, state = Catalog(store.engine).for_reading(self._view.table)
+            history = History(stored, stored.log_under(state))
+            for keys in history.ranges():
+                changes = history.read(keys, features=[self.target])
+                yield changes.filter(last_of(KEY) & ~pl.col(DELETED)).select(KEY, outcome)
+
+
+def moment_of(given: Moment | timedelta | None, now: datetime) -> Any:
+    """A span, such as "7d", is that long ago."""
+    span = read_span(given) if isinstance(given, str) else given
+    return now - min(span, now - to_datetime(0)) if isinstance(span, timedelta) else given
+
+
+def training_set(
+    store: FeatureStore,
+    features: FeatureSet | type[Contract],
+    outcomes: Table[Any] | View,
+    *,
+    target: str,
+    name: str | None = None,
+    default: Any = None,
+    after: timedelta | str | None = None,
+    since: Moment | timedelta | None = None,
+    until: Moment | timedelta | None = None,
+) -> pl.DataFrame:
+    """Each logged request whose outcome is known, oldest first, with its features as served and `target`.
+
+    `name` is that of the predictions, by default the feature set's. The other options are `quality`'s.
+    """
+    request = features.request if isinstance(features, FeatureSet) else features
+    name = name or (features.name if isinstance(features, FeatureSet) else features.__name__)
+    if target in request.describe():
+        raise UsageError(f'the target "{target}" is also a field of {request.__name__}; name another')
+    known = Outcomes(outcomes, target=target, default=default, after=after)
+    columns = ["_receipt", CHECKED_BY, *request.describe().names]
+    frames = known.beside(store, name, columns=columns, each_version=False, since=since, until=until)
+    if not (parts := [rows for frame in frames if (rows := frame.drop_nulls(OUTCOME)).height]):
+        raise DataError(
+            f'no prediction of "{name}" has an outcome in {known.title} yet; ingest some, or check since, '
+            "until and after"
+        )
+    rows = pl.concat(parts).sort("_at", "_receipt")
+    first = ["_at", "_model", *(column for column in columns if column in rows.columns)]
+    rows = rows.select(*first, pl.col(OUTCOME).alias(target))
+    if not isinstance(features, FeatureSet):
+        return rows
+    # A receipt cannot replay a table that was added since. Such a row is joined at its time instead.
+    seen = [
+        pl.col("_receipt").str.contains(table_pattern(f"(?:{view.name}|{view.table.name})"))
+        for view in features.views
+    ]
+    rows = rows.with_columns(pl.when(pl.all_horizontal(True, *seen)).then("_receipt"))
+    joined: pl.DataFrame = store.join(rows, features, at="_at", receipts="_receipt")
+    return joined
