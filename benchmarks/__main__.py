@@ -20,6 +20,7 @@ AREAS = {
     "files": "Files",
     "store": "The store",
     "tables": "Feature tables",
+    "loads": "Snapshots, reloads and erasing",
     "windows": "Computed features",
     "model": "Models",
     "skew": "Skew",
