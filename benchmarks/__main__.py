@@ -24,6 +24,7 @@ AREAS = {
     "windows": "Computed features",
     "model": "Models",
     "skew": "Skew",
+    "quality": "Quality",
     "serving": "HTTP",
     "sources": "Sources",
     "engines": "PostgreSQL and Valkey",
