@@ -13,7 +13,7 @@ from colonnade.cli.options import definitions_option, json_option, show, store_o
 def audit(limit: int | None, definitions: str | None, store: str | None, as_json: bool) -> None:
     """Replay the serving log through the training join, and report every value that differs.
 
-    Exits 1 if there is a difference, and 2 if the log holds answers and none could be replayed.
+    Exits 1 if there is a difference, and 2 if features were served and none could be replayed.
     """
     from colonnade import serving
     from colonnade.cli.definitions import load
@@ -27,5 +27,5 @@ def audit(limit: int | None, definitions: str | None, store: str | None, as_json
     show(str(report), {"clean": report.clean, **vars(report)}, as_json=as_json)
     if not report.clean:
         raise SystemExit(1)
-    if report.skipped and not report.checked:
+    if report.is_blind:
         raise SystemExit(2)

@@ -25,6 +25,7 @@ BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32 << 20
 # No field's name starts with an underscore.
 _RECEIPT = "_receipt"
+_NO_LOOKUP = "is scored with no lookup"
 
 #: An exchange, and one of its requests with its answer.
 _Logged = tuple[Exchange, tuple[Any, dict[str, Any]]]
@@ -68,6 +69,11 @@ class AuditReport:
     def clean(self) -> bool:
         return not self.differences
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether features were served, and none of them could be replayed."""
+        return not self.checked and not all(why.endswith(_NO_LOOKUP) for why in self.skipped)
+
     def __str__(self) -> str:
         lines = [*map(str, self.differences), self._verdict()]
         lines += [f"{counted(count, 'answer')} not replayed: {why}" for why, count in self.skipped.items()]
@@ -78,8 +84,10 @@ class AuditReport:
         return "\n".join(lines)
 
     def _verdict(self) -> str:
+        if self.is_blind:
+            return "No answer could be replayed"
         if not self.checked:
-            return "No answer could be replayed" if self.skipped else "The serving log is empty"
+            return "No feature was looked up, so none can differ" if self.skipped else "The serving log is empty"
         found = counted(len(self.differences), "difference") if self.differences else "no differences"
         return f"{counted(self.checked, 'answer')} replayed through the training join: {found}"
 
@@ -223,7 +231,7 @@ def _take_batch(
             if cells >= BATCH_CELLS or size_bytes >= BATCH_BYTES:
                 break
         elif exchange.kind == "score":
-            skipped[f"{exchange.source} is scored with no lookup"] += 1
+            skipped[f"{exchange.source} {_NO_LOOKUP}"] += 1
         else:
             skipped[f'"{exchange.source}" is not among the definitions'] += 1
     return taken
