@@ -5,7 +5,7 @@ It lives in the store, beside the tables, so that `erase` reaches it in the same
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -199,16 +199,26 @@ class ServedLog:
             before = state.exchanges
             for segment in self._segments.listed():
                 if (kept := _without(traces, self._segments.blob(segment), segment.label)) is not None:
-                    self._remove(state, [segment])
-                    if packed := ExchangeBatch(kept).packed():
-                        state.exchanges += len(kept)
-                        state.size_bytes += self._segments.add(packed).size_bytes
+                    self._replace(state, segment, kept)
             self.counts.add(lost := self.predictions.erase(traces))
             fields = frozenset([*traces.key_fields, *traces.by])
             if (last := state.erased.get(traces.table)) is not None:
                 fields |= last.fields
             state.erased[traces.table] = Erasure(commit, self._clock(), fields)
         return before - state.exchanges + lost.total()
+
+    def drop(self, table: str, commit: int, *, dry_run: bool) -> int:
+        """As `erase`, for every exchange with a key of a table. Predictions hold none of its values."""
+        dropped = 0
+        with nullcontext(self._state()) if dry_run else self._changing() as state:
+            for segment in self._segments.listed():
+                if has_table(decode(blob := self._segments.blob(segment), _Blob).keys, table):
+                    kept = [each for each in _unpack(blob) if not has_table(each.keys, table)]
+                    dropped += segment.label.count - len(kept)
+                    if not dry_run:
+                        self._replace(state, segment, kept)
+            state.erased[table] = Erasure(commit, self._clock())
+        return dropped
 
     def newest_first(self, name: str | None = None, *, max_bytes: int | None = None) -> Iterator[Exchange]:
         """Every exchange, or one name's, from about `max_bytes` as stored. Call it in a snapshot."""
@@ -243,6 +253,12 @@ class ServedLog:
         self._segments.remove(segments)
         state.exchanges -= sum(segment.label.count for segment in segments)
         state.size_bytes -= sum(segment.size_bytes for segment in segments)
+
+    def _replace(self, state: _State, segment: Segment, kept: Sequence[Exchange]) -> None:
+        self._remove(state, [segment])
+        if packed := ExchangeBatch(kept).packed():
+            state.exchanges += len(kept)
+            state.size_bytes += self._segments.add(packed).size_bytes
 
     def _shrink(self, state: _State, *, to_bytes: float) -> None:
         newest_first = self._segments.listed()[::-1]
