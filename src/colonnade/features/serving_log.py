@@ -27,6 +27,7 @@ from colonnade.features.served.segments import (
     decode,
     encode,
     inflated,
+    joined,
 )
 from colonnade.features.storage.catalog import Catalog
 from colonnade.store.engines import Engine
@@ -305,10 +306,12 @@ def _after_erases(packed: Packed, erased: Mapping[str, Erasure]) -> Packed | Non
     return ExchangeBatch(e for e in _unpack(packed.blob) if not came_before(e)).packed() if recent else packed
 
 
-def _merged(blobs: list[bytes]) -> Packed:
-    packed = ExchangeBatch(each for blob in blobs for each in _unpack(blob)).packed()
-    assert packed is not None
-    return packed
+def _merged(blobs: list[bytes]) -> bytes:
+    parts, keys = [decode(blob, _Blob) for blob in blobs], defaultdict[str, set[str]](set)
+    for part in parts:
+        for name, key_texts in part.keys.items():
+            keys[name] |= key_texts
+    return encode(_Blob(keys, joined(part.exchanges for part in parts)))
 
 
 def _unpack(blob: bytes) -> list[Exchange]:

@@ -20,6 +20,7 @@ from colonnade.features.served.segments import (
     decode,
     encode,
     inflated,
+    joined,
 )
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX
@@ -156,9 +157,7 @@ class PredictionLog:
             if not kept:
                 return lost
             packed = _packed(deployment, kept)
-        self._segments.extend(
-            packed, lambda blobs: _packed(deployment, _unpack(*blobs)), stream=deployment.id
-        )
+        self._segments.extend(packed, joined, stream=deployment.id)
         return lost
 
     def erase(self, traces: Traces) -> Counter[Counted]:
@@ -203,8 +202,9 @@ def _id(segment: Segment) -> str:
     return min(segment.label.names or [""])
 
 
-def _unpack(*blobs: bytes) -> list[Prediction]:
-    return [each for blob in blobs for each in decode(inflated(blob), list[Prediction])]
+def _unpack(blob: bytes) -> list[Prediction]:
+    predictions: list[Prediction] = decode(inflated(blob), list[Prediction])
+    return predictions
 
 
 def _packed(deployment: Deployment, predictions: Iterable[Prediction]) -> Packed:

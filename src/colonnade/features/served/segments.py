@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from colonnade.errors import PersistenceError
 from colonnade.store.engines import Engine
@@ -14,6 +15,9 @@ VERSION = 2
 FULL_SEGMENT_BYTES = 32 << 10
 SEGMENT_SPAN_S = 600
 MERGED_AT_ONCE = 32
+
+#: Makes one blob of several that this version wrote.
+Merge = Callable[[list[bytes]], bytes]
 
 encode = msgspec.msgpack.Encoder().encode
 
@@ -73,19 +77,16 @@ class Segments:
         if positions := [segment.position for segment in segments]:
             self._engine.remove_blobs(self._made(), positions)
 
-    def extend(self, packed: Packed, merge: Callable[[list[bytes]], Packed], *, stream: str = "") -> int:
+    def extend(self, packed: Packed, merge: Merge, *, stream: str = "") -> int:
         """Add a segment, and now and then `merge` a stream's small ones. Returns the growth in bytes."""
-        small, added = self._small.pop(stream, []), self.add(packed)
-        is_old = bool(small) and added.label.newest_s - small[0].label.oldest_s >= SEGMENT_SPAN_S
-        if is_old or added.size_bytes >= FULL_SEGMENT_BYTES:
-            growth, _ = self._merge(small, merge)
-            small = [added]
-        elif len(small := [*small, added]) >= MERGED_AT_ONCE:
-            growth, small = self._merge(small, merge)
-        else:
-            growth = 0
-        self._small[stream] = [each for each in small if each.size_bytes < FULL_SEGMENT_BYTES]
-        return growth + added.size_bytes
+        small, growth = self._small.pop(stream, []), 0
+        is_old = bool(small) and packed.label.newest_s - small[0].label.oldest_s >= SEGMENT_SPAN_S
+        is_full = sum(each.size_bytes for each in small) + len(packed.blob) >= FULL_SEGMENT_BYTES
+        if is_old or is_full or len(small) >= MERGED_AT_ONCE:
+            growth, merged = self._merge(small, merge)
+            small = [] if is_old or is_full else merged
+        self._small[stream] = [*small, self.add(packed)]
+        return growth + len(packed.blob)
 
     def row(self, key: str, schema: Any) -> Any:
         packed = None if (family := self._family()) is None else self._engine.read(family, key)
@@ -102,7 +103,7 @@ class Segments:
             self._engine.write(self._made(), packed)
 
     def _merge(
-        self, small: Sequence[Segment], merge: Callable[[list[bytes]], Packed]
+        self, small: Sequence[Segment], merge: Merge
     ) -> tuple[int, list[Segment]]:
         if len(small) > 1:
             # An erase, retention or a rollback may have taken some away.
@@ -110,9 +111,11 @@ class Segments:
             small = [each for each in small if each in stored]
         if len(small) < 2:
             return 0, list(small)
-        merged = merge(self._engine.read_blobs(self._made(), [each.position for each in small]))
+        blob = merge(self._engine.read_blobs(self._made(), [each.position for each in small]))
+        _, oldest_s, newest_s, counts, names = zip(*(astuple(each.label) for each in small), strict=True)
+        label = Label(VERSION, min(oldest_s), max(newest_s), sum(counts), frozenset().union(*names))
         self.remove(small)
-        return len(merged.blob) - sum(each.size_bytes for each in small), [self.add(merged)]
+        return len(blob) - sum(each.size_bytes for each in small), [self.add(Packed(label, blob))]
 
     def _family(self) -> int | None:
         return self._engine.families().get(self._name)
@@ -124,9 +127,15 @@ class Segments:
         return family
 
 
-def compressed(encoded: Sequence[bytes]) -> bytes:
+def compressed(encoded: Sequence[bytes], count: int | None = None) -> bytes:
     """Items that are MessagePack already, as one compressed list."""
-    return zlib.compress(b"".join([b"\xdd", len(encoded).to_bytes(4), *encoded]), 1)
+    return zlib.compress(b"".join([b"\xdd", (count or len(encoded)).to_bytes(4), *encoded]), 1)
+
+
+def joined(blobs: Iterable[bytes]) -> bytes:
+    """Lists that `compressed` made, as one. No item is decoded, so the interpreter stays free."""
+    lists = list(map(inflated, blobs))
+    return compressed([each[5:] for each in lists], sum(int.from_bytes(each[1:5]) for each in lists))
 
 
 def inflated(packed: bytes) -> bytes:
