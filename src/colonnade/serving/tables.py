@@ -176,5 +176,7 @@ def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
 
 def json_writer(fields: Iterable[FieldSpec]) -> Callable[[Any], bytes]:
     """`as_json`, or msgspec, which is quicker, where it spells every cell of the fields the same way."""
-    alike = all(spec.type.innermost.kind in _KINDS_SPELLED_ALIKE for spec in fields)
+    types = [spec.type.innermost for spec in fields]
+    # msgspec spells an infinity as null.
+    alike = all(each.kind in _KINDS_SPELLED_ALIKE and "allow_inf_nan" not in each.rules for each in types)
     return msgspec.json.encode if alike else as_json

@@ -4,8 +4,9 @@ from uuid import UUID
 
 import pytest
 from hypothesis import given
+from pydantic import Field
 
-from colonnade import Contract, FeatureStore
+from colonnade import Contract, FeatureStore, Table
 from colonnade.contracts.core.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.serving.tables import json_writer
@@ -211,6 +212,17 @@ class Plain(Contract):
     share: float | None
     active: bool
     names: list[str]
+
+
+def test_an_infinity_is_served_as_one_and_not_as_null(serve, store, clock):
+    class Limit(Contract):
+        name: str
+        at: datetime
+        most: float = Field(allow_inf_nan=True)
+
+    limits = Table("limits", Limit, key="name", event_time="at")
+    store.put(limits, {"name": "a", "at": clock.now(), "most": float("inf")})
+    assert serve(tables=[limits]).get("/tables/limits/rows?name=a").json()["row"]["most"] == "Infinity"
 
 
 @given(instances(Plain))
