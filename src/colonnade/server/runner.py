@@ -25,6 +25,7 @@ from colonnade.serving.metrics import SHARED_FOLDER_VARIABLE
 from colonnade.settings import Settings
 
 DRAIN_S = 30
+REPEAT_SIGNAL_S = 5
 # How long a thread that scores or writes may keep a read waiting for the interpreter. Python's own is 5 ms.
 SWITCH_INTERVAL_S = 0.0002
 
@@ -96,7 +97,11 @@ def _limit_draining(is_stopping: Callable[[], bool]) -> None:
     """Granian's own limit, on a busy machine, says that it killed workers that had stopped cleanly."""
     while not is_stopping():
         time.sleep(0.2)
-    time.sleep(DRAIN_S)
+    for _ in range(0, DRAIN_S, REPEAT_SIGNAL_S):
+        time.sleep(REPEAT_SIGNAL_S)
+        # A worker that was still starting may have lost the signal. One that is draining ignores another.
+        for worker in multiprocessing.active_children():
+            worker.terminate()
     for worker in multiprocessing.active_children():
         logger.warning("killing a worker that was still busy %s seconds after the signal to stop", DRAIN_S)
         worker.kill()
