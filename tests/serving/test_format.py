@@ -15,6 +15,7 @@ from starlette.testclient import TestClient
 from colonnade import Contract, FeatureSet, FeatureStore, fit
 from colonnade.features.serving_log import ExchangeBatch
 from colonnade.server import audit, create_app, logged_rows
+from colonnade.serving.predictions import lost_predictions, predictions
 from colonnade.testing import FakeClock
 from tests.server.definitions import borrowers, market, oddments
 from tests.server.records import fill, oddment
@@ -53,9 +54,10 @@ def write_sample(path):
             client.post("/models/plain/score", json={"borrower_id": 5, "term": 12})
             entities = {"state": ["CA"], "purpose": ["car"]}
             client.post("/get-online-features", json={"features": ["market:rate"], "entities": entities})
+            client.post("/models/plain/score", json={"borrower_id": 6, "term": "long"})
 
 
-@pytest.fixture(params=["served-v1.db"])
+@pytest.fixture(params=["served-v1.db", "served-v2.db"])
 def sample(request, tmp_path, clock):
     clock.advance(hours=2)
     with FeatureStore(shutil.copy(FORMATS / request.param, tmp_path), clock=clock) as store:
@@ -87,6 +89,19 @@ def test_the_log_of_an_earlier_version_takes_requests_erases_and_retention(sampl
     client.app.flush()
     assert sources() == ["oddments", "market", "ask"]
     assert sample.served.summary().exchanges == 3
+
+
+def test_the_predictions_refusals_and_counts_of_an_earlier_version_open(tmp_path, clock):
+    clock.advance(hours=2)
+    with FeatureStore(shutil.copy(FORMATS / "served-v2.db", tmp_path), clock=clock) as store:
+        (version,) = store.served.predictions.versions("plain")
+        assert predictions(store, "plain")["_model", "borrower_id", "term"].rows() == [
+            (version.version, 5, 12)
+        ]
+        assert [each.kind for each in store.served.newest_first("plain")] == ["refusal", "score"]
+        assert sum(each.count for each in store.served.counts("requests")) == 8
+        store.erase(borrowers, 5)
+        assert lost_predictions(store, "plain") == {"erased": 1}
 
 
 if __name__ == "__main__":
