@@ -19,8 +19,7 @@ class Reloader:
     """Watches `files`, and the modules in `folder` that they import. Make it before the first load."""
 
     def __init__(self, files: Iterable[Path], folder: Path) -> None:
-        self._folder = folder.resolve()
-        self._imported_before = set(sys.modules)
+        self._folder = f"{folder.resolve()}{os.sep}"
         self._loaded = self._seen = _stamps(files)
 
     def start(self, load: Callable[[], None], failed: Callable[[str], None]) -> None:
@@ -55,14 +54,14 @@ class Reloader:
         self._loaded = _stamps(self._modules().values()) | self._loaded
 
     def _modules(self) -> dict[str, Path]:
-        """Those that were found by way of the folder. A virtual environment inside it has none of them."""
-        found = {}
-        for name in sys.modules.keys() - self._imported_before:
-            file, top = getattr(sys.modules.get(name), "__file__", None), name.partition(".")[0]
-            if top != "colonnade" and str(file).startswith(
-                (f"{self._folder / top}.py", f"{self._folder / top}{os.sep}")
-            ):
-                found[name] = Path(str(file))
+        """Those in the folder, but for a Python or a virtual environment inside it."""
+        installed = tuple(f"{Path(prefix).resolve()}{os.sep}" for prefix in (sys.prefix, sys.base_prefix))
+        inside, found = tuple(each for each in installed if each.startswith(self._folder)), {}
+        for name, module in list(sys.modules.items()):
+            file = str(getattr(module, "__dict__", {}).get("__file__"))
+            is_own = file.startswith(self._folder) and not file.startswith(inside)
+            if is_own and name.partition(".")[0] not in ("colonnade", "__main__", "__mp_main__"):
+                found[name] = Path(file)
         return found
 
 
