@@ -6,12 +6,13 @@ A figure is the time per request, which is one over the throughput, or else the 
 
 import pickle
 import random
+import shutil
 import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
 
-from benchmarks.harness import Measured, Work
+from benchmarks.harness import Measured, Timed, Work, measure
 from benchmarks.servers import colonnade_serve, feast_repository, feast_serve, fetch, listening, loaded
 
 ROWS = 10_000
@@ -187,15 +188,43 @@ def side(server, request, data, scratch, *, keys, figure):
 
 def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
     made = Work(name, title, data=inputs, **target)
-    measure = partial(side, keys=keys, figure=figure)
-    made.ours(partial(measure, colonnade_server, request))
-    made.floor("Starlette on Granian")(partial(measure, floor_server, request))
+    loading = partial(side, keys=keys, figure=figure)
+    made.ours(partial(loading, colonnade_server, request))
+    made.floor("Starlette on Granian")(partial(loading, floor_server, request))
     if peer:
-        made.peer("feast serve", environment="feast")(partial(measure, feast_server, feasts_request))
+        made.peer("feast serve", environment="feast")(partial(loading, feast_server, feasts_request))
     return made
 
 
+def scorer_side(data, scratch, *, sample_rate):
+    """The time per request, with the wait for the log to be on disk."""
+    import colonnade as cn
+    from colonnade.cli.definitions import Definitions
+
+    risk, model = Definitions(data / "features.py").feature_sets[0], cn.Model.load(data / "late.cnm")
+    requests = [a_loan([key])[1] for key in random.Random(2).sample(range(ROWS), ROWS // 2)]
+    settings = cn.Settings(log_sample_rate=sample_rate)
+    with (
+        cn.FeatureStore(shutil.copy(data / "colonnade.db", scratch)) as store,
+        cn.Scorer(store, risk, model, settings=settings) as scorer,
+    ):
+
+        def score_all():
+            total = sum(scorer.score(request).probability for request in requests)
+            scorer.flush()
+            return total
+
+        measured, _ = measure(Timed(score_all, lambda total: round(total, 6)))
+    yield Measured(measured.seconds / len(requests), measured.answer)
+
+
+# Logging is under a fifth of the time if the whole is within 1.25 times the rest.
+scorer = Work("scorer", "Scorer: check, look up, score and log one request", data=inputs, within_floor=1.25)
+scorer.ours(partial(scorer_side, sample_rate=1))
+scorer.floor("the same, with the log off")(partial(scorer_side, sample_rate=0))
+
 WORKS = [
+    scorer,
     work("http-1", "HTTP: read one key, time per request", one_key, times_peer=20),
     work("http-1-p99", "HTTP: read one key, 99th percentile", one_key, figure="p99", times_peer=10),
     work("http-1-feast", "HTTP: read one key with Feast's own request", feasts_request, times_peer=20),

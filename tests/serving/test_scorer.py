@@ -54,6 +54,19 @@ def test_a_request_in_any_form_is_audited(store, risk_model, request_):
     assert (report.checked, report.clean, report.skipped) == (3, True, {})
 
 
+def test_the_log_has_what_was_served_though_the_caller_then_changes_it(store):
+    class Tagged(Loan):
+        tags: list[str]
+
+    sets = FeatureSet("tagged", request=Tagged, tables=[borrowers]), risk
+    for feature_set, request in zip(sets, (loan(tags=["a"]), loan()), strict=True):
+        with Scorer(store, feature_set) as scorer:
+            getattr(scorer.lookup(request).row, "tags", []).append("b")
+            request["amount"] = 5
+    report = audit(store, feature_sets=sets)
+    assert (report.checked, report.clean) == (2, True)
+
+
 def test_a_refusal_names_its_row_and_is_logged_and_counted(store, risk_model):
     with Scorer(store, risk, risk_model) as scorer, pytest.raises(BadRequestError, match="row 1, amount"):
         scorer.score_many([loan(), loan(amount=-1)])

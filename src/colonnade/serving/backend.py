@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -60,6 +60,7 @@ class Backend:
         self.metrics: Metrics = previous.metrics if previous else Metrics()
         self.recorder: Recorder = previous.recorder if previous else Recorder(store, settings, self.metrics)
         self.max_answer_bytes = settings.max_answer_mb << 20 if is_server else sys.maxsize
+        self._marks: Keys = {} if is_server else {UNLISTED: []}
         self.shadows: Mapping[str, Model] = {}
         self.reload_failure: tuple[float, str] | None = None
         """When the files last failed to load, and why, until they load again."""
@@ -70,13 +71,15 @@ class Backend:
         self.check_ready()
         self.store.apply(*self.aggregates)
 
-    def logged(self, keys: Iterable[Keys], receipts: list[str]) -> tuple[Keys, list[str]]:
+    def logged(self, keys: Sequence[Keys], receipts: list[str]) -> tuple[Keys, list[str]]:
         """The keys and receipts of an exchange, from those of its requests."""
-        merged: Keys = {} if self.is_server else {UNLISTED: []}
+        if len(keys) == 1:
+            return keys[0] | self._marks, receipts
+        merged = dict(self._marks)
         for each in keys:
             for name, key_texts in each.items():
                 merged.setdefault(name, []).extend(key_texts)
-        return merged, receipts if len(receipts) == 1 else list(set(receipts))
+        return merged, list(set(receipts))
 
     def now_us(self) -> int:
         return from_seconds(self.store.clock())

@@ -16,7 +16,7 @@ from colonnade.features.served.predictions import time_of
 from colonnade.features.serving_log import Exchange
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
-from colonnade.serving.tables import served_cells
+from colonnade.serving.tables import json_writer, served_cells
 from colonnade.serving.views import Keys, ReferencedKeys, bad_keys, bad_times, log_name, source_of
 
 
@@ -32,6 +32,7 @@ class FeatureSetService:
         self._log_names = [(view.name, log_name(source_of(view))) for view in feature_set.views]
         self._referenced = ReferencedKeys(request, backend.sources, looked_up=feature_set.views)
         self._cells = served_cells(feature_set.contract)
+        self._as_json = json_writer(feature_set.contract.describe().fields)
         # A key that is missing weighs nothing in the store, but its answer still names every field.
         self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
 
@@ -58,9 +59,11 @@ class FeatureSetService:
     def log_answer(self, request: bytes, lookups: Sequence[LookupResult], *, as_list: bool) -> bytes:
         """Log the lookups beside the JSON that asked for them, and return them as JSON."""
         answers, backend = list(map(self.shown, lookups)), self._backend
-        body = as_json(answers if as_list else answers[0])
+        body = self._as_json(answers if as_list else answers[0])
         if lookups and backend.recorder.wants_exchange():
-            keys, receipts = backend.logged(map(self.keys_of, lookups), [each.receipt for each in lookups])
+            keys, receipts = backend.logged(
+                list(map(self.keys_of, lookups)), [each.receipt for each in lookups]
+            )
             source, time_s = self.feature_set.name, time_of(receipts[0])
             backend.recorder.record(
                 Exchange(time_s, "lookup", source, keys, receipts, request, body, self.aliases)

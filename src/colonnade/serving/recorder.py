@@ -5,11 +5,13 @@ import os
 import random
 import shutil
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from multiprocessing.util import Finalize
 from typing import Any
 from weakref import WeakSet
+
+from msgspec.structs import replace
 
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import ColonnadeError
@@ -35,6 +37,7 @@ SHADOW_BUFFER_ROWS = 50_000
 SHADOW_BATCH_ROWS = 64
 SHADOW_DRAIN_S = 20.0
 LOGGED_BAD_VALUES = 100
+LOGGED_TOGETHER = 24
 # Exchanges take at most this share of the room that they could have on a file's disk.
 DISK_SHARE = 0.25
 # Predictions leave the disk this much, or a tenth of it if that is less.
@@ -75,7 +78,10 @@ class Recorder:
         self._counts = Counter[Counted]()
         self._shadowed: list[_Shadowed] = []
         self._in_shadow: list[_Shadowed] = []
-        self._lock, self._flush_lock, self._shadow_lock = (threading.Lock() for _ in range(3))
+        self._waiting = deque[tuple[Callable[[], object], Counted]]()
+        self._lock, self._waiting_lock, self._flush_lock, self._shadow_lock = (
+            threading.Lock() for _ in range(4)
+        )
         self._running: tuple[threading.Event, threading.Thread, Finalize] | None = None
 
     def wants_exchange(self) -> bool:
@@ -92,11 +98,20 @@ class Recorder:
             else:
                 self._dropped += 1
                 self._metrics.log_entries("dropped").inc()
+
+    def soon(self, log: Callable[[], object], labels: tuple[str, ...], time_s: float) -> None:
+        """Log a request and count it, together with the next few.
+
+        A lookup and a model leave the processor's caches cold, so a run costs far less than each alone.
+        """
+        self._waiting.append((log, ("requests", int(time_s // 60), labels)))
+        if len(self._waiting) >= LOGGED_TOGETHER:
+            self._catch_up()
         if self._running is None:
             self.start()
 
-    def predicted(self, deployment: Deployment, prediction: Prediction) -> None:
-        encoded, time_s = encode(prediction), time_of(prediction.receipt)
+    def predicted(self, deployment: Deployment, prediction: Prediction, time_s: float) -> None:
+        encoded = encode(prediction)
         with self._lock:
             if self._prediction_bytes > PREDICTION_BUFFER_BYTES:
                 self._counts[deployment.lost(time_s, "overload")] += 1
@@ -146,7 +161,7 @@ class Recorder:
         )
 
     def start(self) -> None:
-        """Start the threads. The first entry does so, since a mounted app is told of no start-up."""
+        """Start the threads. The first request does so, since a mounted app is told of no start-up."""
         with self._lock:
             if self._running is None:
                 stopping = threading.Event()
@@ -179,10 +194,24 @@ class Recorder:
 
     def flush(self) -> None:
         """Score what waits for a shadow, unless the shadow is stuck, and write all that is buffered."""
+        self._catch_up()
         if self._shadow_lock.acquire(timeout=SHADOW_DRAIN_S):
             self._shadow_lock.release()
             self._score_shadows()
         self._write()
+
+    def _catch_up(self) -> None:
+        with self._waiting_lock:
+            while self._waiting:
+                log, counted = self._waiting.popleft()
+                try:
+                    log()
+                except Exception:  # It must not fail another request, nor end the thread.
+                    logger.exception("an answer could not be logged")
+                    with self._lock:
+                        self._dropped += 1
+                with self._lock:
+                    self._counts[counted] += 1
 
     def _score_shadows(self) -> None:
         with self._shadow_lock:
@@ -212,10 +241,11 @@ class Recorder:
                 self._counts[deployment.lost(time_of(first.receipt), "failed")] += 1
         else:
             for (_, _, _, live), its_score in zip(batch, scores, strict=True):
-                self.predicted(deployment, Prediction(live.receipt, live.keys, live.request, its_score))
+                self.predicted(deployment, replace(live, score=its_score), time_of(live.receipt))
 
     def _write(self) -> None:
         """Write what is buffered, and apply the log's size cap and retention."""
+        self._catch_up()
         with self._flush_lock:
             try:
                 self._append()

@@ -6,11 +6,13 @@ import asyncio
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic_core import to_json
 
 from colonnade.contracts import Contract, as_record
+from colonnade.contracts.column_types import NESTED
 from colonnade.contracts.json_spelling import as_json
 from colonnade.contracts.marks import CHECKED_BY, mark_of
 from colonnade.contracts.scalars import plain
@@ -21,7 +23,7 @@ from colonnade.features.serving_log import Exchange, Kind
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadRequestError, RequestChecker
 from colonnade.serving.lookups import FeatureSetService
-from colonnade.serving.tables import served_cells
+from colonnade.serving.tables import json_writer, served_cells
 from colonnade.serving.views import ReferencedKeys, all_sources
 from colonnade.settings import Settings
 
@@ -97,6 +99,10 @@ class Scorer:
         self._backend = backend or Backend(store, sources, settings or Settings(), is_server=False)
         self._recorder = self._backend.recorder
         self._cells = served_cells(request)
+        # A caller could change a list or a dict of its answer, so such an answer is logged at once.
+        fields = (feature_set.contract if feature_set else request).describe().fields
+        self._is_flat = not any(spec.kind in NESTED for spec in fields)
+        self._as_json = json_writer(fields if feature_set else ())
         self._referenced = ReferencedKeys(request, self._backend.sources)
         self._live = self._deployment(model, request, is_shadow=False) if model else None
         self._shadow = None
@@ -173,27 +179,32 @@ class Scorer:
 
     def log_answer(self, request: bytes, scored: Sequence[Scored], *, as_list: bool) -> bytes:
         """Log the scores beside the JSON that asked for them, and return them as JSON."""
-        features, recorder, live = self.features, self._recorder, self._live
-        answers, keys, receipts = [], [], []
+        if not scored:
+            return b"[]"
+        features, recorder, live, shadow = self.features, self._recorder, self._live, self._shadow
+        answers, keys, receipts, time_s = [], [], [], time_of(scored[0].receipt)
         for each in scored:
             score = each.score.as_dict()
             if features and each.lookup:
                 answers.append({**score, **features.shown(each.lookup), "model": each.model})
-                keys.append(features.keys_of(each.lookup))
+                keys.append(its_keys := features.keys_of(each.lookup))
             else:
                 answers.append({**score, "model": each.model})
-                keys.append(self._referenced.keys_in(each.row))
+                keys.append(its_keys := self._referenced.keys_in(each.row))
             receipts.append(each.receipt)
             if live and recorder.is_on:
-                prediction = Prediction(each.receipt, keys[-1], self._cells(each.request), score)
-                recorder.predicted(live, prediction)
-                if self._shadow:
-                    recorder.shadow(self._shadow, self._shadow_scores, each.row, prediction)
-        body = as_json(answers if as_list else answers[0])
-        if scored and recorder.wants_exchange():
-            logged, aliases = self._backend.logged(keys, receipts), features.aliases if features else {}
-            about = time_of(receipts[0]), self._kind, self._source
-            recorder.record(Exchange(*about, *logged, request, body, aliases, self.name, scored[0].model))
+                prediction = Prediction(each.receipt, its_keys, self._cells(each.request), score)
+                recorder.predicted(live, prediction, time_s)
+                if shadow:
+                    recorder.shadow(shadow, self._shadow_scores, each.row, prediction)
+        body = self._as_json(answers if as_list else answers[0])
+        if recorder.wants_exchange():
+            all_keys, receipts = self._backend.logged(keys, receipts)
+            kind, source, name, version = self._kind, self._source, self.name, scored[0].model
+            aliases = features.aliases if features else {}
+            recorder.record(
+                Exchange(time_s, kind, source, all_keys, receipts, request, body, aliases, name, version)
+            )
         return body
 
     @property
@@ -222,24 +233,27 @@ class Scorer:
                     endpoint, name, error, version=self._model.version if service is self else ""
                 )
             raise
-        if recorder.is_on:
-            for start in range(0, len(answers), LOGGED_AT_ONCE):
-                if may_wait and recorder.is_half_full():
-                    recorder.flush()
-                part = slice(start, start + LOGGED_AT_ONCE)
-                service.log_answer(self._spelled(requests[part]), answers[part], as_list=True)
-            recorder.count("requests", (endpoint, name, "answered"))
+        if not (recorder.is_on and answers):
+            return answers
+        labels = endpoint, name, "answered"
+        if len(answers) == 1 and self._is_flat:
+            log = partial(service.log_answer, self._spelled(requests), answers[:], as_list=True)
+            recorder.soon(log, labels, time_of(answers[0].receipt))
+            return answers
+        for start in range(0, len(answers), LOGGED_AT_ONCE):
+            if may_wait and recorder.is_half_full():
+                recorder.flush()
+            part = slice(start, start + LOGGED_AT_ONCE)
+            service.log_answer(self._spelled(requests[part]), answers[part], as_list=True)
+        recorder.count("requests", labels)
         return answers
 
     def _spelled(self, requests: list[Any]) -> bytes:
         """The requests as JSON. An instance has had its validators, and says so."""
-        records = [
-            self._cells(each) | {CHECKED_BY: self.checker.contract.__name__}
-            if type(each) is not dict and isinstance(each, Contract)
-            else each
-            for each in requests
-        ]
-        return to_json(records, bytes_mode="base64", fallback=_in_json)
+        for place, each in enumerate(requests):
+            if type(each) is not dict and isinstance(each, Contract):
+                requests[place] = self._cells(each) | {CHECKED_BY: self.checker.contract.__name__}
+        return to_json(requests, bytes_mode="base64", fallback=_in_json)
 
     def _shadow_scores(self, rows: Sequence[Any]) -> list[dict[str, Any]]:
         assert self.shadow is not None

@@ -5,7 +5,7 @@ Unlike in Feast, an expired value is null.
 
 import operator
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice, repeat
@@ -90,7 +90,7 @@ def add_reads(
             keys = part.keys_in(entities)
             return Batchable(part.service.read, keys, partial(layout.answer_one, entities, keys))
         with backend.store.engine.snapshot():
-            columns, reads = layout.assemble(entities, _TableColumns.read)
+            columns, reads = layout.assemble(entities)
         return layout.answer(entities, columns, reads)
 
 
@@ -140,15 +140,13 @@ class _AnswerLayout:
         self._names = encode(names)
         self._assembly = Assembly.of(views)
 
-    def assemble(
-        self, entities: Columns, read: Callable[["_TableColumns", Columns], _Read]
-    ) -> tuple[Columns, dict[int, _Read]]:
+    def assemble(self, entities: Columns) -> tuple[Columns, dict[int, _Read]]:
         """The entities beside their features, and what was read for each of `parts`."""
         columns, reads = dict(entities), {}
 
         def read_stage(stage: Stage) -> Iterator[list[dict[str, Any]]]:
             for view in stage:
-                reads[view] = read(self.parts[view], columns)
+                reads[view] = self.parts[view].read(columns)
                 yield [self.parts[view].values(reads[view].found)]
 
         self._assembly.fill([columns], read_stage)
@@ -156,14 +154,17 @@ class _AnswerLayout:
 
     def answer_one(self, entities: Columns, keys: list[Any], found: Sequence[Found]) -> Response:
         """The answer from a lone table, whose read was shared with other requests."""
-        return self.answer(entities, *self.assemble(entities, lambda _part, _columns: _Read(keys, found)))
+        (part,) = self.parts
+        part.service.log_answer(keys, found)
+        results = part.as_json(part.columns(found), found)
+        return _response(entities, results, self._names, [shown["receipt"] for _, shown in found])
 
     def answer(self, entities: Columns, columns: Columns, reads: Mapping[int, _Read]) -> Response:
         results, receipts = b"", []
         for place, part in enumerate(self.parts):
             keys, found = reads[place]
             part.service.log_answer(keys, found)
-            results += part.as_json(columns, found)
+            results += part.as_json(map(columns.__getitem__, part.names), found)
             receipts += [shown["receipt"] for _, shown in found]
         return _response(entities, results, self._names, receipts)
 
@@ -173,7 +174,7 @@ class _TableColumns:
 
     def __init__(self, view: View, service: ReadService) -> None:
         self.service = service
-        self._key, self._fields, self._names = view.key, tuple(view.columns), view.features
+        self._key, self._fields, self.names = view.key, tuple(view.columns), view.features
         self._writers = [column_writer(service.description[field]) for field in view.columns]
         # `itemgetter` gives a tuple only for two names or more. Those past the fields are left out.
         self._pick = operator.itemgetter(*[*view.columns, *view.key_fields * 2])
@@ -197,13 +198,16 @@ class _TableColumns:
         keys = self.keys_in(columns)
         return _Read(keys, self.service.read(keys))
 
-    def values(self, found: Sequence[Found]) -> dict[str, Any]:
-        """A column for each field."""
+    def columns(self, found: Sequence[Found]) -> Iterable[Sequence[Any]]:
+        """A column for each field, and then some that nothing reads."""
         rows = [self._pick(shown["row"] or self._no_row) for _, shown in found]
-        return dict(zip(self._fields, zip(*rows, strict=True) if rows else repeat(()), strict=False))
+        return zip(*rows, strict=True) if rows else repeat(())
 
-    def as_json(self, columns: Columns, found: Sequence[Found]) -> bytes:
-        values = map(operator.call, self._writers, map(columns.__getitem__, self._names))
+    def values(self, found: Sequence[Found]) -> dict[str, Any]:
+        return dict(zip(self._fields, self.columns(found), strict=False))
+
+    def as_json(self, columns: Iterable[Sequence[Any]], found: Sequence[Found]) -> bytes:
+        values = map(operator.call, self._writers, columns)
         return _columns(values, *_statuses_and_times([(answer, shown["receipt"]) for answer, shown in found]))
 
 

@@ -48,7 +48,8 @@ def add_score(routes: Routes, service: Scorer, settings: Settings) -> None:
         "POST",
         f"/models/{name}/score",
         f"Predict {model.target} for a request, or a list of them",
-        pool="score",
+        # Handing a few microseconds of work to another thread costs more than the work.
+        pool="read" if model.is_compiled else "score",
         version=model.version,
         limits=read_limits(settings),
         takes=one_or_many(service.checker.contract),
