@@ -6,7 +6,6 @@ It lives in the store, beside the tables, so that `erase` reaches it in the same
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
@@ -29,7 +28,6 @@ from colonnade.features.served.segments import (
     inflated,
     joined,
 )
-from colonnade.features.storage.catalog import Catalog
 from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX
 
@@ -194,8 +192,6 @@ class ServedLog:
 
     def erase(self, traces: Traces, commit: int) -> int:
         """Remove and count the entries that have a trace, and bar those that a server has yet to append."""
-        if not traces.key_fields:
-            traces = replace(traces, key_fields=Catalog(self._engine).stored(traces.table).schema.key)
         with self._changing() as state:
             before = state.exchanges
             for segment in self._segments.listed():

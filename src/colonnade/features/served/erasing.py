@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -37,20 +37,15 @@ class Traces:
     """The keys that are being erased from one table, as the log spells them."""
 
     table: str
-    key_fields: tuple[str, ...] = ()
+    key_fields: tuple[str, ...]
     row_keys: frozenset[str]
     by: tuple[str, ...] = ()
     groups: frozenset[str] = frozenset()
     """The groups that are being erased, with their fields in `by`. An erase of rows has none."""
-    group: Mapping[str, str] = field(default_factory=dict)
     counted_in: Mapping[tuple[str, ...], frozenset[str]]
     """For each `by`, the groups that the rows were ever in. With a `by` that is not here, any may be."""
     cutoff_us: int | None
     """An answer from before this may have counted a change that retention has since dropped."""
-
-    def __post_init__(self) -> None:
-        if self.group:
-            vars(self).update(by=tuple(self.group), groups=frozenset([key_text(list(self.group.values()))]))
 
     @cached_property
     def by_fields(self) -> dict[tuple[str, ...], frozenset[str]]:
