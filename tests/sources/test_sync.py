@@ -182,8 +182,12 @@ def test_a_bad_row_holds_the_position_unless_it_is_set_aside(store, lite):
     lite.create_payments()
     lite.insert([payment(1), payment(100) | {"amount": "much"}])
     table = by_cursor(lite)
+    store.put(table, payment(0))
     with pytest.raises(cn.ContractError, match="much"):
         store.sync(table)
+    kept = store.tables()[0].sync.error
+    assert "amount" in kept
+    assert "much" not in kept
     report = store.sync(table, rejects="bad")
     assert (report.written, report.rejected) == (1, 1)
     assert pl.read_ndjson(*report.rejects)["id"].to_list() == [100]

@@ -227,10 +227,7 @@ class Sync:
         except ColonnadeError as error:
             if not isinstance(error, PositionMovedError):
                 with suppress(ColonnadeError):
-                    # The rest shows values, which an erase would not reach.
-                    self._record(
-                        str(error).partition("\n")[0] if isinstance(error, ContractError) else str(error)
-                    )
+                    self._record(_without_values(error))
             raise
 
     def _record(self, error: str | None) -> None:
@@ -244,6 +241,14 @@ class Sync:
 def _draft() -> Iterator[Path]:
     with TemporaryDirectory(prefix="colonnade-") as folder:
         yield Path(folder, "rejects.jsonl")
+
+
+def _without_values(error: ColonnadeError) -> str:
+    """An error as the store keeps it, which no erase would reach."""
+    if not isinstance(error, ContractError):
+        return str(error)
+    fields = error.errors["field"].drop_nulls().str.split(".").list.first().unique(maintain_order=True)
+    return str(error).partition("\n")[0] + (f" ({', '.join(fields.head(10))})" if len(fields) else "")
 
 
 def _record_in(value: bytes | None) -> dict[str, Any]:
