@@ -1,6 +1,5 @@
 """Keys, references, frame rules, `max_rejected` and `extra="keep"`, over a frame and over a stream."""
 
-import gc
 import json
 import weakref
 from collections import Counter
@@ -112,7 +111,6 @@ def test_a_stream_under_a_frame_rule_does_not_stay_in_memory():
 
     def stream():
         for n in range(6):
-            gc.collect(0)
             assert sum(frame() is not None for frame in alive) <= 2
             alive.append(weakref.ref(frame := pl.DataFrame({"a": [n], "wide": ["x" * 100]})))
             yield frame

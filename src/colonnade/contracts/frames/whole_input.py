@@ -14,7 +14,7 @@ from colonnade.contracts.contract import Description
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.by_column import LONG
-from colonnade.contracts.frames.dtypes import dtype_of
+from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.rules import Rule
 from colonnade.errors import UsageError
@@ -187,10 +187,21 @@ class _Pickler(pickle.Pickler):
     def __init__(self, file: IO[bytes]) -> None:
         super().__init__(file)
         self.held: list[object] = []
+        self._texts: dict[str, pl.Series] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if not isinstance(value, pl.DataFrame):
+            return NotImplemented
+        return side_by_side, (list(map(self._once, value)), value.height)
+
+    def _once(self, column: pl.Series) -> pl.Series:
+        """A batch has most text three times: as written, as read and as typed. One object is pickled once."""
+        first = self._texts.setdefault(column.name, column) if column.dtype == pl.String else column
+        return first if first is column or first.equals(column) else column
 
     def persistent_id(self, value: Any) -> int | None:
-        if isinstance(value, pl.DataFrame | pl.Series):
-            is_plain = pl.Object not in (value.dtypes if isinstance(value, pl.DataFrame) else [value.dtype])
+        if isinstance(value, pl.Series):
+            is_plain = value.dtype != pl.Object
         else:
             is_plain = type(value) in _PLAIN or type(value).__module__ in ("datetime", "decimal")
         if is_plain:
@@ -199,7 +210,7 @@ class _Pickler(pickle.Pickler):
         return len(self.held) - 1
 
 
-_PLAIN = {type(None), bool, int, float, str, bytes, list, tuple, dict, Batch, CheckedBatch, _Written}
+_PLAIN = {type(None), bool, int, float, str, bytes, list, tuple, dict, pl.DataFrame, Batch, CheckedBatch, _Written}
 
 
 class _Unpickler(pickle.Unpickler):
