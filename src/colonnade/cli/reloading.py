@@ -9,10 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from colonnade.errors import ColonnadeError
+from colonnade.objects import Object, is_object_url
 
 LOOK_EVERY_S = 1.0
 
-_Stamps = dict[Path, tuple[int, int, int] | None]
+_Stamps = dict[Path, object]
 
 
 class Reloader:
@@ -69,9 +70,11 @@ def _stamps(files: Iterable[Path]) -> _Stamps:
     stamps: _Stamps = {}
     for file in files:
         try:
-            status = file.stat()
-        except OSError:
+            if is_object_url(file):
+                stamps[file] = (found := Object.at(file).stat()) and found.etag
+            else:
+                status = file.stat()
+                stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
+        except (OSError, ColonnadeError):
             stamps[file] = None
-        else:
-            stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
     return stamps
