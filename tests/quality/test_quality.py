@@ -203,6 +203,17 @@ def test_bad_news_that_comes_first_raises_no_alarm(shop):
     assert shop.quality("cost", after="0s").failed
 
 
+def test_a_training_set_leaves_out_days_of_which_only_the_bad_news_is_in(shop, model):
+    def rows(**options):
+        return cn.training_set(shop.store, orders, results, target="bad", **options).height
+
+    shop.day(model, 100)
+    shop.hear(shop.day(model, 100, hear=False).filter("bad"))
+    assert rows() == 100 < rows(after="0s")
+    with pytest.raises(cn.ColonnadeError, match="--after 30d"):
+        rows(since="2024-01-02")
+
+
 def test_silence_is_the_default_only_once_it_is_due(shop, model):
     days = [shop.day(model, hear=False) for _ in range(3)]
     shop.hear(pl.concat(days).filter("bad"))
@@ -252,6 +263,14 @@ def test_more_rows_than_fit_at_once_give_the_same_report(shop, model, monkeypatc
         .frame.select(pl.exclude(pl.Float64), pl.col(pl.Float64).round(9))
         .equals(whole.select(pl.exclude(pl.Float64), pl.col(pl.Float64).round(9)))
     )
+
+
+def test_a_new_class_is_a_mistake_and_outcomes_of_no_known_class_are_refused(shop):
+    day = shop.day(trained("grade"), hear=False)
+    shop.hear(day.with_columns(pl.col("grade").replace("B", "new")))
+    assert shop.quality("grade").periods[0].figures["accuracy"].value < (day["grade"] != "B").mean()
+    with pytest.raises(cn.ColonnadeError, match="an outcome is"):
+        shop.quality("word")
 
 
 def table_of(**fields):

@@ -90,6 +90,7 @@ def train(
 
     classes = f" into {len(model.classes):,} classes" if model.classes else ""
     lines = [f"Fitted {model.target} ({model.task}{classes}) on {model.rows:,} rows, and wrote {out}."]
+    lines.append(f"Its version is {model.version}.")
     if model.positive is not None:
         lines.append(f"A score's probability is that of {model.target} = {model.positive}.")
     if model.rows_rejected:

@@ -1,9 +1,9 @@
 """Puts each logged prediction beside its outcome, to judge a model by or to train the next one on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -28,6 +28,8 @@ from colonnade.serving.predictions import prediction_frames
 from colonnade.spans import read_span
 
 OUTCOME = "_outcome"
+#: Unless `after` says when outcomes are due, a period is complete once this share of them is known.
+COMPLETE = 0.95
 ROWS_AT_ONCE = 1_000_000
 ROOM_BYTES = 64 * 2**20
 
@@ -134,7 +136,7 @@ class Outcomes:
             for part in range(parts):
                 if (logged_rows := groups.take(("predictions", part))) is None:
                     continue
-                rows = logged_rows.sort("_at").filter(is_first | pl.col(KEY).is_null())
+                rows = logged_rows.sort("_at", maintain_order=True).filter(is_first | pl.col(KEY).is_null())
                 if (known := groups.take(("outcomes", part))) is None:
                     known = rows.select(KEY, default.alias(OUTCOME)).clear()
                 rows = rows.join(known, on=KEY, how="left")
@@ -190,6 +192,7 @@ def training_set(
     """Each logged request whose outcome is known, oldest first, with its features as served and `target`.
 
     `name` is that of the predictions, by default the feature set's. The other options are `quality`'s.
+    Without `after`, days that still wait for outcomes are left out.
     """
     request = features.request if isinstance(features, FeatureSet) else features
     name = name or (features.name if isinstance(features, FeatureSet) else features.__name__)
@@ -198,12 +201,27 @@ def training_set(
     known = Outcomes(outcomes, target=target, default=default, after=after)
     columns = ["_receipt", CHECKED_BY, *request.describe().names]
     frames = known.beside(store, name, columns=columns, each_version=False, since=since, until=until)
-    if not (parts := [rows for frame in frames if (rows := frame.drop_nulls(OUTCOME)).height]):
+    parts, days = [], Counter[tuple[date, bool]]()
+    for frame in frames:
+        parts.append(frame.drop_nulls(OUTCOME))
+        counts = frame.group_by(pl.col("_at").dt.date(), pl.col(OUTCOME).is_not_null()).len()
+        days.update({(day, is_known): number for day, is_known, number in counts.rows()})
+    if not any(map(len, parts)):
         raise DataError(
             f'no prediction of "{name}" has an outcome in {known.title} yet; ingest some, or check since, '
             "until and after"
         )
-    rows = pl.concat(parts).sort("_at", "_receipt")
+    rows = pl.concat(parts).sort("_at", "_receipt", maintain_order=True)
+    if known.after is None:
+        complete = [
+            day for day, _ in days if days[day, True] >= COMPLETE * (days[day, True] + days[day, False])
+        ]
+        every, rows = rows.height, rows.filter(pl.col("_at").dt.date().is_in(complete))
+        if 2 * rows.height < every:
+            raise DataError(
+                f'most outcomes of "{name}" are from days with under {COMPLETE:.0%} of theirs known, and the '
+                'first to come are seldom typical; say when they are due, as in after="30d" or --after 30d'
+            )
     first = ["_at", "_model", *(column for column in columns if column in rows.columns)]
     rows = rows.select(*first, pl.col(OUTCOME).alias(target))
     if not isinstance(features, FeatureSet):

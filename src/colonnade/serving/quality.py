@@ -20,12 +20,10 @@ from colonnade.model.metrics import RELATIVE_LOSS, Figure, calibration_pairs, me
 from colonnade.model.predictors.outputs import Outputs
 from colonnade.model.target import Target
 from colonnade.phrases import counted
-from colonnade.serving.outcomes import OUTCOME, Groups, Outcomes, gathering, moment_of
+from colonnade.serving.outcomes import COMPLETE, OUTCOME, Groups, Outcomes, gathering, moment_of
 from colonnade.serving.predictions import lost_predictions
 from colonnade.serving.quality_report import Bin, By, Fall, ModelVersion, Period, QualityReport, keep, label
 
-#: Unless `after` says when outcomes are due, a period is complete once this share of them is known.
-COMPLETE = 0.95
 #: Periods with fewer outcomes, or for an AUC fewer of either class, are tested together.
 FEWEST_OUTCOMES, FEWEST_OF_A_CLASS = 100, 20
 BINS = 10
@@ -135,7 +133,9 @@ class _Tally:
         truths, predictions = (
             target.truths(each.alias(target.name)) for each in (outcomes, rows["prediction"])
         )
-        if target.positive is not None and len(strange := outcomes.filter(truths < 0)):
+        strange = outcomes.filter(truths < 0) if target.classes else outcomes.clear()
+        # Among many classes, a new one is only a mistake of the model's.
+        if len(strange) >= (1 if target.positive is not None else rows.height):
             raise TargetError(
                 f"an outcome is {strange[0]!r}, and model {self.version} predicts {list(target.classes)}; "
                 "name a field that holds those"
@@ -213,7 +213,7 @@ def _notes(
     if known.after is None and any(each.outcomes and not each.complete for each in periods):
         yield (
             f"A period is not tested until {COMPLETE:.0%} of its outcomes are known, since the first are "
-            "seldom typical. If the rest never come, say with after when they are due."
+            "seldom typical. If the rest never come, say when they are due with after= or --after."
         )
     elif known.after and not all(each.complete for each in periods):
         yield f"An outcome counts from {show_span(known.after)} after its prediction."
