@@ -10,7 +10,17 @@ import pytest
 
 from colonnade import FeatureStore
 from tests.promise.window_reference import Event, aggregate, bits
-from tests.promise.workers import BATCH_ROWS, SHELVES, batch_of, entries, entry, shelves, start
+from tests.promise.workers import (
+    BATCH_ROWS,
+    CHANGES,
+    SHELVES,
+    batch_of,
+    entries,
+    entry,
+    redeclared,
+    shelves,
+    start,
+)
 from tests.store.others import glance
 
 KILLS_OF_EACH = 50
@@ -35,7 +45,7 @@ def state_of(store):
     return dict(state)
 
 
-def check_shelves(store, state):
+def check_shelves(store, state, shelves=shelves):
     rows = [entry(key, batches[-1]) for key, batches in state.items()]
     for shelf in range(3):
         events = [Event(row["event"], row["id"], row) for row in rows if row["shelf"] == shelf]
@@ -76,3 +86,29 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(
             assert current == {key: batches[-1] for key, batches in state.items()}
             if aggregated:
                 check_shelves(store, state)
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")
+@pytest.mark.parametrize("operation", CHANGES)
+def test_a_change_that_is_killed_is_whole_or_absent(operation, store_locations, full):
+    for seed in range(KILLS_OF_EACH if full else 1):
+        with start(operation, arguments := store_locations.new_store(), seed) as victim:
+            before, expected = [json.loads(line) for line in victim.stdout][-1]
+        assert victim.returncode == -signal.SIGALRM
+
+        with FeatureStore(**arguments) as store:
+            store.verify()
+            if not (tables := store.tables()):
+                assert expected is None
+                assert not any(
+                    name.startswith(("table:", "colonnade:groups")) for name in store.engine.families()
+                )
+                continue
+            ((name, days, kept),) = [(info.name, info.ttl.days, info.aggregates) for info in tables]
+            table, its_shelves = redeclared(name, days)
+            assert its_shelves.definition.id in [each.id for each in kept]
+            current = {row.id: [row.batch] for row in store.get_many(table, KEYS) if row}
+            batches = sorted({batch for (batch,) in current.values()})
+            assert {"name": name, "days": days, "batches": batches} in (before, expected)
+            assert current == {row["id"]: [batch] for batch in batches for row in batch_of(batch)}
+            check_shelves(store, current, its_shelves)

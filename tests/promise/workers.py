@@ -24,6 +24,7 @@ KEYS = 8
 SALES = 400
 PAIRED_KEY = KEYS
 BATCH_ROWS = 300
+CHANGES = ("apply", "revert", "rename", "drop")
 
 
 class Request(Contract):
@@ -202,17 +203,53 @@ def die_in(operation, store, random):
             "erase": (partial(store.erase, entries, key), ("erase", key)),
         }[operation]
         say("begun", *step)
-        # The first round is only timed. Later ones get an alarm somewhere within the last one's length.
-        signal.setitimer(signal.ITIMER_REAL, span_s * random.uniform(0.001, 1.2) if span_s else 0)
-        started_s = time.perf_counter()
-        act()
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        span_s = time.perf_counter() - started_s
+        span_s = under_alarm(act, span_s, random)
         say("done", *step)
+
+
+def under_alarm(act, span_s, random):
+    """The first round is only timed. Later ones get an alarm somewhere within the last one's length."""
+    signal.setitimer(signal.ITIMER_REAL, span_s * random.uniform(0.001, 1.2) if span_s else 0)
+    started_s = time.perf_counter()
+    act()
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    return time.perf_counter() - started_s
+
+
+def redeclared(name, days):
+    """The table and its aggregate, whose windows are as long as the TTL."""
+    table = Table(name, Entry, key="id", event_time="event", ttl=timedelta(days))
+    return table, declared("shelves", table, SHELVES, by="shelf")
+
+
+def die_changing(operation, store, random):
+    """As `die_in`, for a change made on purpose. It says what the table is before, and should be after."""
+    store.create()
+    span_s = None
+    for number in count(1):
+        name, days = "entries", 100_000
+        for info in store.tables():
+            name, days = info.name, info.ttl.days
+        table, its_shelves = redeclared(name, days)
+        store.ingest(table, batch_of(0))
+        store.apply(its_shelves)
+        before = {"name": name, "days": days, "batches": [0]}
+        if operation == "revert":
+            act = partial(store.revert, table, store.ingest(table, batch_of(1)).commit)
+            before, after = before | {"batches": [0, 1]}, before
+        else:
+            act, after = {
+                "apply": (partial(store.apply, redeclared(name, days + 1)[1]), before | {"days": days + 1}),
+                "rename": (partial(store.rename, name, f"e{number}"), before | {"name": f"e{number}"}),
+                "drop": (partial(store.drop, name), None),
+            }[operation]
+        say(before, after)
+        span_s = under_alarm(act, span_s, random)
 
 
 if __name__ == "__main__":
     job, arguments, seed = sys.argv[1:]
-    work = {"anything": write_anything, "pairs": write_pairs}.get(job, partial(die_in, job))
+    dying = partial(die_changing if job in CHANGES else die_in, job)
+    work = {"anything": write_anything, "pairs": write_pairs}.get(job, dying)
     with FeatureStore(**json.loads(arguments)) as opened:
         work(opened, Random(seed))

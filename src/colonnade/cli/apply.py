@@ -1,24 +1,91 @@
-"""`colonnade apply`: make the store ready for the definitions."""
+"""`colonnade apply`, `drop`, `rename` and `revert`: the changes that are made on purpose."""
 
 import click
 
 from colonnade.cli.options import definitions_option, json_option, store_option
-from colonnade.cli.stores import open_store, show_written
+from colonnade.cli.stores import confirm, open_store, project_option, show_written, table_argument, yes_option
+
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
 
-@click.command(short_help="Build the aggregates of the definitions.")
+@click.command(short_help="Make the store match the definitions.")
+@dry_run_option
+@yes_option
 @store_option
 @definitions_option
 @json_option
-def apply(store: str | None, definitions: str | None, as_json: bool) -> None:
-    """Build each aggregate of the definitions that the store does not keep yet, from its table's rows.
+def apply(dry_run: bool, yes: bool, store: str | None, definitions: str | None, as_json: bool) -> None:
+    """Store each table's declaration, build each aggregate, and print what changed.
 
-    That is all that it does: a table is created and changed by its writes. A server's start or a first read
-    builds an aggregate too, so this is for building ahead, or for readers that may not write.
+    This makes the changes that a write will not: another TTL, int to float, a removed field, and a return to
+    an older declaration. It asks first if code with the previous declaration would stop working.
     """
     from colonnade.cli.definitions import load
 
-    declared = load(definitions)
+    declarations = load(definitions).sources
     with open_store(store) as features:
-        report = features.apply(*declared.sources)
+        if not dry_run:
+            features.create()
+        report = features.apply(*declarations, dry_run=dry_run or not yes)
+        if not (dry_run or yes):
+            if report.warnings:
+                confirm(str(report), yes=False)
+            report = features.apply(*declarations)
+    show_written(str(report), report.to_json(), features, as_json=as_json)
+
+
+@click.command(short_help="Remove a table or an aggregate.")
+@click.argument("name")
+@dry_run_option
+@yes_option
+@store_option
+@project_option
+@json_option
+def drop(name: str, dry_run: bool, yes: bool, store: str | None, as_json: bool) -> None:
+    """Remove the table NAME for good, or stop keeping the aggregate with that name or id.
+
+    A table's rows, history and aggregates go, and each logged request that read it. Backups are not touched.
+    """
+    with open_store(store) as features:
+        report = features.drop(name, dry_run=True)
+        if not dry_run:
+            if report.kind == "table" and not yes:
+                confirm(str(report), yes=False)
+            report = features.drop(name)
+    show_written(str(report), report.to_json(), features, as_json=as_json)
+
+
+@click.command(short_help="Give a table another name.")
+@click.argument("old")
+@click.argument("new")
+@store_option
+@project_option
+@json_option
+def rename(old: str, new: str, store: str | None, as_json: bool) -> None:
+    """Call the table OLD by the name NEW, with its history, aggregates and receipts.
+
+    Code that declares it as OLD is refused from then on.
+    """
+    with open_store(store) as features:
+        report = features.rename(old, new)
+    show_written(str(report), report.to_json(), features, as_json=as_json)
+
+
+@click.command(short_help="Take back one commit's changes.")
+@table_argument
+@click.argument("commit", type=int)
+@dry_run_option
+@yes_option
+@store_option
+@project_option
+@json_option
+def revert(table_name: str, commit: int, dry_run: bool, yes: bool, store: str | None, as_json: bool) -> None:
+    """Stop serving what COMMIT wrote to TABLE, which is its name in the store. Later changes stay.
+
+    What was served meanwhile still replays as it was served.
+    """
+    with open_store(store) as features:
+        if not (dry_run or yes):
+            confirm(str(features.revert(table_name, commit, dry_run=True)), yes=False)
+        report = features.revert(table_name, commit, dry_run=dry_run)
     show_written(str(report), report.to_json(), features, as_json=as_json)

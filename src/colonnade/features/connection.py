@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -113,6 +113,35 @@ class Connection:
             write = _Write(stored, state, state.commit, ())
             yield stored, state
         self._publish([write])
+
+    @contextmanager
+    def changing(self) -> Iterator[Callable[[StoredTable], None]]:
+        """A transaction on the catalog. It yields what to call with each table that is declared anew."""
+        writes = []
+
+        def declared(stored: StoredTable) -> None:
+            # What is served has changed, so joins must know from when.
+            if stored.declarations[-1].commit is None:
+                writes.append(_Write(stored, state := stored.state(), state.commit, ()))
+                stored.stamp(state)
+
+        with self._transaction():
+            yield declared
+        self._publish(writes)
+
+    @contextmanager
+    def dropping(self, name: str) -> Iterator[None]:
+        """A transaction that ends by removing a table, here and in its copy. The disk is cleared after it."""
+        catalog = self.catalog()
+        with self._transaction():
+            stored, state = catalog.for_upkeep(name)
+            self._require_every_copy(stored, state)
+            yield
+            if self.online is not None:
+                self.online.drop(stored, unreachable=False)
+            catalog.drop(stored)
+            catalog.begin_erase(stored, state.commit)
+        self.finish_erase()
 
     @contextmanager
     def erasing(self, table: Table[Any]) -> Iterator[Opened]:

@@ -49,16 +49,15 @@ def test_a_new_field_that_defaults_to_none_is_null_in_old_rows(store, original):
     assert store.verify().keys == 2
 
 
-def test_old_code_still_reads_a_wider_table_and_cannot_blank_its_new_field(store, original):
+def test_old_code_still_uses_a_wider_table_and_does_not_blank_its_new_field(store, original):
     wider = declared(age=(int | None, None))
     assert store.get(original, "ada").income == 10
     store.ingest(wider, [borrower("ada", 20, 0, age=30), borrower("bo", 1, 0)])
     assert store.get(original, "ada").income == 20
-    with pytest.raises(ContractChangeError, match="age"):
-        store.update(original, "ada", {"income": 30})
+    store.update(original, "ada", {"income": 30})
     store.erase(original, "bo")
     store.compact(original)
-    assert store.history(wider)["age"].to_list() == [None, None, 30]
+    assert store.history(wider)["age"].to_list() == [None, None, 30, 30]
 
 
 def test_a_default_is_filled_in_at_the_write(store, original):
@@ -95,15 +94,18 @@ def test_a_stricter_reader_is_not_served_what_is_written_after_its_first_read(me
         read(memory, strict)
 
 
-def test_a_tighter_rule_needs_all_of_history_to_pass(store, original):
-    with pytest.raises(ContractChangeError, match=r"(?s)income.*key 'ada' has income = 90"):
-        store.put(declared(income=Annotated[int, Field(ge=0, le=50)]), borrower("bo", 1, 0))
+def test_a_tighter_rule_needs_only_the_current_rows_to_pass(store, original):
+    with pytest.raises(ContractChangeError, match=r"(?s)income.*key 'ada' has income = 10"):
+        store.put(declared(income=Annotated[int, Field(ge=0, le=5)]), borrower("bo", 1, 0))
     store.delete(original, "cy")
-    store.put(declared(income=Annotated[int, Field(ge=0, le=90)]), borrower("bo", 1, 0))
+    store.put(tighter := declared(income=Annotated[int, Field(ge=0, le=50)]), borrower("bo", 1, 0))
     assert store.get(original, "bo").income == 1
+    assert store.get(tighter, "ada", as_of=hour(-2.5)).income == 90
 
 
 def test_a_field_becomes_required_only_if_no_row_lacks_it(store, original):
+    assert store.get(declared(note=str), "ada").note == "kept"
+    store.put(original, borrower("bo", 1, 0))
     with pytest.raises(ContractChangeError, match="note"):
         store.get(declared(note=str), "ada")
 
@@ -116,6 +118,7 @@ def test_a_first_validator_judges_the_stored_rows_and_may_not_change_them(store,
     def with_validator(validator):
         return declared(income=Annotated[int, Field(ge=0, le=100), AfterValidator(validator)])
 
+    store.put(original, borrower("bo", 90, 0))
     with pytest.raises(ContractChangeError, match="too much"):
         store.get(with_validator(at_most_fifty), "ada")
     with pytest.raises(ContractChangeError, match="would change the stored values of income"):
@@ -126,27 +129,25 @@ def test_a_first_validator_judges_the_stored_rows_and_may_not_change_them(store,
 @pytest.mark.parametrize(
     ("options", "fields", "difference"),
     [
-        ({}, {"income": float}, r"income: .*int.*float"),
-        ({}, {"income": Annotated[int, Field(ge=0, le=100), Unit("%")]}, "income: .*%"),
-        ({}, {"age": int}, "age"),
-        ({}, {"age": (int, 0)}, "age"),
-        ({}, {"note": None, "remark": (str | None, None)}, "note"),
-        ({"ttl": timedelta(hours=36)}, {}, "ttl: was none, now 36 hours"),
-        ({"ttl": timedelta(seconds=1.5)}, {}, "ttl: was none, now 1.5 s"),
-        ({"key": ("name", "income")}, {}, r"key: was \(name\), now \(name, income\)"),
-        ({"event_time": "at"}, {"at": datetime}, "event_time: was updated_at, now at"),
+        ({}, {"income": float}, r"income: .*int.*float.*store.apply"),
+        ({}, {"income": Annotated[int, Field(ge=0, le=100), Unit("%")]}, "income: .*%.*store.rename"),
+        ({}, {"age": int}, "age.*backfill"),
+        ({}, {"age": (int, 0)}, "age.*backfill"),
+        ({}, {"note": None, "remark": (str | None, None)}, "note.*store.apply"),
+        ({"ttl": timedelta(hours=36)}, {}, "ttl: was none, now 36 hours.*store.apply"),
+        ({"ttl": timedelta(seconds=1.5)}, {}, "ttl: was none, now 1.5 s.*store.apply"),
+        ({"key": ("name", "income")}, {}, r"key: was \(name\), now \(name, income\).*store.rename"),
+        ({"event_time": "at"}, {"at": datetime}, "event_time: was updated_at, now at.*store.rename"),
     ],
 )
-def test_other_changes_need_a_new_table_and_the_refusal_shows_the_difference(
-    memory, options, fields, difference
-):
+def test_a_refusal_shows_the_difference_and_names_the_call_that_makes_it(memory, options, fields, difference):
     memory.put(declared(), borrower("ada", 10, 0))
     changed = declared(options, **fields)
     for call in (
         lambda: memory.get(changed, "ada"),
         lambda: memory.delete(changed, ("ada", 1)[: len(changed.key)]),
     ):
-        with pytest.raises(ContractChangeError, match=f"(?s){difference}.*new name"):
+        with pytest.raises(ContractChangeError, match=f"(?s){difference}"):
             call()
 
 
@@ -156,11 +157,13 @@ def test_erase_refuses_a_key_of_another_kind_which_would_erase_nothing(memory):
         memory.erase(declared(name=int), 7)
 
 
-def test_a_literal_may_gain_a_choice_and_cannot_lose_one_that_is_stored(memory):
+def test_a_literal_may_gain_a_choice_and_cannot_lose_one_that_is_served(memory):
     memory.ingest(declared(kind=Literal["car"]), [borrower("ada", 1, -1, kind="car")])
     looser = declared(kind=Literal["boat", "car"])
     memory.ingest(looser, [borrower("ada", 1, 0, kind="boat")])
     assert memory.history(looser)["kind"].to_list() == ["car", "boat"]
+    assert memory.history(declared(kind=Literal["boat"]))["kind"].to_list() == ["car", "boat"]
+    memory.put(looser, borrower("bo", 1, 0, kind="car"))
     with pytest.raises(ContractChangeError, match="kind = car"):
         memory.get(declared(kind=Literal["boat"]), "ada")
 

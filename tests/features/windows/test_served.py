@@ -114,7 +114,7 @@ def test_a_writer_that_opened_the_store_before_the_build_keeps_every_version(sto
         assert reader.apply(fraud, payments, other).built == ("activity", "activity")
         writer.put(payments, payment("new", -0.5))
         assert (reader.get(activity, "ada").count, reader.get(other, "ada").count) == (4, 2)
-        assert str(writer.apply(activity)) == "activity: already built"
+        assert str(writer.apply(activity)).startswith("activity: already built\n")
         assert [list(each.features) for each in writer.tables()[0].aggregates][1] == ["count"]
 
 
@@ -267,7 +267,7 @@ def test_an_aggregate_goes_when_its_new_field_comes_with_another_type(on_file):
         for contract in (Tipped, Advised)
     )
     on_file.put(payments, payment("a-secret", -1))
-    assert len(on_file.apply(tips, advice).built) == 2
+    on_file.prepare(tips, advice)
     on_file.put(advice.table, payment("new", -1, tip="be early"))
     on_file.erase(payments, "a-secret")
     assert (served(on_file, aggregate=advice), on_file.verify().aggregates) == (("be early",), 1)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import polars as pl
 
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.read.periods import Mask, Reach
+from colonnade.features.read.periods import Mask, Reach, Vantage
 from colonnade.features.storage.history import KeySelection
 from colonnade.features.storage.stored import StoredTable
 
@@ -27,8 +27,7 @@ class Task(Protocol):
     """Work on one table's history. It holds plain values, since it may be sent to a worker."""
 
     @property
-    def upto(self) -> int:
-        """The last commit that it sees."""
+    def vantage(self) -> Vantage: ...
 
     def run(self, stored: StoredTable, spill: SpillStore) -> Any: ...
 
@@ -40,8 +39,7 @@ class Replay(Protocol):
     """A source's past for one range of keys, as plain values."""
 
     @property
-    def upto(self) -> int:
-        """The last commit that it sees."""
+    def vantage(self) -> Vantage: ...
 
     def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
         """Read the history of the source's table once, and return what answers questions from it."""

@@ -13,9 +13,8 @@ from colonnade.features.declarations.schema import FOUND
 from colonnade.features.join.protocol import STATUS, Replayed, RunTasks
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.windows.replay import AggregateReplayer
-from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.gaps import gap_error
-from colonnade.features.read.periods import Reach
+from colonnade.features.read.periods import Reach, Vantage
 from colonnade.features.read.timeline import Timeline, ttl_error
 from colonnade.features.storage.columns import KEY, Ints, key_of
 from colonnade.features.storage.history import History, KeySelection
@@ -27,39 +26,23 @@ class TableReplay:
     """The `Replay` of a table."""
 
     keys: KeySelection
-    upto: int
-    hindsight: bool | None
-    times: CommitTimes | None
+    vantage: Vantage
     fields: tuple[str, ...]
 
     def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
-        timeline = Timeline.read(
-            stored, self.keys, self.fields, upto=self.upto, hindsight=self.hindsight, times=self.times
-        )
+        timeline = Timeline.read(stored, self.keys, self.fields, self.vantage)
         return partial(_answer, stored, timeline.fields([KEY, *self.fields]), timeline)
 
 
 class TableReplayer:
     """The `Replayer` of a table. Make it inside the snapshot that has `state`."""
 
-    def __init__(
-        self,
-        stored: StoredTable,
-        state: TableState,
-        *,
-        upto: int,
-        hindsight: bool | None,
-        times: CommitTimes | None,
-    ) -> None:
+    def __init__(self, stored: StoredTable, state: TableState, vantage: Vantage) -> None:
         self.stored = stored
         self.state = state
-        self._upto = upto
+        self._vantage = vantage
         self._fields = stored.schema.features
         self._history = History(stored, stored.log_under(state))
-        self._replay = partial(TableReplay, upto=upto, hindsight=hindsight, times=times)
-        self._aggregated = partial(
-            AggregateReplayer, stored=stored, upto=upto, hindsight=hindsight, times=times
-        )
 
     def selecting(self, fields: Sequence[str]) -> Self:
         """One that gives only these fields, which may include the event time."""
@@ -68,7 +51,7 @@ class TableReplayer:
         return narrowed
 
     def aggregated(self, aggregate: Aggregate) -> AggregateReplayer:
-        return self._aggregated(aggregate.definition)
+        return AggregateReplayer(aggregate.definition, self.stored, self._vantage)
 
     def ask(self, keys: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
         return keys.select(key_of(self.stored.schema, keys.columns))
@@ -80,7 +63,7 @@ class TableReplayer:
         return self._history.ranges(at_least=at_least, wanted=wanted)
 
     def replays(self, ranges: Sequence[KeySelection], reach: Reach, run: RunTasks) -> list[TableReplay]:
-        return [self._replay(keys=keys, fields=self._fields) for keys in ranges]
+        return [TableReplay(keys=keys, vantage=self._vantage, fields=self._fields) for keys in ranges]
 
     def refuse_gaps(self, disputed_us: Ints, *, labels: int, now_us: int) -> None:
         """Raise if too many of the labels, whose times these are, lie in the table's gaps."""
@@ -89,7 +72,7 @@ class TableReplayer:
         stored = self.stored
         with stored.engine.snapshot():
             error = gap_error(
-                stored, stored.state(), disputed_us, labels=labels, upto=self._upto, now_us=now_us
+                stored, stored.state(), disputed_us, labels=labels, upto=self._vantage.upto, now_us=now_us
             )
         if error:
             raise error

@@ -29,6 +29,7 @@ from colonnade.features.join.replay import TableReplayer
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.tasks import AssembleTask, run_at
 from colonnade.features.read.commits import CommitTimes
+from colonnade.features.read.periods import Vantage
 from colonnade.features.reports import JoinCounts, JoinReport
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import Clock, StoredTable
@@ -180,9 +181,7 @@ class Join:
             is_timed = options.at is not None and not options.hindsight
             for stored, state in tables:
                 times = CommitTimes.in_doubt(stored, state, now_us=now_us) if is_timed else None
-                self._tables.append(
-                    TableReplayer(stored, state, upto=upto, hindsight=options.hindsight, times=times)
-                )
+                self._tables.append(TableReplayer(stored, state, Vantage(upto, options.hindsight, times)))
             replayers = [view.replayer(table) for view, table in zip(self._views, self._tables, strict=True)]
             least_ranges = RANGES_FOR_WORKERS if options.executor else 1
             plans = [

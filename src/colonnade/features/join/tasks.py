@@ -16,7 +16,7 @@ from colonnade.features.declarations.assembly import Assembly, Found, Stage
 from colonnade.features.declarations.schema import STATUSES, TableSchema
 from colonnade.features.join.protocol import STATUS, Replay, Task
 from colonnade.features.join.spill import SpillStore
-from colonnade.features.read.periods import AT
+from colonnade.features.read.periods import AT, Vantage
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.columns import Ints
 from colonnade.features.storage.stored import StoredTable
@@ -42,8 +42,8 @@ class AnswerTask:
     pieces: tuple[str, ...]
 
     @property
-    def upto(self) -> int:
-        return self.replay.upto
+    def vantage(self) -> Vantage:
+        return self.replay.vantage
 
     def run(self, stored: StoredTable, spill: SpillStore) -> Answered:
         answer, counts, disputed_us = self.replay.load(stored, spill), Counter[str](), []
@@ -62,7 +62,7 @@ def run_at(task: Task, location: str, schema_json: dict[str, Any], table_id: str
     schema = TableSchema.from_json(schema_json)
     with closing(open_engine(location, create=False)) as engine:
         stored, last = Catalog(engine).stored(schema.name), engine.last_commit()
-        if stored.id != table_id or last is None or last.number < task.upto:
+        if stored.id != table_id or last is None or last.number < task.vantage.upto:
             raise PersistenceError(
                 f"a worker found another store, or an older copy, at {redacted(location)}; "
                 "give every worker the caller's store"

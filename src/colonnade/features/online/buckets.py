@@ -110,7 +110,7 @@ class Buckets:
 
     def __init__(self, keyspace: str, stored: StoredTable) -> None:
         self.stored = stored
-        self._prefix = f"{keyspace}:online:{stored.name}"
+        self._prefix = f"{keyspace}:online:{stored.place}"
         self.pattern = f"{{{self._prefix}:*"
         *self.places, self.index_place = self._places_in(FORMAT)
 

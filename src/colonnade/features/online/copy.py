@@ -35,6 +35,11 @@ class OnlineCopy:
             self._read_primary(places, answers)
         return answers  # type: ignore[return-value]
 
+    def last_state(self, stored: StoredTable) -> TableState:
+        """A table's state as of the last check of its copy, which spares the primary another question."""
+        trust = self._table(stored).trust
+        return trust.state if trust else stored.state()
+
     def catch_up(
         self, stored: StoredTable, state: TableState, *, previous_commit: int, keys: Sequence[str]
     ) -> None:

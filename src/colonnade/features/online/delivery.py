@@ -234,13 +234,14 @@ class CatchUp:
         for held in self._buckets.pages(self._nodes, swept):
             yield [(key, row) for key, row in self._rows(held) if row is None]
         if since < state.commit:
-            yield from self._changed(since)
+            yield from self._changed(state, since)
         if lagging:
-            for page in self._changed(lost_since):
+            for page in self._changed(state, lost_since):
                 yield [(key, row) for key, row in page if bucket_of(key) in lagging]
 
-    def _changed(self, since: int) -> Iterator[Page]:
-        if since == 0:
+    def _changed(self, state: TableState, since: int) -> Iterator[Page]:
+        # A revert changes rows and adds nothing to the log.
+        if since == 0 or since < state.last_revert:
             yield from self._engine.scan(self._stored.family)
             return
         for keys in keys_changed_since(self._stored, since):

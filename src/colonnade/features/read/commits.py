@@ -36,8 +36,11 @@ class CommitTimes:
         found = [
             history.read(keys, features=()).select(COMMIT, COMMITTED).unique() for keys in history.ranges()
         ]
-        ends = {COMMIT: [state.first_commit, state.commit], COMMITTED: [state.first_us, state.time_us]}
-        stamps = pl.concat([*found, pl.DataFrame(ends)]).unique(COMMIT).sort(COMMIT)
+        others = [(state.first_commit, state.first_us), (state.commit, state.time_us)]
+        others += [(each.commit, each.time_us) for each in stored.declarations if each.commit]
+        others += [(each.commit, each.time_us) for each in stored.reverts]
+        found.append(pl.DataFrame(others, [COMMIT, COMMITTED], orient="row"))
+        stamps = pl.concat(found).unique(COMMIT).sort(COMMIT)
         times_us = stamps[COMMITTED].to_numpy()
         return cls(stamps[COMMIT].to_numpy(), *_bounds(times_us, _believed(times_us, now_us), now_us))
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from itertools import repeat
 from operator import itemgetter
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -30,6 +30,7 @@ from colonnade.features.storage.stored import Clock, StoredTable, TableState, st
 from colonnade.features.times import from_seconds, to_datetime
 from colonnade.features.windows.group import Group, damaged, head_key, read_rows
 from colonnade.features.windows.reading import Features
+from colonnade.store.errors import ColumnFamilyNotFoundError
 
 if TYPE_CHECKING:
     from colonnade.features.online import OnlineCopy
@@ -43,8 +44,17 @@ _READABLE = (Table, Aggregate)
 FEW_PLACES = 24
 # How many keys a read with `max_bytes` fetches before it weighs what it has.
 KEYS_PER_FETCH = 1000
+CHECK_ENTRIES_EVERY_S = 1.0
+"""How long a read that does not fetch its table's state may miss another process's `apply` or `rename`."""
 
 _commit_and_term = itemgetter(1, 2)
+
+
+class _EntryChangedError(Exception):
+    """A table's entry is no longer the one that its reader was opened under."""
+
+
+_OUTDATED = (_EntryChangedError, ColumnFamilyNotFoundError)
 
 
 def checked_readable(source: Readable) -> Readable:
@@ -89,6 +99,7 @@ class Reader(Protocol):
 
     stored: StoredTable
     family: int
+    version: int
     signature: str
     """Its `READER` in a receipt."""
     reads_more: bool
@@ -117,9 +128,8 @@ class TableReader(Generic[C]):
         self._unpack = table.codec.unpack
         self._bind()
         self._expiry = self.stored.declarations[-1].expiry
+        """Rows expire by the stored declaration, whatever this one says, as a join takes them to."""
         self.family, self.version = self.stored.family, self.stored.version
-        self.awaits_declaration = self._expiry != table.schema.expiry
-        """Rows expire by the stored declaration, as a join takes them to, until a write records this one."""
         self.signature = signature(self.stored.declarations, table.schema.description.names)
 
     def row(self, packed: bytes | None, now_us: int) -> C | None:
@@ -149,11 +159,9 @@ class TableReader(Generic[C]):
 
     def aggregated(self, aggregate: Aggregate) -> AggregateReader:
         """The reader of one of this table's aggregates, which is built now if it never was."""
-        if self.stored.aggregate(entry := AggregateEntry.of(aggregate)) is None:
+        if (built := self.stored.aggregate(AggregateEntry.of(aggregate))) is None:
             self._build(aggregate)
-            self._bind()
-        built = self.stored.aggregate(entry)
-        assert built is not None
+            return TableReader(self._catalog, self._table, self._build).aggregated(aggregate)
         return AggregateReader(self, aggregate, built)
 
     def _bind(self) -> None:
@@ -187,8 +195,7 @@ class AggregateReader:
     reads_more = True
 
     def __init__(self, table: TableReader[Any], aggregate: Aggregate, built: StoredAggregate) -> None:
-        self.stored, self.signature = table.stored, table.signature
-        self.version, self.awaits_declaration = table.version, table.awaits_declaration
+        self.stored, self.version, self.signature = table.stored, table.version, table.signature
         self.family, self._engine = built.heads, table.stored.engine
         self._read_nodes = partial(read_rows, self._engine, built.nodes)
         self._features = Features(
@@ -245,7 +252,6 @@ class _OpenFeatureSet:
         self.readers: list[Reader] = [
             view.reader(table) for view, table in zip(feature_set.views, tables, strict=True)
         ]
-        self.awaits_declaration = any(table.awaits_declaration for table in tables)
         self.needs_primary = any(reader.reads_more for reader in self.readers)
         self.reads_twice = self.needs_primary or len(feature_set.assembly.stages) > 1
         self.request_cells = cells_of(feature_set.request)
@@ -279,43 +285,75 @@ class CurrentReads:
         self._primary = self if online is None else CurrentReads(catalog, None, clock, build)
         self._engine = catalog.engine
         self._online = online
-        self._clock = clock
+        self._given_clock = clock
+        self._checked_s, self._edits = clock(), catalog.edits
         self._readers: dict[Readable, Any] = {}
         self._feature_sets: dict[FeatureSet, _OpenFeatureSet] = {}
 
     def reader(self, source: Readable) -> Any:
         reader = self._readers.get(checked_readable(source))
-        if reader is None or (reader.awaits_declaration and reader.stored.state().version > reader.version):
+        if reader is None:
             table_reader = TableReader(self._catalog, source.table, self._build)
             reader = self._readers[source] = source.reader(table_reader)
         return reader
 
     def get(self, source: Readable, key: object) -> Any:
-        reader, key_text = self.reader(source), source.key_text(key)
-        if reader.reads_more:
-            return reader.get(key_text, self._clock)
-        if self._online is None:
-            packed = self._engine.read(reader.stored.family, key_text)
-        else:
-            [(packed, _commit, _term)] = self._online.read([(reader.stored, key_text)])
-        return reader.row(packed, from_seconds(self._clock()))
+        try:
+            reader, key_text = self.reader(source), source.key_text(key)
+            if reader.reads_more:
+                return reader.get(key_text, self._clock)
+            if self._online is None:
+                packed = self._engine.read(reader.stored.family, key_text)
+            else:
+                [(packed, _commit, _term)] = self._online.read([(reader.stored, key_text)])
+            return reader.row(packed, from_seconds(self._clock()))
+        except _OUTDATED:
+            return self._reopened().get(source, key)
 
     def get_many(self, source: Readable, keys: Iterable[object]) -> list[Any]:
-        if (reader := self.reader(source)).reads_more:
+        if self.reader(source).reads_more:
             return [answer.row for answer in self.read(source, keys).answers]
         key_texts = source.key_texts(keys)
-        if self._online is None:
-            rows = self._engine.read_many(reader.stored.family, key_texts)
-        else:
-            rows = [packed for packed, _commit, _term in self._fetch([reader], [key_texts])[0]]
-        return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
+        while True:
+            try:
+                reader = self.reader(source)
+                if self._online is None:
+                    rows = self._engine.read_many(reader.stored.family, key_texts)
+                else:
+                    rows = [packed for packed, _commit, _term in self._fetch([reader], [key_texts])[0]]
+                return list(map(reader.row, rows, repeat(from_seconds(self._clock()))))
+            except _OUTDATED:
+                self._reopened()
 
     def read(self, source: Readable, keys: Iterable[object], max_bytes: int | None = None) -> ReadResult:
         reader, key_texts = self.reader(source), source.key_texts(keys)
-        if not reader.reads_more:
-            return self._read(reader, key_texts, max_bytes)
-        with self._engine.snapshot():
-            return self._primary._read(reader, key_texts, max_bytes)
+        while True:
+            try:
+                if not reader.reads_more:
+                    return self._read(reader, key_texts, max_bytes)
+                with self._engine.snapshot():
+                    return self._primary._read(reader, key_texts, max_bytes)
+            except _OUTDATED:
+                reader = self._reopened().reader(source)
+
+    def _reopened(self) -> Self:
+        self._readers, self._feature_sets = {}, {}
+        self._edits = self._primary._edits = self._catalog.edits
+        return self
+
+    def _clock(self) -> float:
+        """The time of a read. Now and then, it checks first that no table's entry has changed."""
+        now_s = self._given_clock()
+        if self._edits != self._catalog.edits:
+            raise _EntryChangedError
+        if abs(now_s - self._checked_s) >= CHECK_ENTRIES_EVERY_S:
+            self._checked_s = now_s
+            latest = StoredTable.state if self._online is None else self._online.last_state
+            # An online copy goes on serving while the primary is away.
+            with suppress(PersistenceError):
+                if any(latest(each.stored).version > each.version for each in list(self._readers.values())):
+                    raise _EntryChangedError
+        return now_s
 
     def _read(self, reader: Reader, key_texts: list[str], max_bytes: int | None) -> ReadResult:
         (seen,) = self._fetch_within([reader], [key_texts], max_bytes)
@@ -335,15 +373,18 @@ class CurrentReads:
             raise UsageError(f"{feature_set!r} is not a FeatureSet; read a single table with get")
         if type(requests) is not list and isinstance(requests, Mapping | Contract):
             raise UsageError("lookup_many takes a list of requests; pass one request to lookup")
-        opened = self._feature_sets.get(feature_set)
         rows = list(map(feature_set.request.model_validate, requests))
-        if opened is None or opened.awaits_declaration:
-            opened = self._feature_sets[feature_set] = _OpenFeatureSet(feature_set, self.reader)
-        cells = list(map(opened.request_cells, rows))
-        if opened.needs_primary or (opened.reads_twice and self._online is None):
-            with self._engine.snapshot():
-                return self._primary._look_up(feature_set, opened, cells, max_bytes)
-        return self._look_up(feature_set, opened, cells, max_bytes)
+        while True:
+            if (opened := self._feature_sets.get(feature_set)) is None:
+                opened = self._feature_sets[feature_set] = _OpenFeatureSet(feature_set, self.reader)
+            cells = list(map(opened.request_cells, rows))
+            try:
+                if opened.needs_primary or (opened.reads_twice and self._online is None):
+                    with self._engine.snapshot():
+                        return self._primary._look_up(feature_set, opened, cells, max_bytes)
+                return self._look_up(feature_set, opened, cells, max_bytes)
+            except _OUTDATED:
+                self._reopened()
 
     def _look_up(
         self,
@@ -432,13 +473,15 @@ class CurrentReads:
             places += [(reader.family, key) for key in keys if key is not None]
         found, seen = iter(self._engine.read_across(places)), []
         for reader, keys in tables:
-            state = state_of(next(found))
+            if (state := state_of(next(found))).version != reader.version:
+                raise _EntryChangedError
             commit, term = state.commit, reader.stored.term_of(state)
             seen.append([(None if key is None else next(found), commit, term) for key in keys])
         return seen
 
     def _fetch_many(self, reader: Reader, keys: Sequence[str | None]) -> list[Held]:
-        state = reader.stored.state()
+        if (state := reader.stored.state()).version != reader.version:
+            raise _EntryChangedError
         commit, term = state.commit, reader.stored.term_of(state)
         rows = iter(self._engine.read_many(reader.family, [key for key in keys if key is not None]))
         return [(None if key is None else next(rows), commit, term) for key in keys]

@@ -58,7 +58,7 @@ def _count(stored: StoredTable, state: TableState, expiry: Expiry, now_us: int, 
 
     # An older change beats no live row. A day starts less than a day from its start in UTC.
     recent = stored.log_under(state).with_events_between(now_us - expiry.ttl_us - DAY_US, LATEST_US)
-    history, live, soonest_us = History(stored, recent), 0, pl.Series(dtype=pl.Int64)
+    history, live, soonest_us = History(stored, recent, standing=True), 0, pl.Series(dtype=pl.Int64)
     for keys in history.ranges():
         rows = history.read(keys, features=()).filter(last_of(KEY) & ~pl.col(DELETED))
         expiries_us = pl.Series(expiries(rows[EVENT].to_numpy(), expiry))

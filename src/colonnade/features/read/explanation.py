@@ -11,7 +11,9 @@ from colonnade.features.reports import Report
 from colonnade.features.times import show_time, to_us
 from colonnade.phrases import counted
 
-Outcome = Literal["won", "older", "late", "arrived_earlier", "tied_with_delete", "not_yet_available"]
+Outcome = Literal[
+    "won", "older", "late", "arrived_earlier", "tied_with_delete", "not_yet_available", "reverted"
+]
 
 _REASONS: dict[Outcome, str] = {
     "won": "won: the greatest event time of what was available",
@@ -20,14 +22,16 @@ _REASONS: dict[Outcome, str] = {
     "arrived_earlier": "lost: the winner has the same event time, and arrived later",
     "tied_with_delete": "lost: a delete has the same event time",
     "not_yet_available": "did not count: not available until {available_at}",
+    "reverted": "did not count: its commit was reverted",
 }
 
-EventOutcome = Literal["counted", "late", "replaced", "expired", "unmatched"]
+EventOutcome = Literal["counted", "late", "replaced", "reverted", "expired", "unmatched"]
 
 _EVENT_REASONS: dict[EventOutcome, str] = {
     "counted": "counted in {features}",
     "late": "came late: not available until {available_at}",
     "replaced": "did not count: its key was corrected or deleted",
+    "reverted": "did not count: its commit was reverted",
     "expired": "did not count: it had expired",
     "unmatched": "did not count: it has a null, or does not match a where",
 }

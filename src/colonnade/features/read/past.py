@@ -1,5 +1,6 @@
 """A table's past: its `history`, and one key's row at an earlier time with the reasons for it."""
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,8 +15,9 @@ from colonnade.features.declarations.table import Table
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.explanation import ExplainedChange, Explanation, Outcome
 from colonnade.features.read.gaps import gap_error
-from colonnade.features.read.periods import RECONSTRUCTED, Mask, Periods
-from colonnade.features.read.timeline import Timeline, ttl_error
+from colonnade.features.read.periods import Mask, Periods, Vantage
+from colonnade.features.read.reverts import NEVER, ORIGIN
+from colonnade.features.read.timeline import Timeline, reconstructed_availability, ttl_error
 from colonnade.features.storage.columns import (
     COMMIT,
     COMMITTED,
@@ -27,6 +29,7 @@ from colonnade.features.storage.columns import (
 )
 from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable, TableState
+from colonnade.features.storage.versions import Revert
 from colonnade.features.times import EARLIEST_US, LATEST_US, from_local, to_datetime
 
 # Explaining a hot key must not turn a million changes into Python objects.
@@ -38,13 +41,15 @@ def changes_to(stored: StoredTable, state: TableState, key_text: str | None) -> 
     return History(stored, stored.log_under(state)).read(KeySelection(only=only))
 
 
-def as_history(changes: pl.DataFrame, table: Table[Any]) -> pl.DataFrame:
+def as_history(changes: pl.DataFrame, table: Table[Any], reverts: Sequence[Revert] = ()) -> pl.DataFrame:
     schema = table.schema
     committed_at = pl.col(COMMITTED).cast(INSTANT).alias("_committed_at")
     as_of = [pl.col(EVENT).cast(INSTANT).alias("_as_of")] if schema.event_time is None else []
     rows = with_fields(changes, schema).select(
         *schema.description.names, *as_of, COMMIT, committed_at, DELETED
     )
+    if reverted := [each.reverted for each in reverts]:
+        rows = rows.with_columns(_reverted=pl.col(COMMIT).is_in(reverted))
     remember(table.contract, rows)
     return rows.sort(COMMIT, maintain_order=True)
 
@@ -66,8 +71,13 @@ class Viewpoint:
         """With no time, what a read gives now: all that is committed, even if the clock has stepped back."""
         seen = state.commit if at_us is None and not hindsight else None
         times = None if seen or hindsight else CommitTimes.in_doubt(stored, state, now_us=now_us)
-        periods = Periods(stored, state, upto=state.commit, hindsight=hindsight, times=times)
+        periods = Periods(stored, state, Vantage(state.commit, hindsight, times))
         return cls(stored, periods, now_us if at_us is None else at_us, seen, now_us)
+
+    def reverted(self, *, reconstructed: bool) -> list[int]:
+        """The commits that no longer count."""
+        is_past = not reconstructed and self.seen is None
+        return [each.reverted for each in self.stored.reverts if not is_past or each.time_us <= self.at_us]
 
     def refusal(self, *, reconstructed: bool, disputed: Mask) -> UsageError | None:
         """What a join would refuse the question with."""
@@ -85,15 +95,22 @@ def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Expl
     verdicts = timeline.judge_only_key(at_us, seen)
     status, reconstructed = STATUSES[verdicts.statuses[0]], bool(verdicts.reconstructed[0])
     winner = None if status == "missing" else int(verdicts.places[0])
-    available_us = timeline.available(RECONSTRUCTED if reconstructed else COMMITTED)
-    changes = _around(history, stored.schema, winner, available_us, LATEST_US if seen else at_us)
+    shown = winner if winner is None or not timeline.has_reverts else timeline.changes[ORIGIN][winner]
+    available_us = (
+        reconstructed_availability(history, stored.schema)
+        if reconstructed
+        else view.periods.committed_us(history)
+    )
+    reverted = view.reverted(reconstructed=reconstructed)
+    changes = _around(history, stored.schema, shown, available_us, LATEST_US if seen else at_us, reverted)
     row, backfilled = None, {}
     if status == "found":
         won = next(change for change in changes if change.outcome == "won")
         later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
-        backfilled = {name: history[name].gather(later[name]).to_list()[0] for name in sorted(later)}
+        backfilled = {name: timeline.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
         row = from_cells(table.contract)({**won.values, **backfilled})
     expires_us = verdicts.expires_us if status in ("found", "expired") else None
+    expires_us = None if expires_us is None or expires_us[0] == NEVER else expires_us
     refusal = view.refusal(reconstructed=reconstructed, disputed=verdicts.disputed)
     explanation = Explanation(
         table=stored.name,
@@ -114,7 +131,12 @@ def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Expl
 
 
 def _around(
-    history: pl.DataFrame, schema: TableSchema, winner: int | None, available_us: Ints, limit_us: int
+    history: pl.DataFrame,
+    schema: TableSchema,
+    winner: int | None,
+    available_us: Ints,
+    limit_us: int,
+    reverted: Collection[int],
 ) -> tuple[ExplainedChange, ...]:
     """The winner and its nearest rivals, strongest first."""
     middle = -1 if winner is None else winner
@@ -125,7 +147,9 @@ def _around(
     for place, row in enumerate(rows, first):
         since_us = int(available_us[place])
         outcome: Outcome = "won" if place == winner else "not_yet_available"
-        if place != winner and since_us <= limit_us:
+        if place != winner and row[COMMIT] in reverted:
+            outcome = "reverted"
+        elif place != winner and since_us <= limit_us:
             outcome = _why_it_lost(row, rows[middle - first])
         change = ExplainedChange(
             commit=row[COMMIT],

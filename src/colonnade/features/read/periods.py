@@ -77,24 +77,27 @@ class Reach:
             self.last_us = max(self.last_us, int(at_us.to_numpy().max()))
 
 
-class Periods:
-    """One table's periods, up to commit `upto`. `stored` is in the asker's schema."""
+@dataclass(frozen=True)
+class Vantage:
+    """How a table's past is read, as plain values: up to which commit, and by which clock."""
 
-    def __init__(
-        self,
-        stored: StoredTable,
-        state: TableState,
-        *,
-        upto: int,
-        hindsight: bool | None,
-        times: CommitTimes | None,
-    ) -> None:
+    upto: int
+    hindsight: bool | None
+    times: CommitTimes | None
+
+
+class Periods:
+    """One table's periods, as they look from a vantage. `stored` is in the asker's schema."""
+
+    def __init__(self, stored: StoredTable, state: TableState, vantage: Vantage) -> None:
         self.schema = stored.schema
         self.declarations = stored.declarations
         self.state = state
-        self.times = times
-        self._upto = upto
-        self.hindsight = hindsight
+        self.vantage = vantage
+        self.times = vantage.times
+        self.hindsight = vantage.hindsight
+        self.reverts = [each for each in stored.reverts if each.commit <= vantage.upto]
+        self.may_expire = bool(stored.schema.expiry) or any(each.expiry for each in stored.declarations)
 
     def axes(self, reach: Reach) -> list[str]:
         """Those that some questions may need, to be answered and to be checked for gaps and wrong clocks."""
@@ -120,6 +123,12 @@ class Periods:
         commits = np.array([NO_RECEIPT if seen is None else seen], dtype=np.int64)
         served = [(self.declarations[-1], commits != NO_RECEIPT)]
         return self._of(np.array([at_us], dtype=np.int64), commits, served)
+
+    def committed_us(self, changes: pl.DataFrame) -> Ints:
+        """When each change was committed, at the latest."""
+        if self.times is None:
+            return changes[COMMITTED].to_numpy()
+        return self.times.latest_us[self.times.places(changes[COMMIT].to_numpy())]
 
     def in_pauses(self, asked: Questions, committed_us: Callable[[], pl.Series]) -> Mask:
         """The questions that may lie in a gap, if nobody has said how to read one.
@@ -184,7 +193,7 @@ class Periods:
         """A question with no receipt was served by the declaration that was stored at its time."""
         served = []
         for declaration in reversed(self.declarations[1:]):
-            if (commit := declaration.commit or 0) <= self._upto:
+            if (commit := declaration.commit or 0) <= self.vantage.upto:
                 times, since_us = self.times, declaration.time_us
                 if times is not None:
                     since_us = times.latest_us[times.places(np.array([commit]))[0]]

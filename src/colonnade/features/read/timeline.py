@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from colonnade.errors import UsageError
 from colonnade.features.declarations.schema import FOUND, MISSING, Expiry, TableSchema, status_code
 from colonnade.features.errors import HistoryDroppedError
-from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.periods import (
     COMMITTED_EARLIEST,
     RECONSTRUCTED,
@@ -24,7 +23,9 @@ from colonnade.features.read.periods import (
     Periods,
     Questions,
     Served,
+    Vantage,
 )
+from colonnade.features.read.reverts import FORGOTTEN, NEVER, SINCE, SINCE_US, VOID, unrolled
 from colonnade.features.storage.columns import (
     COMMIT,
     COMMITTED,
@@ -39,6 +40,9 @@ from colonnade.features.storage.columns import (
 from colonnade.features.storage.history import History, KeySelection
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.times import DAY_US, LATEST_US, MICROSECOND, show_span
+
+STANDING = "standing"
+"""An axis like `COMMIT`, on which what has been reverted never came."""
 
 
 def reconstructed_availability(changes: pl.DataFrame, schema: TableSchema) -> Ints:
@@ -92,7 +96,8 @@ class Timeline:
     """The sorted changes to some keys, searched for the winner of each question."""
 
     def __init__(self, changes: pl.DataFrame, periods: Periods) -> None:
-        self.changes = changes
+        self.changes = unrolled(changes, periods.reverts)
+        self.has_reverts = FORGOTTEN in self.changes
         self.periods = periods
         self._schema = periods.schema
         self._earliest: dict[str, Ints] = {}
@@ -103,17 +108,15 @@ class Timeline:
         stored: StoredTable,
         keys: KeySelection,
         fields: Collection[str],
+        vantage: Vantage,
         *,
-        upto: int,
-        hindsight: bool | None,
-        times: CommitTimes | None,
         events_from_us: int | None = None,
     ) -> Self:
-        """The timeline of some keys as of commit `upto`, whatever has been committed since.
+        """The timeline of some keys from a vantage, whatever has been committed since.
 
         Changes with events before `events_from_us` may be left out. They beat none of the rest.
         """
-        schema = stored.schema
+        schema, upto = stored.schema, vantage.upto
         features = [name for name in schema.features if name in fields or name == schema.available_at]
         with stored.engine.snapshot():
             state = stored.state()
@@ -128,7 +131,7 @@ class Timeline:
             changes = History(stored, log).read(keys, features=features)
         if upto < state.commit:
             changes = changes.filter(pl.col(COMMIT) <= upto)
-        return cls(changes, Periods(stored, state, upto=upto, hindsight=hindsight, times=times))
+        return cls(changes, Periods(stored, state, vantage))
 
     def fields(self, names: Sequence[str]) -> pl.DataFrame:
         """Some columns of the changes, or fields that history holds only in its key or its event time."""
@@ -150,12 +153,20 @@ class Timeline:
 
     def available(self, axis: str) -> Ints:
         """When each change was available, on one axis."""
-        if axis == RECONSTRUCTED:
-            return reconstructed_availability(self.changes, self._schema)
-        if axis == COMMIT or (times := self.periods.times) is None:
-            return self.changes[axis].to_numpy()
-        times_us = times.latest_us if axis == COMMITTED else times.earliest_us
-        return times_us[times.places(self.changes[COMMIT].to_numpy())]
+        changes, times = self.changes, self.periods.times
+        if axis in (RECONSTRUCTED, STANDING):
+            is_time = axis == RECONSTRUCTED
+            values = (
+                reconstructed_availability(changes, self._schema) if is_time else changes[COMMIT].to_numpy()
+            )
+            return np.where(changes[FORGOTTEN], NEVER, values) if self.has_reverts else values
+        column, since = (COMMITTED, SINCE_US) if axis != COMMIT and times is None else (COMMIT, SINCE)
+        values = changes[column].to_numpy()
+        if self.has_reverts:
+            values = np.where(changes[SINCE] > changes[COMMIT], changes[since], values)
+        if axis == COMMIT or times is None:
+            return values
+        return (times.latest_us if axis == COMMITTED else times.earliest_us)[times.places(values)]
 
     def beaten(self, axis: str) -> pl.Series | None:
         """When a stronger change was first available, or null. It is `None` if each key has one change."""
@@ -171,19 +182,21 @@ class Timeline:
         """On each axis, the least limit at which no key needs a change that retention may have dropped."""
         if self.periods.state.cutoff_us is None:
             return {}
-        starts = self._spans["start"].to_numpy()
-        kept = self._kept(starts, self._stops)
-        if not len(lasts := kept[kept > starts] - 1):
-            return {}
-        return {axis: int(self._earliest_on(axis)[lasts].max()) for axis in axes}
+        starts, limits = self._spans["start"].to_numpy(), {}
+        for axis in axes:
+            kept = self._kept(axis, starts, self._stops)
+            if len(lasts := kept[kept > starts] - 1):
+                limits[axis] = int(self._earliest_on(axis)[lasts].max())
+        return limits
 
     def _judge(self, starts: Ints, stops: Ints, asked: Questions) -> Verdicts:
-        periods, at_us, ends = self.periods, asked.at_us, starts.copy()
+        periods, at_us, ends, lost = self.periods, asked.at_us, starts.copy(), np.zeros_like(asked.timed)
         for axis, chosen, limits in asked.on_axes():
             rows = slice(None) if chosen.all() else chosen
             ends[rows] = self._search(axis, starts[rows], stops[rows], limits[rows])
-        if periods.state.cutoff_us is not None:
-            periods.refuse_dropped(at_us, ends < self._kept(starts, stops))
+            if periods.state.cutoff_us is not None:
+                lost[rows] = ends[rows] < self._kept(axis, starts[rows], stops[rows])
+        periods.refuse_dropped(at_us, lost)
         if (unsure := periods.unsure(asked)).any():
             self._refuse_doubtful(starts[unsure], stops[unsure], ends[unsure], at_us[unsure])
 
@@ -210,6 +223,11 @@ class Timeline:
         return backfilled
 
     def _newest(self, places: Ints) -> Ints:
+        if self.has_reverts:
+            place = pl.col("_place")
+            last = pl.when(~pl.col(FORGOTTEN)).then(place).max().over(KEY, EVENT, DELETED).fill_null(place)
+            newest = self.changes.with_row_index("_place").select(last.cast(pl.Int64)).to_series()
+            return newest.to_numpy()[places]
         lasts = np.flatnonzero(self.changes.select(last_of(KEY, EVENT, DELETED)).to_series())
         return lasts[np.searchsorted(lasts, places)]
 
@@ -258,13 +276,13 @@ class Timeline:
         return self._earliest[axis]
 
     def _expiries(self, places: Ints, served: Served) -> Ints | None:
-        own = self._schema.expiry
-        if own is None or not self.changes.height:
+        """`NEVER` where the declaration that served a question had no TTL."""
+        if not self.periods.may_expire or not self.changes.height:
             return None
-        events_us = self.changes[EVENT].to_numpy()[places]
+        own, events_us = self._schema.expiry, self.changes[EVENT].to_numpy()[places]
         expires_us = expiries(events_us, own)
         for declaration, asked in served:
-            if declaration.expiry and declaration.expiry != own:
+            if declaration.expiry != own:
                 expires_us = np.where(asked, expiries(events_us, declaration.expiry), expires_us)
         return expires_us
 
@@ -274,6 +292,8 @@ class Timeline:
         if not self.changes.height:
             return np.full(len(places), MISSING, dtype=np.uint8)
         codes = status_code(self.changes[DELETED].to_numpy()[places].view(np.uint8), at_us, expires_us)
+        if self.has_reverts:
+            missing = missing | self.changes[VOID].to_numpy()[places]
         return np.where(missing, np.uint8(MISSING), codes)
 
     def _refuse_doubtful(self, starts: Ints, stops: Ints, ends: Ints, at_us: Ints) -> None:
@@ -285,11 +305,14 @@ class Timeline:
             differs[asked] |= self._newest(ends[asked] - 1) != ends[asked] - 1
         self.periods.refuse_doubtful(at_us[differs])
 
-    def _kept(self, starts: Ints, stops: Ints) -> Ints:
-        """One past each key's winner at retention's cutoff."""
-        return self._search(COMMIT, starts, stops, np.full_like(starts, self.periods.state.cutoff_commit))
+    def _kept(self, axis: str, starts: Ints, stops: Ints) -> Ints:
+        """One past each key's winner at retention's cutoff, among the changes that count on an axis."""
+        cutoffs = np.full_like(starts, self.periods.state.cutoff_commit)
+        return self._search(STANDING if axis == RECONSTRUCTED else COMMIT, starts, stops, cutoffs)
 
 
-def expiries(events_us: Ints, expiry: Expiry) -> Ints:
+def expiries(events_us: Ints, expiry: Expiry | None) -> Ints:
     """`Expiry.of` for many events."""
+    if expiry is None:
+        return np.full(len(events_us), NEVER)
     return from_locals(pl.Series(events_us + expiry.ttl_us), expiry.timezone).to_numpy()

@@ -1,7 +1,7 @@
 """An aggregate as a store holds it: a definition in its table's catalog entry, and two families of rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 from zlib import crc32
@@ -18,30 +18,39 @@ class AggregateEntry:
 
     definition: AggregateDefinition
     kinds: Mapping[str, str]
+    name: str = field(default="", compare=False)
+    """The one that it was built under, for people. Two versions of an aggregate share it."""
 
     @classmethod
     def of(cls, aggregate: Aggregate) -> Self:
         definition, fields = aggregate.definition, aggregate.table.description
-        return cls(definition, {name: fields[name].kind for name in definition.fields})
+        return cls(definition, {name: fields[name].kind for name in definition.fields}, aggregate.name)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.definition.id})"
 
     @cached_property
     def family_names(self) -> tuple[str, str]:
         """Of its groups' heads, and of their trees' nodes."""
-        kinds = " ".join(self.kinds[field] for field in self.definition.fields)
+        kinds = " ".join(self.kinds[name] for name in self.definition.fields)
         name = f"{self.definition.table}/{self.definition.id}{crc32(kinds.encode()):08x}"
         return f"{INTERNAL_PREFIX}groups/{name}", f"{INTERNAL_PREFIX}nodes/{name}"
 
     def fits(self, schema: TableSchema) -> bool:
         """It may read a field that the table has yet to get, and that field may come with another type."""
+        if schema.ttl_us is not None and self.definition.time != schema.event_time:
+            return False
         fields = schema.description
         return all(fields[name].kind == kind for name, kind in self.kinds.items() if name in fields)
 
     def to_json(self) -> dict[str, Any]:
-        return {"definition": self.definition.to_json(), "kinds": self.kinds}
+        return {"definition": self.definition.to_json(), "kinds": self.kinds, "name": self.name}
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
-        return cls(AggregateDefinition.from_json(values["definition"]), values["kinds"])
+        definition = AggregateDefinition.from_json(values["definition"])
+        return cls(definition, values["kinds"], values.get("name", ""))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,46 +1,144 @@
-"""Which changes to a table's declaration its stored rows can follow."""
+"""How a declaration may differ from the stored one: to read the table, to write it, or to replace it.
+
+A write stores a *newer* declaration if the rows can follow it. An *older* one, which the store has held or
+which only lacks fields, writes under the stored one. Any other change is made on purpose, by `apply`.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Description
+from colonnade.contracts import Contract, Description, FieldSpec
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ContractChangeError
 from colonnade.features.storage.stored import StoredTable
+from colonnade.features.storage.versions import CatalogEntry, Shortfall
 from colonnade.features.times import show_span
 
+APPLY = "store.apply(table) or `colonnade apply`"
+ON_PURPOSE = f"Restore the declaration, or make the change with {APPLY}."
+USE_STORED = f"Use the stored declaration, or go back to this one with {APPLY}."
 
-def check_change(stored: StoredTable, table: Table[Any], *, writing: bool, after_commit: int = 0) -> bool:
-    """Accept new fields that default to `None` and looser rules, and tighter ones that the rows pass.
+_TRANSFORMS = ("strip_whitespace", "to_lower", "to_upper")
+_SPANS = ("ttl", "delay", "retention", "max_lag")
 
-    Returns whether `table` is the stricter. The rows up to `after_commit` are known to pass.
-    """
-    old, new = stored.schema, table.schema
-    changes = old.description.changes_to(new.description)
-    kinds = {change.kind for change in changes}
-    refused = {"added", "type", "unit"}
-    # A reader may ignore a field, as old code does during a deploy. A writer would blank it, and a field
-    # that goes while another comes is more likely renamed.
-    if writing or "added_optional" in kinds:
-        refused.add("removed")
-    problems = [*_changed_options(old, new), *(str(change) for change in changes if change.kind in refused)]
-    if problems:
-        raise _refusal(table, problems, "Restore the declaration, or give the table a new name.")
 
-    validated = newly_validated(old.description, new.description)
-    if "tighter" not in kinds and not validated:
+def check_reader(entry: CatalogEntry, table: Table[Any]) -> None:
+    """A reader may ignore fields, or add some, but one that does both has more likely renamed them."""
+    _refuse_impossible(entry, table)
+    if not entry.declared_before(table.schema):
+        _refuse_unapplied(entry, table, may_lack_fields=not _adds_fields(entry, table.schema))
+
+
+def check_writer(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> bool:
+    """Refuse a declaration that cannot write. Returns whether its write must store it."""
+    schema, was_held = table.schema, entry.declared_before(table.schema)
+    lacks_fields = not set(entry.schema.description.names) <= set(schema.description.names)
+    if not was_held:
+        _refuse_impossible(entry, table)
+        _refuse_unapplied(entry, table, may_lack_fields=not _adds_fields(entry, schema))
+    if not (was_held or lacks_fields):
+        return check_code_and_rows(stored, entry, table) or not entry.declares(schema)
+    reasons = list(why_not_write(entry, schema))
+    if not reasons and schema.description.has_validators:
+        from colonnade.features.storage.validators import unlike_stored
+
+        reasons = unlike_stored(stored, table)
+    if reasons:
+        raise _refusal(table, reasons, f"It is older, and cannot write. {USE_STORED}")
+    return False
+
+
+def check_applied(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> bool:
+    """Refuse a declaration that not even `apply` can store. Returns whether it differs from the stored."""
+    _refuse_impossible(entry, table)
+    if fields := widened(stored.schema, table.schema):
+        from colonnade.features.storage.rechecking import first_inexact
+
+        if failure := first_inexact(stored, fields):
+            raise _refusal(table, differences(entry.schema, table.schema), f"{failure} Add a new field.")
+    return check_code_and_rows(stored, entry, table) or not entry.declares(table.schema)
+
+
+def check_code_and_rows(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> bool:
+    """Returns whether the store's record of the validators is out of date."""
+    if not entry.declares(table.schema) and is_stricter(stored.schema, table.schema):
+        check_rows(stored, table)
+    if not (entry.schema.description.has_validators or table.schema.description.has_validators):
         return False
+    from colonnade.features.storage import validators
+
+    declared = replace(stored, schema=entry.schema)
+    return validators.check_writer(declared, table, is_return=entry.declared_before(table.schema))
+
+
+def is_stricter(old: TableSchema, new: TableSchema) -> bool:
+    changes = old.description.changes_to(new.description)
+    is_tighter = any(change.kind == "tighter" for change in changes)
+    return is_tighter or bool(newly_validated(old.description, new.description) or widened(old, new))
+
+
+def check_rows(stored: StoredTable, table: Table[Any], *, after_commit: int = 0) -> None:
+    """Refuse rules that a current row breaks. The rows up to `after_commit` are known to pass."""
     from colonnade.features.storage.rechecking import first_failure
 
+    validated = newly_validated(stored.schema.description, table.schema.description)
     if failure := first_failure(stored, table, validated=validated, after_commit=after_commit):
-        fix = f"{failure}\nLoosen the contract, erase those keys, or give the table a new name."
-        raise _refusal(table, [str(change) for change in changes], fix)
-    return True
+        fix = f"{failure}\nLoosen the contract, or correct those rows with store.update or store.delete."
+        raise _refusal(table, differences(stored.schema, table.schema), fix)
+
+
+def why_not_write(entry: CatalogEntry, older: TableSchema) -> Iterator[str]:
+    """What an older declaration lacks that the store cannot make up for."""
+    stored, own = entry.schema.description, older.description
+    read = {field: each for each in entry.aggregates for field in each.definition.fields}
+    for spec in stored.fields:
+        if spec.name in own:
+            if not _code_of(spec) <= _code_of(own[spec.name]):
+                yield f"{spec.name}: it lacks a stored validator, or a rule that goes with one"
+        elif spec.name in read:
+            yield f"{spec.name}: it lacks this field, which aggregate {read[spec.name].label} reads"
+        elif spec.computed or spec.reads_row or not spec.nullable:
+            yield f"{spec.name}: it lacks this field, which every row must have"
+    for validator in stored.model_validators:
+        if validator not in own.model_validators:
+            yield f"it lacks the model validator {validator}"
+    digests = {str(rule): rule.digest for rule in own.rules}
+    for rule in stored.rules:
+        if str(rule) not in digests or len({rule.digest, digests[str(rule)]} - {""}) > 1:
+            yield f"it lacks the stored {rule}"
+
+
+def as_written_by(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> StoredTable:
+    """The table for a writer that `check_writer` has passed."""
+    whole, own = stored.schema.description, table.schema.description
+    fields = tuple(name for name in whole.names if name not in own)
+    if not fields and entry.declares(table.schema):
+        return replace(stored, schema=table.schema)
+    is_looser = any(change.kind in ("tighter", "type") for change in own.changes_to(whole))
+    return replace(stored, shortfall=Shortfall(fields, rules_of(whole) if is_looser else None))
+
+
+def rules_of(description: Description) -> type[Contract]:
+    """A contract for stored values, with the rules that need none of the user's code."""
+    return description.without_validators().build()
+
+
+def widened(old: TableSchema, new: TableSchema) -> list[str]:
+    """The features that were ints and are now floats."""
+    was, now = old.description, new.description
+    kept = (name for name in old.features if name in now)
+    return [name for name in kept if (was[name].kind, now[name].kind) == ("int", "float")]
+
+
+def differences(old: TableSchema, new: TableSchema) -> list[str]:
+    changes = old.description.changes_to(new.description)
+    return [*_options(old, new, "key", "event_time", "available_at", "timezone", *_SPANS), *map(str, changes)]
 
 
 def newly_validated(old: Description, new: Description) -> list[str]:
@@ -57,19 +155,31 @@ def newly_validated(old: Description, new: Description) -> list[str]:
 
 def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """For a reader that is stricter than the table's writers: refuses a row that breaks its rules."""
-    validate = table.schema.description.without_validators().build().model_validate
+    rules = rules_of(table.schema.description)
 
     def check(cells: dict[str, Any]) -> dict[str, Any]:
-        try:
-            validate(cells)
-        except ValidationError as refusal:
+        if found := broken_rules(rules, cells):
             key = key_text([cells[field] for field in table.key])
-            found = [f"{error['loc'][0]} = {error['input']}: {error['msg']}" for error in refusal.errors()]
             fix = f"The row of key {key!r} was written under a looser contract. Loosen this one too."
-            raise _refusal(table, found, fix) from None
+            raise _refusal(table, found, fix)
         return cells
 
     return check
+
+
+def broken_rules(rules: type[Contract], cells: dict[str, Any]) -> list[str]:
+    try:
+        rules.model_validate(cells)
+    except ValidationError as refusal:
+        return [f"{error['loc'][0]} = {error['input']}: {error['msg']}" for error in refusal.errors()]
+    return []
+
+
+def looser_writer_error(name: str, key: object, problem: str) -> ContractChangeError:
+    return ContractChangeError(
+        f'table "{name}" has a tighter contract in the store, and the row of key {key!r} has {problem}\n'
+        + USE_STORED
+    )
 
 
 def check_same_keys(stored: StoredTable, table: Table[Any]) -> None:
@@ -83,17 +193,67 @@ def check_same_keys(stored: StoredTable, table: Table[Any]) -> None:
         )
 
 
-def _changed_options(old: TableSchema, new: TableSchema) -> Iterator[str]:
-    if old.key != new.key:
-        yield f"key: was ({', '.join(old.key)}), now ({', '.join(new.key)})"
-    if old.event_time != new.event_time:
-        yield f"event_time: was {old.event_time}, now {new.event_time}"
-    if old.ttl_us != new.ttl_us:
-        yield f"ttl: was {_shown(old.ttl_us)}, now {_shown(new.ttl_us)}"
+def _refuse_impossible(entry: CatalogEntry, table: Table[Any]) -> None:
+    old, new = entry.whole_schema, table.schema
+    changes, floats = old.description.changes_to(new.description), widened(old, new)
+    retyped = (each for each in changes if each.kind == "unit" or each.kind == "type")
+    retyped = (each for each in retyped if each.field not in floats)
+    moved = _options(old, new, "key", "event_time") + [
+        f"{name}: unit was {old.description[name].unit}, now {new.description[name].unit}"
+        for name in floats
+        if old.description[name].unit != new.description[name].unit
+    ]
+    if problems := [*moved, *map(str, retyped)]:
+        raise _refusal(
+            table,
+            problems,
+            "Stored rows cannot follow that. Restore the declaration and add a new field, or load a table "
+            f'under a new name and then run store.drop("{new.name}") and store.rename(NEW, "{new.name}").',
+        )
+    if added := [str(each) for each in changes if each.kind == "added"]:
+        raise _refusal(
+            table,
+            added,
+            "Stored rows lack it. Declare it with `| None = None`, backfill it with store.ingest, and then "
+            "make it required. Or give the table a new name.",
+        )
 
 
-def _shown(ttl_us: int | None) -> str:
-    return "none" if ttl_us is None else show_span(timedelta(microseconds=ttl_us))
+def _refuse_unapplied(entry: CatalogEntry, table: Table[Any], *, may_lack_fields: bool) -> None:
+    old, new = entry.schema, table.schema
+    problems = _options(old, new, "ttl")
+    problems += [f"{name}: type was int, now float" for name in widened(entry.whole_schema, new)]
+    if not may_lack_fields:
+        changes = old.description.changes_to(new.description)
+        problems += [str(change) for change in changes if change.kind == "removed"]
+    if problems:
+        raise _refusal(table, problems, ON_PURPOSE)
+
+
+def _adds_fields(entry: CatalogEntry, schema: TableSchema) -> bool:
+    return not set(schema.description.names) <= set(entry.whole_schema.description.names)
+
+
+def _code_of(spec: FieldSpec) -> set[str]:
+    """What of a field's checking cannot be done again on a value that has been through it."""
+    found, value_type = set(), spec.type
+    for each in (value_type, value_type.innermost):
+        again = each.without_validators().rules
+        rules = (f"{n}={rule}" for n, rule in each.rules.items() if n in _TRANSFORMS or n not in again)
+        found |= {*each.validators, *rules, *(code for part in each.fields for code in _code_of(part))}
+    return found
+
+
+def _options(old: TableSchema, new: TableSchema, *names: str) -> list[str]:
+    found = ((name, _shown(old, name), _shown(new, name)) for name in names)
+    return [f"{name}: was {was}, now {now}" for name, was, now in found if was != now]
+
+
+def _shown(schema: TableSchema, option: str) -> str:
+    value = getattr(schema, f"{option}_us" if option in _SPANS else option)
+    if isinstance(value, int):
+        return show_span(timedelta(microseconds=value))
+    return f"({', '.join(value)})" if isinstance(value, tuple) else value or "none"
 
 
 def _refusal(table: Table[Any], differences: Sequence[str], fix: str) -> ContractChangeError:

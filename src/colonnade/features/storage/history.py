@@ -70,10 +70,14 @@ EVERY_KEY = KeySelection()
 
 
 class History:
-    """The changes in a table's log, or in a part of it. Use it inside one snapshot or transaction."""
+    """The changes in a table's log, or in a part of it. Use it inside one snapshot or transaction.
 
-    def __init__(self, stored: StoredTable, log: Log | None = None) -> None:
+    With `standing`, those that have been reverted are left out.
+    """
+
+    def __init__(self, stored: StoredTable, log: Log | None = None, *, standing: bool = False) -> None:
         self.stored = stored
+        self._left_out = [each.reverted for each in stored.reverts if standing]
         self.log = stored.log() if log is None else log
 
     def ranges(self, *, at_least: int = 1, wanted: KeySelection = EVERY_KEY) -> list[KeySelection]:
@@ -110,6 +114,8 @@ class History:
         )
         found = [*(self._scan_run(run, keys, dtypes) for run in self.log.runs), self._scan_deltas(keys)]
         parts = [part.select(dtypes.names()) for part in found if part is not None]
+        if self._left_out:
+            parts = [part.filter(~pl.col(COMMIT).is_in(self._left_out)) for part in parts]
         filled = [part for part in pl.collect_all(parts) if part.height]
         if not filled:
             return dtypes.to_frame()
@@ -134,11 +140,14 @@ class History:
         if not (touched := keys.blocks_of(run)):
             return None
         blocks = pl.scan_parquet(self.stored.engine.read_blobs(self.stored.family, list(touched)))
-        # A run lacks the fields that were declared after it, and an ingest's has its commit in its footer.
+        # A run lacks the fields that were declared after it, and may have as ints some that are now floats.
+        # An ingest's has its commit in its footer.
         shared = {COMMIT: run.footer.commit, COMMITTED: run.footer.time_us}
-        absent = dtypes.keys() - blocks.collect_schema().keys()
+        held = blocks.collect_schema()
         return blocks.filter(keys.holds()).with_columns(
-            pl.lit(shared.get(name), dtypes[name]).alias(name) for name in absent
+            pl.col(name).cast(dtype) if name in held else pl.lit(shared.get(name), dtype).alias(name)
+            for name, dtype in dtypes.items()
+            if held.get(name) != dtype
         )
 
     def _scan_deltas(self, keys: KeySelection) -> pl.LazyFrame | None:

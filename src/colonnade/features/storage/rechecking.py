@@ -1,14 +1,15 @@
-"""Judges a table's whole history by a tighter contract."""
+"""Judges stored rows by a changed contract."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import polars as pl
 
 from colonnade.contracts import Contract, subset
-from colonnade.contracts.frames import CHECKED_BY, check_batches
+from colonnade.contracts.frames import CHECKED_BY, CheckedBatch, check_batches, check_row_rules
 from colonnade.features.declarations.table import Table
-from colonnade.features.storage.columns import DELETED, KEY, with_fields
+from colonnade.features.storage.columns import DELETED, KEY, last_of, with_fields
 from colonnade.features.storage.history import History
 from colonnade.features.storage.stored import StoredTable
 
@@ -16,7 +17,7 @@ from colonnade.features.storage.stored import StoredTable
 def first_failure(
     stored: StoredTable, table: Table[Any], *, validated: Sequence[str], after_commit: int
 ) -> str | None:
-    """What is wrong with the first stored row that `table` would refuse, if there is one.
+    """What is wrong with the first current row that `table` would refuse, if there is one.
 
     The `validated` fields also go through their validators, which must leave them as they are.
     """
@@ -27,17 +28,46 @@ def first_failure(
     elif validated:
         judges.append((subset(table.contract, validated), validated))
     names = [name for name in description.names if name in stored.schema.description]
-    history = History(stored, stored.log().since(after_commit))
+    history = History(stored, stored.log().since(after_commit), standing=True)
     for changes in history.walk("checking stored rows"):
-        rows = with_fields(changes.filter(~pl.col(DELETED)), stored.schema)
-        raw = rows.select(names).with_columns(pl.lit("").alias(CHECKED_BY))
+        rows = with_fields(changes.filter(last_of(KEY), ~pl.col(DELETED)), stored.schema)
         for contract, unchanged in judges:
-            # Being unique is a rule of one frame, and history is many.
-            for batch in check_batches(contract, raw, ignore_extra=True, unique=False):
-                for error in batch.errors.head(1).iter_rows(named=True):
-                    found = f"{error['field']} = {error['value']}: {error['message']}"
-                    return f"A stored row of key {rows[KEY][error['row']]!r} has {found}."
+            rule = partial(check_row_rules, table.contract) if not unchanged else None
+            for batch in _checked(contract, rows.select(names), rule=rule):
+                if broken := _first_error(batch, rows):
+                    return "The row of key {!r} has {}.".format(*broken)
                 for name in unchanged:
                     if not batch.valid[name].equals(rows[name].gather(batch.rows)):
                         return f"Its validators would change the stored values of {name}."
+    return None
+
+
+def first_inexact(stored: StoredTable, fields: Sequence[str]) -> str | None:
+    """The first int that a float cannot hold, in all history, since what was served must replay."""
+    history = History(stored)
+    for keys in history.ranges():
+        changes = history.read(keys, features=fields)
+        for name in fields:
+            again = pl.col(name).cast(pl.Float64).cast(pl.Int64, strict=False)
+            for key, value in changes.filter(again.ne_missing(pl.col(name)))[KEY, name].head(1).rows():
+                return f"A row of key {key!r} has {name} = {value}, which a float would round."
+    return None
+
+
+def first_broken(rules: type[Contract], rows: pl.DataFrame) -> tuple[object, str] | None:
+    """The key of the first of these changes, with all their fields, to break a rule, and how it does."""
+    batches = _checked(rules, rows.select(rules.describe().names))
+    return next(filter(None, (_first_error(batch, rows) for batch in batches)), None)
+
+
+def _checked(contract: type[Contract], rows: pl.DataFrame, **options: Any) -> Iterator[CheckedBatch]:
+    """Less the rules across rows, which are rules of one frame, while a table is many."""
+    raw = rows.with_columns(pl.lit("").alias(CHECKED_BY))
+    return check_batches(contract, raw, ignore_extra=True, unique=False, **options)
+
+
+def _first_error(batch: CheckedBatch, rows: pl.DataFrame) -> tuple[object, str] | None:
+    for error in batch.errors.head(1).iter_rows(named=True):
+        found = " = ".join(str(error[part]) for part in ("field", "value") if error[part] is not None)
+        return rows[KEY][error["row"]], f"{found}: {error['message']}"
     return None

@@ -14,7 +14,7 @@ from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.reports import AggregateInfo, SyncInfo, TableInfo
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.log import Log, encode
-from colonnade.features.storage.versions import CatalogEntry, Declaration
+from colonnade.features.storage.versions import CatalogEntry, Declaration, Revert, Shortfall
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
 from colonnade.store.limits import MAX_ROW_BYTES
@@ -73,6 +73,8 @@ class TableState(msgspec.Struct, array_like=True):
     """With no event time, the latest time of any ingest."""
     fed_us: int | None = None
     """As `TableInfo.last_fed`. Format 1 has none."""
+    last_revert: int = 0
+    """For an online copy: the last commit that changed rows by reverting another."""
 
     def record_removal(self, bucket: int | None) -> None:
         """Record that the last commit removed rows from a bucket, or with `None` from any."""
@@ -108,16 +110,23 @@ class StoredTable:
     catalog_family: int
     id: str
     """Random, and so different for a table of the same name in another store."""
+    place: str = ""
+    """What its records are kept under. It is the table's first name, unless another table had that."""
+    former_names: tuple[str, ...] = ()
+    """Receipts and the serving log may have it under these."""
     version: int
-    """Counts the changes to the declaration."""
+    """Counts the changes to its entry in the catalog."""
     schema: TableSchema
     declarations: tuple[Declaration, ...] = ()
+    reverts: tuple[Revert, ...] = ()
     aggregates: tuple[StoredAggregate, ...] = ()
     """Those that every write must keep in step."""
     clock: Clock | None = None
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
     is_stricter: bool = False
     """Whether `schema` is a reader's, and forbids something that the table's writers may write."""
+    shortfall: Shortfall | None = None
+    """Of a writer whose own declaration is not `schema`."""
     own_commits: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
     """This writer's term and last commit, by table id and by process, since a fork is another writer."""
     _last_log: dict[bytes, Log] = field(default_factory=dict, init=False)
@@ -132,7 +141,7 @@ class StoredTable:
 
     @cached_property
     def state_place(self) -> tuple[int, str]:
-        return self.catalog_family, f"head/{self.name}"
+        return self.catalog_family, f"head/{self.place}"
 
     def aggregate(self, entry: AggregateEntry) -> StoredAggregate | None:
         names = entry.family_names
@@ -215,7 +224,7 @@ class StoredTable:
         return term if is_kept else os.urandom(TERM_BYTES).hex()
 
     def _term_key(self, term: str) -> str:
-        return f"term/{self.name}/{term}"
+        return f"term/{self.place}/{term}"
 
     def log(self) -> Log:
         return Log.read(self.engine, self.family)

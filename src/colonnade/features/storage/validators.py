@@ -22,31 +22,56 @@ def check_reader(stored: StoredTable, table: Table[Any]) -> None:
         _refuse(table, _differences(stored, table, recorded, only=run & recorded.keys()))
 
 
-def check_writer(stored: StoredTable, table: Table[Any]) -> bool:
-    """Refuse validators that now answer otherwise. Returns whether the record of them is out of date."""
+def check_writer(stored: StoredTable, table: Table[Any], *, is_return: bool) -> bool:
+    """Refuse validators that now answer otherwise. Returns whether the record of them is out of date.
+
+    A return to an older declaration gives up those that were added since.
+    """
     old = stored.schema.description
     if (recorded := _recorded(stored)) is None or not old.has_validators:
         return True
-    differences = _differences(stored, table, recorded, only=recorded.keys() | _codes(table).keys())
-    rechecked = newly_validated(old, table.schema.description)
+    codes, new = _codes(table), table.schema.description
+    differences = _differences(stored, table, recorded, only=recorded.keys() | codes.keys())
+    excused = {*newly_validated(old, new), *(recorded.keys() - codes.keys() if is_return else ())}
     _refuse(
         table,
         {
             name: how
             for name, how in differences.items()
-            if name not in rechecked and (name in old or name == MODEL_VALIDATORS)
+            if name not in excused and ((name in old and name in new) or name == MODEL_VALIDATORS)
         },
     )
     return bool(differences)
 
 
+def unlike_stored(stored: StoredTable, table: Table[Any]) -> list[str]:
+    """How an older writer's validators answer otherwise than the stored ones, in the fields that it has."""
+    codes, recorded = _codes(table), _recorded(stored) or {}
+    shared = {name: codes[name] for name in codes if name in recorded and name not in table.accept_changed}
+    found = changes({name: _narrowed(name, recorded[name], code) for name, code in shared.items()}, shared)
+    return [f"{name}: {how}" for name, how in found.items()]
+
+
+def _narrowed(name: str, behaviour: Behaviour, code: Code) -> Behaviour:
+    """Its probes, less the fields that the code does not take."""
+
+    def own(row: Row) -> Row:
+        return {field: value for field, value in row.items() if field in code.takes}
+
+    probes = [
+        (own(row), list(map(own, answer)) if name == MODEL_VALIDATORS else answer)
+        for row, answer in behaviour.probes
+    ]
+    return msgspec.structs.replace(behaviour, probes=probes)
+
+
 def save(stored: StoredTable, table: Table[Any]) -> None:
     packed = msgspec.msgpack.encode(record(_codes(table)))
-    stored.engine.write(stored.catalog_family, [(f"code/{stored.name}", packed)])
+    stored.engine.write(stored.catalog_family, [(f"code/{stored.place}", packed)])
 
 
 def _recorded(stored: StoredTable) -> dict[str, Behaviour] | None:
-    packed = stored.engine.read(stored.catalog_family, f"code/{stored.name}")
+    packed = stored.engine.read(stored.catalog_family, f"code/{stored.place}")
     return None if packed is None else msgspec.msgpack.decode(packed, type=dict[str, Behaviour])
 
 
@@ -65,8 +90,10 @@ def _differences(
         {name: each for name, each in recorded.items() if name in only and name not in codes},
         {name: each for name, each in codes.items() if name in only and name not in recorded},
     )
+    fields = [name for name in old.names if name in table.schema.description]
     for name in sorted(recorded.keys() & codes.keys() & set(only)):
-        for how in _changed(name, recorded[name], codes[name], fields=old.names, may_refuse=is_tighter):
+        behaviour = _narrowed(name, recorded[name], codes[name])
+        for how in _changed(name, behaviour, codes[name], fields=fields, may_refuse=is_tighter):
             found[name] = how
             break
     return found
@@ -75,7 +102,7 @@ def _differences(
 def _changed(
     name: str, behaviour: Behaviour, code: Code, *, fields: Collection[str], may_refuse: bool
 ) -> Iterator[str]:
-    """Only what was accepted can be in the table. A tighter rule, which history passed, may refuse it."""
+    """Only what was accepted can be in the table. A tighter rule, which its rows passed, may refuse it."""
     answered = False
 
     def call(row: Row) -> Any:
@@ -98,5 +125,5 @@ def _refuse(table: Table[Any], differences: Mapping[str, str]) -> None:
         raise ContractChangeError(
             f'the validators of table "{table.name}" differ from those that its rows passed:\n{listed}'
             "Restore them, or give the table a new name. If the stored rows are still right, declare the "
-            f"table with accept_changed={refused} for one write."
+            f"table with accept_changed={refused} for one write, or for one store.apply(table)."
         )

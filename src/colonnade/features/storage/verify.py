@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 
 from colonnade.errors import PersistenceError
-from colonnade.features.storage.columns import DELETED, KEY, RANK, last_of, page_rows, unpacked
+from colonnade.features.storage.columns import COMMIT, DELETED, KEY, RANK, last_of, page_rows, unpacked
 from colonnade.features.storage.history import History
 from colonnade.features.storage.stored import StoredTable
 
@@ -15,10 +15,10 @@ def verify_table(stored: StoredTable) -> tuple[int, int]:
     """Returns how many keys and changes agree. Call it inside a snapshot."""
     keys = rows = count = 0
     try:
-        state = stored.state()
+        state, reverted = stored.state(), [each.reverted for each in stored.reverts]
         for changes in History(stored).walk(f"verifying {stored.name}"):
             _check_order(stored, changes)
-            winners = changes.filter(last_of(KEY))
+            winners = changes.filter(~pl.col(COMMIT).is_in(reverted)).filter(last_of(KEY))
             for page in winners.iter_slices(page_rows(winners)):
                 _check_current(stored, page)
             keys, count = keys + winners.height, count + changes.height

@@ -14,7 +14,7 @@ import msgspec
 
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.keys import key_text
-from colonnade.features.errors import TableNotFoundError
+from colonnade.features.errors import ContractChangeError, TableNotFoundError
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import StoredTable
@@ -115,7 +115,12 @@ def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
     if name not in catalog.names():
         catalog.set_awaiting(name, [*catalog.awaiting(name), entry])
         return "awaiting"
-    stored = catalog.add_aggregate(catalog.stored(name), entry)
+    if not entry.fits((stored := catalog.stored(name)).schema):
+        raise ContractChangeError(
+            f'{aggregate.title} has its own time, and table "{name}" has been given a ttl; leave out time, '
+            "or take the ttl off again with store.apply(table) or `colonnade apply`"
+        )
+    stored = catalog.add_aggregate(stored, entry)
     writer = AggregateWriter(stored, stored.aggregates[-1])
     with progress(f"building {aggregate.name}", total=stored.state().rows) as advance:
         for page in stored.engine.scan(stored.family):

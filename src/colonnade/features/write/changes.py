@@ -26,6 +26,7 @@ from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.features.write.current import CurrentRows, wins
+from colonnade.features.write.older import completed_cells, own_cells
 from colonnade.store.limits import checked_key
 
 KEY_REWRITTEN = (
@@ -102,13 +103,15 @@ def update(
         now_us = max(now_us, from_local(row.event_us, schema.event_zone))
         if not _holds_events(stored, table):
             passed[time] = _event_at(now_us, schema)
-    revised = revise(from_cells(table.contract)(stored.codec.named(row.cells)), changes, passed=passed)
+    cells = stored.codec.named(row.cells)
+    own = own_cells(stored, table, cells) if stored.shortfall else cells
+    revised = revise(from_cells(table.contract)(own), changes, passed=passed)
     change = _put(table, revised, now_us=now_us)
     if change.key != key:
         raise UsageError(
             f"an update cannot change key {key!r} to {change.key!r}; put the new row and delete the old"
         )
-    return change
+    return change._replace(cells={**cells, **(change.cells or {})})
 
 
 def _holds_events(stored: StoredTable, table: Table[Any]) -> bool:
@@ -152,6 +155,9 @@ def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) ->
         fold_deltas(stored, state)
         merge_newest(stored, state, max_bytes=MAX_MERGE_BYTES)
 
+    if stored.shortfall:
+        completed = completed_cells(stored, stored.shortfall, given)
+        given = [change._replace(cells=cells) for change, cells in zip(given, completed, strict=True)]
     keys = sorted({change.key for change in given})
     current = CurrentRows(stored, state, keys)
     held = dict(zip(keys, current.ranks, strict=True))
@@ -225,5 +231,5 @@ def _not_in_history(stored: StoredTable, changes: Sequence[RowChange]) -> set[tu
     from colonnade.features.write.differences import differences
 
     rows = in_order(unpacked(stored.codec, *zip(*_packed(stored, changes), strict=True)))
-    news = differences(History(stored), EVERY_KEY, rows, None, Counter())
+    news = differences(History(stored, standing=True), EVERY_KEY, rows, None, Counter())
     return {(str(key), event_us) for each in news for key, event_us in each.select(KEY, EVENT).rows()}

@@ -41,11 +41,20 @@ class Retention:
         self._last_old_commit = 0
 
     def keep(self, changes: pl.DataFrame) -> pl.DataFrame:
-        is_old = changes[COMMITTED] < self._cutoff_us
-        old = changes.select(KEY, EVENT, COMMIT).with_row_index("place").filter(is_old)
+        # A reverted change was served until its revert, and so is as old as that. It wins nothing after.
+        reverts, commit = self._stored.reverts, pl.col(COMMIT)
+        ages = changes.select(KEY, EVENT, COMMIT, COMMITTED).with_row_index("place")
+        ages = ages.with_columns(
+            commit.is_in([each.reverted for each in reverts]).alias("reverted"),
+            commit.replace({each.reverted: each.commit for each in reverts}),
+            commit.replace_strict(
+                {each.reverted: each.time_us for each in reverts}, default=pl.col(COMMITTED)
+            ).alias(COMMITTED),
+        )
+        old = ages.filter(is_old := ages[COMMITTED] < self._cutoff_us)
         self._last_old_commit = max(self._last_old_commit, old.select(pl.max(COMMIT)).item() or 0)
-        winners = old.filter(last_of(KEY))
-        if (ttl_us := self._stored.schema.ttl_us) is not None:
+        winners = old.filter(~pl.col("reverted")).filter(last_of(KEY))
+        if (ttl_us := self._longest_ttl_us()) is not None:
             # Any row that such a winner would beat has expired too, so the key needs no mark.
             idle = ~pl.col(KEY).is_in(changes[KEY].filter(~is_old).implode())
             # A day starts less than a day from its start in UTC, in whichever zone it was served.
@@ -57,6 +66,16 @@ class Retention:
             winners = winners.filter(~dead)
         self.dropped_changes += old.height - winners.height
         return changes.filter((~is_old).scatter(winners["place"], True))
+
+    def _longest_ttl_us(self) -> int | None:
+        """Of the declarations that have served since the cutoff, or `None` if one had no TTL."""
+        declarations = self._stored.declarations
+        ends_us = [each.time_us for each in declarations[1:]] + [self._cutoff_us]
+        since = [
+            each for each, end_us in zip(declarations, ends_us, strict=True) if end_us >= self._cutoff_us
+        ]
+        ttls_us = [each.expiry.ttl_us for each in since if each.expiry]
+        return max(ttls_us) if len(ttls_us) == len(since) else None
 
     def record(self) -> None:
         """Put what was dropped into the table's state."""

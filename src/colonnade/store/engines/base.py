@@ -53,6 +53,9 @@ class Engine(Protocol):
     def create_family(self, name: str) -> int | None:
         """The new family's number, or `None` if the name is taken."""
 
+    def rename_family(self, family: int, name: str) -> None:
+        """Give a family a name that is free. It needs `transactional`."""
+
     def drop_family(self, family: int) -> None:
         """Remove a family with its rows and its log."""
 

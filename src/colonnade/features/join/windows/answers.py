@@ -16,10 +16,10 @@ from colonnade.features.join.windows.functions import computed
 from colonnade.features.join.windows.matching import Matcher, Points, Sight
 from colonnade.features.join.windows.versions import TIME, backfilled, newest, placed, since, until
 from colonnade.features.read.periods import COMMITTED_EARLIEST, RECONSTRUCTED, Mask, Periods, Questions
+from colonnade.features.read.reverts import NEVER
 from colonnade.features.read.timeline import expiries, ttl_error
 from colonnade.features.storage.columns import COMMITTED, EVENT, KEY, Ints
 
-NEVER = np.iinfo(np.int64).max
 _GROUP = "_group"
 
 
@@ -89,7 +89,7 @@ class GroupAnswers:
             alike: dict[Outlook, Mask] = {}
             for declaration, served in asked.served:
                 lacked = self._late.difference(declaration.fields)
-                outlook = Outlook(axis, axis, own and (declaration.expiry or own), lacked)
+                outlook = Outlook(axis, axis, declaration.expiry, lacked)
                 alike[outlook] = alike.get(outlook, False) | (chosen & served)
             yield from ((outlook, served, limits) for outlook, served in alike.items() if served.any())
 

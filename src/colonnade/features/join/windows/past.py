@@ -41,7 +41,10 @@ def explain_group(
     cells = by.hstack(rows.drop(STATUS)).row(0, named=True)
     ((outlook, _chosen, limits),) = answers.outlooks(asked)
     versions = answers.versions_in(outlook).filter(pl.col(KEY) == group[KEY][0])
-    events = _judged(aggregate, versions, outlook, limit=int(limits[0]), at_us=view.at_us)
+    reverted = view.reverted(reconstructed=bool(reconstructed[0]))
+    events = _judged(aggregate, versions, outlook, reverted, limit=int(limits[0]), at_us=view.at_us)
+    if stored.reverts:
+        events = _each_once(events, aggregate)
     refusal = view.refusal(reconstructed=bool(reconstructed[0]), disputed=disputed)
     explanation = AggregateExplanation(
         aggregate=aggregate.name,
@@ -71,9 +74,7 @@ def _answers(aggregate: Aggregate, group: int | str, view: Viewpoint) -> GroupAn
             keys=keys,
             groups=(KeySelection(only=[group]),),
             reach=reach,
-            upto=periods.state.commit,
-            hindsight=periods.hindsight,
-            times=periods.times,
+            vantage=periods.vantage,
         )
         versions, its_limits = task.read(stored, also=[*stored.schema.key, COMMIT])
         parts += task.deal(versions, stored)
@@ -82,7 +83,13 @@ def _answers(aggregate: Aggregate, group: int | str, view: Viewpoint) -> GroupAn
 
 
 def _judged(
-    aggregate: Aggregate, versions: pl.DataFrame, outlook: Outlook, *, limit: int, at_us: int
+    aggregate: Aggregate,
+    versions: pl.DataFrame,
+    outlook: Outlook,
+    reverted: list[int],
+    *,
+    limit: int,
+    at_us: int,
 ) -> pl.DataFrame:
     """The versions whose time is in some window, each with its outcome and the features that it is in."""
     time_us, table = pl.col(TIME), aggregate.table.description
@@ -95,7 +102,9 @@ def _judged(
         is_within.append(time_us.is_between(start_us, at_us, closed="left"))
         names.append(pl.when(is_within[-1] & counted_by(window, table)).then(True).alias(window.name))
     outcome = (
-        pl.when(pl.Series(starts > limit))
+        pl.when(pl.col(COMMIT).is_in(reverted))
+        .then(pl.lit("reverted"))
+        .when(pl.Series(starts > limit))
         .then(pl.lit("late"))
         .when(pl.Series(none if stops is None else stops <= limit))
         .then(pl.lit("replaced"))
@@ -107,6 +116,13 @@ def _judged(
     )
     judged = versions.with_columns(outcome.alias(_OUTCOME), pl.struct(names).alias(_COUNTED_IN))
     return judged.filter(pl.any_horizontal(is_within))
+
+
+def _each_once(events: pl.DataFrame, aggregate: Aggregate) -> pl.DataFrame:
+    """A row has a version on each side of a revert of its key. The one that was in force speaks for it."""
+    order = pl.col(_OUTCOME).replace_strict({"late": 2, "replaced": 1}, default=0)
+    row = dict.fromkeys([*aggregate.table.key, COMMIT, TIME])
+    return events.filter(pl.int_range(pl.len()).over(*row) == order.arg_min().over(*row))
 
 
 def _latest(aggregate: Aggregate, events: pl.DataFrame, axis: str) -> tuple[ExplainedEvent, ...]:

@@ -20,8 +20,7 @@ from colonnade.features.join.windows.versions import (
     stored_fields,
     whole_from,
 )
-from colonnade.features.read.commits import CommitTimes
-from colonnade.features.read.periods import Periods, Reach
+from colonnade.features.read.periods import Periods, Reach, Vantage
 from colonnade.features.storage.columns import with_fields
 from colonnade.features.storage.history import EVERY_KEY, History, KeySelection
 from colonnade.features.storage.log import Key, Log
@@ -44,36 +43,22 @@ class AggregateReplay:
     definition: AggregateDefinition
     pieces: tuple[str, ...]
     whole_from: dict[str, int]
-    upto: int
-    hindsight: bool | None
-    times: CommitTimes | None
+    vantage: Vantage
 
     def load(self, stored: StoredTable, spill: SpillStore) -> Callable[[pl.DataFrame], Replayed]:
         versions = pl.concat(map(spill.take, self.pieces), how="diagonal", rechunk=True)
-        periods = Periods(stored, stored.state(), upto=self.upto, hindsight=self.hindsight, times=self.times)
+        periods = Periods(stored, stored.state(), self.vantage)
         return GroupAnswers(self.definition, versions, periods, self.whole_from).answer
 
 
 class AggregateReplayer:
     """The `Replayer` of an aggregate."""
 
-    def __init__(
-        self,
-        definition: AggregateDefinition,
-        stored: StoredTable,
-        *,
-        upto: int,
-        hindsight: bool | None,
-        times: CommitTimes | None,
-    ) -> None:
+    def __init__(self, definition: AggregateDefinition, stored: StoredTable, vantage: Vantage) -> None:
         self._definition = definition
         self._stored = stored
-        self._shuffle = partial(
-            ShuffleTask, definition=definition, upto=upto, hindsight=hindsight, times=times
-        )
-        self._replay = partial(
-            AggregateReplay, definition=definition, upto=upto, hindsight=hindsight, times=times
-        )
+        self._shuffle = partial(ShuffleTask, definition=definition, vantage=vantage)
+        self._replay = partial(AggregateReplay, definition=definition, vantage=vantage)
         self._key_ranges = [EVERY_KEY]
 
     def ask(self, keys: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:

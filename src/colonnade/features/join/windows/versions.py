@@ -17,8 +17,7 @@ from colonnade.features.declarations.keys import key_text_column
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.windows.matching import widest
-from colonnade.features.read.commits import CommitTimes
-from colonnade.features.read.periods import Reach
+from colonnade.features.read.periods import Reach, Vantage
 from colonnade.features.read.timeline import Timeline
 from colonnade.features.storage.columns import DELETED, EVENT, KEY, from_locals, time_us
 from colonnade.features.storage.history import KeySelection
@@ -102,9 +101,7 @@ class ShuffleTask:
     keys: KeySelection
     groups: tuple[KeySelection, ...]
     reach: Reach
-    upto: int
-    hindsight: bool | None
-    times: CommitTimes | None
+    vantage: Vantage
 
     def run(self, stored: StoredTable, spill: SpillStore) -> Shuffled:
         versions, limits = self.read(stored)
@@ -119,15 +116,8 @@ class ShuffleTask:
     def read(self, stored: StoredTable, *, also: Sequence[str] = ()) -> tuple[pl.DataFrame, dict[str, int]]:
         """The versions in the order of their keys, and `Shuffled.whole_from`. `also` names more fields."""
         schema, fields = stored.schema, list(dict.fromkeys([*self.definition.fields, *also]))
-        timeline = Timeline.read(
-            stored,
-            self.keys,
-            fields,
-            upto=self.upto,
-            hindsight=self.hindsight,
-            times=self.times,
-            events_from_us=self._events_from_us(schema),
-        )
+        events_from_us = self._events_from_us(schema)
+        timeline = Timeline.read(stored, self.keys, fields, self.vantage, events_from_us=events_from_us)
         changes, axes, columns = timeline.changes, timeline.periods.axes(self.reach), []
         for axis in axes:
             columns.append(pl.Series(since(axis), timeline.available(axis)))
@@ -136,7 +126,7 @@ class ShuffleTask:
         if late := declared_late(self.definition, stored):
             places = timeline.newest()
             columns += [changes[field].gather(places).alias(newest(field)) for field in late]
-        if schema.expiry:
+        if timeline.periods.may_expire:
             fields.append(EVENT)
         versions = timeline.fields(fields).hstack(columns)
         if changes[DELETED].any():

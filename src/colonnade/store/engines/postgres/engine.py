@@ -58,6 +58,10 @@ class PostgresEngine:
             created = self._fetch(self._sql.create_family, (name.encode(),))
         return created[0][0] if created else None
 
+    def rename_family(self, family: int, name: str) -> None:
+        with self._writing():
+            self._fetch_in(family, self._sql.rename_family, name.encode())
+
     def drop_family(self, family: int) -> None:
         with self._writing():
             self._fetch_in(family, self._sql.drop_family)

@@ -59,6 +59,7 @@ class Statements:
             f"INSERT INTO {families} (name) SELECT $1::bytea"
             f" WHERE NOT EXISTS (SELECT FROM {families} WHERE name = $1) RETURNING family"
         )
+        self.rename_family = f"UPDATE {families} SET name = $2 WHERE family = $1::int RETURNING family"
         self.drop_family = (
             f"WITH r AS (DELETE FROM {rows} WHERE family = $1::int),"
             f" l AS (DELETE FROM {log} WHERE family = $1)"

@@ -60,6 +60,10 @@ class SQLiteEngine:
             self._query(tables.create_sql(family))
         return family
 
+    def rename_family(self, family: int, name: str) -> None:
+        with self.transaction():
+            self._query("UPDATE families SET name = ? WHERE number = ?", (name, family))
+
     def drop_family(self, family: int) -> None:
         with self.transaction():
             for table in ("rows", "long", "log"):

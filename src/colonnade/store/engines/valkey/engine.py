@@ -192,7 +192,7 @@ class ValkeyEngine:
         )
 
     transaction = snapshot = read_across = stamp = restore_commit = backup = _refuse
-    append = restore_blobs = entries = read_blobs = remove_blobs = _refuse
+    append = restore_blobs = entries = read_blobs = remove_blobs = rename_family = _refuse
 
     def _check_server(self, create: bool) -> None:
         version = self._on_names("HGET", _MARK)
