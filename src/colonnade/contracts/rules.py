@@ -110,8 +110,11 @@ def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
     """The rules among the methods of a class with these fields. A subclass replaces one by its name."""
     members = {name: member for base in reversed(cls.__mro__) for name, member in vars(base).items()}
     for name, member in members.items():
+        if name.startswith("__"):
+            continue
         function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
-        if kind := inspect.getattr_static(getattr(function, "fget", function), "__rule__", None):
+        marked = function.fget if isinstance(function, property) else function
+        if callable(marked) and (kind := getattr(marked, "__dict__", {}).get("__rule__")):
             if not isinstance(function, FunctionType):
                 raise UsageError(f"{cls.__name__}.{name}: leave only @{kind} on it")
             summary = " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())

@@ -210,7 +210,8 @@ class _Pickler(pickle.Pickler):
         return len(self.held) - 1
 
 
-_PLAIN = {type(None), bool, int, float, str, bytes, list, tuple, dict, pl.DataFrame, Batch, CheckedBatch, _Written}
+_BUILT_IN = (type(None), bool, int, float, str, bytes, list, tuple, dict)
+_PLAIN = {*_BUILT_IN, pl.DataFrame, Batch, CheckedBatch, _Written}
 
 
 class _Unpickler(pickle.Unpickler):
