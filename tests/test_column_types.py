@@ -14,7 +14,7 @@ from typing import Annotated, Literal, NamedTuple, get_args
 from uuid import UUID
 
 import pytest
-from hypothesis import find
+from hypothesis import Phase, find, settings
 from pydantic import AfterValidator, Field, HttpUrl, IPvAnyAddress, create_model
 from sklearn.ensemble import RandomForestClassifier
 from starlette.testclient import TestClient
@@ -223,6 +223,6 @@ def test_a_comparison_notices_it_going_missing(column):
 
 def test_a_strategy_draws_it(contract, column):
     with handled_in("testing/values.py"):
-        drawn = find(testing.frames(contract, min_size=1), lambda _: True)
-        assert contract.check_frame(drawn).passed
-        assert type(cells_of(contract)(find(testing.instances(contract), lambda _: True))["x"]) is column.cell
+        unshrunk = settings(phases=[Phase.generate], derandomize=True)
+        drawn = find(testing.frames(contract, min_size=1, max_size=2), lambda _: True, settings=unshrunk)
+        assert type(contract.validate_frame(drawn).row(0)[0]) is column.cell

@@ -347,7 +347,8 @@ def a_list(rng, depth):
         make = with_nulls(rng, make)
         if rng.random() < 0.2 and not dtype.is_nested() and dtype != pl.Null:
             return lambda rng: [make(rng), make(rng)], pl.Array(dtype, 2)
-        return lambda rng: [make(rng) for _ in range(rng.randrange(4))], pl.List(dtype)
+        repeats = rng.choice([1, 1, 2])
+        return lambda rng: [make(rng) for _ in range(rng.randrange(4))] * repeats, pl.List(dtype)
 
     return Declared(Annotated[container, Field(**some(rng, min_length=1, max_length=2))], column)
 
