@@ -5,6 +5,7 @@ An instance may have been updated, constructed, changed in place or made by a su
 
 from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
+from copy import copy
 from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
@@ -139,7 +140,9 @@ def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any],
     outer = _KEPT.set(kept)
     try:
         # A validator may change a list in place, and the instance that these values are from shares it.
-        given = {name: list(value) if type(value) is list else value for name, value in kept.items()}
+        given = {
+            name: copy(value) if type(value) in (list, dict, set) else value for name, value in kept.items()
+        }
         revised: C = judge.validate_python({**given, **changes}, by_name=True)
     except ValidationError as error:
         raise advised_error(contract, error) from None
