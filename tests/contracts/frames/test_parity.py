@@ -22,7 +22,7 @@ def test_each_row_of_a_frame_gets_the_verdict_values_and_errors_of_its_record(se
 
 
 def test_long_columns_agree_with_records_too(full):
-    counts = parity.run(10_000_000 if full else 30_000, seed=0)
+    counts = parity.run(10_000_000 if full else 80_000, seed=0)
     assert counts["differences"] == 0
     assert min(counts["valid_rows"], counts["bad_rows"]) > counts["cells"] / 20
 
