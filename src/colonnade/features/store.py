@@ -5,23 +5,28 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError
+from colonnade.features import changing
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable
-from colonnade.features.declarations.table import FeatureSource, Table, View, checked_table
+from colonnade.features.declarations.table import FeatureSource, Table, checked_table
 from colonnade.features.read.current import CurrentReads, LookupResult, Readable, ReadResult, checked_readable
 from colonnade.features.read.expired import ExpiredCounts
 from colonnade.features.reports import (
     Applied,
     Compaction,
+    Dropped,
     Erased,
     IngestReport,
+    Renamed,
+    Reverted,
     TableInfo,
     Verification,
     Written,
@@ -103,21 +108,41 @@ class FeatureStore:
 
         return ServedLog(self.engine, lambda: self.clock())
 
-    def apply(self, *declarations: FeatureSource | FeatureSet) -> Applied:
-        """Build each aggregate among these that the store lacks. Every writer keeps it from then on.
+    def apply(self, *declarations: FeatureSource | FeatureSet, dry_run: bool = False) -> Applied:
+        """Make the store match these tables and build these aggregates, all or none, and return the plan.
 
-        Other writers wait for a build. With nothing to build, this only reads.
+        It also makes the changes that a write will not: another TTL, int to float, a removed field, and a
+        return to an older declaration. Other writers wait for a build. With nothing to do, this only reads.
         """
-        sources: list[FeatureSource] = []
-        for each in declarations:
-            views = each.views if isinstance(each, FeatureSet) else [View.of(each)]
-            sources += [view.source for view in views]
-        names: dict[str, tuple[str, ...]] = {}
-        for source in dict.fromkeys(sources):
-            if isinstance(source, Aggregate):
-                standing = self._connection.build(source)
-                names[standing] = (*names.get(standing, ()), source.name)
-        return Applied(**names)
+        return changing.apply(self._connection, declarations, dry_run=dry_run)
+
+    def prepare(self, *aggregates: Aggregate) -> None:
+        """Build each of these that the store lacks, as a server's start does. No table is changed."""
+        for aggregate in aggregates:
+            self._connection.build(aggregate)
+
+    def check_writable(self, table: Table[Any]) -> None:
+        """Raise the `ContractChangeError` that a write under this declaration would, and write nothing."""
+        with self.engine.snapshot():
+            self._connection.catalog().check_writer(checked_table(table))
+
+    def drop(self, source: Readable | str, *, dry_run: bool = False) -> Dropped:
+        """Remove a table for good, or stop keeping an aggregate, which may also be named by its id.
+
+        A table's history and aggregates go with it, and so does each logged request that read it.
+        """
+        return changing.drop(self._connection, self.served, source, dry_run=dry_run)
+
+    def rename(self, old: Table[Any] | str, new: str) -> Renamed:
+        """Give a table another name. Its receipts still replay, and code with the old name is refused."""
+        return changing.rename(self._connection, old, new)
+
+    def revert(self, table: Table[Any] | str, commit: int, *, dry_run: bool = False) -> Reverted:
+        """Take back one commit's changes to a table, from now on. Later changes stay.
+
+        What was served meanwhile still replays as served. Reconstruction and hindsight forget it.
+        """
+        return changing.revert(self._connection, table, commit, dry_run=dry_run)
 
     def ingest(
         self,
@@ -264,7 +289,8 @@ class FeatureStore:
                 cutoff_us=state.cutoff_us,
             )
             changes = erase(stored, state, row_keys)
-            logged = self.served.erase(traces, state.commit)
+            names = (stored.name, *stored.former_names)
+            logged = sum(self.served.erase(replace(traces, table=name), state.commit) for name in names)
         remains = self._connection.remains_of(state)
         return Erased(
             table=stored.name, commit=state.commit, changes=changes, logged_requests=logged, remains=remains
@@ -366,7 +392,8 @@ class FeatureStore:
         table, catalog = checked_table(table), self._connection.catalog()
         key_text = None if key is None else table.key_text(key)
         with catalog.engine.snapshot():
-            return as_history(changes_to(*catalog.for_reading(table), key_text), table)
+            stored, state = catalog.for_reading(table)
+            return as_history(changes_to(stored, state, key_text), table, stored.reverts)
 
     @overload
     def explain(

@@ -222,9 +222,12 @@ class LabelReader:
             return {SEEN: pl.Series(dtype=pl.Int64).clear(len(receipts))}
         stored, state = table.stored, table.state
         parts = receipts.str.extract_groups(table_pattern(stored.name))
-        if view != stored.name:
-            own = receipts.str.extract_groups(table_pattern(view))
-            parts = own.zip_with(own.struct["commit"].is_not_null(), parts)
+        for name in (name for name in (*stored.former_names, view) if name != stored.name):
+            # Another table may have had either name when the receipt was made. Its term tells.
+            other = receipts.str.extract_groups(table_pattern(name))
+            known = list(stored.last_commits(state, other.struct["term"].drop_nulls().unique().to_list()))
+            is_ours = other.struct["term"].is_in(known).fill_null(other.struct["commit"].is_not_null())
+            parts = other.zip_with(is_ours | parts.struct["commit"].is_null(), parts)
         seen, terms = parts.struct["commit"].cast(pl.Int64, strict=False), parts.struct["term"]
         if stored.declarations[0].commit == 0:
             # A receipt of format 1 has no term, and is from before the table had one.

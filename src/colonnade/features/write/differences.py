@@ -42,7 +42,7 @@ def differences(
         span = replace(span, start=new[KEY][0]).narrowed_to(new[KEY])
     if new.height and dating is None:
         first_us, last_us = new.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0)
-        earlier = History(earlier.stored, earlier.log.with_events_between(first_us, last_us))
+        earlier = History(earlier.stored, earlier.log.with_events_between(first_us, last_us), standing=True)
     if dating is None and not (earlier.log.runs or earlier.log.deltas):
         yield new
         return

@@ -55,6 +55,7 @@ from colonnade.features.windows.bulk import BulkWriter
 from colonnade.features.write.changes import KEY_REWRITTEN
 from colonnade.features.write.current import CurrentRows, wins
 from colonnade.features.write.differences import Dating, differences
+from colonnade.features.write.older import completed_changes
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.store.engines import open_engine
@@ -214,7 +215,7 @@ def commit(
 def _write_run(stored: StoredTable, state: TableState, staged: Staged, *, now_us: int) -> IngestReport:
     fold_deltas(stored, state)
     merge_newest(stored, state)
-    earlier, before = History(stored), copy(state)
+    earlier, before = History(stored, standing=True), copy(state)
     dating = None if stored.schema.event_time else _dating(stored, state, staged.options, now_us)
     if staged.defaulted:
         _refuse_blanking(earlier, staged.defaulted)
@@ -225,7 +226,8 @@ def _write_run(stored: StoredTable, state: TableState, staged: Staged, *, now_us
             counts["duplicated"] += given.select(
                 (~last_of(KEY, EVENT, DELETED) & ~pl.col(DELETED)).sum()
             ).item()
-            for changes in filter(len, differences(earlier, span, given, dating, counts)):
+            new = completed_changes(stored, given, until_us=dating.follows_us if dating else None)
+            for changes in filter(len, differences(earlier, span, new, dating, counts)):
                 rows = changes
                 with writer.adding(changes):
                     if changes[DELETED].any():
