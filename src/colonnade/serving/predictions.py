@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from datetime import UTC
 from itertools import chain
-from typing import TYPE_CHECKING, Any, TypedDict
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -16,7 +17,7 @@ from colonnade.contracts.marks import CHECKED_BY
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import FeatureStore
 from colonnade.features.declarations.rows import _READ_TYPES, _cell_type
-from colonnade.features.served.predictions import Deployment
+from colonnade.features.served.predictions import Deployment, Prediction
 from colonnade.features.served.segments import decode
 from colonnade.features.times import Moment, given_us
 
@@ -114,6 +115,12 @@ def _period_us(since: Moment | None, until: Moment | None) -> tuple[int, int]:
     )
 
 
+def _struct(types: dict[str, Any]) -> type:
+    """Reads some keys of a map as `_0`, `_1` and so on. Millions of dicts would keep the collector busy."""
+    names = {f"_{place}": name for place, name in enumerate(types)}
+    return msgspec.defstruct("Cells", zip(names, types.values(), strict=True), rename=names, gc=False)
+
+
 class _Reader:
     """Collects one deployment's predictions, and makes frames of them."""
 
@@ -128,8 +135,14 @@ class _Reader:
             part: ("_score_" * (part in request) + part, _TYPES[kind]) for part, kind in scores.items()
         }
         types = {spec.name: _cell_type(spec.type, _READ_TYPES) for spec in self._fields}
-        cells = TypedDict("Cells", types)  # type: ignore[misc]
-        self._schema = list[tuple[str, msgspec.Raw, cells, dict[str, Any]]]
+        parts = _struct(types), _struct(dict.fromkeys(scores, Any))
+        row = msgspec.defstruct(
+            "Row",
+            zip(Prediction.__struct_fields__, (str, msgspec.Raw, *parts), strict=True),
+            array_like=True,
+            gc=False,
+        )
+        self._schema = list[row]  # type: ignore[valid-type]
         self._lists: list[bytes] = []
         self._size_bytes = 0
 
@@ -147,7 +160,7 @@ class _Reader:
 
         rows = list(chain.from_iterable(decode(listed, self._schema) for listed in self._lists))
         self._lists, self._size_bytes, of = [], 0, self._deployment
-        receipts = pl.Series("_receipt", [row[0] for row in rows], pl.String)
+        receipts = pl.Series("_receipt", [row.receipt for row in rows], pl.String)
         at = receipts.str.extract(r"^(-?\d+)").cast(pl.Int64).cast(pl.Datetime("us", UTC)).alias("_at")
         columns = [
             at,
@@ -155,12 +168,12 @@ class _Reader:
             pl.repeat(of.shadow, len(rows), eager=True).alias("_shadow"),
             receipts,
             *(
-                series_of(spec.type, [row[2][spec.name] for row in rows]).alias(spec.name)
-                for spec in self._fields
+                series_of(spec.type, list(map(attrgetter(f"request._{place}"), rows))).alias(spec.name)
+                for place, spec in enumerate(self._fields)
             ),
             *(
-                pl.Series(column, [row[3][name] for row in rows], kind)
-                for name, (column, kind) in self._scores.items()
+                pl.Series(column, list(map(attrgetter(f"score._{place}"), rows)), kind)
+                for place, (column, kind) in enumerate(self._scores.values())
             ),
         ]
         frame = pl.DataFrame(columns)
