@@ -86,5 +86,6 @@ def test_a_failed_sync_shows_beside_the_last_success_and_takes_no_commit(store):
     record_sync(store.engine, "borrowers", at_us=60 * 10**6, error="no such table")
     (info,) = store.tables()
     assert "borrowers failed to sync at 1970-01-01T00:01:00Z: no such table" in str(info)
+    assert "borrowers last synced at 1970-01-01T00:00:00Z" in str(info)
     assert info.to_json()["sync"]["last_success"] == "1970-01-01T00:00:00Z"
     assert store.engine.last_commit().number == commit

@@ -339,16 +339,18 @@ def tabulate(tables: Sequence[TableInfo]) -> str:
         for info in tables
         for each in info.aggregates
     ]
-    return "\n".join([aligned([header, *rows]), *aggregates, *filter(None, map(_trouble, tables))])
+    return "\n".join([aligned([header, *rows]), *aggregates, *filter(None, map(_feed, tables))])
 
 
-def _trouble(info: TableInfo) -> str:
+def _feed(info: TableInfo) -> str:
     lines = []
     if info.stale and info.max_lag:
         fed = f"was last fed at {_shown(info.last_fed)}" if info.last_fed else "has never been fed"
         lines.append(f"{info.name} is stale: it {fed}, and its max_lag is {show_span(info.max_lag)}")
     if info.sync and info.sync.error:
         lines.append(f"{info.name} failed to sync at {_shown(info.sync.last_attempt)}: {info.sync.error}")
+    if info.sync and info.sync.last_success:
+        lines.append(f"{info.name} last synced at {_shown(info.sync.last_success)}")
     return "\n".join(lines)
 
 
