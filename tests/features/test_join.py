@@ -61,7 +61,7 @@ def test_a_table_with_no_features_still_gives_a_status(memory):
 
     bans = Table("bans", Ban, key="name", event_time="since")
     memory.ingest(bans, [{"name": "ada", "since": hour(-1)}] * 2)
-    assert memory.ingest(bans, [{"name": "ada", "since": hour(-1)}]).duplicated == 1
+    assert memory.ingest(bans, [{"name": "ada", "since": hour(-1)}]).unchanged == 1
     assert memory.join(labels(("ada", 0), ("bo", 0)), bans, at="at", status=True)[
         "bans_status"
     ].to_list() == ["found", "missing"]

@@ -3,6 +3,7 @@
 import math
 import random
 from datetime import date, datetime, timedelta
+from decimal import Decimal
 
 import polars as pl
 import pytest
@@ -329,3 +330,39 @@ def test_erasing_many_keys_or_groups_is_one_commit_that_leaves_no_byte(on_file, 
     assert on_file.verify().changes == 80
     on_disk = b"".join(path.read_bytes() for path in on_file.location.parent.iterdir())
     assert [b"TOWN%d" % town in on_disk for town in range(5)] == [False, False, False, True, True]
+
+
+def test_a_list_of_bare_keys_is_a_snapshot_too(memory):
+    class Ban(Contract):
+        name: str
+
+    bans = Table("bans", Ban, key="name")
+    memory.ingest(bans, pl.DataFrame({"name": ["a", "b"]}), snapshot=True)
+    report = memory.ingest(bans, pl.DataFrame({"name": ["b", "c"]}), snapshot=True)
+    assert (report.written, report.unchanged, report.deleted) == (1, 1, 1)
+    assert [bool(row) for row in memory.get_many(bans, ["a", "b", "c"])] == [False, True, True]
+
+
+@pytest.mark.parametrize("call", ["ingest", "put_many"])
+def test_nested_values_are_compared_whole_and_deleted_whole(memory, call):
+    class Address(Contract):
+        town: str | None
+
+    class Site(Contract):
+        name: str
+        address: Address | None
+        hours: dict[str, int]
+        rent: Decimal = Field(decimal_places=2)
+
+    table = Table("sites", Site, key="name")
+    addresses = {"a": None, "b": {"town": None}, "c": {"town": "Ely"}}
+    sites = [
+        {"name": name, "address": at, "hours": {"mon": 8}, "rent": "1.5"} for name, at in addresses.items()
+    ]
+    memory.ingest(table, sites)
+    write = getattr(memory, call)
+    assert write(table, sites).unchanged == 3
+    changed = [sites[0] | {"address": {"town": None}}, sites[1] | {"address": None}, sites[2] | {"hours": {}}]
+    assert write(table, changed).unchanged == 0
+    assert memory.ingest(table, changed[1:], snapshot=True).deleted == 1
+    assert memory.verify().changes == 7
