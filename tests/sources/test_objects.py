@@ -2,12 +2,14 @@
 
 import gzip
 from datetime import UTC, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
 
 import colonnade as cn
 from colonnade import objects
+from colonnade.cli.reloading import Reloader
 from colonnade.contracts.files import ReadError, read_batches, write, writing
 from colonnade.errors import SourceError, UsageError
 from colonnade.store.restoring import restore
@@ -117,14 +119,29 @@ def test_a_backup_in_a_bucket_restores_and_is_never_overwritten(store, lake, tmp
         assert restored.get(payments, 1).amount == 1
 
 
-def test_a_model_is_saved_to_a_bucket_and_loaded_from_it(lake):
-    class Point(cn.Contract):
-        x: float
+def test_the_commands_go_from_rows_to_scores_in_a_bucket(cli, lake):
+    Path("features.py").write_text("import colonnade as cn\nclass Point(cn.Contract):\n    x: float\n")
+    write(pl.DataFrame([{"x": number, "y": number > 100} for number in range(200)]), f"{lake}/rows.csv")
+    for command in (
+        "validate Point @rows.csv --ignore-extra -o @valid.parquet --html @valid.html",
+        "train Point @rows.csv --target y -o @m.model",
+        "score @m.model @valid.parquet -o @scores.csv",
+        "skew @m.model @valid.parquet --html @skew.html",
+    ):
+        result = cli(*command.replace("@", f"{lake}/").split())
+        assert result.exit_code == 0, result.output
+    assert len(rows_at(f"{lake}/scores.csv")) == 200
+    assert len(list(objects.Object.at(lake).under())) == 6
+    assert not list(Path().glob("s3:*"))
 
-    rows = [{"x": number, "y": number > 30} for number in range(60)]
-    model = cn.fit(rows, contract=Point, target="y")
-    model.save(f"{lake}/m.model")
-    assert cn.Model.load(f"{lake}/m.model").score({"x": 50}) == model.score({"x": 50})
+
+def test_a_model_that_is_replaced_in_a_bucket_is_reloaded(lake, put, tmp_path):
+    put("m.model", b"old")
+    reloader, loads = Reloader([Path(f"{lake}/m.model")], tmp_path), []
+    put("m.model", b"new")
+    for _ in range(3):
+        reloader.look(lambda: loads.append("loaded"), loads.append)
+    assert loads == ["loaded"]
 
 
 def test_a_wrong_secret_is_an_error_that_does_not_hold_it(lake, monkeypatch):

@@ -260,6 +260,17 @@ def test_a_file_that_leaves_a_folder_deletes_nothing_and_one_file_is_a_snapshot(
     assert countries(store, shops) == ["NO", None, "JP"]
 
 
+def test_a_position_follows_a_rename_and_goes_with_a_drop(store):
+    Path("shops.csv").write_text("shop,country\na,NO\n")
+    shops = shops_from(cn.File("shops.csv"))
+    store.sync(shops)
+    store.rename(shops, "stores")
+    stores = cn.Table("stores", Shop, key="shop", source=shops.source)
+    assert store.sync(stores).unchanged == 0
+    store.drop(stores)
+    assert store.sync(stores).written == 1
+
+
 def test_a_file_that_is_still_empty_is_read_once_it_is_filled(store, tmp_path):
     (file := tmp_path / "shops.csv").touch()
     shops = shops_from(cn.File("*.csv"))
