@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from colonnade.contracts.messages import shown
+from colonnade.contracts.messages import LONGEST_SHOWN, shown
 from colonnade.phrases import aligned, counted, printable
 
 EXAMPLES = 3
@@ -90,6 +90,9 @@ def _example(field: str | None, error: dict[str, Any], several_files: bool) -> E
     value = error["value"]
     if value is None:
         text = "null" if field else ""
+    elif field is None and re.match(r"\w+=", value):
+        # The values that a rule read.
+        text = printable(value if len(value) <= 2 * LONGEST_SHOWN else f"{value[: 2 * LONGEST_SHOWN - 3]}...")
     else:
         text = shown(value).strip('"') if re.fullmatch(_NOT_TEXT, value) else shown(value)
     return Example(f"{printable(error['file'])}, {place}" if several_files else place, text, error["message"])
