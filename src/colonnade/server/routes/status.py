@@ -26,10 +26,11 @@ def add_status(routes: Routes, backend: Backend) -> None:
     def ready(_call: Call) -> Response:
         try:
             backend.check_ready()
+            backend.check_writable()
         except ColonnadeError as error:
             # Anyone may ask, so the reason goes only to the operator.
             logger.warning("not ready: %s", error)
-            raise HttpError("the store cannot be read; the server's log says why", 503) from None
+            raise HttpError("the store cannot be read or written; the server's log says why", 503) from None
         if backend.recorder.failure or backend.reload_failure:
             return JsonResponse(b'{"status":"degraded"}')
         return JsonResponse(b'{"status":"ready"}')
