@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from colonnade.contracts import Contract
 from colonnade.errors import UsageError, did_you_mean, nearest
 from colonnade.features import Aggregate, FeatureSet, Table, View
+from colonnade.features.changing import clashing_name, newest_of_each
 from colonnade.features.declarations.table import FeatureSource
 from colonnade.features.read.current import Readable
 
@@ -28,12 +29,12 @@ class Definitions:
 
     @property
     def tables(self) -> list[Table[Any]]:
-        return list({table.name: table for table in self._named(Table).values()}.values())
+        return newest_of_each(self._declared(Table))
 
     @property
     def sources(self) -> list[Readable]:
-        """The tables and the aggregates."""
-        return list({each.name: each for each in self._sources().values()}.values())
+        """The tables and the aggregates, each in every declaration that the file has of it."""
+        return [*self._declared(Aggregate), *self._declared(Table)]
 
     @property
     def feature_sets(self) -> list[FeatureSet]:
@@ -113,18 +114,20 @@ class Definitions:
         return {**self._named(Aggregate), **self._named(Table)}
 
     def _named(self, kind: type[T]) -> dict[str, T]:
+        """A name that has an old and a new declaration means the new."""
+        declared: list[Any] = self._declared(kind)
+        found = {each.name: each for each in (declared if kind is FeatureSet else newest_of_each(declared))}
+        return {name: value for name, value in self._variables.items() if isinstance(value, kind)} | found
+
+    def _declared(self, kind: type[T]) -> list[T]:
         values: list[Any] = list(self._variables.values())
         values += [view.source for each in values if isinstance(each, FeatureSet) for view in each.views]
         values += [each.table for each in values if isinstance(each, Aggregate)]
         # Tables and aggregates go in the same places, and so share their names.
         rivals = FeatureSet if kind is FeatureSet else Table | Aggregate
-        declared: dict[str, Any] = {}
-        for value in values:
-            if isinstance(value, rivals) and declared.setdefault(value.name, value) != value:
-                what = type(value).__name__
-                raise UsageError(f'{self.path} declares "{value.name}" twice; give each {what} its own name')
-        found = [*self._variables.items(), *declared.items()]
-        return {name: value for name, value in found if isinstance(value, kind)}
+        if name := clashing_name(value for value in values if isinstance(value, rivals)):
+            raise UsageError(f'{self.path} declares "{name}" twice; give each declaration its own name')
+        return list(dict.fromkeys(value for value in values if isinstance(value, kind)))
 
     @cached_property
     def _variables(self) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.contracts.marks import CHECKED_BY
 from colonnade.features import FeatureSet, FeatureStore
+from colonnade.features.changing import newest_of_each
 from colonnade.features.declarations.feature_set import views_of
 from colonnade.features.read.current import Readable
 from colonnade.features.serving_log import Exchange
@@ -87,7 +88,9 @@ class AuditReport:
         if self.is_blind:
             return "No answer could be replayed"
         if not self.checked:
-            return "No feature was looked up, so none can differ" if self.skipped else "The serving log is empty"
+            return (
+                "No feature was looked up, so none can differ" if self.skipped else "The serving log is empty"
+            )
         found = counted(len(self.differences), "difference") if self.differences else "no differences"
         return f"{counted(self.checked, 'answer')} replayed through the training join: {found}"
 
@@ -104,12 +107,14 @@ def audit(
     skipped: Counter[str] = Counter()
     # One snapshot, or an erase between reading the log and joining would look like a difference.
     with store.engine.snapshot(), progress("auditing", unit="answers") as advance:
-        replays = {("read", each.name): _Replay(store, each) for each in all_sources(tables, feature_sets)}
+        sources = newest_of_each(all_sources(tables, feature_sets))
+        replays = {("read", each.name): _Replay(store, each) for each in sources}
+        renamed = {("read", name): replay for replay in replays.values() for name in replay.former_names}
         replays |= {("lookup", each.name): _Replay(store, each) for each in feature_sets}
         answered = (each for each in store.served.newest_first() if each.kind != "refusal")
         logged = ((each, pair) for each in answered for pair in pairs_in(each))
         newest = islice(logged, limit)
-        while taken := _take_batch(newest, replays, skipped):
+        while taken := _take_batch(newest, renamed | replays, skipped):
             for replay in replays.values():
                 replay.run()
             advance(taken)
@@ -133,6 +138,7 @@ class _Replay:
         )
         self._columns = {column for spec in self._asked for column in spec.columns}
         self._dropped = DroppedHistory(store, self._views)
+        self.former_names = self._dropped.former_names.get(source.name, ())
         self._read = record_reader(self._asked)
         self._batch: list[_Labelled] = []
         self.width = len(source.contract.describe().fields)

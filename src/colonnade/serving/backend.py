@@ -15,6 +15,7 @@ from colonnade.features import (
     TableInfo,
     TableNotFoundError,
 )
+from colonnade.features.changing import newest_of_each
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import UNLISTED
 from colonnade.features.times import day_of, from_seconds, to_us
@@ -53,8 +54,9 @@ class Backend:
     ) -> None:
         self.store = store
         self.sources = sources
-        self.tables = [source for source in sources if isinstance(source, Table)]
-        self.aggregates = [source for source in sources if isinstance(source, Aggregate)]
+        self.tables = [source for source in newest_of_each(sources) if isinstance(source, Table)]
+        """One declaration of each, which its own endpoints use. A feature set may read through another."""
+        self.aggregates = [source for source in newest_of_each(sources) if isinstance(source, Aggregate)]
         self.settings = settings
         self.is_server = is_server
         self.metrics: Metrics = previous.metrics if previous else Metrics()
@@ -69,7 +71,7 @@ class Backend:
         """Create the store, since the log lives in it, check its tables, and build each aggregate."""
         self.store.create()
         self.check_ready()
-        self.store.apply(*self.aggregates)
+        self.store.prepare(*(source for source in self.sources if isinstance(source, Aggregate)))
 
     def logged(self, keys: Sequence[Keys], receipts: list[str]) -> tuple[Keys, list[str]]:
         """The keys and receipts of an exchange, from those of its requests."""
@@ -95,9 +97,15 @@ class Backend:
         with self.store.engine.snapshot():
             self.store.engine.last_commit()
         self.store.tables()
-        for table in self.tables:
+        for table in (source for source in self.sources if isinstance(source, Table)):
             with suppress(TableNotFoundError):
                 self.store.read(table, [])
+
+    def check_writable(self) -> None:
+        """Raise if a table's declaration would fail each write, unless nobody has the right to send one."""
+        if self.settings.token is None or self.settings.write_token is not None:
+            for table in self.tables:
+                self.store.check_writable(table)
 
     def freshness(self) -> list[Freshness]:
         infos = {info.name: info for info in self.store.tables()}

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
 from colonnade.features import Aggregate, FeatureSet, FeatureStore, FutureTimeError, Receipt, View
+from colonnade.features.changing import clashing_name
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import group_name
 from colonnade.features.storage.catalog import Catalog
@@ -22,13 +23,12 @@ Keys = dict[str, list[str]]
 def all_sources(tables: Iterable[Readable], feature_sets: Sequence[FeatureSet]) -> list[Readable]:
     """Those named, those of the feature sets, and then the tables of the aggregates among them.
 
-    A name must mean one thing, in the log and in a URL.
+    A name must mean one thing, in the log and in a URL, but that may have an old and a new declaration.
     """
     named = [source_of(view) for view in (*map(View.of, tables), *(v for f in feature_sets for v in f.views))]
     found = list(dict.fromkeys([*named, *(source.table for source in named)]))
-    for names in ([source.name for source in found], [each.name for each in feature_sets]):
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise UsageError(f'"{repeated[0]}" is declared twice; give each declaration its own name')
+    if name := clashing_name(found) or clashing_name(feature_sets):
+        raise UsageError(f'"{name}" is declared twice; give each declaration its own name')
     return found
 
 
@@ -109,11 +109,12 @@ class DroppedHistory:
 
     def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
         catalog, tables = Catalog(store.engine), {view.name: view.table.name for view in views}
-        states = {name: catalog.stored(name).state() for name in set(tables.values()) & set(catalog.names())}
+        stored = [catalog.stored(name) for name in set(tables.values()) & set(catalog.names())]
+        self.former_names = {each.name: each.former_names for each in stored}
         self._cutoffs = {
-            name: (state.cutoff_us, state.cutoff_commit)
-            for name, state in states.items()
-            if state.cutoff_us is not None
+            each.name: (state.cutoff_us, state.cutoff_commit)
+            for each in stored
+            if (state := each.state()).cutoff_us is not None
         }
         self.views = {view for view, table in tables.items() if table in self._cutoffs}
 
@@ -123,6 +124,10 @@ class DroppedHistory:
             return False
         receipt = Receipt.parse(receipt_text)
         return any(
-            receipt.time_us < time_us or receipt.commits.get(name, 0) < commit
+            receipt.time_us < time_us or self._commit_in(receipt, name) < commit
             for name, (time_us, commit) in self._cutoffs.items()
         )
+
+    def _commit_in(self, receipt: Receipt, table: str) -> int:
+        names = (table, *self.former_names[table])
+        return next((receipt.commits[name] for name in names if name in receipt.commits), 0)
