@@ -210,6 +210,15 @@ def test_an_erase_from_a_table_that_the_scorer_never_knew_finds_its_key(
     assert predictions(store, "ask")["case"].to_list() == [other]
 
 
+def test_an_erase_finds_a_key_that_a_request_with_no_lookup_spelled_otherwise(store, plain_model, clock):
+    with Scorer(store, None, plain_model) as scorer:
+        for key in ("0_1", 2):
+            scorer.score(loan(borrower_id=key))
+            clock.advance(1)
+    assert store.erase(borrowers, 1).logged_requests == 2
+    assert [b"0_1" in each.request for each in store.served.newest_first()] == [False]
+
+
 def test_erasing_one_event_spares_its_groups_predictions_and_erasing_the_group_does_not(store, clock):
     at = clock.now() - timedelta(minutes=5)
     store.put(

@@ -3,6 +3,7 @@
 It lives in the store, beside the tables, so that `erase` reaches it in the same transaction.
 """
 
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
@@ -193,11 +194,13 @@ class ServedLog:
     def erase(self, traces: Traces, commit: int) -> int:
         """Remove and count the entries that have a trace, and bar those that a server has yet to append."""
         with self._changing() as state:
-            before = state.exchanges
+            before, (lost, times_s) = state.exchanges, self.predictions.erase(traces)
+            self.counts.add(lost)
             for segment in self._segments.listed():
-                if (kept := _without(traces, self._segments.blob(segment), segment.label)) is not None:
+                if (
+                    kept := _without(traces, times_s, self._segments.blob(segment), segment.label)
+                ) is not None:
                     self._replace(state, segment, kept)
-            self.counts.add(lost := self.predictions.erase(traces))
             fields = frozenset([*traces.key_fields, *traces.by])
             if (last := state.erased.get(traces.table)) is not None:
                 fields |= last.fields
@@ -263,14 +266,23 @@ class ServedLog:
         self._remove(state, [s for s, total in zip(newest_first, totals, strict=True) if total > to_bytes])
 
 
-def _without(traces: Traces, blob: bytes, label: Label) -> list[Exchange] | None:
-    """The exchanges of a segment that have no trace. None if that is all of them."""
+def _without(traces: Traces, times_s: list[float], blob: bytes, label: Label) -> list[Exchange] | None:
+    """The exchanges of a segment that have no trace, nor an erased prediction's time. None if all stay."""
+
+    def is_erased(since_s: float, until_s: float) -> bool:
+        return bisect_left(times_s, since_s) < bisect_right(times_s, until_s)
+
     keys, packed = msgspec.structs.astuple(decode(blob, _Blob))
-    may_hold = UNLISTED in keys and traces.may_be_in(inflated(packed))
+    may_hold = UNLISTED in keys and (
+        is_erased(label.oldest_s, label.newest_s) or traces.may_be_in(inflated(packed))
+    )
     if not (may_hold or traces.shown_in(keys, label.oldest_s)):
         return None
 
     def has_trace(each: Exchange) -> bool:
+        # With no lookup there is no row, and only the prediction has the key as the contract read it.
+        if each.kind == "score" and UNLISTED in each.keys and is_erased(each.time_s, each.time_s):
+            return True
         if may_hold and UNLISTED in each.keys and traces.may_be_in(each.request + each.answer):
             requests, answers = (_items(text) for text in (each.request, each.answer))
             if any(map(traces.held_by, [*requests, *(answer.get("row", {}) for answer in answers)])):

@@ -160,12 +160,14 @@ class PredictionLog:
         self._segments.extend(packed, joined, stream=deployment.id)
         return lost
 
-    def erase(self, traces: Traces) -> Counter[Counted]:
-        """Remove and count the predictions whose requests held an erased key, or looked it up."""
-        lost, records = Counter[Counted](), self._records()
+    def erase(self, traces: Traces) -> tuple[Counter[Counted], list[float]]:
+        """Remove the predictions that held an erased key or looked it up. Gives their times too, in order."""
+        lost, times_s, records = Counter[Counted](), [], self._records()
 
         def is_erased(each: Prediction) -> bool:
-            return traces.named_in(each.keys) or traces.held_by(each.request)
+            if found := traces.named_in(each.keys) or traces.held_by(each.request):
+                times_s.append(time_of(each.receipt))
+            return found
 
         for segment in self._segments.listed():
             if traces.may_be_in(listed := inflated(self._segments.blob(segment))):
@@ -175,7 +177,7 @@ class PredictionLog:
                     self._segments.remove([segment])
                     if kept:
                         self._segments.add(_packed(deployment, kept))
-        return lost
+        return lost, sorted(times_s)
 
     def retentions_s(self) -> dict[str, float]:
         records = sorted(self._records().values(), key=lambda each: each.last_s)

@@ -102,9 +102,7 @@ class Segments:
             packed = [(key, None if row is None else encode(row)) for key, row in sorted(rows.items())]
             self._engine.write(self._made(), packed)
 
-    def _merge(
-        self, small: Sequence[Segment], merge: Merge
-    ) -> tuple[int, list[Segment]]:
+    def _merge(self, small: Sequence[Segment], merge: Merge) -> tuple[int, list[Segment]]:
         if len(small) > 1:
             # An erase, retention or a rollback may have taken some away.
             stored = set(self.listed(after=small[0].position - 1))
