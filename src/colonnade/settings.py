@@ -132,7 +132,9 @@ class Settings(BaseSettings):
             saved["store"] = str(folder / Path(store).expanduser())
         for name in ("models", "shadows"):
             if isinstance(files := saved.get(name), dict):
-                saved[name] = {key: folder / str(file) for key, file in files.items()}
+                saved[name] = {
+                    key: file if "://" in str(file) else folder / str(file) for key, file in files.items()
+                }
         return init_settings, env_settings, InitSettingsSource(settings_cls, saved)
 
 

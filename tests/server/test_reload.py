@@ -114,10 +114,10 @@ def test_workers_keep_a_model_past_a_bad_file_and_promote_its_shadow_with_no_req
 def test_the_settings_name_models_and_shadows_beside_their_project(tmp_path):
     (project := tmp_path / "project").mkdir()
     (project / "pyproject.toml").write_text(
-        '[tool.colonnade]\nmodels.risk = "a.model"\nshadows.risk = "b.model"'
+        '[tool.colonnade]\nmodels.risk = "a.model"\nshadows.risk = "s3://models/b.model"'
     )
     settings = Settings(definitions=project / "features.py")
     assert (settings.models, settings.shadows) == (
         {"risk": project / "a.model"},
-        {"risk": project / "b.model"},
+        {"risk": Path("s3://models/b.model")},
     )

@@ -13,8 +13,6 @@ from colonnade.objects import Object, is_object_url
 
 LOOK_EVERY_S = 1.0
 
-_Stamps = dict[Path, object]
-
 
 class Reloader:
     """Watches `files`, and the modules in `folder` that they import. Make it before the first load."""
@@ -66,15 +64,16 @@ class Reloader:
         return found
 
 
-def _stamps(files: Iterable[Path]) -> _Stamps:
-    stamps: _Stamps = {}
-    for file in files:
-        try:
-            if is_object_url(file):
-                stamps[file] = (found := Object.at(file).stat()) and found.etag
-            else:
-                status = file.stat()
-                stamps[file] = status.st_ino, status.st_size, status.st_ctime_ns
-        except (OSError, ColonnadeError):
-            stamps[file] = None
-    return stamps
+def stamp_of(file: Path) -> object:
+    """What changes when a file does. None if there is no such file."""
+    try:
+        if is_object_url(file):
+            return (found := Object.at(file).stat()) and found.etag
+        status = file.stat()
+    except (OSError, ColonnadeError):
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
+
+
+def _stamps(files: Iterable[Path]) -> dict[Path, object]:
+    return {file: stamp_of(file) for file in files}

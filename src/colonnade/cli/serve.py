@@ -119,10 +119,11 @@ def _to_serve(
 ) -> dict[str, Any]:
     """What the files hold now. After the start, a shadow whose file has gone has been promoted or retired."""
     from colonnade.cli.definitions import Definitions
+    from colonnade.cli.reloading import stamp_of
 
     models = {name: opener(str(file)) for name, file in settings.models.items()}
     shadows = {
-        name: opener(str(file)) for name, file in settings.shadows.items() if is_start or file.exists()
+        name: opener(str(file)) for name, file in settings.shadows.items() if is_start or stamp_of(file)
     }
     served: dict[str, Any] = {"models": models, "shadows": shadows}
     declared = Definitions(settings.definitions)
