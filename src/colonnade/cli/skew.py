@@ -32,7 +32,7 @@ def skew(
 ) -> None:
     """Find how FILE differs from what MODEL was trained on, and name each cause.
 
-    With no FILE, reads the requests in the store's serving log. Exits 1 if there is a finding, or if clearly
+    With no FILE, reads its requests in the store's serving log. Exits 1 if there is a finding, or if clearly
     more rows fail the contract than did in training.
     """
     from colonnade.report import PAGE_SUFFIXES, page_on_failure, write_skew_page
@@ -43,7 +43,7 @@ def skew(
     subject = f"{Path(model_file).name} against {'the serving log' if file is None else Path(str(file)).name}"
     with page_on_failure(html, f"Skew: {subject}"):
         model = open_model(model_file, **opening)
-        report = model.skew(_served(model, store) if file is None else file)
+        report = model.skew(_served(model, Path(model_file).stem, store) if file is None else file)
     show(str(report), report.to_json(), as_json=as_json)
     if html is not None:
         write_skew_page(report, html, subject=subject)
@@ -52,13 +52,14 @@ def skew(
         raise SystemExit(1)
 
 
-def _served(model: Model, location: str | None) -> list[dict[str, Any]]:
+def _served(model: Model, file_name: str, location: str | None) -> list[dict[str, Any]]:
     from colonnade.cli.stores import open_store
-    from colonnade.serving import logged_rows
+    from colonnade.serving.traffic import last_name_of, logged_rows
     from colonnade.store.errors import StoreNotFoundError
 
     try:
         with open_store(location) as store:
-            return logged_rows(store, model)
+            replaces = file_name if store.served.predictions.versions(file_name) else None
+            return logged_rows(store, model, name=last_name_of(store, model) or replaces)
     except StoreNotFoundError as error:
         raise UsageError(f"name a FILE to compare, or a store with a serving log: {error}") from error

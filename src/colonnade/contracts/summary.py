@@ -1,7 +1,7 @@
 """Many errors as a few lines that a person can act on."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from textwrap import wrap
@@ -18,6 +18,9 @@ _PROBLEM_WIDTH = 40
 _PROBLEM_LINES = 5
 _MOST_WORDINGS = 3
 _NOT_TEXT = r"-?[0-9.]+(e[+-]?[0-9]+)?|True|False|nan|-?inf"
+
+#: Says where an error is, from its row and its line.
+Placer = Callable[[int, int | None], str]
 
 
 class Example(NamedTuple):
@@ -52,7 +55,11 @@ class ErrorGroup:
         return self.count - len(self.examples) if self.examples else 0
 
 
-def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
+def place_of(row: int, line: int | None) -> str:
+    return f"row {row}" if line is None else f"line {line}"
+
+
+def summarise(errors: pl.DataFrame, *, place: Placer = place_of) -> list[ErrorGroup]:
     """The most frequent first. The items of a list count together, as `embedding[]`."""
     field, message = pl.col("field"), pl.col("message")
     is_row = pl.col("row").is_not_null()
@@ -74,19 +81,15 @@ def summarise(errors: pl.DataFrame) -> list[ErrorGroup]:
     )
     several_files = "file" in places and errors["file"].n_unique() > 1
     return [
-        ErrorGroup(name, kind, text, count, [_example(name, first, several_files) for first in firsts])
+        ErrorGroup(name, kind, text, count, [_example(name, first, several_files, place) for first in firsts])
         for name, kind, _, text, count, firsts in groups.sort(
             "len", descending=True, maintain_order=True
         ).rows()
     ]
 
 
-def place_of(row: int, line: int | None) -> str:
-    return f"row {row}" if line is None else f"line {line}"
-
-
-def _example(field: str | None, error: dict[str, Any], several_files: bool) -> Example:
-    place = place_of(error["row"], error.get("line"))
+def _example(field: str | None, error: dict[str, Any], several_files: bool, placer: Placer) -> Example:
+    place = placer(error["row"], error.get("line"))
     value = error["value"]
     if value is None:
         text = "null" if field else ""
@@ -151,13 +154,13 @@ class RunningSummary:
     def problems(self) -> list[ErrorGroup]:
         return sorted(self._found.values(), key=lambda problem: -problem.count)
 
-    def add(self, errors: pl.DataFrame) -> None:
+    def add(self, errors: pl.DataFrame, *, place: Placer = place_of) -> None:
         """Take in one batch's errors."""
         if errors.is_empty():
             return
         file = errors["file"][0] if "file" in errors.columns else self._source
         prefix = "" if file == self._source else f"{file}, "
-        for problem in summarise(errors):
+        for problem in summarise(errors, place=place):
             key = problem.field, problem.type, problem.message
             # Messages that quote their value would make a new problem in every batch.
             alike = [known for known in self._found if known[:2] == key[:2]]

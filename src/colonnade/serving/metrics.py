@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
 from functools import cache
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from colonnade.features import Answer, TableInfo
+from colonnade.features import Answer
 
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 
@@ -59,27 +59,13 @@ class Metrics:
         return generate_latest(_Collected([*counts.collect(), *gauges]))
 
 
-def table_gauges(tables: Sequence[TableInfo], *, now_s: float) -> list[Metric]:
-    """Each table's size and freshness."""
-
-    def age_s(moment: datetime | None) -> float | None:
-        return None if moment is None else now_s - moment.timestamp()
-
-    event_ages_s = {table.name: age_s(table.newest_event) for table in tables}
-    write_ages_s = {table.name: age_s(table.last_write) for table in tables}
-    return [
-        _gauge("rows", "Keys that hold a row.", {table.name: table.rows for table in tables}),
-        _gauge("event_age_seconds", "Time since the newest event.", event_ages_s),
-        _gauge("write_age_seconds", "Time since the last commit.", write_ages_s),
-    ]
-
-
-def _gauge(name: str, meaning: str, values: Mapping[str, float | None]) -> Metric:
-    gauge = GaugeMetricFamily(f"colonnade_table_{name}", meaning, labels=["table"])
-    for table, value in values.items():
+def gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float | None]) -> Metric:
+    """`values` are by tuple of labels. Those that are `None` are left out."""
+    family = GaugeMetricFamily(f"colonnade_{name}", meaning, labels=labels.split())
+    for labelled, value in values.items():
         if value is not None:
-            gauge.add_metric([table], value)
-    return gauge
+            family.add_metric(labelled, value)
+    return family
 
 
 class _Collected(list[Metric]):

@@ -1,10 +1,11 @@
 """Compares current data with training: profiles both, runs the detectors on each field, and reports."""
 
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from time import gmtime, strftime
 from typing import Any
 
 from colonnade.contracts import Contract, FieldSpec
+from colonnade.contracts.batches import as_text
 from colonnade.contracts.frames import check_batches, is_path
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.summary import ErrorGroup, RunningSummary
@@ -22,11 +23,22 @@ _MIN_ROWS_OF_FEW = 20
 
 
 class Served(list[dict[str, Any]]):
-    """The rows that a server answered, with the errors of those that it refused and so never looked up."""
+    """The rows that a server answered. Of each that it `refused`, it knows the time and the bad values."""
 
-    def __init__(self, rows: Iterable[dict[str, Any]], errors: Sequence[ErrorRow]) -> None:
-        super().__init__(rows)
-        self.errors = errors
+    def __init__(self) -> None:
+        super().__init__()
+        self.refused: list[tuple[float, list[dict[str, Any]]]] = []
+
+    def add_refusals_to(self, profiler: Profiler, summary: RunningSummary) -> None:
+        rows = [
+            ErrorRow(row, bad["field"], bad["type"], as_text(bad["value"]), bad["message"])
+            for row, (_, values) in enumerate(self.refused)
+            for bad in values
+        ]
+        profiler.add_refused(errors := errors_frame(rows))
+        summary.add(
+            errors, place=lambda row, _line: strftime("%b %d %H:%M UTC", gmtime(self.refused[row][0]))
+        )
 
 
 def compare(contract: type[Contract], reference: Any, current: Any) -> SkewReport:
@@ -85,9 +97,7 @@ def _profiled(
         profiler.add(batch)
         summary.add(batch.errors)
     if isinstance(data, Served):
-        errors = errors_frame(data.errors)
-        profiler.add_refused(errors)
-        summary.add(errors)
+        data.add_refusals_to(profiler, summary)
     return profiler.finish(), summary.problems
 
 

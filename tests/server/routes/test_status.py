@@ -100,7 +100,7 @@ def test_a_new_store_is_ready_and_takes_writes(serve, running, clock, location):
     store = running.enter_context(FeatureStore(location, clock=clock))
     client = serve(on=store)
     assert client.get("/ready").status_code == 200
-    assert "No live rows in oddments, borrowers, market" in client.get("/").text
+    assert client.get("/").text.count("has no rows") == 3
     client.post("/tables/borrowers/rows", json=borrower(1, clock.now()))
     assert client.get("/tables/borrowers/rows?borrower_id=1").json()["status"] == "found"
 

@@ -12,6 +12,7 @@ from colonnade.server import feast
 from colonnade.server.endpoints import Routes
 from colonnade.server.routes import home, scoring, status, tables
 from colonnade.serving.backend import Backend
+from colonnade.serving.health import Monitor
 from colonnade.serving.lookups import FeatureSetService
 from colonnade.serving.scoring import Scorer
 from colonnade.serving.tables import ReadService, TableService
@@ -40,7 +41,8 @@ def all_routes(
         scoring.add_score(routes, scorer, settings)
     feast.add_reads(routes, readers, lookups, backend)
     feast.add_writes(routes, table_services, backend)
-    status.add_status(routes, backend)
-    home.add_home(routes, feature_sets, models, backend)
+    monitor = Monitor(backend, models)
+    status.add_status(routes, monitor)
+    home.add_home(routes, feature_sets, monitor, needs_token=needs_token)
     status.add_openapi(routes, needs_token=needs_token)
     return routes

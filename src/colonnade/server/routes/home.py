@@ -1,88 +1,118 @@
-"""`/`, the home page: the tables and how fresh they are, all else that is served, and each model's skew."""
+"""`/`, the home page: what is wrong, the traffic, the tables, the models, and a request for each endpoint."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 from starlette.types import Scope
 
-from colonnade.features import FeatureSet, FeatureStore
-from colonnade.features.times import show_span, to_datetime
-from colonnade.phrases import counted
+from colonnade.contracts import Description
+from colonnade.features import FeatureSet
+from colonnade.features.times import show_span
 from colonnade.server.endpoints import Call, Routes
 from colonnade.server.errors import HttpError
+from colonnade.server.examples import Examples, typical_values
 from colonnade.serving.backend import Backend
-from colonnade.serving.traffic import NothingLoggedError, logged_rows
+from colonnade.serving.health import Monitor, Traffic, ago, from_s
 from colonnade.theme import render
 
 if TYPE_CHECKING:
     from colonnade.model import Model
-    from colonnade.skew import SkewReport
 
-SKEW_ROWS = 20_000
-SKEW_KEPT_S = 10
 _HEADERS = {"cache-control": "no-store", "content-security-policy": "frame-ancestors 'none'"}
+_FEAST = ("/get-online-features", "/write-to-online-store", "/push")
 
 
 def add_home(
-    routes: Routes, feature_sets: Sequence[FeatureSet], models: Mapping[str, Model], backend: Backend
+    routes: Routes, feature_sets: Sequence[FeatureSet], monitor: Monitor, *, needs_token: bool
 ) -> None:
-    skew = _SkewCache(backend.store)
+    backend, models = monitor.backend, monitor.models
+    tokens = {"read": "COLONNADE_TOKEN"} if needs_token else {}
+    if needs_token or backend.settings.write_token:
+        tokens["write"] = "COLONNADE_WRITE_TOKEN"
+    subjects = list(_subjects(backend, feature_sets, models))
 
     @routes.add("GET", "/", "The home page", pool="report", media_type="text/html")
-    def home(_call: Call) -> Response:
-        page = render(
-            "colonnade.server",
+    def home(call: Call) -> Response:
+        health, base, typical = monitor.health(), _base_of(call.scope), typical_values(models.values())
+        examples = Examples(backend.tables, feature_sets, typical=typical, now=health.now)
+        return _page(
             "home.html",
-            tables=backend.freshness(),
+            health=health,
+            day=Traffic(backend, steps=48, step_s=1800),
+            tables=backend.tables,
             aggregates=backend.aggregates,
             feature_sets=feature_sets,
-            models=models,
-            reports={name: skew.report(name, model) for name, model in models.items()},
             log=backend.store.served.summary(),
-            ago=partial(_ago, now=to_datetime(backend.now_us())),
-            counted=counted,
+            is_logging=backend.recorder.is_on,
+            subjects=subjects,
+            # A table's put comes first, so that the requests after it find its row.
+            endpoints=sorted(
+                routes.values(), key=lambda each: (each.method, each.right) != ("POST", "write")
+            ),
+            example_of=lambda each: examples.of(each, base=base, token=tokens.get(each.right)),
+            base=base,
+            ago=ago,
+            from_s=from_s,
             show_span=show_span,
+            quality_plots=lambda report: render("colonnade.report", "quality_plots.html", report=report),
         )
-        return HTMLResponse(page, headers=_HEADERS)
-
-
-class _SkewCache:
-    """Keeps each report for a while, so that reloading the page cannot take the server's time."""
-
-    def __init__(self, store: FeatureStore) -> None:
-        self._store = store
-        self._reports: dict[str, tuple[float, SkewReport]] = {}
-        self._lock = threading.Lock()
-
-    def report(self, name: str, model: Model) -> SkewReport | None:
-        with self._lock:
-            now_s = self._store.clock()
-            if name not in self._reports or now_s - self._reports[name][0] >= SKEW_KEPT_S:
-                try:
-                    self._reports[name] = now_s, model.skew(logged_rows(self._store, model, limit=SKEW_ROWS))
-                except NothingLoggedError:
-                    return None
-            return self._reports[name][1]
-
-
-def _ago(moment: datetime, *, now: datetime) -> str:
-    for unit in (timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)):
-        if whole := max(now - moment, timedelta(0)) // unit:
-            return f"{show_span(whole * unit)} ago"
-    return "just now"
 
 
 def error_page(error: HttpError, scope: Scope) -> Response:
     """An error as a page, for a person in a browser."""
-    context = {"phrase": HTTPStatus(error.status).phrase, "root": scope.get("root_path", "")}
-    page = render("colonnade.server", "error.html", error=error, **context)
-    return HTMLResponse(
-        page.encode(errors="backslashreplace"), error.status, {**_HEADERS, **(error.headers or {})}
-    )
+    phrase, root = HTTPStatus(error.status).phrase, scope.get("root_path", "")
+    response = _page("error.html", error=error, phrase=phrase, root=root)
+    response.status_code = error.status
+    response.headers.update(error.headers or {})
+    return response
+
+
+def _page(template: str, **context: Any) -> Response:
+    page = render("colonnade.server", template, **context)
+    return HTMLResponse(page.encode(errors="backslashreplace"), headers=_HEADERS)
+
+
+def _base_of(scope: Scope) -> str:
+    """The address that the reader came by."""
+    request = Request(scope)
+    scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.url.scheme
+    return f"{scheme}://{request.url.netloc}{scope.get('root_path', '')}"
+
+
+def _subjects(
+    backend: Backend, feature_sets: Sequence[FeatureSet], models: Mapping[str, Model]
+) -> Iterator[tuple[str, str, str, Description | None, str | tuple[str, ...]]]:
+    """All that has endpoints: its kind, its name, a note, a request's contract, and how its paths start."""
+    requests = {each.name: each.request.describe() for each in feature_sets}
+    for name, model in models.items():
+        contract = requests.get(model.feature_set or "", model.description)
+        yield "model", name, f"Predicts {model.target}", contract, f"/models/{name}/"
+    for each in feature_sets:
+        parts = {"Adds": [view.name for view in each.views], "Derives": [it.name for it in each.derived]}
+        note = " ".join(f"{verb} {', '.join(names)}." for verb, names in parts.items() if names)
+        yield (
+            "feature set",
+            each.name,
+            note,
+            requests[each.name],
+            f"/feature-sets/{each.name}/",
+        )
+    for table in backend.tables:
+        yield (
+            "table",
+            table.name,
+            f"By {' and '.join(table.key)}",
+            table.contract.describe(),
+            f"/tables/{table.name}/",
+        )
+    for aggregate in backend.aggregates:
+        windows = "; ".join(f"{window.name}: {window}" for window in aggregate.definition.windows)
+        note = f"Rows of {aggregate.table.name}, by {' and '.join(aggregate.by)}. {windows}"
+        yield "aggregate", aggregate.name, note, aggregate.description, f"/tables/{aggregate.name}/"
+    if backend.tables:
+        yield "protocol", "Feast", "For Feast's clients", None, _FEAST

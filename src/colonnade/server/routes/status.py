@@ -11,13 +11,14 @@ from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.server.endpoints import TEXT, Call, JsonResponse, Routes, object_of
 from colonnade.server.errors import HttpError, logger
 from colonnade.server.openapi import document
-from colonnade.serving.backend import Backend
-from colonnade.serving.metrics import table_gauges
+from colonnade.serving.health import Monitor, gauges
 
 _STATUS = object_of(status=TEXT)
 
 
-def add_status(routes: Routes, backend: Backend) -> None:
+def add_status(routes: Routes, monitor: Monitor) -> None:
+    backend = monitor.backend
+
     @routes.add("GET", "/health", "Whether the server runs", pool=None, right=None, gives=_STATUS)
     def health(_call: Call) -> Response:
         return JsonResponse(b'{"status":"up"}')
@@ -37,10 +38,10 @@ def add_status(routes: Routes, backend: Backend) -> None:
 
     @routes.add("GET", "/metrics", "Prometheus metrics", pool="report", media_type="text/plain")
     def metrics(_call: Call) -> Response:
-        gauges = []
+        facts = []
         with suppress(PersistenceError):  # The counters matter most when the store is down.
-            gauges = table_gauges(backend.store.tables(), now_s=backend.store.clock())
-        return Response(backend.metrics.exposition(gauges), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+            facts = list(gauges(monitor.health()))
+        return Response(backend.metrics.exposition(facts), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 def add_openapi(routes: Routes, *, needs_token: bool) -> None:
