@@ -42,7 +42,10 @@ def test_a_record_and_a_row_need_no_heavy_library(tmp_path):
 
 
 def test_every_public_name_resolves():
-    assert [getattr(cn, name).__name__ for name in cn.__all__] == cn.__all__
+    found = [getattr(cn, name) for name in cn.__all__]
+    # A narrow number is an `Annotated`, whose marker has its name.
+    names = [each.__metadata__[0].name if hasattr(each, "__metadata__") else each.__name__ for each in found]
+    assert names == cn.__all__
     assert not hasattr(cn, "Contrcat")
 
 

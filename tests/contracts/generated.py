@@ -375,13 +375,13 @@ def a_nested(rng, depth):
 
 
 def a_dict(rng, depth):
-    value, key = a_field(rng, depth + 1), rng.choice([str, str, int, Int8, Literal["a", "1"], IPv4Address])
+    value, key = a_field(rng, depth + 1), rng.choice([str] * 5 + [int, Int8, Literal["a", "1"], IPv4Address])
 
     def column(rng):
         make, dtype = value.column(rng)
         make = with_nulls(rng, make)
         keys, key_dtype = rng.choice(
-            [(["a", "1", "01", "", "1.2.3.4"], pl.String), ([1, 0, -5, 300], pl.Int64)]
+            [(["a", "1", "01", "", "1.2.3.4"], pl.String)] * 3 + [([1, 0, -5, 300], pl.Int64)]
         )
         return lambda rng: {rng.choice(keys): make(rng) for _ in range(rng.randrange(4))}, pl.Map(
             key_dtype, dtype
@@ -407,7 +407,7 @@ def default_for_some(value):
 def a_field(rng, depth=0):
     field = (
         rng.choice([a_list, a_nested, a_dict])(rng, depth)
-        if depth < 2 and rng.random() < 0.25
+        if depth < 2 and rng.random() < 0.18
         else a_scalar(rng)
     )
     annotation = field.annotation | None if rng.random() < 0.4 else field.annotation
