@@ -245,6 +245,13 @@ def test_an_outcome_counts_as_corrected_or_deleted_and_outlasts_a_ttl(shop, mode
     assert (report.failed, report.periods[0].outcomes) == (False, 399)
 
 
+def test_a_reverted_batch_of_outcomes_is_forgotten(shop, model):
+    wrong = shop.hear(shop.day(model).with_columns(~pl.col("bad")))
+    assert shop.quality().failed
+    shop.store.revert(results, wrong.commit)
+    assert not shop.quality().failed
+
+
 def test_erased_predictions_are_counted_as_lost(shop, model):
     day = shop.day(model)
     shop.store.erase(results, day["order"][0])

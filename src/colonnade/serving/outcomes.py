@@ -165,7 +165,7 @@ class Outcomes:
         outcome = outcome.fill_nan(None) if self._type.kind == "float" else outcome
         with store.engine.snapshot():
             stored, state = Catalog(store.engine).for_reading(self._view.table)
-            history = History(stored, stored.log_under(state))
+            history = History(stored, stored.log_under(state), standing=True)
             for keys in history.ranges():
                 changes = history.read(keys, features=[self.target])
                 yield changes.filter(last_of(KEY) & ~pl.col(DELETED)).select(KEY, outcome)
