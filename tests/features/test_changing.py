@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from datetime import datetime, timedelta
+from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
@@ -369,3 +370,20 @@ def test_the_day_of_a_bad_snapshot_can_be_loaded_again(memory, clock):
     memory.ingest(lookup, [borrower("ada", 2, 0), borrower("bo", 1, 0)], snapshot=True, as_of=hour(-24))
     joined = memory.join(labels(("ada", -0.5), ("bo", -0.5)), lookup, at="at")
     assert joined["income"].to_list() == [2, 1]
+
+
+def test_a_member_that_an_enum_has_lost_is_still_read_in_the_past(memory):
+    before, after = (declared(kind=Enum("Kind", {name: name for name in names})) for names in ("ab", "b"))
+    memory.put_many(before, [borrower("ada", 1, -2, kind="a"), borrower("ada", 1, -1, kind="b")])
+    memory.apply(after)
+    assert memory.join(labels(("ada", -1.5)), after, at="at")["kind"].item() == "a"
+    assert memory.get(after, "ada", as_of=hour(-1.5)).kind == "a"
+
+
+def test_a_keyspace_reads_a_table_under_its_new_name_and_ttl(on_file, clock):
+    on_file.put(old, borrower("ada", 1, -2))
+    on_file.rename(old, "people")
+    with cn.Keyspace(on_file.location, clock=clock) as keyspace:
+        assert keyspace.get_column_family("table:people").get_row("ada")
+        on_file.apply(declared("people", {"ttl": timedelta(hours=1)}))
+        assert not keyspace.get_column_family("table:people").has_row("ada")

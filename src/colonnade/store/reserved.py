@@ -1,8 +1,9 @@
 """The families that belong to a feature store, which a `Keyspace` must not change."""
 
 from collections.abc import Callable
-from datetime import date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 
@@ -33,15 +34,26 @@ def table_unpacker(engine: Engine, family_name: str) -> Callable[[bytes], Stored
     """What unpacks a table's rows. They keep dates as text, and only the declaration says which."""
     catalog = engine.families()[f"{INTERNAL_PREFIX}tables"]
     about = engine.read(catalog, f"about/{family_name.removeprefix(TABLE_PREFIX)}")
-    fields = msgspec.json.decode(about)["shape"]["description"]["fields"] if about else []
-    row_type = {"kind": "struct", "fields": fields}
+    entry = msgspec.json.decode(about or b"{}")
+    row_type = {"kind": "struct", "fields": entry["shape"]["description"]["fields"] if entry else []}
+    expiries = [each["expiry"] for each in entry.get("declarations", ())]
+    # A row has the expiry that it was written under.
+    is_outdated = any(each != expiries[-1] for each in expiries)
 
     def unpack_typed(packed: bytes) -> StoredRow:
         row = unpack(packed)
         row.values = _typed(row.values, row_type)
+        if is_outdated:
+            row.expires_s = expiries[-1] and _expiry_s(row.timestamp_s, **expiries[-1])
         return row
 
     return unpack_typed
+
+
+def _expiry_s(event_s: float, *, ttl_us: int, timezone: str | None) -> float:
+    """In a table of dates, the TTL runs on the clocks of its zone."""
+    end = datetime.fromtimestamp(event_s, UTC) + timedelta(microseconds=ttl_us)
+    return end.replace(tzinfo=ZoneInfo(timezone) if timezone else UTC).timestamp()
 
 
 def _typed(value: Any, value_type: dict[str, Any]) -> Any:

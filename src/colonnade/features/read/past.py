@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from colonnade.contracts import from_cells
+from colonnade.contracts import Contract, from_cells
 from colonnade.contracts.frames import remember
 from colonnade.errors import UsageError
 from colonnade.features.declarations.schema import STATUSES, TableSchema
@@ -108,7 +108,7 @@ def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Expl
         won = next(change for change in changes if change.outcome == "won")
         later = {name: places for name, places in verdicts.backfilled.items() if places[0] != winner}
         backfilled = {name: timeline.changes[name].gather(later[name]).to_list()[0] for name in sorted(later)}
-        row = from_cells(table.contract)({**won.values, **backfilled})
+        row = past_row(table.contract, {**won.values, **backfilled})
     expires_us = verdicts.expires_us if status in ("found", "expired") else None
     expires_us = None if expires_us is None or expires_us[0] == NEVER else expires_us
     refusal = view.refusal(reconstructed=reconstructed, disputed=verdicts.disputed)
@@ -128,6 +128,14 @@ def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Expl
         caution=None if refusal is None else str(refusal),
     )
     return explanation, refusal
+
+
+def past_row(contract: type[Contract], cells: dict[str, Any]) -> Contract:
+    """History is read unchecked, so it may have a value that an Enum has since lost."""
+    try:
+        return from_cells(contract)(cells)
+    except ValueError:
+        return contract.model_construct(**cells)
 
 
 def _around(

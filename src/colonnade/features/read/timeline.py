@@ -71,7 +71,7 @@ def ttl_error(schema: TableSchema) -> UsageError | None:
     return UsageError(
         f'table "{schema.name}" could never have served a reconstructed row: each expires '
         f"{show_span(schema.ttl_us * MICROSECOND)} after {start}, and counts as available only "
-        f"{show_span(wait_us * MICROSECOND)} after that start; load it under a new name with a longer ttl"
+        f"{show_span(wait_us * MICROSECOND)} after that start; give it a longer ttl with store.apply(table)"
         + (", or shorten its delay" if wait_us > day_us else "")
     )
 

@@ -132,7 +132,7 @@ def rules_of(description: Description) -> type[Contract]:
 def widened(old: TableSchema, new: TableSchema) -> list[str]:
     """The features that were ints and are now floats."""
     was, now = old.description, new.description
-    kept = (name for name in old.features if name in now)
+    kept = (name for name in old.features if name in now and not now[name].type.form)
     return [name for name in kept if (was[name].kind, now[name].kind) == ("int", "float")]
 
 

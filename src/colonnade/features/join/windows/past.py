@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from colonnade.contracts import from_cells
 from colonnade.errors import UsageError
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import END
@@ -13,7 +12,7 @@ from colonnade.features.join.windows.answers import GroupAnswers, Outlook, bound
 from colonnade.features.join.windows.functions import counted_by
 from colonnade.features.join.windows.versions import TIME, ShuffleTask, since, whole_from
 from colonnade.features.read.explanation import AggregateExplanation, ExplainedEvent
-from colonnade.features.read.past import Viewpoint
+from colonnade.features.read.past import Viewpoint, past_row
 from colonnade.features.read.periods import RECONSTRUCTED, Reach
 from colonnade.features.read.timeline import expiries
 from colonnade.features.storage.columns import COMMIT, COMMITTED, EVENT, KEY
@@ -51,7 +50,7 @@ def explain_group(
         table=stored.name,
         key=key_text,
         as_of=to_datetime(view.at_us),
-        row=from_cells(aggregate.contract)(cells),
+        row=past_row(aggregate.contract, cells),
         values=cells,
         reconstructed=bool(reconstructed[0]),
         hindsight=bool(view.periods.hindsight),
