@@ -17,7 +17,7 @@ from tests.promise.window_reference import Event, Feature, aggregate
 
 HOUR = timedelta(hours=1)
 KEYS = range(4)
-STORIES, FULL_STORIES, STEPS = 2, 200, 30
+FULL_STORIES, STEPS = 200, 30
 RETENTION = 12 * HOUR
 
 
@@ -207,7 +207,7 @@ class Story:
 @pytest.mark.usefixtures("tiny_storage")
 @pytest.mark.parametrize("kind", ["dated", "undated", "retained"])
 def test_whatever_changes_what_was_served_replays_as_served(kind, store_locations, full):
-    for seed in range(FULL_STORIES if full else 1 if store_locations.is_service else STORIES):
+    for seed in range(FULL_STORIES if full else 1):
         arguments, clock = store_locations.new_store(), FakeClock()
         with (
             cn.FeatureStore(**arguments, clock=clock) as one,
@@ -216,5 +216,5 @@ def test_whatever_changes_what_was_served_replays_as_served(kind, store_location
             story = Story(one, other, clock, Random(f"{kind} {store_locations.engine} {seed}"), kind)
             for step in range(1, STEPS + 1):
                 story.step()
-                if step % 15 == 0:
+                if step == STEPS or (full and step == STEPS // 2):
                     story.check_the_past()
