@@ -21,6 +21,7 @@ AREAS = {
     "store": "The store",
     "tables": "Feature tables",
     "loads": "Snapshots, reloads and erasing",
+    "changes": "Changing a table",
     "windows": "Computed features",
     "model": "Models",
     "skew": "Skew",
