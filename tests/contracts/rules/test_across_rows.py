@@ -205,8 +205,7 @@ def test_a_reference_is_never_skipped_unless_the_caller_says_so():
     stay = [{"hotel": 7, "room": 1}]
     with pytest.raises(UsageError, match=r"Stay.hotel refers to Hotel; give its rows as references=\{Hotel"):
         Stay.check_frame(stay)
-    with pytest.raises(UsageError, match="Stay has no reference to Feed"):
-        Stay.check_frame(stay, references={**HOTELS, Feed: []})
+    assert not Stay.check_frame(stay, references={**HOTELS, Feed: []})
     assert Stay.check_frame(stay, references={Hotel: None})
 
 

@@ -13,6 +13,7 @@ from starlette.testclient import TestClient
 
 import colonnade as cn
 from colonnade.errors import UsageError
+from colonnade.features.errors import ContractChangeError
 from colonnade.server import create_app
 from colonnade.testing import frames
 
@@ -115,6 +116,18 @@ def test_a_put_and_an_update_keep_the_row_rules(store):
             write()
     store.update(stays, 1, {"start": 1})
     assert store.get(stays, 1).start == 1
+
+
+def test_a_new_or_edited_rule_must_hold_for_the_stored_rows(store):
+    class Longer(Stay):
+        @cn.rule
+        def in_order(self):
+            return self.end > self.start + 5
+
+    store.put(cn.Table("stays", Bare, key="id"), GOOD)
+    store.put(stays, GOOD | {"id": 2, "end": 9})
+    with pytest.raises(ContractChangeError, match="in_order"):
+        store.put(cn.Table("stays", Longer, key="id"), GOOD | {"id": 3, "end": 9})
 
 
 def test_a_lookup_and_a_join_refuse_the_same_requests(store, clock, tmp_path):

@@ -209,7 +209,7 @@ def check_batches(
     if lost := [each for each in description.rules if is_whole and each.kind != "unique" and not each.code]:
         raise UsageError(f"{description.name} was built without the code of its {lost[0]}; use the class")
     checks = [rule] if rule else []
-    if is_whole and (references or description.rules):
+    if is_whole and description.rules:
         read = partial(check_batches, ignore_extra=True, unique=False)
         checks += reference_checks(description, references or {}, read)
     checks += _rules_across_rows(description) if unique else []

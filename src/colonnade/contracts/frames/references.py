@@ -19,13 +19,10 @@ def reference_checks(
     description: Description, given: Referred, read: Reader
 ) -> Iterator[Callable[[CheckedBatch], CheckedBatch]]:
     """A check for each reference. `read` checks the data that is referred to."""
-    rules = description.rules_of("references")
     by_name = {getattr(contract, "__name__", contract): data for contract, data in given.items()}
-    if unused := by_name.keys() - {rule.code.contract.__name__ for rule in rules}:
-        raise UsageError(f"{description.name} has no reference to {unused.pop()}; leave it out")
     # Two fields may refer to the same one, and a stream can be read only once.
     values_of = cache(lambda target, field: _values_of(target, field, by_name[target.__name__], read))
-    for rule in rules:
+    for rule in description.rules_of("references"):
         target, field, spec = rule.code.contract, rule.code.field, description[rule.fields[0]]
         if (name := target.__name__) not in by_name:
             raise UsageError(
