@@ -110,7 +110,7 @@ def test_a_score_and_its_skew_use_the_computed_features(serve, store, clock):
     answers = client.post("/models/fraud/score", json=[attempt(clock), attempt(clock, amount=90)]).json()
     assert [(each["prediction"], each["row"]["share"]) for each in answers] == [(False, 0.25), (True, 0.75)]
     assert audited(client, store).checked == 2
-    assert "Skew of fraud" in client.get("/").text
+    assert "current rows against" in client.get("/").text
 
 
 def test_an_exception_in_a_derived_feature_is_a_clean_error(client, store, clock):

@@ -166,7 +166,7 @@ def test_skew_reads_the_log_with_the_types_as_they_arrived(serve, store, risk_mo
     client.app.flush()
     assert risk_model.skew(logged_rows(store, risk_model)).findings == ()
 
-    client.post(LOOKUP, json=[each | {"amount": str(each["amount"])} for each in loans])
+    client.post("/models/default/score", json=[each | {"amount": str(each["amount"])} for each in loans])
     client.app.flush()
     findings = risk_model.skew(logged_rows(store, risk_model, limit=len(loans))).findings
     assert [(each.field, each.kind) for each in findings] == [("amount", "coercion")]

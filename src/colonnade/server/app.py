@@ -130,7 +130,13 @@ class App:
 
     def idle_tables(self) -> dict[str, str]:
         """Each table that has no live row, and why: "empty" or "expired"."""
-        return {each.table.name: each.state for each in self._backend.freshness() if each.state != "serving"}
+        infos = {info.name: info for info in self._backend.store.tables()}
+        served = {table.name: infos.get(table.name) for table in self._backend.tables}
+        return {
+            name: "expired" if info and info.rows else "empty"
+            for name, info in served.items()
+            if not (info and info.live)
+        }
 
     async def _outcome(self, endpoint: Endpoint | None, path: str, scope: Scope, receive: Receive) -> Outcome:
         headers = dict(scope["headers"])

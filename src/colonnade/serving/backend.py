@@ -5,20 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from colonnade.features import (
     Aggregate,
     FeatureStore,
     ReadTooLargeError,
     Table,
-    TableInfo,
     TableNotFoundError,
 )
 from colonnade.features.changing import newest_of_each
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import UNLISTED
-from colonnade.features.times import day_of, from_seconds, to_us
+from colonnade.features.times import from_seconds
 from colonnade.serving.metrics import Metrics
 from colonnade.serving.recorder import Recorder
 from colonnade.serving.views import Keys
@@ -26,14 +25,6 @@ from colonnade.settings import Settings
 
 if TYPE_CHECKING:
     from colonnade.model import Model
-
-
-class Freshness(NamedTuple):
-    """Whether a table has a live row. `info` is `None` until the table is first written."""
-
-    table: Table[Any]
-    info: TableInfo | None
-    state: Literal["empty", "expired", "serving"]
 
 
 class Backend:
@@ -96,7 +87,6 @@ class Backend:
         """Raise unless the store answers, and each table that it holds fits its declaration."""
         with self.store.engine.snapshot():
             self.store.engine.last_commit()
-        self.store.tables()
         for table in (source for source in self.sources if isinstance(source, Table)):
             with suppress(TableNotFoundError):
                 self.store.read(table, [])
@@ -106,17 +96,3 @@ class Backend:
         if self.settings.token is None or self.settings.write_token is not None:
             for table in self.tables:
                 self.store.check_writable(table)
-
-    def freshness(self) -> list[Freshness]:
-        infos = {info.name: info for info in self.store.tables()}
-        return [self._freshness_of(table, infos.get(table.name)) for table in self.tables]
-
-    def _freshness_of(self, table: Table[Any], info: TableInfo | None) -> Freshness:
-        if info is None or info.newest_event is None or not info.rows:
-            return Freshness(table, info, "empty")
-        if (expiry := table.schema.expiry) is None:
-            return Freshness(table, info, "serving")
-        event_us = to_us(info.newest_event)
-        if expiry.timezone:  # `info` has the instant at which the day began, and `expiry` takes the day.
-            event_us = to_us(day_of(event_us, expiry.timezone))
-        return Freshness(table, info, "expired" if self.now_us() >= expiry.of(event_us) else "serving")
