@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
+from itertools import starmap
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -26,7 +27,7 @@ from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
 from colonnade.features.write.current import CurrentRows, wins
-from colonnade.features.write.older import completed_cells, own_cells
+from colonnade.features.write.older import completed_rows, own_cells
 from colonnade.store.limits import checked_key
 
 KEY_REWRITTEN = (
@@ -155,12 +156,14 @@ def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) ->
         fold_deltas(stored, state)
         merge_newest(stored, state, max_bytes=MAX_MERGE_BYTES)
 
-    if stored.shortfall:
-        completed = completed_cells(stored, stored.shortfall, given)
-        given = [change._replace(cells=cells) for change, cells in zip(given, completed, strict=True)]
     keys = sorted({change.key for change in given})
     current = CurrentRows(stored, state, keys)
     held = dict(zip(keys, current.ranks, strict=True))
+    if stored.shortfall:
+        completed = completed_rows(
+            stored, stored.shortfall, given, dict(zip(keys, current.packed, strict=True))
+        )
+        given = list(starmap(RowChange, completed))
     is_dated_here = stored.schema.event_time is None
     changes = _in_turn(given, held) if is_dated_here else given
     if is_dated_here or any(rank(event_us, False) <= held[key] for key, event_us, _cells in changes):

@@ -6,7 +6,7 @@ otherwise null. With no event time, the key is enough.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from colonnade.features.declarations.table import Table
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 Cells = Mapping[str, Any]
+Row = tuple[str, int, Cells | None]
+"""A key, an event time, and the cells of a put."""
 
 
 def own_cells(stored: StoredTable, table: Table[Any], cells: Cells) -> dict[str, Any]:
@@ -27,34 +29,31 @@ def own_cells(stored: StoredTable, table: Table[Any], cells: Cells) -> dict[str,
     return own | {name: int(own[name]) for name in floats if own[name].is_integer()}
 
 
-def completed_cells(
-    stored: StoredTable, shortfall: Shortfall, rows: Sequence[tuple[str, int, Cells | None]]
-) -> list[Cells | None]:
-    """Each row has its key, its event time and its cells. Only one that comes late needs history."""
-    puts = {(key, event_us) for key, event_us, cells in rows if cells and shortfall.fields}
+def completed_rows(
+    stored: StoredTable, shortfall: Shortfall, rows: Sequence[Row], held: Mapping[str, bytes | None]
+) -> Iterator[Row]:
+    """`held` has each key's current row. Only a row that comes late needs history."""
     kept: dict[tuple[str, int], Cells] = {}
-    late = []
-    for put, packed in zip(puts, stored.engine.read_many(stored.family, [k for k, _ in puts]), strict=True):
-        if packed is not None:
+    late = set()
+    for key, event_us, cells in rows if shortfall.fields else ():
+        if cells is not None and (packed := held[key]) is not None:
             row = stored.codec.unpack(packed)
-            if stored.schema.event_time is None or (row.event_us == put[1] and not row.deleted):
-                kept[put] = stored.codec.named(row.cells)
-            elif row.event_us >= put[1]:
-                late.append(put)
+            if stored.schema.event_time is None or (row.event_us == event_us and not row.deleted):
+                kept[key, event_us] = stored.codec.named(row.cells)
+            elif row.event_us >= event_us:
+                late.add((key, event_us))
     if late:
-        kept |= _from_history(stored, shortfall.fields, late)
-    completed: list[Cells | None] = []
+        kept |= _from_history(stored, shortfall.fields, list(late))
     for key, event_us, cells in rows:
         if cells is not None:
             cells = stored.codec.storable({**kept.get((key, event_us), {}), **cells})
             for problem in broken_rules(shortfall.rules, cells) if shortfall.rules else ():
                 raise looser_writer_error(stored.name, key, problem)
-        completed.append(cells)
-    return completed
+        yield key, event_us, cells
 
 
 def completed_changes(stored: StoredTable, changes: pl.DataFrame, *, until_us: int | None) -> pl.DataFrame:
-    """As `completed_cells`, for sorted changes. Those with no event time follow the rows up to `until_us`."""
+    """As `completed_rows`, for sorted changes. Those with no event time follow the rows up to `until_us`."""
     import polars as pl
 
     from colonnade.features.storage.columns import DELETED, EVENT, KEY, history_schema, with_fields
