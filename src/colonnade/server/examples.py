@@ -127,7 +127,7 @@ class Examples:
         if spec.kind in ("date", "datetime"):
             now = self._now.astimezone(ZoneInfo(spec.type.timezone or "UTC")).replace(microsecond=0)
             values += [now.date() if spec.kind == "date" else now, now.strftime(spec.type.format or "%F")]
-        if spec.kind in _PLAIN_KEYS and (spec.kind == "str" or spec.name in self._keys):
+        if spec.kind in _PLAIN_KEYS and (spec.kind == "str" or spec.identifies or spec.name in self._keys):
             values.append(_PLAIN_KEYS[spec.kind])
         values += [*values_of(spec.type, Source(())), *declared]
         return list(from_json(as_json(values)))

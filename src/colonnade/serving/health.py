@@ -113,8 +113,9 @@ class ModelHealth:
             worst = findings[0].message if findings else self.skew.headline
             text = f"gets requests that differ from training. {worst}"
             yield Problem("bad" if is_grave else "warn", "skew", "models", self.name, text)
-        if self.quality and self.quality.failed:
-            yield Problem("bad", "quality", "models", self.name, f"has got worse. {self.quality.falls[-1]}")
+        # The report may be of a version that has been replaced since.
+        if self.quality and (falls := [it for it in self.quality.falls if it.model == self.live.version]):
+            yield Problem("bad", "quality", "models", self.name, f"has got worse. {falls[-1]}")
         if self.lost:
             text = f"lost {counted(self.lost.total(), 'prediction')} in the last hour: {', '.join(self.lost)}"
             yield Problem("warn", "lost", "models", self.name, text)
@@ -202,7 +203,7 @@ def _table_problems(
         return Problem(tone, kind, "tables", name, text)
 
     if info is None or not info.rows:
-        yield problem("warn", "empty", "has no rows; add some with `colonnade ingest`")
+        yield problem("warn", "empty", "has no rows; ingest or sync some")
     elif not info.live:
         yield problem("bad", "expired", "has no live rows: all are past its TTL, so its features are null")
     elif info.expired >= _MOSTLY * info.rows and not info.aggregates:  # Events are meant to expire.

@@ -4,13 +4,14 @@ import threading
 from datetime import UTC, datetime, timedelta
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sklearn.dummy import DummyRegressor
+from sklearn.linear_model import Ridge
 
-from colonnade import ColonnadeError, Contract, FeatureSet, FeatureStore, File, Table, fit
+from colonnade import ColonnadeError, Contract, FeatureSet, FeatureStore, File, Id, Table, fit, quality
 from colonnade.serving.health import SKEW_KEPT_S, SKEW_ROWS
 from tests.server.process import serving
 from tests.server.records import fill, loan
@@ -189,6 +190,37 @@ def test_versions_and_a_failed_reload_show(serve, clock, sizes):
     assert problems(client) == {("reload", "bad", "A reload")}
     for expected in (f"{new.version} live 0", f"{old.version} was live 3", f"damaged {MARKUP}"):
         assert expected in text_of(client)
+
+
+def test_a_fall_in_quality_is_a_problem_until_the_version_is_replaced(serve, store, clock):
+    class Sale(Order):
+        sale: Annotated[int, Id()]
+
+    class Paid(Contract):
+        sale: int
+        at: datetime
+        paid: float
+
+    def sales(day):
+        return [each | {"sale": 1_000 * day + n} for n, each in enumerate(orders(300))]
+
+    payments = Table("payments", Paid, key="sale", event_time="at")
+    rows = [each | {"paid": each["amount"] + each["sale"] % 3} for each in sales(0)]
+    old, new = (fit(rows[skip:], contract=Sale, target="paid", estimator=Ridge()) for skip in (0, 9))
+    client = serve(tables=(), feature_sets=(), models={"paid": old})
+    for day, factor in enumerate([1, 1, 1, 100]):
+        client.post("/models/paid/score", json=sales(day))
+        paid = {each["sale"]: factor * each["amount"] + each["sale"] % 3 for each in sales(day)}
+        store.put_many(payments, [{"sale": sale, "at": clock.now(), "paid": paid[sale]} for sale in paid])
+        clock.advance(days=1)
+    assert "Not measured yet" in text_of(client)
+    report = quality(store, "paid", payments, target="paid")
+    assert problems(client) == {("quality", "bad", "paid")}
+    assert client.get("/").text.count('class="cn-interval"') == 4
+    metric = report.versions[0].metric
+    assert samples(client, "quality")[metric, "paid", old.version] == report.periods[-1].figures[metric].value
+    client.app.reload(models={"paid": new})
+    assert problems(client) == set()
 
 
 @pytest.mark.parametrize(("live", "level"), [(0, "bad"), (1, "warn")])

@@ -57,7 +57,9 @@ class FieldReport:
 
     @property
     def severity(self) -> float:
-        return max((finding.severity for finding in self.findings), default=-1)
+        return max(
+            (finding.severity for finding in self.findings), default=-1 - (self.now.role == "identifier")
+        )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
