@@ -16,7 +16,7 @@ from colonnade.contracts import Description
 from colonnade.contracts.marks import CHECKED_BY
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import FeatureStore
-from colonnade.features.declarations.rows import _READ_TYPES, _cell_type
+from colonnade.features.declarations.rows import cell_type
 from colonnade.features.served.predictions import Deployment, Prediction
 from colonnade.features.served.segments import decode
 from colonnade.features.times import Moment, given_us
@@ -134,7 +134,7 @@ class _Reader:
         self._scores = {
             part: ("_score_" * (part in request) + part, _TYPES[kind]) for part, kind in scores.items()
         }
-        types = {spec.name: _cell_type(spec.type, _READ_TYPES) for spec in self._fields}
+        types = {spec.name: cell_type(spec.type) for spec in self._fields}
         parts = _struct(types), _struct(dict.fromkeys(scores, Any))
         row = msgspec.defstruct(
             "Row",

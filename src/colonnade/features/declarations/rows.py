@@ -134,19 +134,20 @@ def _cells_struct(schema: TableSchema, types: Mapping[str, Any]) -> type[msgspec
         spec.name if spec.name.isidentifier() else f"_{place}": spec
         for place, spec in enumerate(schema.description.fields)
     }
-    fields = [(slot, _cell_type(spec.type, types), None) for slot, spec in specs.items()]
+    fields = [(slot, cell_type(spec.type, types), None) for slot, spec in specs.items()]
     return msgspec.defstruct(
         "Cells", fields, rename={slot: spec.name for slot, spec in specs.items()}, gc=False
     )
 
 
-def _cell_type(value_type: ValueType, types: Mapping[str, Any]) -> Any:
+def cell_type(value_type: ValueType, types: Mapping[str, Any] = _READ_TYPES) -> Any:
+    """The type as which msgspec reads a cell."""
     if value_type.item:
-        return GenericAlias(list, _cell_type(value_type.item, types)) | None
+        return GenericAlias(list, cell_type(value_type.item, types)) | None
     if value_type.kind == "dict":
         key, value = value_type.fields
-        return GenericAlias(dict, (types[key.kind], _cell_type(value.type, types))) | None
+        return GenericAlias(dict, (types[key.kind], cell_type(value.type, types))) | None
     if value_type.kind == "struct":
-        fields = {spec.name: _cell_type(spec.type, types) for spec in value_type.fields}
+        fields = {spec.name: cell_type(spec.type, types) for spec in value_type.fields}
         return TypedDict("Nested", fields) | None  # type: ignore[operator]
     return types[value_type.kind] | None
