@@ -86,7 +86,7 @@ class Connection:
     ) -> Iterator[Opened]:
         """A transaction on a table under its declaration. `keys` spares the online copy a search."""
         catalog = self.catalog(create=create)
-        with self._transaction():
+        with self._transaction(table.name):
             stored, state = catalog.for_writing(table, create=create)
             write = _Write(stored, state, state.commit, keys)
             yield stored, state
@@ -96,7 +96,7 @@ class Connection:
     def writing_all(self, keys: Mapping[Table[Any], Sequence[str]]) -> Iterator[list[Opened]]:
         """One transaction on several tables, in the order of `keys`."""
         catalog = self.catalog(create=True)
-        with self._transaction():
+        with self._transaction(*(table.name for table in keys)):
             opened = [catalog.for_writing(table, create=True) for table in keys]
             writes = [
                 _Write(stored, state, state.commit, its_keys)
@@ -108,7 +108,7 @@ class Connection:
     @contextmanager
     def upkeep(self, table: Table[Any] | str) -> Iterator[Opened]:
         """A transaction on a table as it is stored."""
-        with self._transaction():
+        with self._transaction(table if isinstance(table, str) else table.name):
             stored, state = self.catalog().for_upkeep(table)
             write = _Write(stored, state, state.commit, ())
             yield stored, state
@@ -164,7 +164,7 @@ class Connection:
             if found := standing(catalog, aggregate):
                 return found
         try:
-            with self._transaction():
+            with self._transaction(aggregate.table.name):
                 return build(catalog, aggregate)
         except PersistenceError as error:
             raise PersistenceError(
@@ -210,11 +210,11 @@ class Connection:
         if catalog is not None:
             catalog.engine.close()
 
-    def _transaction(self) -> AbstractContextManager[None]:
+    def _transaction(self, *tables: str) -> AbstractContextManager[None]:
         if self._may_owe_erase:
             self.try_to_finish_erase()
         # One transaction: a crash between a row and its history would serve what training never sees.
-        return self.catalog().engine.transaction()
+        return self.catalog().engine.transaction(*tables)
 
     def _publish(self, writes: Iterable[_Write]) -> None:
         """Return once no reader of any online copy could miss these committed writes."""

@@ -78,8 +78,12 @@ class Engine(Protocol):
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         """Set rows without reading them. `None` removes one. Fastest in key order."""
 
-    def transaction(self) -> AbstractContextManager[None]:
-        """All of this thread's writes in the block, or none, with no other writer between. Blocks nest."""
+    def transaction(self, *tables: str) -> AbstractContextManager[None]:
+        """All of this thread's writes in the block, or none. Blocks nest, and the outermost takes the locks.
+
+        No other writer of these tables comes between. A table is any name that its writers agree on. With
+        none named, no other writer of the store does.
+        """
 
     def snapshot(self) -> AbstractContextManager[None]:
         """All of this thread's reads in the block see one state. It never waits for a writer."""

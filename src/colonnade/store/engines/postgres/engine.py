@@ -104,7 +104,7 @@ class PostgresEngine:
                 self._write(family, dict(batch))
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, *tables: str) -> Iterator[None]:
         current = self._pool.transaction
         if current is None:
             with self._deadlock_check, self._pool.begin(self._sql.begin_writing, writes=True):

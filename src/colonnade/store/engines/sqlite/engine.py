@@ -124,7 +124,7 @@ class SQLiteEngine:
         with self.transaction():
             tables.write_rows(self._query, family, rows)
 
-    def transaction(self) -> AbstractContextManager[None]:
+    def transaction(self, *tables: str) -> AbstractContextManager[None]:
         return self._transactions.transaction()
 
     def snapshot(self) -> AbstractContextManager[None]:
