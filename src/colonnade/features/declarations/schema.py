@@ -91,3 +91,15 @@ class TableSchema:
         description = Description.from_json(values["description"])
         rebuilt: dict[str, Any] = {"description": description, "key": tuple(values["key"])}
         return cls(**values | rebuilt)
+
+
+def newly_validated(old: Description, new: Description) -> list[str]:
+    """The stored fields that can be put through the new validators, since none has seen them."""
+    if not old.has_validators:
+        return [name for name in new.names if name in old] if new.has_validators else []
+    return [
+        spec.name
+        for spec in new.fields
+        if spec.name in old and spec.type.has_validators and not spec.needs_whole_row
+        if not (old[spec.name].type.has_validators or old.model_validators)
+    ]

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, Description, FieldSpec
 from colonnade.features.declarations.keys import key_text
-from colonnade.features.declarations.schema import TableSchema
+from colonnade.features.declarations.schema import TableSchema, newly_validated
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ContractChangeError
 from colonnade.features.storage.stored import StoredTable
@@ -139,18 +139,6 @@ def widened(old: TableSchema, new: TableSchema) -> list[str]:
 def differences(old: TableSchema, new: TableSchema) -> list[str]:
     changes = old.description.changes_to(new.description)
     return [*_options(old, new, "key", "event_time", "available_at", "timezone", *_SPANS), *map(str, changes)]
-
-
-def newly_validated(old: Description, new: Description) -> list[str]:
-    """The stored fields that can be put through the new validators, since none has seen them."""
-    if not old.has_validators:
-        return [name for name in new.names if name in old] if new.has_validators else []
-    return [
-        spec.name
-        for spec in new.fields
-        if spec.name in old and spec.type.has_validators and not spec.needs_whole_row
-        if not (old[spec.name].type.has_validators or old.model_validators)
-    ]
 
 
 def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 
 from colonnade.contracts.behaviour import Behaviour, Code, Row, changes, code_of, record
+from colonnade.features.declarations.schema import newly_validated
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ContractChangeError
-from colonnade.features.storage.evolution import newly_validated
 from colonnade.features.storage.stored import StoredTable
 
 MODEL_VALIDATORS = "model_validators"
