@@ -21,6 +21,7 @@ from typing_extensions import TypedDict
 import colonnade as cn
 from colonnade.contracts import Description
 from colonnade.contracts.behaviour import changes, code_of, record
+from colonnade.contracts.files import writing
 from colonnade.errors import PersistenceError, UsageError
 from tests.contracts.edges import Refused, contract_of, verdict
 
@@ -236,3 +237,23 @@ def test_a_stored_description_names_no_class_of_its_own_choosing():
 def test_a_decimal_that_is_no_number_is_set_aside():
     checked = contract_of(Decimal).check_frame([{"x": Decimal("NaN")}])
     assert checked.rejected["x"].to_list() == ["NaN"]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl", "json", "xlsx"])
+def test_a_float32_comes_back_from_a_file_bit_for_bit(suffix, tmp_path):
+    class Row(cn.Contract):
+        one: cn.Float32
+        many: list[cn.Float32]
+        named: dict[str, cn.Float32 | None]
+
+    # The shortest text of the last two, read as 64 bits and then rounded, gives their neighbours.
+    numbers = [0.1, 3.4e38, 1e-45, 7.038530691851209e-26, -7.038530691851209e-26]
+    frame = Row.validate_frame([{"one": x, "many": [x], "named": {"a": x, "b": None}} for x in numbers])
+    with writing(path := tmp_path / f"rows.{suffix}") as add:
+        add(frame)
+    assert Row.validate_frame(path).rows() == frame.rows()
+    assert b"0.100" not in path.read_bytes()
+
+
+def test_a_float32s_bounds_are_shown_as_they_were_declared():
+    assert "> 0.1, <= 200.1 " in repr(contract_of(Annotated[cn.Float32, Field(gt=0.1, le=200.1)]).describe())

@@ -222,7 +222,7 @@ def _json_lines(frame: pl.DataFrame) -> bytes:
 def _as_cells(column: pl.Series) -> pl.Series:
     """The column as text, unless it is of numbers, booleans or dates. Lists and structs become JSON."""
     if not column.dtype.is_nested():
-        return column if column.dtype.is_numeric() else _for_json(column)
+        return column if column.dtype.is_decimal() else _for_json(column)
     wrapped = _for_json(column).alias("v").to_frame().to_struct().struct.json_encode()
     texts = wrapped.str.strip_prefix('{"v":').str.strip_suffix("}")
     return texts.set(column.is_null(), None).alias(column.name)
@@ -240,6 +240,10 @@ def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
             return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f")
         case pl.Datetime():
             return values.dt.convert_time_zone("UTC").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+        case pl.Float32():
+            # Text is read by way of 64 bits, and that second rounding moves 7.038531e-26 to its neighbour.
+            short = values.cast(pl.String).cast(pl.Float64)
+            return pl.when(short.cast(pl.Float32) == values).then(short).otherwise(values.cast(pl.Float64))
         case pl.Time():
             return values.dt.to_string("%H:%M:%S%.f")
         case pl.Duration():
@@ -250,7 +254,7 @@ def _json_form(values: pl.Expr, dtype: pl.DataType | DataTypeClass) -> pl.Expr:
             return values.cast(pl.String)
         case pl.Array(inner=inner):
             return _json_form(values.arr.to_list(), pl.List(inner))
-        case pl.List(inner=inner) if not inner.is_float():
+        case pl.List(inner=inner) if inner != pl.Float64:
             return values.list.eval(_json_form(pl.element(), inner))
         case pl.Map(value=inner):
             key, value = pl.element().struct["key"], _json_form(pl.element().struct["value"], inner)
