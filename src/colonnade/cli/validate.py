@@ -75,7 +75,8 @@ def validate(
         verdict = _Verdict(contract, file)
         try:
             _check(contract, verdict, out=out, rejects=rejects, **options)
-            verdict.passed = options["max_rejected"] is not None or not verdict.errors
+            verdict.allowed = options["max_rejected"]
+            verdict.passed = verdict.allowed is not None or not verdict.errors
             text = verdict.text(out=out, rejects=rejects)
         except ContractError as error:
             if error.failures:
@@ -83,7 +84,7 @@ def validate(
             else:
                 verdict = _Verdict(contract, file)
                 verdict.add(error.errors)
-            text = verdict.text(out=None, rejects=None) if error.failures else str(error)
+            text = verdict.text(out=out, rejects=rejects) if error.failures else str(error)
     if html:
         verdict.write_page(html)
     show(text, verdict.data(), as_json=as_json, aside="-" in (out, rejects))
@@ -135,6 +136,8 @@ class _Verdict:
         self.errors: list[dict[str, Any]] = []
         self.failures: list[str] = []
         self.passed = False
+        #: The share of bad rows that was allowed, if they are within it.
+        self.allowed: float | None = None
 
     def add(self, errors: DataFrame) -> None:
         self.summary.add(errors)
@@ -153,6 +156,11 @@ class _Verdict:
             ]
         elif not self.failures:
             lines = [f"{self.source}: {rows} passed {self.contract}"]
+        if self.failures:
+            unwritten = [f"Nothing was written to {path}." for path in (out, rejects) if path and path != "-"]
+            return "\n".join([*lines, *unwritten])
+        if self.rows_rejected and self.allowed is not None:
+            lines.append(f"That is within the {100 * self.allowed:g}% that --max-rejected allows.")
         if out and out != "-":
             lines.append(f"Valid rows written to {out}: {self.rows - self.rows_rejected:,}.")
         if rejects and rejects != "-" and self.rows_rejected:
@@ -184,4 +192,5 @@ class _Verdict:
             problems=self.summary.problems,
             rules=self.rules,
             failures=self.failures,
+            allowed=self.allowed,
         )

@@ -7,6 +7,9 @@ from colonnade.errors import DataError
 if TYPE_CHECKING:
     import polars as pl
 
+#: Of the rows of data that failed as a whole.
+MOST_ERRORS_KEPT = 100_000
+
 
 class ContractError(DataError):
     """Prints as a short table. `errors` has every problem; its `row` is null for one of no one row."""
@@ -29,6 +32,8 @@ class ContractError(DataError):
             return report(self.contract, self.errors)
         lines = [f"the data as a whole failed {self.contract}", *(f"  {each}" for each in failures)]
         of_rows = self.errors.slice(len(failures))
+        if of_rows.height == MOST_ERRORS_KEPT:
+            lines.append(f"Only the first {MOST_ERRORS_KEPT:,} problems are counted below.")
         return "\n".join([*lines, report(self.contract, of_rows)] if of_rows.height else lines)
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from enum import Enum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -22,9 +22,11 @@ RuleKind = Literal["rule", "references", "unique", "frame_rule"]
 
 #: What an odd value, such as None, a zero or an empty list, makes code raise.
 _FROM_VALUES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
+#: What `@rule()` is given, so that the refusal is ours.
+_LEFT_OUT: Any = None
 
 
-def rule(method: F) -> F:
+def rule(method: F = _LEFT_OUT) -> F:
     """Marks a method that must give True for each record and each row. Its docstring is the message."""
     _mark(method, "rule", takes=["self"])
     return method
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
     from builtins import staticmethod as frame_rule
 else:
 
-    def frame_rule(function):
+    def frame_rule(function=_LEFT_OUT):
         """Marks a function that gives a Polars expression: a bool for each row, or one for the frame."""
         _mark(function, "frame_rule", takes=[])
         return staticmethod(function)
@@ -47,7 +49,8 @@ __all__ = ["Rule", "RuleInput", "broken", "definition_of", "frame_rule", "marked
 def _mark(function: Any, kind: RuleKind, *, takes: list[str]) -> None:
     if not isinstance(function, FunctionType) or len(inspect.signature(function).parameters) != len(takes):
         name = getattr(function, "__name__", "name")
-        raise UsageError(f"write @{kind}, with no brackets, straight above def {name}({', '.join(takes)})")
+        line = f"def {name}({', '.join(takes)}){'' if takes else ', which takes no self, cls or frame'}"
+        raise UsageError(f"write @{kind}, with no brackets, straight above {line}")
     vars(function)["__rule__"] = kind
 
 
@@ -103,7 +106,9 @@ def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
         return f"{rule.message} (the rule raised {type(error).__name__}{said})"
     if type(verdict) is bool or type(verdict := plain(verdict)) is bool:
         return None if verdict else rule.message
-    return f"{rule.message} (the rule gave {type(verdict).__name__}, not bool)"
+    gave = type(verdict).__name__
+    fix = "; a Polars expression goes in a frame_rule" if gave == "Expr" else ""
+    return f"{rule.message} (the rule gave {gave}, not bool{fix})"
 
 
 def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
@@ -112,15 +117,27 @@ def marked_rules(cls: type, names: Collection[str]) -> Iterator[Rule]:
     for name, member in members.items():
         if name.startswith("__"):
             continue
-        function = member.__func__ if isinstance(member, staticmethod | classmethod) else member
-        marked = function.fget if isinstance(function, property) else function
-        if callable(marked) and (kind := getattr(marked, "__dict__", {}).get("__rule__")):
+        function = member
+        while isinstance(function, staticmethod | classmethod):
+            function = function.__func__
+        if kind := _kind_of(function):
             if not isinstance(function, FunctionType):
                 raise UsageError(f"{cls.__name__}.{name}: leave only @{kind} on it")
             summary = " ".join(inspect.cleandoc(function.__doc__ or "").partition("\n\n")[0].split())
             read = _attributes_read(function.__code__) if kind == "rule" else set()
             fields = tuple(each for each in names if each in read) if read <= set(names) else ()
             yield Rule(kind, name, fields, _digest(function), summary, function)
+
+
+def _kind_of(member: Any) -> RuleKind | None:
+    """The mark on a function, also under other decorators, which must not switch a rule off."""
+    if isinstance(member, property):
+        return _kind_of(member.fget)
+    if isinstance(member, cached_property):
+        return _kind_of(member.func)
+    if isinstance(member, staticmethod | classmethod):
+        return _kind_of(member.__func__)
+    return getattr(member, "__dict__", {}).get("__rule__") if callable(member) else None
 
 
 def _attributes_read(code: CodeType) -> set[str]:

@@ -38,10 +38,16 @@ def write_validation_page(
     problems: Sequence["ErrorGroup"],
     rules: Sequence[str] = (),
     failures: Sequence[str] = (),
+    allowed: float | None = None,
 ) -> None:
-    """`rules` are the contract's, in words, and `failures` say why the data failed as a whole."""
+    """`rules` are the contract's, in words, and `failures` say why the data failed as a whole.
+
+    `allowed` is a share of bad rows that the data is within.
+    """
     facts = {"contract": contract, "source": source, "rows": rows, "rejected_rows": rejected_rows}
-    _write(path, "validation.html", problems=problems, rules=rules, failures=failures, **facts)
+    _write(
+        path, "validation.html", problems=problems, rules=rules, failures=failures, allowed=allowed, **facts
+    )
 
 
 @contextmanager

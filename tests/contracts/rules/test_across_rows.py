@@ -315,3 +315,49 @@ def test_validate_passes_within_max_rejected_and_writes_nothing_past_it(validate
 def test_validate_does_not_overwrite_a_referred_file(validate):
     assert validate("--ignore-extra", "-o", "hotels.csv").exit_code != 0
     assert Path("hotels.csv").read_text() == "id\n1\n2\n"
+
+
+def test_validate_says_what_max_rejected_decided(validate):
+    within = validate("--ignore-extra", "--max-rejected", "0.95", "--html", "page.html")
+    assert "within the 95% that --max-rejected allows" in within.stdout
+    assert "within the 95% allowed" in Path("page.html").read_text()
+    past = validate("--ignore-extra", "--max-rejected", "0.5", "-o", "out.csv", "--rejects", "bad.csv")
+    assert past.stdout.endswith("Nothing was written to out.csv.\nNothing was written to bad.csv.\n")
+
+
+def test_a_failure_says_when_it_counts_only_the_first_problems():
+    with pytest.raises(cn.ContractError, match="Only the first 100,000 problems are counted"):
+        Hotel.check_frame(pl.DataFrame({"id": [None] * 100_001, "name": "x"}), max_rejected=0.5)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"references": [HOTELS]}, UsageError, "references is list; give a dict"),
+        ({"references": pl.DataFrame({"id": [1]})}, UsageError, "references is DataFrame; give a dict"),
+        ({"references": {Hotel: [1, 2]}}, cn.ContractError, "2 rows of the data failed Hotel"),
+        ({"references": {Hotel: [{"id": "Ritz"}]}}, cn.ContractError, "1 row of the data failed Hotel"),
+        ({"reference": HOTELS}, TypeError, "reference is no option; choose from"),
+        ({"max_rejected": 0.1}, UsageError, "use check_frame"),
+    ],
+)
+def test_a_mistake_in_the_options_is_not_blamed_on_the_rows(options, error, message):
+    with pytest.raises(error, match=message):
+        Stay.validate_frame([{"hotel": 1, "room": 1}], **options)
+
+
+def test_a_key_among_pydantics_settings_is_refused_and_not_ignored():
+    with pytest.raises(UsageError, match=r"write class Keyed\(Contract, unique="):
+
+        class Keyed(Hotel):
+            model_config = {"unique": [("id", "name")]}  # noqa: RUF012
+
+
+def test_a_frame_rule_holds_under_classmethod():
+    class Long(Hotel):
+        @classmethod
+        @cn.frame_rule
+        def is_late() -> pl.Expr:
+            return pl.col("id") > 1
+
+    assert Long.check_frame(HOTELS[Hotel]).errors["row", "type"].rows() == [(0, "is_late")]

@@ -1,6 +1,6 @@
 """Rules hold wherever data meets a contract: tables, joins, models, skew and HTTP."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -180,3 +180,47 @@ def test_skew_judges_a_sample_by_its_row_rules_and_needs_no_referred_rows():
 @given(frames(Stay, max_size=4, fields={"start": st.integers(0, 3), "end": st.integers(2, 1100)}))
 def test_drawn_frames_keep_the_rules(frame):
     assert Stay.check_frame(frame, references={Hotel: None})
+
+
+def test_a_reader_with_a_rule_that_the_writers_lack_raises_at_a_row_that_breaks_it(store):
+    loose = cn.Table("stays", Bare, key="id")
+    store.put(loose, GOOD)
+    assert store.get(stays, 1).end == 2
+    store.put(loose, BAD[0])
+    with pytest.raises(ContractChangeError, match="in_order: A stay ends after it starts"):
+        store.get(stays, 2)
+
+
+def test_an_ingest_does_not_take_the_stores_rows_for_those_given_under_a_wrong_name(store):
+    with pytest.raises(UsageError, match="refers to Hotel, and not to Hotle"):
+        store.ingest(stays, [GOOD], references={"Hotle": [{"id": 9}]})
+
+
+def test_an_update_of_an_unknown_field_is_refused_though_the_contract_keeps_extra_columns(store):
+    class Labelled(Bare, extra="keep"):
+        pass
+
+    table = cn.Table("labelled", Labelled, key="id")
+    store.put(table, GOOD | {"label": 1})
+    with pytest.raises(ValidationError, match='did you mean "start"'):
+        store.update(table, 1, {"strat": 1})
+    store.update(table, 1, {"start": 1})
+    assert store.get(table, 1) == Labelled(**GOOD | {"start": 1, "label": 0})
+
+
+@pytest.mark.parametrize("narrow", [cn.Int8, cn.UInt8, cn.UInt32])
+def test_a_narrow_int_can_be_the_group_of_an_aggregate(store, clock, narrow):
+    class Ask(cn.Contract):
+        room: narrow
+
+    class Visit(Ask):
+        id: int
+        at: datetime
+
+    visits = cn.Table("visits", Visit, key="id", event_time="at")
+    counts = cn.Aggregate("counts", visits, by="room", features={"visits": cn.Count(within="1d")})
+    rows = [{"id": n, "room": room, "at": clock.hours_ago(2)} for n, room in enumerate([126, 127, 127])]
+    store.ingest(visits, rows)
+    busy = cn.FeatureSet("busy", request=Ask, tables=[counts])
+    joined = store.join(pl.DataFrame({"room": [126, 127]}), busy, at=clock.hours_ago(1))
+    assert joined["visits"].to_list() == [1, 2]

@@ -5,6 +5,7 @@ import operator
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
+from functools import cached_property
 from typing import Annotated
 from unittest.mock import patch
 
@@ -237,6 +238,10 @@ def test_a_rule_sees_values_after_their_validators_also_in_rows_that_have_passed
     [
         ("1 / self.a > 0", "raised ZeroDivisionError: division by zero"),
         ("self.a or True and 'no'", "gave str"),
+        (
+            "__import__('polars').col('a') > 0",
+            "gave Expr, not bool; a Polars expression goes in a frame_rule",
+        ),
     ],
 )
 def test_a_rule_that_cannot_answer_refuses_the_row_and_says_why(test, why):
@@ -298,13 +303,17 @@ def test_a_rule_that_would_not_hold_is_refused_where_it_is_declared():
         class Outer(cn.Contract):
             inner: Plain
 
-    with pytest.raises(UsageError, match="leave only @rule on it"):
+    for wrap in (property, cached_property):
+        with pytest.raises(UsageError, match="leave only @rule on it"):
 
-        class Hidden(cn.Contract):
-            holds = property(cn.rule(lambda self: False))
+            class Hidden(cn.Contract):
+                holds = wrap(cn.rule(lambda self: False))
 
-    with pytest.raises(UsageError, match=r"straight above def <lambda>\(\)"):
+    with pytest.raises(UsageError, match=r"straight above def <lambda>\(\), which takes no self, cls"):
         cn.frame_rule(lambda cls: pl.len() > 0)
+    for mark in (cn.rule, cn.frame_rule):
+        with pytest.raises(UsageError, match="with no brackets"):
+            mark()
 
 
 def test_a_description_keeps_its_rules_and_says_which_changed():

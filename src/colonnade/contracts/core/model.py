@@ -18,6 +18,7 @@ from colonnade.contracts.core.validators import advised_error, shortened
 from colonnade.contracts.fields import ContractSpec, zone_named
 from colonnade.contracts.messages import MANY_KEYS
 from colonnade.contracts.rules import Rule
+from colonnade.errors import UsageError
 
 
 class SafeModel(BaseModel):
@@ -47,6 +48,10 @@ class SafeModel(BaseModel):
     ) -> None:
         super().__init_subclass__(**config)
         cls.__accept__ = None
+        if "unique" in cls.model_config:
+            raise UsageError(
+                f'unique is no setting; write class {cls.__name__}(Contract, unique=[("hotel", "room")])'
+            )
         inherited = (rule for base in reversed(cls.__mro__) for rule in vars(base).get("__given_rules__", ()))
         cls.__given_rules__ = tuple(dict.fromkeys([*inherited, *unique_rules(unique)]))
         extra: object = cls.model_config.get("extra")

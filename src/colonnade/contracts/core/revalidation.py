@@ -16,7 +16,7 @@ from colonnade.contracts.core.class_rules import keeping_rules, without_row_rule
 from colonnade.contracts.core.compiled import compiled, declaration_of
 from colonnade.contracts.core.instances import Origin, is_same, mark_checked
 from colonnade.contracts.core.safe_defaults import type_checker, without_final_step
-from colonnade.contracts.core.schemas import Schema, around, with_fields
+from colonnade.contracts.core.schemas import Schema, around, layer, with_fields
 from colonnade.contracts.core.user_code import validator_functions
 from colonnade.contracts.core.validators import advised_error, field_checker, judge_of, schema_of
 from colonnade.errors import UsageError
@@ -135,6 +135,9 @@ def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any],
             without_row_rules(schema_of(contract)),
             lambda name, field: field if declaration[name].reads_row else _unless_kept(name, field),
         )
+        if getattr(contract, "__keeps_extra__", False) and not declaration.reshapes_records:
+            # A change that was dropped would seem to have been made.
+            layer(schema, "model-fields")["extra_behavior"] = "forbid"
         schema = schema if final else without_final_step(schema)
         judge = prepared["revising", final] = judge_of(contract, schema)
     outer = _KEPT.set(kept)

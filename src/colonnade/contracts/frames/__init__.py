@@ -24,6 +24,7 @@ from colonnade.contracts.frames.dtypes import (
 )
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like
+from colonnade.contracts.frames.references import by_name
 from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.rule_expressions import accepting
@@ -44,6 +45,7 @@ __all__ = [
     "Way",
     "accepted_batches",
     "accepting",
+    "by_name",
     "check_batches",
     "check_frame",
     "check_row_rules",

@@ -14,7 +14,7 @@ from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like, valid_like_pandas
-from colonnade.contracts.frames.references import reference_checks
+from colonnade.contracts.frames.references import by_name, reference_checks
 from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
 from colonnade.contracts.frames.second_pass import (
@@ -80,6 +80,8 @@ def check_frame(contract: type[Contract], data: Any, **options: Any) -> CheckedF
 
 
 def validate_frame(contract: type[Contract], data: Any, **options: Any) -> Any:
+    if options.get("max_rejected") is not None:
+        raise UsageError("validate_frame allows no bad row; use check_frame(data, max_rejected=...).valid")
     batches = accepted_batches(contract, _collected(data), **_in_memory(contract, **options))
     if is_pandas(data):
         [batch] = batches
@@ -94,8 +96,13 @@ def _in_memory(
     extra: str | None = None,
     references: Referred | None = None,
     max_rejected: float | None = None,
+    **unknown: object,
 ) -> dict[str, Any]:
     """A user's options as those of `check_batches`."""
+    if unknown:
+        raise TypeError(
+            f"{min(unknown)} is no option; choose from ignore_extra, extra, references, max_rejected"
+        )
     if extra not in (None, "keep") or (extra and ignore_extra):
         raise UsageError('give extra="keep" to keep unknown columns, or else ignore_extra=True to drop them')
     keeps = bool(extra) or (contract.__keeps_extra__ and not ignore_extra)
@@ -144,7 +151,7 @@ def accepted_batches(
     require_rejects(rejects, options.get("max_rejected"))
     batches = check_batches(contract, data, **options)
     if rejects is not None:
-        with Rejects(rejects, inputs=[data, *(options.get("references") or {}).values()]) as aside:
+        with Rejects(rejects, inputs=[data, *by_name(options.get("references")).values()]) as aside:
             for batch in batches:
                 aside.add(batch)
                 yield batch
@@ -211,7 +218,7 @@ def check_batches(
     checks = [rule] if rule else []
     if is_whole and description.rules:
         read = partial(check_batches, ignore_extra=True, unique=False)
-        checks += reference_checks(description, references or {}, read)
+        checks += reference_checks(description, references, read)
     checks += _rules_across_rows(description) if unique else []
     batches = _with_fields_checked(contract, matcher, inputs, all_others=others)
     for check in checks:

@@ -1,12 +1,13 @@
 """The rule `References`: a field's value is one that another contract's rows have."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
 import polars as pl
 
 from colonnade.contracts.contract import Contract, Description, Referred, subset
+from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.batch import CheckedBatch
 from colonnade.contracts.frames.dtypes import dtype_of
@@ -15,21 +16,28 @@ from colonnade.errors import UsageError
 Reader = Callable[[type[Contract], Any], Iterable[CheckedBatch]]
 
 
+def by_name(given: Referred | None) -> dict[str, Any]:
+    """The data that is referred to, by its contract's name."""
+    if not isinstance(given, Mapping | None):
+        raise UsageError(f"references is {type(given).__name__}; give a dict, as in {{Hotel: hotels}}")
+    return {str(getattr(key, "__name__", key)): data for key, data in (given or {}).items()}
+
+
 def reference_checks(
-    description: Description, given: Referred, read: Reader
+    description: Description, given: Referred | None, read: Reader
 ) -> Iterator[Callable[[CheckedBatch], CheckedBatch]]:
     """A check for each reference. `read` checks the data that is referred to."""
-    by_name = {getattr(contract, "__name__", contract): data for contract, data in given.items()}
+    data = by_name(given)
     # Two fields may refer to the same one, and a stream can be read only once.
-    values_of = cache(lambda target, field: _values_of(target, field, by_name[target.__name__], read))
+    values_of = cache(lambda target, field: _values_of(target, field, data[target.__name__], read))
     for rule in description.rules_of("references"):
         target, field, spec = rule.code.contract, rule.code.field, description[rule.fields[0]]
-        if (name := target.__name__) not in by_name:
+        if (name := target.__name__) not in data:
             raise UsageError(
                 f"{description.name}.{spec.name} refers to {name}; give its rows as "
                 f"references={{{name}: data}} or, in a command, --references {name}=FILE"
             )
-        if by_name[name] is not None:
+        if data[name] is not None:
             known = _exactly_as(values_of(target, field), dtype_of(spec.type)).implode()
             yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
 
@@ -46,7 +54,15 @@ def _values_of(contract: type[Contract], field: str, data: Any, read: Reader) ->
         if (part := contract.__prepared__.get(("only", field))) is None:
             part = contract.__prepared__["only", field] = subset(contract, [field])
         contract = part
-    return pl.concat([batch.valid_column(field) for batch in read(contract, data)])
+    values, errors = [], None
+    for batch in read(contract, data):
+        values.append(batch.valid_column(field))
+        if errors is None and batch.rejected_count:
+            errors = batch.errors
+    if errors is not None and not any(map(len, values)):
+        # Otherwise every row that refers to them would take the blame.
+        raise ContractError(description.name, errors)
+    return pl.concat(values)
 
 
 def _exactly_as(values: pl.Series, dtype: pl.DataType) -> pl.Series:

@@ -11,15 +11,13 @@ import polars as pl
 
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Description
-from colonnade.contracts.errors import ContractError
+from colonnade.contracts.errors import MOST_ERRORS_KEPT, ContractError
 from colonnade.contracts.frames.batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.by_column import LONG
 from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
 from colonnade.contracts.rules import Rule
 from colonnade.errors import UsageError
-
-MOST_ERRORS_KEPT = 100_000
 
 
 class Tally:

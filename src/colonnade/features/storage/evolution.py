@@ -11,7 +11,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, Description, FieldSpec
+from colonnade.contracts import Contract, Description, FieldSpec, from_cells
+from colonnade.contracts.core.class_rules import keeping_rules
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.schema import TableSchema, newly_validated
 from colonnade.features.declarations.table import Table
@@ -143,10 +144,17 @@ def differences(old: TableSchema, new: TableSchema) -> list[str]:
 
 def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
     """For a reader that is stricter than the table's writers: refuses a row that breaks its rules."""
-    rules = rules_of(table.schema.description)
+    contract, rules = table.contract, rules_of(table.schema.description)
+    row_of = from_cells(contract) if contract.describe().rules_of("rule") else None
 
     def check(cells: dict[str, Any]) -> dict[str, Any]:
-        if found := broken_rules(rules, cells):
+        found = broken_rules(rules, cells)
+        if row_of and not found:
+            try:
+                keeping_rules(contract, row_of(dict(cells)))
+            except ValidationError as refusal:
+                found = [f"{error['type']}: {error['msg']}" for error in refusal.errors()]
+        if found:
             key = key_text([cells[field] for field in table.key])
             fix = f"The row of key {key!r} was written under a looser contract. Loosen this one too."
             raise _refusal(table, found, fix)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from colonnade.contracts.contract import Referred
-from colonnade.contracts.frames import series_of
+from colonnade.contracts.frames import by_name, series_of
 from colonnade.errors import UsageError
 from colonnade.features.declarations.schema import status_of
 from colonnade.features.declarations.table import Table
@@ -18,10 +18,15 @@ if TYPE_CHECKING:
 
 def referred(table: Table[Any], given: Referred | None, connection: "Connection") -> Referred:
     """`given`, with rows for each contract that it leaves out, and for each `Table` in it."""
-    found = {getattr(contract, "__name__", contract): data for contract, data in (given or {}).items()}
+    found = by_name(given)
     fields: dict[str, set[str]] = {}
     for rule in table.contract.describe().rules_of("references"):
         fields.setdefault(rule.code.contract.__name__, set()).add(rule.code.field)
+    if (unused := found.keys() - fields.keys()) and (left_out := fields.keys() - found.keys()):
+        raise UsageError(
+            f'table "{table.name}" refers to {min(left_out)}, and not to {min(unused)}; '
+            "correct that name in references, or leave it out"
+        )
     for contract, names in fields.items():
         if contract in found and not isinstance(found[contract], Table):
             continue

@@ -178,7 +178,7 @@ def _numbered(own: pl.Series, asked: pl.Series) -> tuple[int, Ints, Ints]:
     Versions that no question is about may share a number.
     """
     if asked.dtype.is_integer() and not own.has_nulls():
-        both = own.to_numpy(), asked.to_numpy()
+        both = own.cast(pl.Int64).to_numpy(), asked.cast(pl.Int64).to_numpy()
         least = min(int(each.min(initial=NEVER)) for each in both)
         if (groups := max(int(each.max(initial=least)) for each in both) - least + 1) <= len(own):
             return groups, both[0] - least, both[1] - least
