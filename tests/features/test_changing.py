@@ -13,15 +13,17 @@ from pydantic import AfterValidator, Field, create_model, model_validator
 import colonnade as cn
 from colonnade.errors import UsageError
 from colonnade.features import ContractChangeError, HistoryDroppedError, TableNotFoundError
+from colonnade.features.storage import stored
+from colonnade.features.storage.history import History
 from tests.features.tables import borrower, hour, incomes, labels
 
 AGE = {"age": (int | None, None)}
 AT_MOST_50 = Annotated[int, Field(le=50)]
 
 
-def declared(name="borrowers", options=(), base=cn.Contract, **fields):
+def declared(name="borrowers", options=(), base=cn.Contract, key=str, **fields):
     contract = create_model(
-        "Borrower", __base__=base, **{"name": str, "updated_at": datetime, "income": int} | fields
+        "Borrower", __base__=base, **{"name": key, "updated_at": datetime, "income": int} | fields
     )
     return cn.Table(name, contract, **{"key": "name", "event_time": "updated_at", **dict(options)})
 
@@ -387,3 +389,22 @@ def test_a_keyspace_reads_a_table_under_its_new_name_and_ttl(on_file, clock):
         assert keyspace.get_column_family("table:people").get_row("ada")
         on_file.apply(declared("people", {"ttl": timedelta(hours=1)}))
         assert not keyspace.get_column_family("table:people").has_row("ada")
+
+
+@pytest.mark.parametrize("kind", [str, int])
+@pytest.mark.parametrize("searched_blocks", [0, 16])
+@writes
+def test_a_late_row_reads_its_keys_history_only_if_it_may_be_there(
+    memory, monkeypatch, write, kind, searched_blocks
+):
+    before, after = declared(key=kind), declared(key=kind, **AGE)
+    rows = [borrower(kind(key), 1, at, age=30) for key in (9, 10) for at in (-9, -key / 2, 0)]
+    write(memory, after, rows)
+    monkeypatch.setattr(stored, "MAX_SEARCHED_BLOCKS", searched_blocks)
+    assert memory.put_many(after, rows).unchanged == len(rows)
+    assert memory.put(before, borrower(kind(9), 2, -9)).late == 1
+    assert memory.history(after).select("income", "age").row(-1) == (2, 30)
+    if searched_blocks:
+        monkeypatch.delattr(History, "read")
+    assert memory.put(before, borrower(kind(9), 1, -5)).late == 1
+    assert memory.put(after, borrower(kind(10), 1, -4.5)).late == 1

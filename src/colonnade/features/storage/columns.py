@@ -3,7 +3,7 @@
 A contract's fields never start with an underscore, so the names here cannot clash with them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -94,6 +94,14 @@ def unpacked(codec: RowCodec, keys: Sequence[str], packed: Sequence[bytes]) -> p
             *(series_of(schema.description[name].type, cells[name]).alias(name) for name in schema.features),
         ]
     )
+
+
+def keys_at(block: bytes, events_us: Collection[int]) -> list[tuple[str, int]]:
+    """The key's text and the event time of each of a block's changes that has one of these times."""
+    changes = pl.read_parquet(block, columns=[KEY, EVENT])
+    keys, times_us = changes[KEY], changes[EVENT].to_numpy()
+    rows = np.flatnonzero(np.isin(times_us, list(events_us))).tolist()
+    return [(str(keys[row]), int(times_us[row])) for row in rows]
 
 
 def in_order(changes: pl.DataFrame) -> pl.DataFrame:

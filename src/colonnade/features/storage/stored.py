@@ -1,19 +1,21 @@
 """A table as a store holds it: a family of current rows, a log of history, and a small state."""
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from zlib import crc32
 
 import msgspec
 
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.declarations.rows import RowCodec
+from colonnade.features.declarations.rows import RowCodec, rank_of
 from colonnade.features.declarations.schema import TableSchema
 from colonnade.features.reports import AggregateInfo, SyncInfo, TableInfo
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
-from colonnade.features.storage.log import Log, encode
+from colonnade.features.storage.log import Log, decode_delta, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration, Revert, Shortfall
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
@@ -26,6 +28,7 @@ MAX_REMOVALS = 16
 TERM_BYTES = 4
 MARK_BYTES = 8
 MAX_MARKS = 64
+MAX_SEARCHED_BLOCKS = 16
 # A database's clock is known only as well as a round trip to it.
 CLOCK_ERROR_S = 1.0
 
@@ -236,6 +239,31 @@ class StoredTable:
             self._last_log.clear()
             log = self._last_log[packed] = self.log()
         return log
+
+    def may_have(self, wanted: set[tuple[str, int]]) -> set[tuple[str, int]]:
+        """These keys with event times, less those that a quick search shows no change to have.
+
+        Most late rows are new, and this tells so at a fraction of the cost of reading their keys' history.
+        """
+        log, history_key = self.log(), self.schema.history_key
+        keys, events_us = {key for key, _event_us in wanted}, {event_us for _key, event_us in wanted}
+        ordered: list[Any] = sorted(map(history_key, keys))
+        blocks = [
+            position
+            for run in log.with_events_between(min(events_us), max(events_us)).runs
+            for position, block in run.blocks.items()
+            if bisect_left(ordered, block.first_key) < bisect_right(ordered, block.last_key)
+        ]
+        if len(blocks) > MAX_SEARCHED_BLOCKS:
+            return wanted
+        blobs = self.engine.read_blobs(self.family, [*blocks, *log.deltas]) if blocks or log.deltas else []
+        rows = (row for blob in blobs[len(blocks) :] for row in decode_delta(blob))
+        found = {(key, rank_of(row) // 2) for key, row in rows if key in keys}
+        for blob in blobs[: len(blocks)]:
+            from colonnade.features.storage.columns import keys_at
+
+            found.update(keys_at(blob, events_us))
+        return found & wanted
 
     def history_bytes(self) -> int:
         return sum(entry.size_bytes for entry in self.engine.entries(self.family))

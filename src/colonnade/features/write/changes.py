@@ -1,6 +1,6 @@
 """Small writes: put, update and delete. Each commit adds one delta to the log.
 
-Only a late row needs a data frame, to be looked for in history.
+Only a late row may need a data frame, to be looked for in history.
 """
 
 from collections import Counter
@@ -223,7 +223,7 @@ def _news(stored: StoredTable, changes: Sequence[RowChange], held: Mapping[str, 
             (is_timeless or event_us == row.event_us) and not row.deleted and codec.named(row.cells) == cells
         ):
             repeats.add((key, event_us))
-    if doubtful:
+    if doubtful and (doubtful := stored.may_have(doubtful)):
         repeats |= doubtful - _not_in_history(stored, [each for each in changes if each[:2] in doubtful])
     return [change for change in changes if change[:2] not in repeats]
 

@@ -42,7 +42,7 @@ def completed_rows(
                 kept[key, event_us] = stored.codec.named(row.cells)
             elif row.event_us >= event_us:
                 late.add((key, event_us))
-    if late:
+    if late and (late := stored.may_have(late)):
         kept |= _from_history(stored, shortfall.fields, list(late))
     for key, event_us, cells in rows:
         if cells is not None:
