@@ -98,11 +98,14 @@ class Postgres:
 
 
 class Valkey:
-    """A cluster of primaries with one replica each or, with `primaries=0`, one plain server."""
+    """A cluster of primaries with one replica each or, with `primaries=0`, one plain server.
 
-    programs = ("valkey-server",)
+    `VALKEY_SERVER` names another program to run, such as `redis-server`.
+    """
 
-    def __init__(self, *, primaries=3, node_timeout_ms=600_000):
+    programs = (os.environ.get("VALKEY_SERVER", "valkey-server"),)
+
+    def __init__(self, *, primaries=3, node_timeout_ms=600_000, options=""):
         self.folder = Path(tempfile.mkdtemp(prefix="colonnade-valkey-"))
         count = 2 * primaries or 1
         ports = free_ports(2 * count)
@@ -111,7 +114,7 @@ class Valkey:
         self.url = f"valkey://:{self.password}@{HOST}:{self.ports[0]}"
         self._primaries = primaries
         self._bus_ports = dict(zip(self.ports, ports[count:], strict=True))
-        self._options = f"--cluster-node-timeout {node_timeout_ms} --repl-diskless-sync-delay 0"
+        self._options = f"--cluster-node-timeout {node_timeout_ms} --repl-diskless-sync-delay 0 {options}"
         self._processes = {}
 
     def __enter__(self):
@@ -133,7 +136,7 @@ class Valkey:
     def start(self, port):
         folder = self.folder / str(port)
         folder.mkdir(exist_ok=True)
-        command = f"valkey-server --bind {HOST} --port {port} --logfile log {self._options}"
+        command = f"{self.programs[0]} --bind {HOST} --port {port} --logfile log {self._options}"
         command += f" --requirepass {self.password} --masterauth {self.password}"
         if self._primaries:
             command += f" --cluster-enabled yes --cluster-port {self._bus_ports[port]}"

@@ -4,6 +4,7 @@ The client library supplies the connections and the protocol. Its cluster pipeli
 long as the servers do, and gives up before a failover ends, so the routing is here.
 """
 
+import math
 import os
 import time
 import weakref
@@ -11,13 +12,18 @@ from binascii import crc_hqx
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import valkey
 from libvalkey import pack_command
-from valkey.exceptions import AuthenticationError, AuthorizationError, ResponseError
+from valkey.exceptions import (
+    AuthenticationError,
+    AuthorizationError,
+    ReadOnlyError,
+    ResponseError,
+    ValkeyError,
+)
 
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.store.engines import refusals
@@ -28,6 +34,8 @@ SLOTS = 16384
 PATIENCE_S = 30.0
 TIMEOUT_S = 5.0
 PAUSE_S = 0.05
+# Outside a cluster, a primary that has become a replica goes on answering reads, and gives no sign of it.
+CHECK_ROLE_EVERY_S = 1.0
 
 _UNREACHABLE = (valkey.ConnectionError, valkey.TimeoutError, valkey.InvalidResponse)
 _PASSING = ("MOVED ", "ASK ", "TRYAGAIN ", "CLUSTERDOWN ", "MASTERDOWN ")
@@ -50,17 +58,21 @@ class Place(NamedTuple):
 
 
 class _SlotMap(NamedTuple):
-    """The primary that owns each range of slots."""
+    """The primary that owns each range of slots, and when to ask again even if no command has failed."""
 
     last_slots: list[int]
     primaries: list[Address]
+    due_s: float = math.inf
 
     def owner(self, slot: int) -> Address:
         return self.primaries[bisect_left(self.last_slots, slot)]
 
 
 class Nodes:
-    """A cluster, or one plain server. A command may be sent twice, so each must be safe to repeat."""
+    """A cluster, or a plain server and its replicas. A command may be sent twice, so must be safe to repeat.
+
+    No wait on a node is longer than `timeout_s`, and none is tried again once a call has taken `patience_s`.
+    """
 
     def __init__(
         self, url: ServerUrl, *, patience_s: float = PATIENCE_S, timeout_s: float = TIMEOUT_S
@@ -129,33 +141,32 @@ class Nodes:
     def _run(self, links: Links, commands: Sequence[tuple[int, Command]]) -> list[Any]:
         replies: list[Any] = [None] * len(commands)
         waiting: Sequence[int] = range(len(commands))
-        deadline_s = None
+        deadline_s, is_first = time.monotonic() + self._patience_s, True
         while True:
-            self._attempt(links, commands, waiting, replies)
+            slots = self._current_map(links, deadline_s)
+            self._attempt(links, slots, commands, waiting, replies)
             waiting = [index for index in waiting if isinstance(replies[index], Exception)]
             if not waiting:
                 return replies
             for index in waiting:
                 self._raise_if_lasting(replies[index])
+            self._map, error = slots._replace(due_s=-math.inf), replies[waiting[0]]
             # The first retry is free: it is all that a moved slot or an idle connection needs.
-            if deadline_s is None:
-                deadline_s = time.monotonic() + self._patience_s
-            elif time.monotonic() < deadline_s:
+            if not is_first or isinstance(error, valkey.TimeoutError):
+                if time.monotonic() >= deadline_s:
+                    raise self._failure(error) from error
                 time.sleep(PAUSE_S)
-            else:
-                raise self._failure(replies[waiting[0]]) from replies[waiting[0]]
-            with suppress(*_UNREACHABLE):
-                self._map = self._discover(links)
+            is_first = False
 
     def _attempt(
         self,
         links: Links,
+        slots: _SlotMap,
         commands: Sequence[tuple[int, Command]],
         waiting: Sequence[int],
         replies: list[Any],
     ) -> None:
         """Fill in each waiting command's reply, or the error that it met."""
-        slots = self._map or self._first_map(links)
         by_node = defaultdict(list)
         for index in waiting:
             by_node[slots.owner(commands[index][0])].append(index)
@@ -167,6 +178,8 @@ class Nodes:
             received = _receive(links[address], len(indexes), failures[address])
             for index, reply in zip(indexes, received, strict=True):
                 replies[index] = reply
+                if isinstance(reply, ReadOnlyError):
+                    self._pass_over(links, address)
         for index in waiting:
             if isinstance(reply := replies[index], ResponseError) and str(reply).startswith("ASK "):
                 slot, command = commands[index]
@@ -190,26 +203,47 @@ class Nodes:
             return error
         return None
 
-    def _first_map(self, links: Links) -> _SlotMap:
-        """A wrong address is far likelier than a failover, so the first contact has no patience."""
-        try:
-            self._map = self._discover(links)
-        except _UNREACHABLE as error:
-            raise self._failure(error) from error
-        return self._map
+    def _current_map(self, links: Links, deadline_s: float) -> _SlotMap:
+        slots = self._map
+        if slots is None or time.monotonic() >= slots.due_s:
+            try:
+                slots = self._map = self._discover(links, deadline_s if slots else math.inf)
+            except _UNREACHABLE as error:
+                # A wrong address is far likelier than a failover, so the first contact has no patience.
+                if slots is None or time.monotonic() >= deadline_s:
+                    raise self._failure(error) from error
+        return slots
 
-    def _discover(self, links: Links) -> _SlotMap:
-        for address in self._known:
-            [reply] = self._exchange(links, address, [("CLUSTER", "SLOTS")])
-            if isinstance(reply, ResponseError) and "cluster support disabled" in str(reply):
-                return _SlotMap([SLOTS], [address])
-            if isinstance(reply, Exception):
-                self._raise_if_lasting(reply)
-                # Ask another node first next time: this one may take a whole timeout to fail.
-                self._known = [*(other for other in self._known if other != address), address]
-            elif reply:
+    def _discover(self, links: Links, deadline_s: float) -> _SlotMap:
+        """Ask each known node for the cluster's slots or, outside a cluster, for its role."""
+        asked, replica = list(self._known), None
+        for address in asked:
+            reply, role = self._exchange(links, address, [("CLUSTER", "SLOTS"), ("ROLE",)])
+            if isinstance(reply, list) and reply:
                 return self._learn(reply, address)
-        raise reply or valkey.ConnectionError("the cluster has no slots yet")
+            # Cluster support is off, or the command is denied or unknown.
+            if isinstance(reply, ResponseError) and not isinstance(role, _UNREACHABLE):
+                if isinstance(role, ResponseError) or role[0] != b"slave":
+                    self._known = list(dict.fromkeys([address, *self._known]))
+                    return _SlotMap([SLOTS], [address], time.monotonic() + CHECK_ROLE_EVERY_S)
+                replica = replica or address
+                if (primary := (role[1].decode(), role[2])) not in asked:
+                    asked.append(primary)
+            elif isinstance(role, _UNREACHABLE):
+                self._raise_if_lasting(role)
+            self._pass_over(links, address)
+            if isinstance(role, valkey.TimeoutError) and time.monotonic() >= deadline_s:
+                break
+        if replica:
+            return _SlotMap([SLOTS], [replica], time.monotonic() + PATIENCE_S)
+        raise (
+            role if isinstance(role, _UNREACHABLE) else valkey.ConnectionError("the cluster has no slots yet")
+        )
+
+    def _pass_over(self, links: Links, address: Address) -> None:
+        """Ask the others first next time, and connect anew, since a failover may move a host's name."""
+        self._known = [*(other for other in self._known if other != address), address]
+        links[address].disconnect()
 
     def _learn(self, ranges: list[Any], asked: Address) -> _SlotMap:
         shards = {
@@ -223,11 +257,14 @@ class Nodes:
 
     def _raise_if_lasting(self, error: Exception) -> None:
         refused = isinstance(error, AuthenticationError | AuthorizationError)
-        if refused or not (isinstance(error, _UNREACHABLE) or str(error).startswith(_PASSING)):
+        if refused or not (
+            isinstance(error, (*_UNREACHABLE, ReadOnlyError)) or str(error).startswith(_PASSING)
+        ):
             raise self._failure(error) from error
 
     def _failure(self, error: Exception) -> PersistenceError:
-        return PersistenceError(f"{self.shown}: {error}")
+        advice = "; a cluster's user must be allowed CLUSTER SLOTS" if str(error).startswith("MOVED ") else ""
+        return PersistenceError(f"{self.shown}: {error}{advice}")
 
 
 def _receive(connection: Any, count: int, failure: Exception | None) -> list[Any]:
@@ -254,19 +291,21 @@ def _parse(url: ServerUrl, timeout_s: float) -> tuple[Any, dict[str, Any], list[
             socket_connect_timeout=timeout_s,
             lib_name=None,
             lib_version=None,
-            # The library's default is to take a trusted certificate for any host.
-            **({"ssl_check_hostname": True} if parts.scheme in ("valkeys", "rediss") else {}),
         )
         pool.make_connection()
         # The library ignores a path that is no database's number, and two stores would then share one.
         int(parts.path.strip("/") or 0)
         addresses = [(seed.hostname or "localhost", seed.port or 6379) for seed in seeds]
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, ValkeyError):
         # The library's own words may quote the password.
         raise UsageError(
             f"{url.shown} is not a Valkey address; write valkey://[[user]:password@]host:port[?keyspace=name]"
         ) from None
     options = {name: value for name, value in pool.connection_kwargs.items() if name != "host"}
+    if parts.scheme in ("valkeys", "rediss"):
+        # The library's default is to take a trusted certificate for any host.
+        is_checked = options.get("ssl_cert_reqs") != "none"
+        options["ssl_check_hostname"] = is_checked and options.get("ssl_check_hostname", True)
     return pool.connection_class, options, addresses
 
 
