@@ -136,6 +136,49 @@ def test_times_bytes_and_structs_cross_in_feasts_spellings(client, store):
     assert [column["values"] for column in answer["results"]] == [[7], [1703980800], ["/wA="], [[0.1, -2.5]]]
 
 
+def test_feasts_null_time_is_null(serve, store):
+    class Visit(Contract):
+        id: int
+        left_at: datetime | None
+        count: int
+
+    visits = Table("visits", Visit, key="id")
+    frame = {"id": [1], "left_at": [-(2**63)], "count": [-(2**63)]}
+    serve(tables=[visits]).post(WRITE, json={"feature_view_name": "visits", "df": frame})
+    assert store.get(visits, 1) == Visit(id=1, left_at=None, count=-(2**63))
+
+
+def test_a_frame_may_come_as_to_dict_gives_it_and_with_a_created_timestamp(serve, store):
+    def push(**columns):
+        times = {name: dict.fromkeys("35", 1704067200) for name in ("event_timestamp", "created_timestamp")}
+        frame = {"borrower_id": {"3": 7, "5": 8}} | times | columns
+        return client.post("/push", json={"push_source_name": "borrowers", "df": frame})
+
+    client = serve(max_records=2)
+    assert push(income={"5": 80, "3": 70}).status_code == 200
+    assert [row.income for row in store.get_many(borrowers, [7, 8])] == [70, 80]
+    assert "differ in their rows' labels" in push(income={"3": 1, "4": 1}).json()["error"]
+    assert "limit of 2 rows" in push(income=dict.fromkeys("345", 1)).json()["error"]
+    assert problems(push(income={"3": 1, "5": -1})) == [(1, "income", -1)]
+
+
+@pytest.mark.parametrize("asked", [{"features": ["borrowers:income"]}, {"feature_service": "doubled"}])
+def test_an_entitys_name_stands_for_its_key(serve, asked):
+    class Asker(Contract):
+        borrower_id: int
+
+    def twice(income: float) -> float:
+        return 2 * income
+
+    client = serve(feature_sets=[FeatureSet("doubled", request=Asker, tables=[borrowers], derived=[twice])])
+    by_key, by_name, by_both = (
+        columns_of(client.post(READ, json=asked | {"entities": entities}).json())
+        for entities in ({"borrower_id": [1]}, {"borrower": [1]}, {"borrower": [4], "borrower_id": [1]})
+    )
+    assert by_name == by_key
+    assert by_name["income"]["values"] == by_both["income"]["values"] == [45000]
+
+
 def test_values_that_feast_has_no_spelling_for_are_those_of_a_plain_read(client):
     client.post("/tables/oddments/rows", json=oddment())
     row = client.get("/tables/oddments/rows?serial=7").json()["row"]

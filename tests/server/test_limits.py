@@ -103,11 +103,13 @@ def depth_of(value):
     return 1 + max(map(depth_of, items), default=0) if isinstance(value, dict | list) else 0
 
 
-def longest_list_at(value, depth):
-    if depth == 1 or not isinstance(value, dict | list):
-        return len(value) if isinstance(value, list) else 0
+def most_rows_at(value, depth):
+    """An object has rows too, unless it is the whole body."""
+    if not isinstance(value, dict | list) or (depth == 1 and isinstance(value, dict)):
+        return 0
     items = value.values() if isinstance(value, dict) else value
-    return max((longest_list_at(item, depth - 1) for item in items), default=0)
+    inner = [list(item) if depth == 2 and isinstance(item, dict) else item for item in items]
+    return len(value) if depth == 1 else max((most_rows_at(item, depth - 1) for item in inner), default=0)
 
 
 tricky_text = st.text('"\\[]{},a', max_size=6)
@@ -132,7 +134,7 @@ def test_the_limits_judge_the_parsed_value_however_its_text_is_cut(value, wrappi
     reading = read_body(
         receive, {b"content-type": b"application/json"}, BodyLimits(1, 2, "", rows_depth, 10**6)
     )
-    if depth_of(value) > MAX_NESTING or longest_list_at(value, rows_depth) > 2:
+    if depth_of(value) > MAX_NESTING or most_rows_at(value, rows_depth) > 2:
         with pytest.raises(HttpError):
             asyncio.run(reading)
     else:

@@ -18,7 +18,7 @@ _BRACKET_AND_COMMAS = re.compile(rb"([][{}]|^)(,*)")
 
 @dataclass(frozen=True)
 class BodyLimits:
-    """The most that a body may hold. `rows_depth` says which lists have an item per row: 1 is the body.
+    """The most that a body may hold. `rows_depth` says what has an item per row: 1 is a body that is a list.
 
     `values` bounds the fields and list items of one row, at any depth, and likewise all that is in no row.
     """
@@ -98,7 +98,7 @@ class _Outline:
                 self._enter(bracket)
             elif bracket:
                 del self._open[-1:]
-            if commas and len(self._open) == self._limits.rows_depth and self._open[-1] == b"[":
+            if commas and len(self._open) == self._limits.rows_depth and self._holds_rows():
                 self._count_rows(len(commas))
             elif commas:
                 self._count_values(len(commas))
@@ -116,14 +116,18 @@ class _Outline:
         self._open.append(bracket)
         if len(self._open) > MAX_NESTING:
             raise HttpError(f"the body is nested deeper than the limit of {MAX_NESTING} levels", 413)
-        if len(self._open) == self._limits.rows_depth and bracket == b"[":
+        if len(self._open) == self._limits.rows_depth and self._holds_rows():
             self._commas = self._values_in_row = 0
         else:
             self._count_values(1)
 
+    def _holds_rows(self) -> bool:
+        """An object is one record if it is the body. Further in, it is a column whose rows have labels."""
+        return self._limits.rows_depth > 1 or self._open[0] == b"["
+
     def _count_values(self, count: int) -> None:
         depth, most = self._limits.rows_depth, self._limits.values
-        if len(self._open) > depth and self._open[depth - 1] == b"[":
+        if len(self._open) > depth and self._holds_rows():
             self._values_in_row += count
         else:
             self._values_outside += count

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import did_you_mean
 from colonnade.server.errors import HttpError
 from colonnade.serving.checking import BadRequestError, bad_values_in, parse_json
 
-# A column of rows is a list, in an object, in the body.
+# A column of rows is a list or an object, in an object, in the body.
 ROWS_DEPTH = 3
 
 # Each row repeats a column's name, and so does each of its errors.
@@ -27,6 +27,22 @@ _UNKNOWN = {
 }
 
 
+def _in_row_order(frame: object) -> object:
+    """`DataFrame.to_dict()` gives each column as an object, keyed by the rows' labels."""
+    if not isinstance(frame, dict):
+        return frame
+    labelled = [column for column in frame.values() if isinstance(column, dict)]
+    if any(column.keys() != labelled[0].keys() for column in labelled):
+        raise ValueError("the columns differ in their rows' labels; give each a value for every row")
+    return {
+        name: list(map(column.__getitem__, labelled[0])) if isinstance(column, dict) else column
+        for name, column in frame.items()
+    }
+
+
+_Frame = Annotated[Columns, BeforeValidator(_in_row_order, dict[str, list[Any] | dict[str, Any]])]
+
+
 class FeastRead(BaseModel):
     """The body of `/get-online-features`."""
 
@@ -40,14 +56,14 @@ class FeastWrite(BaseModel):
     """The body of `/write-to-online-store`."""
 
     feature_view_name: str
-    df: Columns
+    df: _Frame
 
 
 class FeastPush(BaseModel):
     """The body of `/push`."""
 
     push_source_name: str
-    df: Columns
+    df: _Frame
     to: Literal["online", "offline", "online_and_offline"] = "online"
 
 

@@ -5,7 +5,7 @@ Unlike in Feast, an expired value is null.
 
 import operator
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice, repeat
@@ -83,6 +83,7 @@ def add_reads(
         features = request.features if service is None else None
         layout_for = cached_layout if len(call.body) <= _CACHED_BODY_BYTES else new_layout
         layout = layout_for(service, features, tuple(entities), request.full_feature_names)
+        entities = dict(zip(layout.entities, entities.values(), strict=True))
         if len(next(iter(entities.values()), ())) * layout.null_row_bytes > backend.max_answer_bytes:
             raise backend.answer_too_large()
         if len(layout.parts) == 1:
@@ -127,11 +128,12 @@ class _AnswerLayout:
         *,
         full_names: bool,
     ) -> None:
-        names = list(entities)
+        self.entities = _as_keys(entities, {column for view in views for column in view.key})
+        names = list(self.entities)
         if full_names:
             views = list(map(_fully_named, views))
         for view in views:
-            for column in set(view.key) - set(entities):
+            for column in set(view.key) - set(self.entities):
                 raise HttpError(f'entities lacks "{column}", the key of {view.source.title}; add it')
             names += view.features
         _refuse_repeats(names)
@@ -221,7 +223,8 @@ class _Lookup:
         self._writers = {spec.name: column_writer(spec) for spec in feature_set.contract.describe().fields}
 
     def work(self, entities: Columns, *, full_names: bool) -> Batchable:
-        feature_set, names = self._feature_set, list(entities)
+        feature_set, names = self._feature_set, _as_keys(entities, self._types)
+        entities = dict(zip(names, entities.values(), strict=True))
         for view in feature_set.views:
             names += _fully_named(view).features if full_names else view.features
         names += [f"{feature_set.name}__" * full_names + each.name for each in feature_set.derived]
@@ -253,6 +256,12 @@ class _Lookup:
 def _needs_request(feature_set: FeatureSet) -> bool:
     """Whether its features depend on more than the keys that its views name."""
     return bool(feature_set.at or feature_set.derived or any(view.hops for view in feature_set.views))
+
+
+def _as_keys(entities: Collection[str], keys: Collection[str]) -> list[str]:
+    """Feast takes an entity's name for its key. No table knows it, but by custom `a` has key `a_id`."""
+    lacking = {key.removesuffix("_id"): key for key in keys if key not in entities}
+    return [name if name in keys else lacking.get(name, name) for name in entities]
 
 
 def _fully_named(view: View) -> View:

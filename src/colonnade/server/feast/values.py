@@ -16,6 +16,9 @@ from colonnade.server.feast.messages import Columns
 from colonnade.serving.checking import SHOWN_CHARACTERS, BadRequestError, BadValue
 from colonnade.serving.tables import json_writer
 
+# NumPy's "not a time", as Feast's client sends it.
+_NULL_TIME = -(2**63)
+
 
 def types_by_column(contract: type[Contract]) -> dict[str, ValueType]:
     return {name: spec.type for spec in contract.describe().fields for name in (spec.name, *spec.aliases)}
@@ -52,6 +55,8 @@ def from_feast(value: Any, value_type: ValueType) -> Any:
     with suppress(ValueError, OverflowError, OSError):
         if value_type.item and isinstance(value, list):
             return [from_feast(item, value_type.item) for item in value]
+        if value == _NULL_TIME and value_type.kind in ("date", "datetime"):
+            return None
         if value_type.kind == "struct" and isinstance(value, str):
             return from_json(value)
         if value_type.kind in ("date", "datetime") and (moment := _moment(value, value_type)):

@@ -25,6 +25,7 @@ from colonnade.serving.tables import TableService, put_all
 
 # Feast's `remote` client gives its two time columns these names, whatever the view calls them.
 _EVENT_TIME, _CREATED = "event_timestamp", "created"
+_FEASTS_TIMES = {_EVENT_TIME, _CREATED, "created_timestamp"}
 
 
 def add_writes(routes: Routes, tables: Mapping[str, TableService], backend: Backend) -> None:
@@ -68,13 +69,9 @@ def add_writes(routes: Routes, tables: Mapping[str, TableService], backend: Back
 def _records_in(columns: Columns, table: Table[Any], *, beside: Sequence[Table[Any]]) -> list[dict[str, Any]]:
     """A data frame's rows as the table's records, less the columns meant only for the tables `beside` it."""
     types = types_by_column(table.contract)
-    elsewhere = {
-        _CREATED,
-        _EVENT_TIME,
-        *(name for other in beside for name in types_by_column(other.contract)),
-    }
+    elsewhere = _FEASTS_TIMES.union(*(types_by_column(other.contract) for other in beside))
     own = {name: values for name, values in columns.items() if name in types or name not in elsewhere}
-    refuse_zoneless({name: own[name] for name in own.keys() - {_EVENT_TIME, _CREATED}}, types)
+    refuse_zoneless({name: own[name] for name in own.keys() - _FEASTS_TIMES}, types)
     if table.event_time is not None and _EVENT_TIME in columns:
         event = table.contract.describe()[table.event_time]
         if own.keys().isdisjoint((event.name, *event.aliases)):
