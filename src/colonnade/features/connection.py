@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.table import Table
-from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.catalog import CATALOG_FAMILY, Catalog
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
 from colonnade.features.windows.keeping import Standing, build, standing
 from colonnade.store.engines import Location, open_engine
@@ -49,6 +49,7 @@ class Connection:
         self._catalog: Catalog | None = None
         self._closed = False
         self._may_owe_erase = True
+        self._may_lack_catalog = self.is_server
         self._warned_of: set[str] = set()
         self._opening = threading.Lock()
         if online is not None:
@@ -133,7 +134,7 @@ class Connection:
     def dropping(self, name: str) -> Iterator[None]:
         """A transaction that ends by removing a table, here and in its copy. The disk is cleared after it."""
         catalog = self.catalog()
-        with self._transaction():
+        with self._transaction(name):
             stored, state = catalog.for_upkeep(name)
             self._require_every_copy(stored, state)
             yield
@@ -213,8 +214,14 @@ class Connection:
     def _transaction(self, *tables: str) -> AbstractContextManager[None]:
         if self._may_owe_erase:
             self.try_to_finish_erase()
+        engine = self.catalog().engine
+        if self._may_lack_catalog and CATALOG_FAMILY not in engine.families():
+            # All tables share it, so a first ingest that made it would hold up the others' first writes.
+            with engine.transaction(CATALOG_FAMILY):
+                engine.create_family(CATALOG_FAMILY)
+        self._may_lack_catalog = False
         # One transaction: a crash between a row and its history would serve what training never sees.
-        return self.catalog().engine.transaction(*tables)
+        return engine.transaction(*tables)
 
     def _publish(self, writes: Iterable[_Write]) -> None:
         """Return once no reader of any online copy could miss these committed writes."""

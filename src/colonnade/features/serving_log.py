@@ -33,6 +33,8 @@ from colonnade.store.engines import Engine
 from colonnade.store.reserved import INTERNAL_PREFIX
 
 FAMILY = f"{INTERNAL_PREFIX}served"
+LOCK = FAMILY
+"""What the log's transactions name in place of a table. It comes after any table's lock."""
 
 Kind = Literal["read", "lookup", "score", "refusal"]
 
@@ -187,7 +189,7 @@ class ServedLog:
         longest_s = max(self.predictions.retentions_s().values(), default=now_s)
         expired, counts = self.predictions.expired(now_s), self.counts.older("lost", than_s=now_s - longest_s)
         if expired or counts:
-            with self._engine.transaction():
+            with self._engine.transaction(LOCK):
                 self.predictions.remove(expired)
                 self.counts.remove(counts)
 
@@ -240,7 +242,7 @@ class ServedLog:
 
     @contextmanager
     def _changing(self) -> Iterator[_State]:
-        with self._engine.transaction():
+        with self._engine.transaction(LOCK):
             state = self._state()
             if state.version < VERSION:
                 # This stays for good. It stops the erase of a version that would miss the predictions.

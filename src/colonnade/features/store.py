@@ -272,7 +272,7 @@ class FeatureStore:
     def erase_many(self, table: Readable, keys: Iterable[object]) -> Erased:
         """As `erase`, for many keys in one commit and one pass over the disk."""
         from colonnade.features.serving_log import Traces
-        from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in
+        from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in, stamp_erase
 
         if not (named := sorted(set(checked_readable(table).key_texts(keys)))):
             return Erased(table=table.table.name, commit=None, changes=0)
@@ -290,7 +290,8 @@ class FeatureStore:
             )
             changes = erase(stored, state, row_keys)
             names = (stored.name, *stored.former_names)
-            logged = sum(self.served.erase(replace(traces, table=name), state.commit) for name in names)
+            logged = sum(self.served.erase(replace(traces, table=name), state.commit + 1) for name in names)
+            stamp_erase(stored, state, row_keys)
         remains = self._connection.remains_of(state)
         return Erased(
             table=stored.name, commit=state.commit, changes=changes, logged_requests=logged, remains=remains

@@ -179,7 +179,7 @@ def _in_words(figure: Figure | None, *, interval: bool) -> str:
 def keep(store: FeatureStore, report: QualityReport) -> None:
     """Leave a name's latest report for the home page. A role that may only read leaves none."""
     engine, recent = store.engine, replace(report, periods=report.periods[-KEPT_ROWS:])
-    with suppress(PersistenceError), engine.transaction():
+    with suppress(PersistenceError), engine.transaction(_FAMILY):
         if family := engine.families().get(_FAMILY) or engine.create_family(_FAMILY):
             engine.write(family, [(report.name, msgspec.msgpack.encode(recent))])
 

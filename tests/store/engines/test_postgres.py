@@ -121,6 +121,9 @@ def test_the_clock_is_set_again_each_minute_and_outlives_the_server(clock):
     now_s, shown = ServerClock(ask, steady=clock), []
     for ahead_s[:], wait_s in ([200], 59), ([200], 2), ([], 61):
         clock.advance(wait_s)
+        now_s()
+        if now_s.setting:
+            now_s.setting.join()
         shown.append(now_s() - clock())
     assert shown == [100, 200, 200]
 

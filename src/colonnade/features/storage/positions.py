@@ -27,7 +27,7 @@ def position(engine: Engine, table: str) -> Any:
 def move_position(engine: Engine, table: str, move: Move | None) -> None:
     """Inside a write's transaction, the position moves with its rows or not at all."""
     if move is not None:
-        with engine.transaction():
+        with engine.transaction(table):
             if position(engine, table) != msgspec.json.decode(msgspec.json.encode(move.old)):
                 raise PositionMovedError(
                     f'table "{table}": another sync has moved on in its source, so this one wrote nothing'
@@ -41,7 +41,7 @@ def last_sync(engine: Engine, table: str) -> SyncInfo | None:
 
 def record_sync(engine: Engine, table: str, *, at_us: int, error: str | None) -> None:
     """Record an attempt, which takes no commit number. The error must hold no secret."""
-    with engine.transaction():
+    with engine.transaction(table):
         before, at = last_sync(engine, table), to_datetime(at_us)
         success = at if error is None else before.last_success if before else None
         info = SyncInfo(last_attempt=at, last_success=success, error=error and error[:MAX_ERROR_CHARACTERS])

@@ -140,7 +140,10 @@ def groups_ever_of(stored: StoredTable, key_texts: Sequence[str]) -> dict[tuple[
 
 
 def erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> int:
-    """Remove the keys' current rows, and rewrite each block that holds one. Returns how many changes went."""
+    """Remove the keys' current rows, and rewrite each block that holds one. Returns how many changes went.
+
+    `stamp_erase` must follow.
+    """
     keys = sorted(map(stored.schema.history_key, key_texts))
     fold_deltas(stored, state)
     wanted, erased = KeySelection(only=keys), 0
@@ -153,12 +156,15 @@ def erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> i
     newest_us = max((block.last_event_us for block in stored.log().blocks()), default=None)
     if newest_us is None or newest_us < (state.newest_event_us or newest_us):
         state.newest_event_us = newest_us
+    return erased
+
+
+def stamp_erase(stored: StoredTable, state: TableState, key_texts: Sequence[str]) -> None:
     stored.stamp(state)
     buckets = set(map(bucket_of, key_texts))
     for bucket in sorted(buckets) if len(buckets) < MAX_REMOVALS else [None]:
         state.record_removal(bucket)
     stored.save(state)
-    return erased
 
 
 def _remove_current(stored: StoredTable, state: TableState, key_texts: pl.Series, page: int) -> None:

@@ -1,5 +1,7 @@
 """The narrow interface between the store's rules and a database."""
 
+import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
@@ -11,6 +13,12 @@ Page = list[tuple[str, bytes]]
 
 Rule = Callable[[str, bytes | None], bytes | None]
 """Makes a key's new row from its old one. `None` is no row."""
+
+# A database's clock is known only as well as a round trip to it.
+CLOCK_ERROR_S = 1.0
+
+BLANKS = tuple(2**62 + int.from_bytes(os.urandom(7)) for _ in range(2))
+"""Stand for a commit's number and its time in microseconds, as eight big-endian bytes, until it has them."""
 
 
 class Commit(NamedTuple):
@@ -79,17 +87,20 @@ class Engine(Protocol):
         """Set rows without reading them. `None` removes one. Fastest in key order."""
 
     def transaction(self, *tables: str) -> AbstractContextManager[None]:
-        """All of this thread's writes in the block, or none. Blocks nest, and the outermost takes the locks.
+        """All of this thread's writes in the block, or none. Blocks nest.
 
-        No other writer of these tables comes between. A table is any name that its writers agree on. With
-        none named, no other writer of the store does.
+        From the block's first read, no other writer of these tables comes between. A table is any name that
+        its writers agree on. If the outermost block names none, no other writer of the store does.
         """
 
     def snapshot(self) -> AbstractContextManager[None]:
         """All of this thread's reads in the block see one state. It never waits for a writer."""
 
     def stamp(self, now_s: float | None) -> Commit:
-        """The open transaction's commit, fixed at the first call. `None` takes the database's clock."""
+        """The open transaction's commit, fixed at the first call. `None` takes the database's clock.
+
+        No other transaction is stamped until this one ends, so call it last.
+        """
 
     def last_commit(self) -> Commit | None: ...
 
@@ -119,6 +130,29 @@ class Engine(Protocol):
         """Write one snapshot to a new database file, beside any writers."""
 
     def close(self) -> None: ...
+
+
+class Stamping(ABC):
+    """An engine across a network, where a `stamp` holds up every other commit for a round trip."""
+
+    @abstractmethod
+    def may_commit(self) -> bool:
+        """Whether the open transaction has no stamp, and no block is nested in it."""
+
+    @abstractmethod
+    def commit_stamped(
+        self,
+        now_s: float | None,
+        *,
+        not_before_us: int,
+        rows: Sequence[tuple[int, str, bytes]],
+        blobs: Sequence[tuple[int, bytes, bytes]],
+    ) -> tuple[int, int]:
+        """Stamp, write and commit in one round trip. Returns what took the place of `BLANKS`.
+
+        Those are filled in `rows`, and in the labels of `blobs`, of which a family may have one. The time is
+        the commit's, unless that is over `CLOCK_ERROR_S` ahead of `now_s`.
+        """
 
 
 def changes(keys: Sequence[str], rows: Sequence[bytes | None], rule: Rule) -> dict[str, bytes | None]:

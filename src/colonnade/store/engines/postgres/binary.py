@@ -1,11 +1,9 @@
 """Many keys or rows in PostgreSQL's binary formats. psycopg's general way costs more than the query does."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from struct import Struct
 
-from psycopg import postgres
-from psycopg.adapt import Dumper
-from psycopg.pq import Format
+_BYTEA = 17
 
 _length = Struct("!i").pack
 _array_header = Struct("!5i").pack
@@ -16,20 +14,14 @@ _COPY_START = b"PGCOPY\n\xff\r\n\0" + bytes(8)
 _COPY_END = b"\xff\xff"
 
 
-class ByteaArray(list[bytes]):
-    """A `bytea[]` parameter."""
+def bytea_array(items: Collection[bytes]) -> bytes:
+    # One dimension, no nulls, the type of an item, how many there are, and the first index.
+    header = _array_header(1, 0, _BYTEA, len(items), 1)
+    return header + b"".join([_length(len(item)) + item for item in items])
 
 
-class ByteaArrayDumper(Dumper):
-    """Sends a `ByteaArray` in binary."""
-
-    format = Format.BINARY
-    oid = postgres.types["bytea"].array_oid
-
-    def dump(self, obj: ByteaArray) -> bytes:
-        # One dimension, no nulls, the type of an item, how many there are, and the first index.
-        header = _array_header(1, 0, postgres.types["bytea"].oid, len(obj), 1)
-        return header + b"".join([_length(len(item)) + item for item in obj])
+def int_array(items: Iterable[int]) -> str:
+    return "{" + ",".join(map(str, items)) + "}"
 
 
 def copy_data(family: int, rows: Mapping[bytes, bytes]) -> bytes:

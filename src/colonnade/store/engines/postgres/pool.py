@@ -8,21 +8,23 @@ import os
 import threading
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.errors import ConnectionTimeout
 from psycopg.pq import TransactionStatus
 
-from colonnade.errors import PersistenceError, UsageError
+from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.postgres.binary import ByteaArray, ByteaArrayDumper
+from colonnade.store.engines.postgres.session import Rows, Session, Statement
 from colonnade.store.engines.url import ServerUrl, redacted
 
-Rows = list[Any]
+MAX_QUEUED_BYTES = 2**20
 
 # A server that vanishes is noticed within half a minute. The location's own options win.
 _CONNECTION_DEFAULTS = {
@@ -34,66 +36,21 @@ _CONNECTION_DEFAULTS = {
     "fallback_application_name": "colonnade",
 }
 
-# The keepalives free the write lock of a client that vanishes. Every query here is a walk of a primary
-# key, and a plan that is cached while a table is small must still be one when it has grown.
-_SETTINGS = """
-    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-    SET tcp_user_timeout = '30s';
-    SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_sort = off; SET jit = off;
-    SET enable_hashjoin = off; SET enable_mergejoin = off; SET plan_cache_mode = force_generic_plan;
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
-    SELECT set_config('lock_timeout', '10min', false) WHERE current_setting('lock_timeout') = '0'
-"""
-
-# Closing a connection that came through a fork would end the parent's session too.
-_inherited: list["Session"] = []
-
-
-class Session:
-    """One connection, for one thread at a time."""
-
-    def __init__(self, options: dict[str, Any]) -> None:
-        self.connection = psycopg.connect(**options, autocommit=True, prepare_threshold=2)
-        self.connection.adapters.register_dumper(ByteaArray, ByteaArrayDumper)
-        self.cursor = psycopg.RawCursor(self.connection)
-        self.pid = os.getpid()
-        self.copying: ExitStack | None = None
-
-    def fetch(self, query: str, values: Sequence[Any] | None) -> Rows:
-        """The rows of a query or, with no `values`, nothing from a script of several statements."""
-        if self.copying:
-            self.finish_copy()
-        if values is None:
-            self.cursor.execute(query, prepare=False)
-            return []
-        return self.cursor.execute(query, values, binary=True).fetchall()
-
-    def start_copy(self, statement: str, data: bytes) -> None:
-        """Send rows without waiting, so that the server stores them while the caller prepares the next."""
-        self.finish_copy()
-        with ExitStack() as stack:
-            stack.enter_context(self.cursor.copy(statement)).write(data)
-            self.copying = stack.pop_all()
-
-    def finish_copy(self) -> None:
-        copying, self.copying = self.copying, None
-        if copying:
-            copying.close()
-
-    def close(self) -> None:
-        if self.pid == os.getpid():
-            self.connection.close()
-        else:
-            _inherited.append(self)
+_savepoints = count()
 
 
 @dataclass
 class OpenTransaction:
-    """An open transaction, which owns a session until it ends."""
+    """An open transaction. It takes a session for its first round trip, and owns that until it ends."""
 
-    session: Session
     writes: bool
+    queued: list[Statement]
+    """What goes to the server ahead of the next statement whose answer is needed."""
+    queued_bytes: int = 0
+    pid: int = field(default_factory=os.getpid)
+    session: Session | None = None
     commit: Commit | None = None
+    depth: int = 0
 
 
 class _Current(threading.local):
@@ -111,90 +68,136 @@ class ConnectionPool:
         self._idle: list[Session] = []
         self._current = _Current()
         self._closer = weakref.finalize(self, _close_all, self._idle)
+        self._watch: threading.Thread | None = None
+        """Waits for a server that has stopped answering, so that no caller has to."""
 
     @property
     def transaction(self) -> OpenTransaction | None:
         current = self._current.transaction
-        return current if current and current.session.pid == os.getpid() else None
+        return current if current and current.pid == os.getpid() else None
 
     @property
     def is_writing(self) -> bool:
         return self.transaction is not None and self.transaction.writes
 
-    def fetch(self, query: str, values: Sequence[Any] | None = ()) -> Rows:
+    def fetch(self, query: str, values: Sequence[Any] = (), *, alone: bool = False) -> Rows:
+        """A query's rows. `alone` is for one that PostgreSQL runs in no transaction, even an implied one."""
         try:
             if current := self.transaction:
-                return current.session.fetch(query, values)
-            session, rows = self._start(query, values)
-            self._give_back(session)
-            return rows
+                return self._send(current, (query, values))
+            current = OpenTransaction(False, [])
+            try:
+                return self._start(current, [(query, values)], settings_at=None if alone else 0)
+            finally:
+                self._give_back(current.session)
         except psycopg.Error as error:
             raise self._failure(error) from error
 
+    def queue(self, query: str, values: Sequence[Any] = ()) -> None:
+        """Run a statement with the open transaction's next round trip, which is where a failure shows."""
+        current = self.transaction
+        assert current is not None
+        current.queued_bytes += len(query) + sum(len(each) for each in values if type(each) is bytes)
+        if current.queued_bytes > MAX_QUEUED_BYTES:
+            self.fetch(query, values)
+        else:
+            current.queued.append((query, values))
+
     def copy(self, statement: str, data: bytes) -> None:
-        """Copy rows in the open transaction. A failure may show only at its next statement, or its end."""
-        assert self.transaction is not None
+        """Copy rows in the open transaction, after a `fetch`. A failure may show only at the next one."""
+        current = self.transaction
+        assert current and current.session and not current.queued
         with self._explaining():
-            self.transaction.session.start_copy(statement, data)
+            current.session.start_copy(statement, data)
 
     @contextmanager
-    def begin(self, script: str, *, writes: bool) -> Iterator[None]:
-        """Give this thread the transaction that `script` opens, and commit it if the block succeeds."""
-        with self._explaining():
-            session, _ = self._start(script, None)
-        self._current.transaction = OpenTransaction(session, writes=writes)
+    def begin(self, statements: list[Statement], *, writes: bool, lazily: bool = False) -> Iterator[None]:
+        """Give this thread the transaction that `statements` open, and commit it if the block succeeds."""
+        current = self._current.transaction = OpenTransaction(writes, statements)
         try:
+            if not lazily:
+                with self._explaining():
+                    self._send(current)
             yield
-            if writes and session.pid == os.getpid():
-                self._commit(session)
+            if writes and self.transaction is current:
+                self.commit()
         finally:
             self._current.transaction = None
-            if session.pid == os.getpid():
-                with suppress(psycopg.Error):
-                    session.finish_copy()
-            self._give_back(session)
+            if current.pid == os.getpid():
+                self._give_back(current.session)
 
+    def commit(self, *last: Statement) -> Rows:
+        """End the open transaction in one round trip, and return the rows of its `last` statement."""
+        current = self.transaction
+        assert current is not None
+        with self._explaining():
+            if current.session is None:
+                # Only what holds no COMMIT may be sent again on another connection.
+                self._send(current)
+            assert current.session is not None
+            # PostgreSQL answers the COMMIT of a failed transaction with a rollback, and no error.
+            if current.session.status in (TransactionStatus.INERROR, TransactionStatus.UNKNOWN):
+                raise PersistenceError(
+                    f"{self._shown}: a step of the transaction failed, so nothing was written"
+                )
+        try:
+            rows = self._send(current, *last, ("COMMIT", ()))
+        except psycopg.Error as error:
+            failure = self._failure(error)
+            if current.session.is_lost:
+                failure = PersistenceError(
+                    f"{self._shown}: a commit got no answer, so it is there whole or not at all;"
+                    " repeat the write"
+                )
+            raise failure from error
+        self._current.transaction = None
+        return rows
+
+    @contextmanager
     def savepoint(self, current: OpenTransaction) -> Iterator[None]:
-        """The body of a nested transaction, whose failure undoes only its own writes."""
-        stamped = current.commit
-        self.fetch("SAVEPOINT nested", None)
+        """A nested transaction, whose failure undoes only its own writes."""
+        # If an earlier write fails on the way, this savepoint is never made, and no other may stand in.
+        name, stamped = f"nested{next(_savepoints)}", current.commit
+        current.queued.append(made := (f"SAVEPOINT {name}", ()))
+        current.depth += 1
         try:
             yield
-            self.fetch("RELEASE nested", None)
+            current.queued.append((f"RELEASE {name}", ()))
         except BaseException:
             current.commit = stamped
-            # If the connection is gone, so is the transaction, and the first error says why.
-            with suppress(PersistenceError):
-                self.fetch("ROLLBACK TO nested; RELEASE nested", None)
+            if made in current.queued:
+                del current.queued[current.queued.index(made) :]
+            else:
+                current.queued = []
+                # If this fails, so has the transaction, and the first error says why.
+                with suppress(psycopg.Error):
+                    self._send(current, (f"ROLLBACK TO {name}", ()), (f"RELEASE {name}", ()))
             raise
+        finally:
+            current.depth -= 1
 
     def close(self) -> None:
         self._closer()
 
-    def _commit(self, session: Session) -> None:
-        with self._explaining():
-            session.finish_copy()
-        # PostgreSQL answers the COMMIT of a failed transaction with a rollback, and no error.
-        if session.connection.pgconn.transaction_status != TransactionStatus.INTRANS:
-            raise PersistenceError(f"{self._shown}: a step of the transaction failed, so nothing was written")
+    def _send(self, current: OpenTransaction, *statements: Statement) -> Rows:
+        sent = [*current.queued, *statements]
         try:
-            session.connection.commit()
-        except psycopg.Error as error:
-            raise PersistenceError(
-                f"{self._shown}: a commit got no answer, so it is there whole or not at all; repeat the write"
-            ) from error
+            return current.session.run(sent) if current.session else self._start(current, sent, settings_at=1)
+        finally:
+            # With no connection yet, nothing was sent, and BEGIN must stay first in line.
+            if current.session:
+                current.queued, current.queued_bytes = [], 0
 
-    def _start(self, query: str, values: Sequence[Any] | None) -> tuple[Session, Rows]:
-        """Run a first query. An idle connection may have outlived its server, so those are passed over."""
+    def _start(self, current: OpenTransaction, sent: list[Statement], *, settings_at: int | None) -> Rows:
+        """Make a first round trip. An idle connection may have outlived its server, and is passed over."""
         while True:
             idle = self._take_idle()
-            session = idle or self._connect()
+            session = current.session = idle or self._connect()
+            settings, at = ([], 0) if settings_at is None else (session.settings, settings_at)
             try:
-                return session, session.fetch(query, values)
-            except BaseException:
-                stale = idle and session.connection.broken
-                session.close()
-                if not stale:
+                return session.run([*sent[:at], *settings, *sent[at:]])
+            except psycopg.Error as error:
+                if not (idle and session.is_lost) or isinstance(error, ConnectionTimeout):
                     raise
 
     def _take_idle(self) -> Session | None:
@@ -207,23 +210,27 @@ class ConnectionPool:
     def _connect(self) -> Session:
         if not self._closer.alive:
             raise refusals.closed(self._shown)
-        session = Session(self._options)
-        try:
-            session.fetch(_SETTINGS, None)
-        except BaseException:
-            session.close()
-            raise
-        return session
+        if self._watch and self._watch.is_alive():
+            raise ConnectionTimeout
+        return Session(self._options)
 
-    def _give_back(self, session: Session) -> None:
-        state = session.connection.pgconn
-        if state.transaction_status == TransactionStatus.INTRANS and session.pid == os.getpid():
-            # psycopg forgets its prepared statements at a rollback that it sees.
-            state.exec_(b"ROLLBACK")
-        if state.transaction_status == TransactionStatus.IDLE and self._closer.alive:
+    def _give_back(self, session: Session | None) -> None:
+        if session is None:
+            return
+        if session.status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            with suppress(psycopg.Error):
+                session.run([("ROLLBACK", ())])
+        if session.status == TransactionStatus.IDLE and self._closer.alive:
             self._idle.append(session)
         else:
             session.close()
+
+    def _await_answer(self) -> None:
+        with suppress(psycopg.Error):
+            while self._closer.alive:
+                with suppress(ConnectionTimeout):
+                    Session(self._options, is_probe=True).close()
+                    return
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
@@ -232,10 +239,21 @@ class ConnectionPool:
         except psycopg.Error as error:
             raise self._failure(error) from error
 
-    def _failure(self, error: psycopg.Error) -> PersistenceError:
+    def _failure(self, error: psycopg.Error) -> ColonnadeError:
+        if isinstance(error, psycopg.errors.DivisionByZero):
+            return refusals.dropped()  # See `Statements.write`.
+        if isinstance(error, ConnectionTimeout):
+            if not (self._watch and self._watch.is_alive()):
+                watch = threading.Thread(target=self._await_answer, name="colonnade-watch", daemon=True)
+                watch.start()
+                self._watch = watch
+                _close_all(self._idle)
+            return PersistenceError(
+                f"{self._shown}: the server did not answer within connect_timeout; check that it is running"
+            )
         if isinstance(error, psycopg.errors.LockNotAvailable):
             return PersistenceError(
-                f"{self._shown}: another writer held the store for longer than lock_timeout;"
+                f"{self._shown}: another writer held the store or the table for longer than lock_timeout;"
                 " nothing was written, so try again"
             )
         # Only the first line: the details can quote stored values.
@@ -257,5 +275,6 @@ def _parse(url: ServerUrl) -> dict[str, Any]:
 
 
 def _close_all(sessions: list[Session]) -> None:
-    while sessions:
-        sessions.pop().close()
+    with suppress(IndexError):
+        while True:
+            sessions.pop().close()
