@@ -37,6 +37,26 @@ def test_a_source_that_fails_does_not_stop_the_others(cli, lite):
     assert [json.loads(line)["written"] for line in last.stdout.splitlines()] == [1, 0]
 
 
+def test_a_validator_that_crashes_does_not_stop_the_other_tables(cli):
+    Path("shops.csv").write_text("shop,country\na,NO\n")
+    Path("features.py").write_text("""
+import pydantic, colonnade as cn
+from tests.sources.declared import Shop, shops_from
+
+class Named(Shop):
+    @pydantic.field_validator("country")
+    def named(code):
+        return {"PE": "Peru"}[code]
+
+named = cn.Table("named", Named, key="shop", source=cn.File("shops.csv"))
+shops = shops_from(named.source)
+""")
+    result = cli("sync")
+    assert (result.exit_code, result.stdout) == (2, "shops: 1 row written in commit 1\n")
+    assert 'features.py", line 8' in result.stderr
+    assert "KeyError: 'NO'" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "problem"),
     [

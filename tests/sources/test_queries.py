@@ -141,6 +141,26 @@ def test_no_error_holds_the_password(postgres, monkeypatch, url, password, is_do
     assert "wr/ong" not in told(raised)
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        "ada:hunter2@account/shop",
+        "Server=account;Pwd=hunter2;Uid=ada",
+        "host=account password=hunter2 user=ada",
+        "absent://account/shop;token=hunter2",
+    ],
+)
+def test_no_error_holds_a_secret_from_a_drivers_own_form_of_url(monkeypatch, url):
+    def connect(*_, **__):
+        raise RuntimeError("hunter2 is wrong")
+
+    monkeypatch.setattr("adbc_driver_manager.dbapi.connect", connect)
+    query = cn.Sql("select 1", url=url, driver="absent")
+    with pytest.raises(cn.ColonnadeError, match=r"\*\*\* is wrong") as raised:
+        list(query)
+    assert "hunter2" not in f"{told(raised)} {query!r}"
+
+
 def test_an_unset_variable_is_named(monkeypatch):
     monkeypatch.delenv("SHOP_DB", raising=False)
     with pytest.raises(UsageError, match="SHOP_DB is not set"):

@@ -14,8 +14,18 @@ from deltalake import DeltaTable, write_deltalake
 import colonnade as cn
 from colonnade.contracts.files import ReadError, write
 from colonnade.errors import SourceError, UsageError
+from colonnade.testing import FakeClock
 from tests.servers import HOST, cloud_settings, free_ports
-from tests.sources.declared import Shop, ids_in, payment, payments, payments_from, shops_from, spending
+from tests.sources.declared import (
+    Payment,
+    Shop,
+    ids_in,
+    payment,
+    payments,
+    payments_from,
+    shops_from,
+    spending,
+)
 
 SHOPS = [
     "create table shops (shop text, country text)",
@@ -191,9 +201,107 @@ def test_a_bad_row_holds_the_position_unless_it_is_set_aside(store, lite):
     report = store.sync(table, rejects="bad")
     assert (report.written, report.rejected) == (1, 1)
     assert pl.read_ndjson(*report.rejects)["id"].to_list() == [100]
-    assert store.sync(table, rejects="bad").rejects == store.sync(table, rejects="bad").rejects
-    with pytest.raises(cn.ContractError):
+    assert str(store.sync(table, rejects="bad", max_rejected=0.1)) == "payments: nothing new"
+    assert str(store.sync(table)) == "payments: nothing new"
+    lite.insert([payment(101) | {"amount": "more"}])
+    with pytest.raises(cn.ContractError, match="max_rejected"):
         store.sync(table, rejects="bad", max_rejected=0.1)
+
+
+def test_rows_that_are_only_read_again_do_not_feed_a_table(tmp_path, database):
+    database.run(*SHOPS)
+    source = cn.Sql("select *, 1 as version from shops", url=database.url, cursor="version")
+    shops, clock = cn.Table("shops", Shop, key="shop", ttl="2d", max_lag="1d", source=source), FakeClock()
+    with cn.FeatureStore(tmp_path / "colonnade.db", clock=clock) as store:
+        store.sync(shops)
+        clock.advance(days=3)
+        assert store.sync(shops).commit is None
+        assert [(info.live, info.stale, info.sync.error) for info in store.tables()] == [(0, True, None)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "update shops set country = case shop when 'a' then 'PE' when 'b' then 'NO' else country end",
+        "update shops set shop = 'd' where shop = 'c'",
+        "insert into shops values ('d', 'NO')",
+    ],
+)
+def test_any_change_inside_the_overlap_is_new(store, database, change):
+    database.run(*SHOPS)
+    shops = shops_from(cn.Sql("select *, 1 as version from shops", url=database.url, cursor="version"))
+    store.sync(shops)
+    database.run(change)
+    assert store.sync(shops).written
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("'x'::enum('x', 'y')", "'y'::enum('y', 'x')"),
+        ("[1, 2]", "[2, 1]"),
+        ("{'a': [1.5]}", "{'a': [2.5]}"),
+        ("null::int", "0"),
+        ("1.5::decimal(4, 1)", "0.15::decimal(4, 2)"),
+        ("interval 1 month", "interval 2 months"),
+        ("[interval 1 month, interval 1 day]", "[interval 1 month, interval 2 days]"),
+    ],
+)
+def test_a_change_of_any_type_is_noticed_inside_the_overlap(store, duck, old, new):
+    source = cn.Sql("select * from shops", url=duck.url, cursor="changed")
+    read = []
+    for value in (old, old, new):
+        duck.run(f"create or replace table shops as select 'a' shop, 'NO' country, 1 changed, {value} more")
+        report = store.sync(shops_from(source), ignore_extra=True)
+        read.append(report.written + report.unchanged)
+    assert read == [1, 0, 1]
+
+
+def test_the_overlap_of_a_result_of_several_batches_is_known_again(store, lite, monkeypatch):
+    monkeypatch.setattr("colonnade.sources.databases.BATCH_ROWS", 2)
+    lite.create_payments()
+    lite.insert(map(payment, [1, 2, 50, 51, 52]))
+    store.sync(by_cursor(lite))
+    assert store.sync(by_cursor(lite)).unchanged == 0
+
+
+def test_a_cursor_of_text_that_cannot_be_compared_fails_the_first_sync(store, database):
+    database.run(*SHOPS)
+    for value in ["shop"] if database.kind == "sqlite" else ["shop", "'2024-01-01'::text"]:
+        source = cn.Sql(f"select *, {value} as changed from shops", url=database.url, cursor="changed")
+        with pytest.raises(UsageError, match='the cursor "changed" is'):
+            store.sync(shops_from(source))
+
+
+@pytest.mark.parametrize("kind", ["cursor", "folder"])
+def test_a_rule_on_the_whole_does_not_judge_an_increment(store, lite, kind):
+    class Ruled(Payment):
+        @cn.frame_rule
+        def is_complete():
+            return pl.len() >= 3
+
+        @cn.frame_rule
+        def is_small():
+            return pl.col("amount") < 1000
+
+    def add(*numbers):
+        lite.insert(map(payment, numbers))
+        pl.DataFrame(map(payment, numbers)).write_csv(f"landing/{numbers[0]}.csv")
+
+    lite.create_payments()
+    Path("landing").mkdir()
+    source = by_cursor(lite).source if kind == "cursor" else cn.File("landing")
+    table = cn.Table("payments", Ruled, key="id", event_time="at", source=source)
+    add(1, 100)
+    with pytest.raises(cn.ContractError, match="is_complete"):
+        store.sync(table)
+    add(200)
+    assert store.sync(table).written == 3
+    add(300)
+    assert store.sync(table).written == 1
+    add(1000)
+    with pytest.raises(cn.ContractError, match="is_small"):
+        store.sync(table)
 
 
 def test_a_reference_is_to_the_table_that_the_store_has(store):

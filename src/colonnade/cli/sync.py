@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import threading
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from colonnade.features.sync import SyncReport
 
 #: Syncs one table, and gives the error if it failed.
-Job = Callable[[], ColonnadeError | None]
+Job = Callable[[], Exception | None]
 
 LONGEST_PAUSE_S = 60
 
@@ -105,7 +106,7 @@ class _Syncer:
         for follower in followers:
             follower.result()
 
-    def attempt(self, table: Table[Any], *, follow: bool = False) -> ColonnadeError | None:
+    def attempt(self, table: Table[Any], *, follow: bool = False) -> Exception | None:
         try:
             if follow:
                 self._follow(table)
@@ -114,8 +115,11 @@ class _Syncer:
                 if table.event_time:
                     del options["as_of"]
                 self._show(self._store.sync(table, **options))
-        except ColonnadeError as error:
-            self._print(f"{table.name}: {error}", {"table": table.name, "error": str(error)}, is_error=True)
+        except BrokenPipeError:
+            raise
+        except Exception as error:  # noqa: BLE001 - one table's validator must not stop the other tables
+            text = str(error) if isinstance(error, ColonnadeError) else traceback.format_exc(-1).rstrip()
+            self._print(f"{table.name}: {text}", {"table": table.name, "error": text}, is_error=True)
             return error
         return None
 

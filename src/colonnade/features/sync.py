@@ -32,7 +32,7 @@ from colonnade.paths import FilePath
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.sources import Delta, Kafka, Sql
-from colonnade.sources.base import Delivery, Position
+from colonnade.sources.base import Delivery, NothingNew, Position
 from colonnade.sources.folder import new_files
 from colonnade.sources.kafka import Message
 
@@ -113,7 +113,8 @@ class Sync:
                         total += report
                         advance(report.written + report.unchanged + report.rejected)
             elif delivery := self._delivery(self._source):
-                total = self._loaded(delivery)
+                with suppress(NothingNew):
+                    total = self._loaded(delivery)
         self._record(None)
         return total
 
@@ -146,6 +147,7 @@ class Sync:
             draft = cleanup.enter_context(_draft())
             checks = {
                 "ignore_extra": options.ignore_extra,
+                "increment": self._start is not None and not delivery.is_whole,
                 "rejects": None if options.rejects is None else draft,
                 "max_rejected": options.max_rejected,
                 "references": referred(table, None, self._connection),
@@ -224,7 +226,7 @@ class Sync:
                 yield
             except OSError as error:
                 raise SourceError(str(error)) from error
-        except ColonnadeError as error:
+        except Exception as error:
             if not isinstance(error, PositionMovedError):
                 with suppress(ColonnadeError):
                     self._record(_without_values(error))
@@ -243,8 +245,10 @@ def _draft() -> Iterator[Path]:
         yield Path(folder, "rejects.jsonl")
 
 
-def _without_values(error: ColonnadeError) -> str:
+def _without_values(error: Exception) -> str:
     """An error as the store keeps it, which no erase would reach."""
+    if not isinstance(error, ColonnadeError):
+        return f"{type(error).__name__} was raised; the sync's own output says where"
     if not isinstance(error, ContractError):
         return str(error)
     fields = error.errors["field"].drop_nulls().str.split(".").list.first().unique(maintain_order=True)

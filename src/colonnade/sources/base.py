@@ -17,8 +17,12 @@ Position = Any
 
 _GROUP_BYTES = 8 * 2**20
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
-_SECRET_NAME = "(?i:password|secret|token|key)"
-_SECRET_IN_URL = re.compile(rf"://[^:/@]*:(.+)@|{_SECRET_NAME}=([^&]+)")
+_SECRET_NAME = "(?i:password|pwd|secret|token|key)"
+_SECRETS_IN_URL = (
+    r"(?:^|://)[^:/@]*:(?!//)(.+)@",
+    # A URL's options end at &, ODBC's at a semicolon, and libpq's at a space.
+    *(rf"{_SECRET_NAME}=([^{end}]+)" for end in "&; "),
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Delivery:
     position: Callable[[], Position]
     #: Whether the data is all that the source holds.
     is_whole: bool
+
+
+class NothingNew(Exception):
+    """Ends a delivery's data, if that turns out to hold only rows that the last one had."""
 
 
 def digest(*parts: object) -> str:
@@ -72,9 +80,9 @@ class Secrets:
             return quote(value, safe="") if is_login else value
 
         whole = _VARIABLE.sub(value_of, text)
-        for found in _SECRET_IN_URL.finditer(whole):
-            secret = found[1] or found[2]
-            self._stand_ins |= {secret: "***", unquote(secret): "***"}
+        for pattern in _SECRETS_IN_URL:
+            for secret in re.findall(pattern, whole):
+                self._stand_ins |= {secret: "***", unquote(secret): "***"}
         return whole
 
     def filled_options(self, options: Mapping[str, Any]) -> dict[str, Any]:

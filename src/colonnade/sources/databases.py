@@ -67,18 +67,27 @@ def frames_of(query: Query, secrets: Secrets, *, shown: str) -> Generator[pl.Dat
             f"{shown}: the URL needs a scheme, as in postgresql://host/shop or sqlite:///shop.db"
         )
     start = _adbc if query.driver else _DATABASES.get(scheme or "", _adbc)
-    with secrets.reading(shown), ExitStack() as cleanup:
+    with secrets.reading(shown, _without_statement), ExitStack() as cleanup:
         frames, cancel = start(query, cleanup)
         fetcher = cleanup.enter_context(ThreadPoolExecutor(1))
         coming = fetcher.submit(next, frames, None)
         try:
             while (frame := coming.result()) is not None:
+                if start in (_postgres, _duckdb) and frame.schema.get(query.cursor or "") == pl.String:
+                    raise UsageError(
+                        f'the cursor "{query.cursor}" is text; cast it in the query, to timestamptz or bigint'
+                    )
                 coming = fetcher.submit(next, frames, None)
                 yield frame
         finally:
             if not coming.done():
                 with suppress(Exception):  # Not every driver can.
                     cancel()
+
+
+def _without_statement(error: Exception) -> str:
+    """PostgreSQL's driver ends an error with all of the statement, which can be pages long."""
+    return str(error).partition("\nQuery was: ")[0]
 
 
 def _postgres(query: Query, cleanup: ExitStack) -> _Running:

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from colonnade.errors import SourceError, UsageError, did_you_mean
-from colonnade.sources.base import Delivery, Position, Secrets, digest
+from colonnade.sources.base import Delivery, NothingNew, Position, Secrets, digest
 from colonnade.spans import read_span
-from colonnade.store.engines.url import redacted, without_password
+from colonnade.store.engines.url import is_url, redacted, without_password
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,7 +61,10 @@ class Sql:
 
     @property
     def _place(self) -> str:
-        return redacted(self.url).partition("?")[0]
+        """The URL without its login and options. A driver's own form may have a secret anywhere."""
+        if is_url(self.url):
+            return re.split("[?;]", redacted(self.url))[0]
+        return (self.driver or "***") if set(self.url) & set("=@") else self.url
 
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return self._frames(None, None)
@@ -75,23 +78,33 @@ class Sql:
             return Delivery(iter(self), lambda: [uuid4().hex], is_whole=True)
         # What one query has read says nothing of another.
         identity = digest(self.query.split(), cursor, without_password(self.url))
-        last: Any = _decoded(*position[1:]) if position and position[0] == identity else None
+        last: Any = _decoded(*position[1:3]) if position and position[0] == identity else None
+        # Of the rows that the next sync will read again. If it finds just those, it must not count them as
+        # fed, start their TTL anew or reject them once more.
+        checksum = 0
 
         def frames() -> Iterator[pl.DataFrame]:
-            nonlocal last
+            nonlocal last, checksum
             with closing(self._frames(cursor, self._behind(last))) as found:
                 for frame in found:
                     if cursor not in frame.columns:
                         hint = did_you_mean(cursor, frame.columns)
                         raise SourceError(f'{self} has no column "{cursor}"{hint}')
-                    if (newest := _newest(frame[cursor], now)) is not None:
-                        self._behind(newest)  # A wrong kind of overlap fails the first sync, not the second.
+                    values = _cursor_values(frame[cursor], is_first=last is None)
+                    again = frame
+                    if (newest := _newest(values, now)) is not None:
                         is_alike = last is not None and sql_type(last) == sql_type(newest)
+                        if is_alike and last < self._behind(newest):
+                            checksum = 0
                         last = max(newest, last) if is_alike else newest
+                        again = frame.filter((values >= self._behind(last)).fill_null(True))
+                    checksum = (checksum + _checksum(again)) % 2**64
                     yield frame if cursor in columns else frame.drop(cursor)
+            if position and after() == position:
+                raise NothingNew
 
         def after() -> Position:
-            return None if last is None else [identity, sql_type(last), str(last)]
+            return None if last is None else [identity, sql_type(last), str(last), f"{checksum:x}"]
 
         return Delivery(frames(), after, is_whole=False)
 
@@ -106,7 +119,7 @@ class Sql:
             Query(self.query, url, self.driver, options, cursor, least), secrets, shown=str(self)
         )
 
-    def _behind(self, last: Any) -> date | int | None:
+    def _behind(self, last: Any) -> Any:
         if last is None:
             return None
         default = NUMBER_OVERLAP if isinstance(last, int) else TIME_OVERLAP
@@ -115,31 +128,57 @@ class Sql:
             wanted = "numbers; give a number" if isinstance(last, int) else 'times; give a span such as "10m"'
             raise UsageError(f'overlap does not suit the cursor "{self.cursor}", which holds {wanted}')
         # Added to a date, a negative span counts in whole days, rounded back.
-        return last + -overlap  # type: ignore[no-any-return]
+        return last + -overlap
 
 
-def _newest(column: pl.Series, now: datetime) -> Any:
+def _cursor_values(column: pl.Series, *, is_first: bool) -> pl.Series:
+    """The column as numbers, dates or times. Text that is no time is null, unless nothing else has come."""
+    import polars as pl
+
+    if (
+        column.null_count() == len(column)
+        or column.dtype.is_integer()
+        or column.dtype in (pl.Decimal, pl.Date)
+    ):
+        return column
+    if isinstance(column.dtype, pl.Datetime):
+        return column.dt.convert_time_zone("UTC") if column.dtype.time_zone else column
+    if column.dtype == pl.String:
+        texts = column.drop_nulls().unique()
+        times = pl.Series(map(_from_text, texts), dtype=pl.Datetime("us", "UTC"))
+        if not is_first or times.null_count() < len(times):
+            return column.replace_strict(texts, times)
+    raise UsageError(f'the cursor "{column.name}" is {column.dtype}; name a column of times or whole numbers')
+
+
+def _newest(values: pl.Series, now: datetime) -> Any:
     """The cursor's highest value. A future time is passed over, or every row until then would be missed."""
     import polars as pl
 
-    if column.dtype == pl.String:
-        column = pl.Series(
-            column.name, map(_from_text, column.drop_nulls().unique()), pl.Datetime("us", "UTC")
-        )
-    if column.null_count() == len(column):
+    if values.null_count() == len(values):
         return None
-    if column.dtype.is_integer() or column.dtype == pl.Decimal:
-        return int(column.max())  # type: ignore[arg-type]
-    if column.dtype == pl.Date:
-        latest = now.date()
-    elif isinstance(column.dtype, pl.Datetime):
-        latest = now if column.dtype.time_zone else now.replace(tzinfo=None)
-        column = column.dt.convert_time_zone("UTC") if column.dtype.time_zone else column
-    else:
-        raise UsageError(
-            f'the cursor "{column.name}" is {column.dtype}; name a column of times or whole numbers'
-        )
-    return column.filter(column <= latest).max()
+    if isinstance(values.dtype, pl.Datetime):
+        return values.filter(values <= (now if values.dtype.time_zone else now.replace(tzinfo=None))).max()
+    if values.dtype == pl.Date:
+        return values.filter(values <= now.date()).max()
+    return int(values.max())  # type: ignore[arg-type]
+
+
+def _checksum(rows: pl.DataFrame) -> int:
+    """The same for the same rows, in any order."""
+    import polars as pl
+
+    def plain(column: pl.Series) -> pl.Series:
+        """A column's type may depend on the other rows of its batch, and its hash must not."""
+        if column.null_count() == len(column):
+            return pl.Series(column.name, [None] * len(column))
+        if column.dtype == pl.Object:
+            return pl.Series(column.name, [None if each is None else str(each) for each in column], pl.String)
+        if column.dtype == pl.Decimal:
+            return column.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "$1")
+        return column
+
+    return int(pl.DataFrame(list(map(plain, rows))).hash_rows().hash().sum())
 
 
 def _from_text(text: str) -> datetime | None:

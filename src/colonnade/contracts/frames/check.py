@@ -175,6 +175,7 @@ def check_batches(
     rule: Check | None = None,
     unique: bool = True,
     sample: bool = False,
+    increment: bool = False,
     references: Referred | None = None,
     max_rejected: float | None = None,
     hands_out: bool = False,
@@ -188,7 +189,8 @@ def check_batches(
     The checks go in order, each on the rows that are left: the fields, the row rules, the caller's `rule`,
     then the rules across rows: references, uniqueness and frame rules. With `unique` off there are none of
     those, and a `sample` of some larger data has only uniqueness. A frame rule that the whole breaks, or
-    more bad rows than the share `max_rejected`, raises `ContractError` after the last batch.
+    more bad rows than the share `max_rejected`, raises `ContractError` after the last batch. An `increment`
+    to earlier data is not the whole, so there a frame rule can only refuse rows.
 
     `hands_out` says that the user gets the valid rows, and so may pass them in again; `others` implies it.
     """
@@ -224,7 +226,7 @@ def check_batches(
     for check in checks:
         batches = map(check, batches)
     if has_frame_rules := is_whole and description.rules_of("frame_rule"):
-        batches = with_frame_rules(description, batches, tally.failures)
+        batches = with_frame_rules(description, batches, [] if increment else tally.failures)
     for batch in batches:
         if hands_out or others:
             remember_changed(contract, batch)
