@@ -37,7 +37,13 @@ def outcomes_named(name: str, definitions: str | None) -> Any:
 @click.argument("name")
 @click.argument("outcomes")
 @click.option("--target", required=True, metavar="FIELD", help="The field of OUTCOMES that was predicted.")
-@click.option("--by", type=click.Choice(["hour", "day", "week", "month"]), default="day", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(["hour", "day", "week", "month"]),
+    default="day",
+    show_default=True,
+    help="The period.",
+)
 @outcome_options
 @click.option(
     "--tolerance",
