@@ -19,6 +19,8 @@ from tests.features.tables import borrower, hour, incomes, labels
 
 AGE = {"age": (int | None, None)}
 AT_MOST_50 = Annotated[int, Field(le=50)]
+CAPPED = Annotated[int, AfterValidator(lambda income: min(income, 50))]
+TRIMMED = Annotated[str, AfterValidator(lambda name: name.strip())]
 
 
 def declared(name="borrowers", options=(), base=cn.Contract, key=str, **fields):
@@ -189,10 +191,8 @@ def test_an_int_becomes_a_float_in_history_rows_and_aggregates(store):
     store.ingest(old, [borrower("ada", 1, -2), borrower("bo", 2, -2)])
     store.apply(total_of(old))
     plan = store.apply(total_of(floats))
-    assert (plan.built, plan.warnings) == (
-        ("totals",),
-        ("borrowers: code that declares income as int can no longer read it",),
-    )
+    assert plan.built == ("totals",)
+    assert "income cannot become an int again" in plan.warnings[0]
     store.put(floats, borrower("ada", 1.5, -1))
     store.ingest(old, [borrower("cy", 3, -1)])
     store.update(old, "cy", {"updated_at": hour(-0.5)})
@@ -200,8 +200,45 @@ def test_an_int_becomes_a_float_in_history_rows_and_aggregates(store):
     assert [repr(each) for each in store.history(floats)["income"]] == ["1.0", "2.0", "1.5", "3.0", "3.0"]
     assert repr(store.get(total_of(floats), "bo").total) == "2.0"
     store.verify()
-    for call in (lambda: store.get(old, "ada"), lambda: store.apply(old)):
-        with pytest.raises(ContractChangeError, match="was float, now int"):
+    with pytest.raises(ContractChangeError, match="was float, now int"):
+        store.apply(old)
+
+
+@pytest.mark.parametrize("is_rebuilt", [False, True])
+def test_code_that_declares_an_int_serves_whole_floats(store_arguments, store, clock, is_rebuilt):
+    floats, total = declared(income=float), total_of(old)
+    store.put_many(old, [borrower("ada", 1, -2), borrower("bo", 2, -2)])
+    with cn.FeatureStore(**store_arguments, clock=clock) as reader:
+        assert (reader.get(old, "ada").income, reader.get(total, "ada").total) == (1, 1)
+        store.apply(total_of(floats) if is_rebuilt else floats)
+        store.put_many(floats, [borrower("ada", 1.5, -1), borrower("bo", 3, -1)])
+        assert repr((reader.get(old, "bo").income, reader.get(total, "bo").total)) == "(3, 3)"
+        for source, field in [(old, "income"), (total, "total")]:
+            with pytest.raises(ContractChangeError, match=f"(?s){field} = 1.5.*key 'ada'"):
+                reader.get(source, "ada")
+    assert len(store.tables()[0].aggregates) == 1
+    assert store.get(total_of(floats), "ada").total == 1.5
+    with pytest.raises(ContractChangeError, match="cannot join"):
+        store.join(labels(("bo", 0)), old, at="at")
+    with pytest.raises(ContractChangeError, match="cannot group"):
+        store.get(cn.Aggregate("counts", old, by="income", features={"rows": cn.Count()}), 3)
+    store.verify()
+
+
+def test_apply_warns_of_windows_that_a_ttl_cuts_short(memory):
+    windows = {"ever": cn.Count(), "week": cn.Count(within="7d"), "day": cn.Count(within="1d")}
+    memory.put(old, borrower("ada", 1, 0))
+    memory.apply(cn.Aggregate("counts", old, by="name", features=windows))
+    (warning,) = memory.apply(declared(options={"ttl": "1d"})).warnings
+    assert "only the last 1 day in ever, week, and" in warning
+    assert not memory.apply(declared(options={"ttl": "2d"})).warnings
+
+
+def test_a_name_that_is_no_stored_table_is_called_what_it_is(memory):
+    memory.put(old, borrower("ada", 1, 0))
+    memory.apply(total_of(old))
+    for call in (lambda: memory.revert("totals", 1), lambda: memory.rename("totals", "sums")):
+        with pytest.raises(TableNotFoundError, match='an aggregate of "borrowers"'):
             call()
 
 
@@ -348,7 +385,7 @@ def test_a_commit_that_cannot_be_reverted_is_refused_and_nothing_changes(memory,
     second = memory.put(old, borrower("ada", 1, 0)).commit
     memory.apply(declared(income=AT_MOST_50))
     for commit, message in [
-        (second, "go back to a row that has income = 90"),
+        (second, "key 'ada' has income = 90"),
         (77, "no change"),
         (None, "number"),
     ]:
@@ -362,6 +399,28 @@ def test_a_commit_that_cannot_be_reverted_is_refused_and_nothing_changes(memory,
     with pytest.raises(HistoryDroppedError):
         memory.revert(old, second)
     assert memory.get(old, "ada").income == 1
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "problem"),
+    [
+        (old, declared(base=Ruled), "key 'ada' has .*is_small"),
+        (old, declared(base=Validated), "key 'ada' has .*Assertion"),
+        (old, declared(income=CAPPED), "would change the stored values of income"),
+        (declared(key=TRIMMED), declared(key=TRIMMED, base=Ruled), "key 'ada' has .*is_small"),
+        (declared(key=TRIMMED), declared(key=TRIMMED, income=CAPPED), "would change"),
+    ],
+)
+def test_a_revert_brings_back_no_row_that_newer_code_refuses(memory, before, after, problem):
+    commits = [memory.put(before, borrower("ada", income, 0)).commit for income in (90, 1, 2)]
+    memory.apply(after)
+    for codeless in ("borrowers", before):
+        with pytest.raises(ContractChangeError, match="give the Table"):
+            memory.revert(codeless, commits[2])
+    assert memory.revert(after, commits[2]).restored == 1
+    with pytest.raises(ContractChangeError, match=problem):
+        memory.revert(after, commits[1])
+    assert memory.get(after, "ada").income == 1
 
 
 def test_the_day_of_a_bad_snapshot_can_be_loaded_again(memory, clock):

@@ -70,9 +70,12 @@ class Story:
     def declared(self, version, amount=None):
         return declarations(self.name, version, amount or self.amount, self.kind)
 
-    def any_writer(self):
+    def any_code(self):
         version = self.random.choice(list(self.held))
-        return version, self.declared(version, self.random.choice(sorted(self.held[version], key=str)))[0]
+        return version, *self.declared(version, self.random.choice(sorted(self.held[version], key=str)))
+
+    def any_writer(self):
+        return self.any_code()[:2]
 
     def step(self):
         self.clock.advance(minutes=30)
@@ -166,8 +169,8 @@ class Story:
         return rows
 
     def serve(self):
-        version, now = self.random.choice(self.readers()), self.clock.now()
-        feature_set = self.random.choice(self.declared(version)[1])
+        (version, _table, feature_sets), now = self.any_code(), self.clock.now()
+        feature_set = self.random.choice(feature_sets)
         found = self.reader.lookup_many(feature_set, [{"id": key, "group": key % 2} for key in KEYS])
         rows = [each.row.model_dump() for each in found]
         assert rows == self.expected(version, feature_set, lambda key: self.model.now(key, now), now)

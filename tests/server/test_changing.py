@@ -12,7 +12,7 @@ import colonnade as cn
 from colonnade.cli.main import main
 from colonnade.serving import audit
 from tests.features.tables import borrower
-from tests.features.test_changing import AGE, declared
+from tests.features.test_changing import AGE, Ruled, declared
 
 old, new = declared("people"), declared("people", **AGE)
 
@@ -81,3 +81,15 @@ def test_the_commands_say_what_they_would_do_and_ask_first(store):
     assert "would be dropped, with 1 row and 2 changes" in run("drop persons", exits=2)
     run("drop persons --yes")
     assert "no such table" in run("drop persons --yes", exits=2)
+
+
+def test_the_revert_command_reads_the_definitions_only_to_run_a_newer_rule(store):
+    commits = [str(store.put(old, borrower("ada", income, 0)).commit) for income in (90, 1, 2, 3)]
+    Path("features.py").write_text("broken(")
+    assert "1 restored" in CliRunner().invoke(main, ["revert", "people", commits.pop(), "--yes"]).output
+    store.apply(declared("people", base=Ruled))
+    Path("features.py").write_text(
+        "from tests.features.test_changing import Ruled, declared\npeople = declared('people', base=Ruled)"
+    )
+    for outcome in ("1 restored", "is_small"):
+        assert outcome in CliRunner().invoke(main, ["revert", "people", commits.pop(), "--yes"]).output

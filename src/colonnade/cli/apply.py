@@ -1,9 +1,14 @@
 """`colonnade apply`, `drop`, `rename` and `revert`: the changes that are made on purpose."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from colonnade.cli.options import definitions_option, json_option, store_option
 from colonnade.cli.stores import confirm, open_store, project_option, show_written, table_argument, yes_option
+
+if TYPE_CHECKING:
+    from colonnade.features.reports import Reverted
 
 dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would happen, and change nothing.")
 
@@ -77,15 +82,34 @@ def rename(old: str, new: str, store: str | None, as_json: bool) -> None:
 @dry_run_option
 @yes_option
 @store_option
-@project_option
+@definitions_option
 @json_option
-def revert(table_name: str, commit: int, dry_run: bool, yes: bool, store: str | None, as_json: bool) -> None:
+def revert(
+    table_name: str,
+    commit: int,
+    dry_run: bool,
+    yes: bool,
+    store: str | None,
+    definitions: str | None,
+    as_json: bool,
+) -> None:
     """Stop serving what COMMIT wrote to TABLE, which is its name in the store. Later changes stay.
 
     What was served meanwhile still replays as it was served.
     """
+    from colonnade.cli.definitions import load
+    from colonnade.features.errors import DeclarationNeededError
+
     with open_store(store) as features:
+
+        def reverted(*, dry_run: bool) -> "Reverted":
+            # Most reverts need no code, and so must work when the definitions are absent or broken.
+            try:
+                return features.revert(table_name, commit, dry_run=dry_run)
+            except DeclarationNeededError:
+                return features.revert(load(definitions).table(table_name), commit, dry_run=dry_run)
+
         if not (dry_run or yes):
-            confirm(str(features.revert(table_name, commit, dry_run=True)), yes=False)
-        report = features.revert(table_name, commit, dry_run=dry_run)
+            confirm(str(reverted(dry_run=True)), yes=False)
+        report = reverted(dry_run=dry_run)
     show_written(str(report), report.to_json(), features, as_json=as_json)

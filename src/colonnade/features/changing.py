@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from math import inf
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from colonnade.errors import UsageError, did_you_mean
@@ -18,6 +19,7 @@ from colonnade.features.storage import evolution
 from colonnade.features.storage.aggregates import AggregateEntry
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.versions import CatalogEntry
+from colonnade.features.times import MICROSECOND, show_span
 from colonnade.features.windows.keeping import build, standing
 
 if TYPE_CHECKING:
@@ -112,11 +114,12 @@ def revert(connection: Connection, table: Table[Any] | str, commit: int, *, dry_
     catalog, table = connection.catalog(), table if isinstance(table, str) else checked_table(table)
     if isinstance(commit, bool) or not hasattr(commit, "__index__") or not 0 < commit < 2**63:
         raise UsageError(f"commit is {commit!r}; give a commit's number, as a write reports it")
+    declared = None if isinstance(table, str) else table
     if dry_run:
         with catalog.engine.snapshot():
-            return reverting.revert(catalog, *catalog.for_upkeep(table), int(commit), dry_run=True)
+            return reverting.revert(catalog, *catalog.for_upkeep(table), int(commit), declared, dry_run=True)
     with connection.upkeep(table) as (stored, state):
-        return reverting.revert(catalog, stored, state, int(commit), dry_run=False)
+        return reverting.revert(catalog, stored, state, int(commit), declared, dry_run=False)
 
 
 def _views(declaration: FeatureSource | FeatureSet) -> Sequence[View]:
@@ -158,7 +161,17 @@ def _shut_out(before: CatalogEntry, after: CatalogEntry) -> Iterator[str]:
         return
     old, name = after.earlier[-1], after.schema.name
     for field in evolution.widened(before.schema, after.schema):
-        yield f"{name}: code that declares {field} as int can no longer read it"
+        yield (
+            f"{name}: {field} cannot become an int again; code that declares it as one can no longer join, "
+            "and fails on a key once that has a fraction"
+        )
+    if (ttl_us := after.schema.ttl_us) and ttl_us < (before.schema.ttl_us or inf):
+        for each in (each for each in before.aggregates if each in after.aggregates):
+            if longer := [w.name for w in each.definition.windows if (w.within_us or inf) > ttl_us]:
+                yield (
+                    f"{name}: code that reads {each.label} gets only the last "
+                    f"{show_span(ttl_us * MICROSECOND)} in {', '.join(longer)}, and its models are not told"
+                )
     known = set(evolution.why_not_write(before, old))
     for reason in evolution.why_not_write(after, old):
         if reason not in known:
@@ -193,7 +206,7 @@ def _kept_aggregate(catalog: Catalog, what: FeatureSource | str) -> AggregateEnt
     else:
         found = [each for each in kept if isinstance(what, str) and what in (each.name, each.definition.id)]
     if not found:
-        known = [*tables, *(each.name for each in kept)]
+        known = list(dict.fromkeys([*tables, *(each.name for each in kept)]))
         hint = did_you_mean(name, known) if known and name not in known else ""
         raise TableNotFoundError(f'the store keeps no such table or aggregate as "{name}"{hint}')
     if len(found) > 1:

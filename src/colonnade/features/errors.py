@@ -11,6 +11,10 @@ class ContractChangeError(UsageError):
     """A table's declaration differs from the stored one in a way that its rows cannot follow."""
 
 
+class DeclarationNeededError(ContractChangeError):
+    """The call must run the code of a table's stored declaration, and was not given it."""
+
+
 class HistoryDroppedError(UsageError):
     """The answer needs changes that the table's retention has dropped."""
 

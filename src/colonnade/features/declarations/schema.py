@@ -1,10 +1,11 @@
 """All that a table's declaration says, as plain values: what the store keeps, and works from without code."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
-from colonnade.contracts import Description
+from colonnade.contracts import Description, ValueType
 from colonnade.features.times import from_local
 
 Status = Literal["found", "expired", "deleted", "missing"]
@@ -77,6 +78,14 @@ class TableSchema:
 
     def is_date(self, field: str | None) -> bool:
         return field is not None and self.description[field].kind == "date"
+
+    def with_floats(self, names: Collection[str]) -> Self:
+        """With these fields as plain floats."""
+        floats = (
+            replace(spec, type=ValueType("float", nullable=spec.nullable)) if spec.name in names else spec
+            for spec in self.description.fields
+        )
+        return replace(self, description=replace(self.description, fields=tuple(floats))) if names else self
 
     def history_key(self, key_text: str) -> int | str:
         """History sorts and joins a lone int key as a number, and any other as its text."""

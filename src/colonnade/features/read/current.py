@@ -18,14 +18,14 @@ from colonnade.errors import PersistenceError, UsageError
 from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.assembly import Found, Stage
 from colonnade.features.declarations.feature_set import FeatureSet
-from colonnade.features.declarations.rows import TableRow
+from colonnade.features.declarations.rows import RowCodec, TableRow
 from colonnade.features.declarations.schema import FOUND, STATUSES, Status, status_code
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import ReadTooLargeError
 from colonnade.features.read.receipts import receipt_text, signature
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.evolution import row_check
+from colonnade.features.storage.evolution import int_check, row_check
 from colonnade.features.storage.stored import Clock, StoredTable, TableState, state_of
 from colonnade.features.times import from_seconds, to_datetime
 from colonnade.features.windows.group import Group, damaged, head_key, read_rows
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from colonnade.features.online.buckets import Held
 
 C = TypeVar("C", bound=Contract)
+Cells = dict[str, Any]
 Readable = Table[Any] | Aggregate
 _READABLE = (Table, Aggregate)
 
@@ -61,6 +62,10 @@ def checked_readable(source: Readable) -> Readable:
     if isinstance(source, _READABLE):
         return source
     raise UsageError(f"{source!r} is not a Table or an Aggregate; pass the declaration itself")
+
+
+def _checked(cells_of: Callable[..., Cells], check: Callable[[Cells], Cells]) -> Callable[..., Cells]:
+    return lambda *arguments, **options: check(cells_of(*arguments, **options))
 
 
 class Answer(NamedTuple):
@@ -125,7 +130,6 @@ class TableReader(Generic[C]):
         self._build = build
         self._table = table
         self._make = from_cells(table.contract)
-        self._unpack = table.codec.unpack
         self._bind()
         self._expiry = self.stored.declarations[-1].expiry
         """Rows expire by the stored declaration, whatever this one says, as a join takes them to."""
@@ -159,28 +163,29 @@ class TableReader(Generic[C]):
 
     def aggregated(self, aggregate: Aggregate) -> AggregateReader:
         """The reader of one of this table's aggregates, which is built now if it never was."""
-        if (built := self.stored.aggregate(AggregateEntry.of(aggregate))) is None:
+        if (built := self.stored.aggregate(AggregateEntry.of(aggregate, self.stored.floats))) is None:
             self._build(aggregate)
             return TableReader(self._catalog, self._table, self._build).aggregated(aggregate)
         return AggregateReader(self, aggregate, built)
 
     def _bind(self) -> None:
         with self._catalog.engine.snapshot():
-            stored, _state = self._catalog.for_reading(self._table)
-        named = self._table.codec.named
-        if stored.is_stricter:
-            check = row_check(self._table)
-            self._named: Callable[[Any], dict[str, Any]] = lambda cells: check(named(cells))
-        else:
-            self._named = named
-        self.stored = stored
+            stored, _state = self._catalog.for_serving(self._table)
+        table = self._table
+        codec = RowCodec(table.schema.with_floats(stored.floats)) if stored.floats else table.codec
+        named = _checked(codec.named, int_check(table, stored.floats)) if stored.floats else codec.named
+        self._named = _checked(named, row_check(table)) if stored.is_stricter else named
+        self._unpack, self.stored = codec.unpack, stored
 
     def _open(self, packed: bytes) -> TableRow:
         # Another writer may have changed the declaration since this one was found to fit.
+        floats = self.stored.floats
         try:
             row = self._unpack(packed)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             self._bind()
+            if self.stored.floats != floats:
+                return self._open(packed)
             raise PersistenceError(
                 f'a row of table "{self._table.name}" is damaged ({error}); run verify'
             ) from error
@@ -198,19 +203,23 @@ class AggregateReader:
         self.stored, self.version, self.signature = table.stored, table.version, table.signature
         self.family, self._engine = built.heads, table.stored.engine
         self._read_nodes = partial(read_rows, self._engine, built.nodes)
-        self._features = Features(
-            aggregate.definition, aggregate.table.schema, self.stored.declarations[-1].expiry
-        )
+        schema = aggregate.table.schema.with_floats(self.stored.floats)
+        features = Features(aggregate.definition, schema, self.stored.declarations[-1].expiry)
+        self._layout = features.layout
+        self._features_of: Callable[..., Cells] = features.of
+        if self.stored.floats:
+            ints = [name for name in aggregate.features if aggregate.description[name].kind == "int"]
+            self._features_of = _checked(features.of, int_check(aggregate, ints))
         self._make = from_cells(aggregate.contract)
 
     def get(self, key_text: str, clock: Clock) -> Any:
         """Most groups are one row, and need no snapshot."""
-        key, features = head_key(key_text), self._features
+        key = head_key(key_text)
         try:
-            group = Group(features.layout, key, self._engine.read(self.family, key), self._read_nodes)
+            group = Group(self._layout, key, self._engine.read(self.family, key), self._read_nodes)
             if not group.height:
                 now_us = from_seconds(clock())
-                return self._make(features.of(key_text, group, now_us=now_us, end_us=now_us))
+                return self._make(self._features_of(key_text, group, now_us=now_us, end_us=now_us))
         except msgspec.DecodeError:
             pass  # The next read reports it.
         with self._engine.snapshot():
@@ -232,12 +241,12 @@ class AggregateReader:
         return answers, found
 
     def _cells(self, key_text: str, head: bytes | None, now_us: int, end_us: int) -> dict[str, Any]:
-        layout, key = self._features.layout, head_key(key_text)
+        layout, key = self._layout, head_key(key_text)
         if head is None and key != key_text:
             head = self._engine.read(self.family, key)
         try:
             group = Group(layout, key, head, self._read_nodes)
-            return self._features.of(key_text, group, now_us=now_us, end_us=end_us)
+            return self._features_of(key_text, group, now_us=now_us, end_us=end_us)
         except msgspec.DecodeError as error:
             raise damaged(layout, f"group {key_text!r} cannot be read ({error})") from error
 

@@ -1,6 +1,6 @@
 """An aggregate as a store holds it: a definition in its table's catalog entry, and two families of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -22,8 +22,9 @@ class AggregateEntry:
     """The one that it was built under, for people. Two versions of an aggregate share it."""
 
     @classmethod
-    def of(cls, aggregate: Aggregate) -> Self:
-        definition, fields = aggregate.definition, aggregate.table.description
+    def of(cls, aggregate: Aggregate, floats: Collection[str] = ()) -> Self:
+        """`floats` are the fields that its table declares as ints, and that the store holds as floats."""
+        definition, fields = aggregate.definition, aggregate.table.schema.with_floats(floats).description
         return cls(definition, {name: fields[name].kind for name in definition.fields}, aggregate.name)
 
     @property

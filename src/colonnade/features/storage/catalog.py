@@ -55,6 +55,13 @@ class Catalog:
         return self._open(name)[0]
 
     def for_reading(self, table: Table[Any]) -> tuple[StoredTable, TableState]:
+        """As `for_serving`, for a reader of history."""
+        stored, state = self.for_serving(table)
+        if stored.floats:
+            raise evolution.floats_error(table, stored.floats, "join it or read its history")
+        return stored, state
+
+    def for_serving(self, table: Table[Any]) -> tuple[StoredTable, TableState]:
         """The stored table in the schema of `table`, if its rows fit that. Call it inside a snapshot."""
         stored, checked_commit = self._readable.get(table, (None, 0))
         if stored:
@@ -72,7 +79,8 @@ class Catalog:
         must_check = is_stricter and not entry.declared_before(table.schema)
         if must_check:
             evolution.check_rows(stored, table, after_commit=checked_commit or 0)
-        stored, state = replace(stored, schema=table.schema, is_stricter=is_stricter), stored.state()
+        floats, state = tuple(evolution.widened(table.schema, stored.schema)), stored.state()
+        stored = replace(stored, schema=table.schema, is_stricter=is_stricter, floats=floats)
         self._readable[table] = stored, state.commit if must_check else None
         return stored, state
 
@@ -197,6 +205,9 @@ class Catalog:
     def _open(self, name: str) -> tuple[StoredTable, CatalogEntry]:
         if (entry := self.entry(name)) is None:
             names = self.names()
+            for table in names:
+                if any(each.entry.name == name for each in self.stored(table).aggregates):
+                    raise TableNotFoundError(f'"{name}" is not a table, but an aggregate of "{table}"')
             hint = did_you_mean(name, names) if names else ""
             raise TableNotFoundError(f'table "{name}" has never been written, so ingest its rows first{hint}')
         if entry.renamed_to:

@@ -4,7 +4,7 @@ A write stores a *newer* declaration if the rows can follow it. An *older* one, 
 which only lacks fields, writes under the stored one. Any other change is made on purpose, by `apply`.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from typing import Any
@@ -15,7 +15,7 @@ from colonnade.contracts import Contract, Description, FieldSpec, from_cells
 from colonnade.contracts.core.class_rules import keeping_rules
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.schema import TableSchema, newly_validated
-from colonnade.features.declarations.table import Table
+from colonnade.features.declarations.table import FeatureSource, Table
 from colonnade.features.errors import ContractChangeError
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.storage.versions import CatalogEntry, Shortfall
@@ -31,8 +31,8 @@ _SPANS = ("ttl", "delay", "retention", "max_lag")
 
 def check_reader(entry: CatalogEntry, table: Table[Any]) -> None:
     """A reader may ignore fields, or add some, but one that does both has more likely renamed them."""
-    _refuse_impossible(entry, table)
     if not entry.declared_before(table.schema):
+        _refuse_impossible(entry, table)
         _refuse_unapplied(entry, table, may_lack_fields=not _adds_fields(entry, table.schema))
 
 
@@ -88,8 +88,7 @@ def check_rows(stored: StoredTable, table: Table[Any], *, after_commit: int = 0)
     """Refuse rules that a current row breaks. The rows up to `after_commit` are known to pass."""
     from colonnade.features.storage.rechecking import first_failure
 
-    validated = newly_validated(stored.schema.description, table.schema.description)
-    if failure := first_failure(stored, table, validated=validated, after_commit=after_commit):
+    if failure := first_failure(stored, table, after_commit=after_commit):
         fix = f"{failure}\nLoosen the contract, or correct those rows with store.update or store.delete."
         raise _refusal(table, differences(stored.schema, table.schema), fix)
 
@@ -161,6 +160,30 @@ def row_check(table: Table[Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
         return cells
 
     return check
+
+
+def as_ints(cells: Mapping[str, Any], fields: Sequence[str]) -> dict[str, Any]:
+    """With each whole number in these fields as an int."""
+    values = ((name, cells[name]) for name in fields)
+    return {**cells, **{name: int(value) for name, value in values if value is not None and value % 1 == 0}}
+
+
+def int_check(source: FeatureSource, fields: Sequence[str]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    """For code that declares as ints what are now floats: gives it the whole ones, and refuses any other."""
+
+    def check(cells: dict[str, Any]) -> dict[str, Any]:
+        cells = as_ints(cells, fields)
+        if found := [f"{name} = {cells[name]}" for name in fields if isinstance(cells[name], float)]:
+            key = key_text([cells[field] for field in source.key_fields])
+            raise floats_error(source.table, found, f"hold that, for key {key!r} of {source.title}")
+        return cells
+
+    return check
+
+
+def floats_error(table: Table[Any], fields: Sequence[str], doing: str) -> ContractChangeError:
+    found = [f"{field}: it is a float now" for field in fields]
+    return _refusal(table, found, f"Code that declares an int cannot {doing}. Declare a float.")
 
 
 def broken_rules(rules: type[Contract], cells: dict[str, Any]) -> list[str]:

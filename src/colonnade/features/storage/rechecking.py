@@ -1,6 +1,6 @@
 """Judges stored rows by a changed contract."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,38 +8,49 @@ import polars as pl
 
 from colonnade.contracts import Contract, subset
 from colonnade.contracts.frames import CHECKED_BY, CheckedBatch, check_batches, check_row_rules
+from colonnade.features.declarations.schema import TableSchema, newly_validated
 from colonnade.features.declarations.table import Table
 from colonnade.features.storage.columns import DELETED, KEY, last_of, with_fields
 from colonnade.features.storage.history import History
 from colonnade.features.storage.stored import StoredTable
 
 
-def first_failure(
-    stored: StoredTable, table: Table[Any], *, validated: Sequence[str], after_commit: int
-) -> str | None:
-    """What is wrong with the first current row that `table` would refuse, if there is one.
+def first_failure(stored: StoredTable, table: Table[Any], *, after_commit: int) -> str | None:
+    """What is wrong with the first current row that `table` would refuse, if there is one."""
+    judge = judge_of(table, passed=stored.schema)
+    history = History(stored, stored.log().since(after_commit), standing=True)
+    for changes in history.walk("checking stored rows"):
+        if failure := judge(with_fields(changes.filter(last_of(KEY), ~pl.col(DELETED)), stored.schema)):
+            return failure
+    return None
 
-    The `validated` fields also go through their validators, which must leave them as they are.
+
+def judge_of(table: Table[Any], *, passed: TableSchema) -> Callable[[pl.DataFrame], str | None]:
+    """What finds the first fault, by `table`, in rows that have passed another schema.
+
+    Validators that the rows have yet to go through must leave them as they are.
     """
     description = table.schema.description
+    validated = newly_validated(passed.description, description)
     judges: list[tuple[type[Contract], Sequence[str]]] = [(description.without_validators().build(), ())]
-    if validated and not stored.schema.description.has_validators:
+    if validated and not passed.description.has_validators:
         judges = [(table.contract, validated)]
     elif validated:
         judges.append((subset(table.contract, validated), validated))
-    names = [name for name in description.names if name in stored.schema.description]
-    history = History(stored, stored.log().since(after_commit), standing=True)
-    for changes in history.walk("checking stored rows"):
-        rows = with_fields(changes.filter(last_of(KEY), ~pl.col(DELETED)), stored.schema)
+
+    def judge(rows: pl.DataFrame) -> str | None:
+        fields = rows.select(name for name in description.names if name in rows.columns)
         for contract, unchanged in judges:
             rule = partial(check_row_rules, table.contract) if not unchanged else None
-            for batch in _checked(contract, rows.select(names), rule=rule):
+            for batch in _checked(contract, fields, rule=rule):
                 if broken := _first_error(batch, rows):
                     return "The row of key {!r} has {}.".format(*broken)
                 for name in unchanged:
                     if not batch.valid[name].equals(rows[name].gather(batch.rows)):
                         return f"Its validators would change the stored values of {name}."
-    return None
+        return None
+
+    return judge
 
 
 def first_inexact(stored: StoredTable, fields: Sequence[str]) -> str | None:

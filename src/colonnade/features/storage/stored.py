@@ -128,6 +128,8 @@ class StoredTable:
     """`None` leaves commit times to the database, which is then the one clock of all its writers."""
     is_stricter: bool = False
     """Whether `schema` is a reader's, and forbids something that the table's writers may write."""
+    floats: tuple[str, ...] = ()
+    """The fields that a reader's `schema` has as ints, and that have become floats."""
     shortfall: Shortfall | None = None
     """Of a writer whose own declaration is not `schema`."""
     own_commits: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)

@@ -17,6 +17,7 @@ from colonnade.features.declarations.keys import key_text
 from colonnade.features.errors import ContractChangeError, TableNotFoundError
 from colonnade.features.storage.aggregates import AggregateEntry, StoredAggregate
 from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.evolution import floats_error, widened
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.windows import group
 from colonnade.features.windows.group import GroupEdit, NodeRows, damaged, head_key, read_rows
@@ -99,23 +100,25 @@ def writers(stored: StoredTable) -> list[AggregateWriter]:
 
 def standing(catalog: Catalog, aggregate: Aggregate) -> Standing | None:
     """How a store has an aggregate, or `None` if it has yet to be told of it. Call it inside a snapshot."""
-    entry = AggregateEntry.of(aggregate)
     try:
-        stored, _state = catalog.for_reading(aggregate.table)
+        stored, _state = catalog.for_serving(aggregate.table)
     except TableNotFoundError:
-        return "awaiting" if entry in catalog.awaiting(aggregate.table.name) else None
-    return "unchanged" if stored.aggregate(entry) else None
+        return "awaiting" if AggregateEntry.of(aggregate) in catalog.awaiting(aggregate.table.name) else None
+    if keys := [field for field in aggregate.by if field in stored.floats]:
+        raise floats_error(aggregate.table, keys, f"group {aggregate.title} by it")
+    return "unchanged" if stored.aggregate(AggregateEntry.of(aggregate, stored.floats)) else None
 
 
 def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
     """Record an aggregate, and fill it from its table's current rows, unless another writer just has."""
     if found := standing(catalog, aggregate):
         return found
-    name, entry = aggregate.table.name, AggregateEntry.of(aggregate)
-    if name not in catalog.names():
-        catalog.set_awaiting(name, [*catalog.awaiting(name), entry])
+    if (name := aggregate.table.name) not in catalog.names():
+        catalog.set_awaiting(name, [*catalog.awaiting(name), AggregateEntry.of(aggregate)])
         return "awaiting"
-    if not entry.fits((stored := catalog.stored(name)).schema):
+    stored = catalog.stored(name)
+    entry = AggregateEntry.of(aggregate, widened(aggregate.table.schema, stored.schema))
+    if not entry.fits(stored.schema):
         raise ContractChangeError(
             f'{aggregate.title} has its own time, and table "{name}" has been given a ttl; leave out time, '
             "or take the ttl off again with store.apply(table) or `colonnade apply`"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from colonnade.features.declarations.table import Table
-from colonnade.features.storage.evolution import broken_rules, looser_writer_error, widened
+from colonnade.features.storage.evolution import as_ints, broken_rules, looser_writer_error, widened
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.storage.versions import Shortfall
 
@@ -25,8 +25,7 @@ Row = tuple[str, int, Cells | None]
 def own_cells(stored: StoredTable, table: Table[Any], cells: Cells) -> dict[str, Any]:
     """A stored row as the writer's contract has it, to be updated."""
     own = {name: cells[name] for name in table.description.names}
-    floats = (name for name in widened(table.schema, stored.schema) if own[name] is not None)
-    return own | {name: int(own[name]) for name in floats if own[name].is_integer()}
+    return as_ints(own, widened(table.schema, stored.schema))
 
 
 def completed_rows(

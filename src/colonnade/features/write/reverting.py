@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 import polars as pl
 
 from colonnade.errors import UsageError
-from colonnade.features.errors import ContractChangeError, HistoryDroppedError
+from colonnade.features.declarations.table import Table
+from colonnade.features.errors import ContractChangeError, DeclarationNeededError, HistoryDroppedError
 from colonnade.features.reports import Reverted
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.columns import COMMIT, DELETED, EVENT, KEY, last_of, page_rows, with_fields
-from colonnade.features.storage.evolution import rules_of
+from colonnade.features.storage.evolution import is_stricter, rules_of
 from colonnade.features.storage.history import History
-from colonnade.features.storage.rechecking import first_broken
+from colonnade.features.storage.rechecking import first_broken, judge_of
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.storage.versions import Revert
 from colonnade.features.windows.keeping import AggregateWriter, writers
@@ -21,7 +23,13 @@ from colonnade.progress import progress
 
 
 def revert(
-    catalog: Catalog, stored: StoredTable, state: TableState, commit: int, *, dry_run: bool
+    catalog: Catalog,
+    stored: StoredTable,
+    state: TableState,
+    commit: int,
+    table: Table[Any] | None,
+    *,
+    dry_run: bool,
 ) -> Reverted:
     """Call it inside a transaction, or for a dry run inside a snapshot."""
     _check_commit(stored, state, commit)
@@ -33,7 +41,7 @@ def revert(
         served = touched.filter(last_of(KEY), is_bad).select(KEY)
         winners = touched.filter(~is_bad).filter(last_of(KEY)).join(served, on=KEY, how="semi")
         winners, gone = with_fields(winners, stored.schema), served.join(winners, on=KEY, how="anti")
-        _check_rules(stored, commit, winners.filter(~pl.col(DELETED)))
+        _check_rules(stored, table, commit, winners.filter(~pl.col(DELETED)))
         changes, keys = changes + touched.filter(is_bad).height, keys + touched[KEY].n_unique()
         restored, removed = restored + winners.height, removed + gone.height
         if not dry_run:
@@ -97,12 +105,26 @@ def _touched(stored: StoredTable, commit: int, events_us: list[int]) -> Iterator
             advance(1)
 
 
-def _check_rules(stored: StoredTable, commit: int, rows: pl.DataFrame) -> None:
-    """A rule that was tightened since has judged only the rows that were current then."""
-    if rows.height and (broken := first_broken(rules_of(stored.schema.description), rows)):
+def _check_rules(stored: StoredTable, table: Table[Any] | None, commit: int, rows: pl.DataFrame) -> None:
+    """A rule or a validator that was added since has judged only the rows that were current then."""
+    entry, place = stored.entry(), f'table "{stored.name}" cannot revert commit {commit}'
+    looser = [each for each in entry.earlier if is_stricter(each, entry.schema)]
+    if rows.is_empty():
+        return
+    if not (looser and entry.schema.description.has_validators):
+        broken = first_broken(rules_of(stored.schema.description), rows)
+        failure = broken and "The row of key {!r} has {}.".format(*broken)
+    elif table and entry.declares(table.schema):
+        failure = next(filter(None, (judge_of(table, passed=each)(rows) for each in looser)), None)
+    else:
+        raise DeclarationNeededError(
+            f"{place} without its code: the rows that would come back may be older than a rule or a "
+            "validator; give the Table, as the store now has it"
+        )
+    if failure:
         raise ContractChangeError(
-            f'table "{stored.name}" cannot revert commit {commit}: key {broken[0]!r} would go back to a row '
-            f"that has {broken[1]}\nWrite that key's right row first, or loosen the contract."
+            f"{place}, which would bring back a row that its contract now refuses. {failure}\n"
+            "Write that key's right row first, or loosen the contract."
         )
 
 
