@@ -73,7 +73,7 @@ class Rule:
     def __str__(self) -> str:
         return f"{self.kind.replace('_', ' ')} {self.name}"
 
-    @property
+    @cached_property
     def message(self) -> str:
         return self.summary or f"Breaks the rule {self.name}"
 
@@ -104,7 +104,7 @@ def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
     except _FROM_VALUES as error:
         said = "" if hides_values or not str(error) else f": {error}".encode(errors="replace").decode()
         return f"{rule.message} (the rule raised {type(error).__name__}{said})"
-    if type(verdict) is bool or type(verdict := plain(verdict)) is bool:
+    if verdict is True or verdict is False or type(verdict := plain(verdict)) is bool:
         return None if verdict else rule.message
     gave = type(verdict).__name__
     fix = "; a Polars expression goes in a frame_rule" if gave == "Expr" else ""

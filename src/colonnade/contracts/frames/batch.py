@@ -173,7 +173,9 @@ class CheckedBatch:
         given = self.input
         bad = pl.Series([False]).new_from_index(0, len(given.data)) if self.kept is None else ~self.kept
         if given.file is None and isinstance(given.data, pl.DataFrame):
-            rows = _filtered(given.data, bad)
+            # Picking rows is quicker than a pass over them all, but would first join a column's chunks.
+            picks = set(given.data.n_chunks("all")) == {1}
+            rows = given.data[self._errors["row"].unique().sort()] if picks else _filtered(given.data, bad)
             return columns_of(rows, given.names) if pl.Object in rows.dtypes else rows
         if given.file is None:
             beyond = set(self.matcher.others(given.names)[_MOST_KEYS_KEPT:])

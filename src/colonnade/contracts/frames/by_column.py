@@ -112,13 +112,14 @@ def _patched(values: pl.Series, rows: pl.Series, fixes: pl.Series) -> pl.Series:
 def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
     found = {}
     if tests := [step.accepted for step in steps if step.accepted is not None]:
-        query = pl.DataFrame(
-            [raw for step, raw in zip(steps, raws, strict=True) if step.accepted is not None]
-        ).lazy()
+        tested = [raw for step, raw in zip(steps, raws, strict=True) if step.accepted is not None]
+        query = pl.DataFrame(tested).lazy()
         if values := [step.value for step in steps if step.value is not None]:
             query = query.with_columns(values)
             tests.append(pl.col("^value .*$"))
-        result = _collected(query.select(tests), len(raws[0]))
+        # Numbers that are only compared take less time than cutting them into morsels does.
+        streams = len(raws[0]) >= LONG and (bool(values) or not all(map(_holds_numbers, tested)))
+        result = _collected(query.select(tests), streams=streams)
         found = {column.name: column for column in result.get_columns()}
     return [
         _Outcome(found.get(f"value {step.name}", raw), found.get(f"accepted {step.name}"))
@@ -126,8 +127,12 @@ def _run(steps: Sequence[_Step], raws: Sequence[pl.Series]) -> list[_Outcome]:
     ]
 
 
-def _collected(query: pl.LazyFrame, height: int) -> pl.DataFrame:
-    if height >= LONG:
+def _holds_numbers(column: pl.Series) -> bool:
+    return (dtype := column.dtype).is_numeric() or dtype.is_temporal()
+
+
+def _collected(query: pl.LazyFrame, *, streams: bool) -> pl.DataFrame:
+    if streams:
         return query.collect(engine="streaming")
     # Optimising would take longer than it saves.
     return query.collect(engine="in-memory", optimizations=pl.QueryOptFlags.none())

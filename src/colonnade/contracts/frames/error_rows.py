@@ -39,10 +39,10 @@ def rows_as_text(rows: pl.DataFrame) -> pl.Series:
         else pl.Series(list(map(as_text, column.to_list())), dtype=pl.String)
         for column in rows
     ]
-    parts = (
-        pl.lit(f"{name}=") + text.fill_null("None") for name, text in zip(rows.columns, texts, strict=True)
-    )
-    return pl.select(pl.concat_str(parts, separator=", ")).to_series()
+    parts: list[pl.Expr | pl.Series] = []
+    for name, text in zip(rows.columns, texts, strict=True):
+        parts += [pl.lit(f", {name}=" if parts else f"{name}="), text.fill_null("None")]
+    return pl.select(pl.concat_str(parts)).to_series()
 
 
 def errors_in(

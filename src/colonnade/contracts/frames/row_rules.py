@@ -1,6 +1,8 @@
 """A contract's row rules on a checked batch. Polars accepts what it can, and the function judges the rest."""
 
 from collections.abc import Iterator
+from itertools import repeat
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any
 
@@ -29,7 +31,11 @@ def check_row_rules(contract: type[Contract], batch: CheckedBatch) -> CheckedBat
                 continue
             places = (~passed.fill_null(False)).arg_true()
             rows = rows[places]
-        messages = [broken(rule, row, hides_values=hides) for row in _as_python(contract, rule, rows)]
+        messages = [
+            broken(rule, row, hides_values=hides)
+            for part in rows.iter_slices(_ROWS_AT_ONCE)
+            for row in _as_python(contract, rule, part)
+        ]
         said = pl.Series(messages, dtype=pl.String)
         bad = said.is_not_null().arg_true()
         found = {
@@ -44,18 +50,13 @@ def check_row_rules(contract: type[Contract], batch: CheckedBatch) -> CheckedBat
 
 
 def _as_python(contract: type[Contract], rule: Rule, rows: pl.DataFrame) -> Iterator[Any]:
-    """Each row as the rule's `self`: an instance, or only the fields that it reads."""
-    converters = [from_cell(contract.describe()[name].type) for name in rule.fields]
-    for part in rows.iter_slices(_ROWS_AT_ONCE):
-        if not rule.fields:
-            yield from map(from_cells(contract), part.to_dicts())
-            continue
-        columns = (
-            map(convert, column.to_list()) if convert else column.to_list()
-            for convert, column in zip(converters, part, strict=True)
-        )
-        row = SimpleNamespace()
-        held, names = vars(row), rule.fields
-        for values in zip(*columns, strict=True):
-            held.update(zip(names, values, strict=False))
-            yield row
+    """Each row as the rule's `self`: an instance, or one object that takes on the fields that it reads."""
+    if not rule.fields:
+        return map(from_cells(contract), rows.to_dicts())
+    row, setters = SimpleNamespace(), []
+    for column in rows:
+        convert, cells = from_cell(contract.describe()[column.name].type), column.to_list()
+        values = map(convert, cells) if convert else cells
+        setters.append(map(setattr, repeat(row), repeat(column.name), values))
+    # Each step of the zip sets every field, with no Python code run for it.
+    return map(itemgetter(0), zip(repeat(row), *setters))

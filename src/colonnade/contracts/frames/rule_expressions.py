@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta
 from enum import Enum
-from functools import reduce
+from functools import lru_cache, reduce
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -145,8 +145,8 @@ class _Translator:
         return found if isinstance(op, ast.In | ast.Is) else ~found
 
     def is_constant(self, node: ast.expr) -> bool:
-        own = self.function.__code__.co_varnames + self.function.__code__.co_cellvars
-        return not any(isinstance(part, ast.Name) and part.id in own for part in ast.walk(node))
+        code = self.function.__code__
+        return _names_in(node).isdisjoint(code.co_varnames + code.co_cellvars)
 
     def constant(self, node: ast.expr) -> Any:
         """The value of an expression that is the same for every row, and runs none of the user's code."""
@@ -168,6 +168,12 @@ class _Translator:
             return eval(compile(ast.Expression(node), "", "eval"), function.__globals__, names)
         except Exception:  # noqa: BLE001 - the rule will raise it too, if it gets this far
             raise _Untranslatable from None
+
+
+@lru_cache(maxsize=4096)
+def _names_in(node: ast.expr) -> frozenset[str]:
+    """Cached, since a rule is translated anew for each frame, and this would be most of that."""
+    return frozenset(part.id for part in ast.walk(node) if isinstance(part, ast.Name))
 
 
 def _either(test: pl.Expr, if_true: pl.Expr, if_false: pl.Expr) -> pl.Expr:
