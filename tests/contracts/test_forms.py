@@ -50,6 +50,7 @@ class Note(TypedDict):
 VERDICTS = [
     (cn.Float32, 0.1, TENTH),
     (cn.Float32, "0.1", TENTH),
+    (cn.Float32, "7.038531e-26", float(np.float32(7.038531e-26))),
     (cn.Float32, 2**24 + 1, 2.0**24),
     (cn.Float32, 1e39, Refused("finite_number")),
     (cn.Float32, True, Refused("float_type")),

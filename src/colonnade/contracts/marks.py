@@ -11,7 +11,6 @@ from base64 import b32encode
 from collections.abc import Collection
 from weakref import WeakKeyDictionary
 
-from colonnade.contracts.behaviour import changes_values, code_of, digest_of
 from colonnade.contracts.contract import Contract, Definition
 
 CHECKED_BY = "_checked_by"
@@ -27,6 +26,9 @@ def mark_of(contract: type[Contract]) -> str:
     """
     if contract in _known:
         return _known[contract]
+    # Every check of a frame imports this file, and few need a digest.
+    from colonnade.contracts.behaviour import changes_values, code_of, digest_of
+
     if contract.__sources__:
         computed = "".join(_digest(contract, each) for each in contract.__definitions__)
         mark = mark_of(dict(contract.__sources__)[""]) + (computed and f"+{computed}")
@@ -72,6 +74,8 @@ def outdated(marks: Collection[str], *current: str) -> list[str]:
 
 
 def _digest(contract: type[Contract], definition: Definition) -> str:
+    from colonnade.contracts.behaviour import digest_of
+
     name = definition.name
     code = digest_of({name: contract.__derived__[name]}) if definition.kind == "derived" else ""
     digest = hashlib.sha256(f"{name}\0{definition.identity}\0{code}".encode()).digest()

@@ -1,6 +1,8 @@
 """Each kind of data in, and the same kind out."""
 
 import pickle
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from types import MappingProxyType
@@ -315,3 +317,13 @@ def test_the_table_stays_short_and_printable_whatever_the_data():
     assert printed.endswith("and 89 more problems")
     assert "\x1b" not in printed
     assert max(map(len, printed.splitlines())) < 160
+
+
+def test_checking_a_frame_loads_nothing_that_only_files_or_digests_need():
+    source = (
+        "import sys, polars as pl, colonnade as cn\n"
+        "class C(cn.Contract): a: int\n"
+        "C.validate_frame(pl.DataFrame({'a': [1]}))\n"
+        "sys.exit(' '.join({'msgspec', 'numpy', 'colonnade.contracts.files'} & sys.modules.keys()) or 0)"
+    )
+    subprocess.run([sys.executable, "-c", source], check=True)
