@@ -107,6 +107,22 @@ def test_a_null_or_future_cursor_hides_no_row(store, database):
     assert countries(store, shops) == ["NO", "PE", "JP"]
 
 
+@pytest.mark.service
+@pytest.mark.parametrize("kind", ["date", "timestamp", "timestamptz"])
+@pytest.mark.parametrize("placeholder", ["infinity", "-infinity", "0001-01-01"])
+def test_a_placeholder_for_a_time_does_not_move_the_cursor(store, pg, kind, placeholder):
+    pg.run(f"create table shops (shop text, country text, changed {kind})")
+    shops = shops_from(cn.Sql("select * from shops", url=pg.url, cursor="changed"))
+    for shop, changed in zip("abc", [placeholder, "2024-01-01", "infinity"], strict=True):
+        pg.run(f"insert into shops values ('{shop}', 'NO', '{changed}')")
+        assert store.sync(shops).written == 1
+
+
+def test_an_unsigned_cursor_may_be_less_than_its_overlap(store):
+    query = "select 'a' shop, 'NO' country, 3::utinyint changed"
+    assert store.sync(shops_from(cn.Sql(query, url="duckdb://", cursor="changed"))).written == 1
+
+
 def test_sqlite_times_compare_as_times_however_they_are_spelled(store, lite):
     lite.run(
         "create table shops (shop, country, changed)",

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 TIME_OVERLAP = timedelta(minutes=10)
 NUMBER_OVERLAP = 1000
+#: A cursor before this is a placeholder, such as -infinity or the year 1.
+EARLIEST = datetime(1000, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -91,13 +93,12 @@ class Sql:
                         hint = did_you_mean(cursor, frame.columns)
                         raise SourceError(f'{self} has no column "{cursor}"{hint}')
                     values = _cursor_values(frame[cursor], is_first=last is None)
-                    again = frame
-                    if (newest := _newest(values, now)) is not None:
-                        is_alike = last is not None and sql_type(last) == sql_type(newest)
-                        if is_alike and last < self._behind(newest):
-                            checksum = 0
-                        last = max(newest, last) if is_alike else newest
-                        again = frame.filter((values >= self._behind(last)).fill_null(True))
+                    newest, again = _newest(values, now), frame
+                    is_alike = last is not None and sql_type(last) == sql_type(newest)
+                    if newest is not None and (not is_alike or newest > last):
+                        least = self._behind(newest)
+                        checksum = checksum if is_alike and last >= least else 0
+                        last, again = newest, frame.filter((values >= least).fill_null(True))
                     checksum = (checksum + _checksum(again)) % 2**64
                     yield frame if cursor in columns else frame.drop(cursor)
             if position and after() == position:
@@ -135,14 +136,12 @@ def _cursor_values(column: pl.Series, *, is_first: bool) -> pl.Series:
     """The column as numbers, dates or times. Text that is no time is null, unless nothing else has come."""
     import polars as pl
 
-    if (
-        column.null_count() == len(column)
-        or column.dtype.is_integer()
-        or column.dtype in (pl.Decimal, pl.Date)
-    ):
+    if column.dtype.is_integer():
+        return column.cast(pl.Int128)  # An overlap may reach below what its own type holds.
+    if column.null_count() == len(column) or column.dtype in (pl.Decimal, pl.Date):
         return column
     if isinstance(column.dtype, pl.Datetime):
-        return column.dt.convert_time_zone("UTC") if column.dtype.time_zone else column
+        return column.cast(pl.Datetime("us", column.dtype.time_zone and "UTC"))
     if column.dtype == pl.String:
         texts = column.drop_nulls().unique()
         times = pl.Series(map(_from_text, texts), dtype=pl.Datetime("us", "UTC"))
@@ -157,11 +156,14 @@ def _newest(values: pl.Series, now: datetime) -> Any:
 
     if values.null_count() == len(values):
         return None
-    if isinstance(values.dtype, pl.Datetime):
-        return values.filter(values <= (now if values.dtype.time_zone else now.replace(tzinfo=None))).max()
-    if values.dtype == pl.Date:
-        return values.filter(values <= now.date()).max()
-    return int(values.max())  # type: ignore[arg-type]
+    if values.dtype.is_numeric():
+        return int(values.max())  # type: ignore[arg-type]
+    limits: list[Any] = [EARLIEST, now]
+    if not isinstance(values.dtype, pl.Datetime):
+        limits = [time.date() for time in limits]
+    elif not values.dtype.time_zone:
+        limits = [time.replace(tzinfo=None) for time in limits]
+    return values.filter(values.is_between(*limits)).max()
 
 
 def _checksum(rows: pl.DataFrame) -> int:
