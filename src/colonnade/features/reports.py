@@ -247,27 +247,27 @@ class SyncInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class TableInfo(Report):
-    """The size and freshness of a stored table."""
+    """The size and freshness of a table. One whose syncs have brought no row yet has only `sync`."""
 
     name: str
-    rows: int
+    rows: int = 0
     """Keys whose newest change is a row, expired or not."""
-    live: int
-    expired: int
+    live: int = 0
+    expired: int = 0
     """Exact up to 10,000 rows, and past that to 1% of them."""
-    changes: int
-    history_bytes: int
-    newest_event: datetime | None
+    changes: int = 0
+    history_bytes: int = 0
+    newest_event: datetime | None = None
     """Of any row. A delete does not count."""
-    last_write: datetime
-    last_fed: datetime | None
+    last_write: datetime | None = None
+    last_fed: datetime | None = None
     """When a write last gave a key a new current row or, in a table with no event time, confirmed one."""
-    max_lag: timedelta | None
-    stale: bool
+    max_lag: timedelta | None = None
+    stale: bool = False
     """Whether it was last fed over `max_lag` ago."""
-    commit: int
-    ttl: timedelta | None
-    retention: timedelta | None
+    commit: int = 0
+    ttl: timedelta | None = None
+    retention: timedelta | None = None
     aggregates: tuple[AggregateInfo, ...] = ()
     sync: SyncInfo | None = None
 
@@ -348,7 +348,8 @@ def _feed(info: TableInfo) -> str:
         fed = f"was last fed at {_shown(info.last_fed)}" if info.last_fed else "has never been fed"
         lines.append(f"{info.name} is stale: it {fed}, and its max_lag is {show_span(info.max_lag)}")
     if info.sync and info.sync.error:
-        lines.append(f"{info.name} failed to sync at {_shown(info.sync.last_attempt)}: {info.sync.error}")
+        error = info.sync.error.replace("\n", "\n  ")
+        lines.append(f"{info.name} failed to sync at {_shown(info.sync.last_attempt)}: {error}")
     if info.sync and info.sync.last_success:
         lines.append(f"{info.name} last synced at {_shown(info.sync.last_success)}")
     return "\n".join(lines)

@@ -31,7 +31,7 @@ from colonnade.features.reports import (
     Verification,
     Written,
 )
-from colonnade.features.storage.positions import last_sync
+from colonnade.features.storage.positions import last_syncs
 from colonnade.features.storage.stored import Clock
 from colonnade.features.times import Moment, from_seconds
 from colonnade.features.write import changes as writes
@@ -413,17 +413,20 @@ class FeatureStore:
         return self._look_back(table, key, as_of, hindsight)[0]
 
     def tables(self) -> list[TableInfo]:
-        """The size and freshness of each stored table. One that has partly expired is read, but seldom."""
-        catalog, infos = self._connection.catalog(), []
+        """The size and freshness of each table that was written or synced, in the order of their names.
+
+        One that has partly expired is read, but seldom.
+        """
+        catalog = self._connection.catalog()
         with catalog.engine.snapshot():
-            for stored in map(catalog.stored, catalog.names()):
+            syncs = last_syncs(catalog.engine)
+            infos = {name: TableInfo(name=name, sync=sync) for name, sync in syncs.items()}
+            for name in catalog.names():
+                stored = catalog.stored(name)
                 state, now_us = stored.state(), from_seconds(self.clock())
-                expired, sync = (
-                    self._expired.of(stored, state, now_us),
-                    last_sync(catalog.engine, stored.name),
-                )
-                infos.append(stored.info(state, expired=expired, sync=sync, now_us=now_us))
-        return infos
+                expired = self._expired.of(stored, state, now_us)
+                infos[name] = stored.info(state, expired=expired, sync=syncs.get(name), now_us=now_us)
+        return [infos[name] for name in sorted(infos)]
 
     def compact(self, *tables: Table[Any]) -> Compaction:
         """Merge the history of these tables, apply their retention and give the space back.

@@ -15,10 +15,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from prometheus_client import Metric
 
 from colonnade.features import TableInfo
-from colonnade.features.reports import SyncInfo
 from colonnade.features.served.counts import Count
 from colonnade.features.served.predictions import Version
-from colonnade.features.storage.positions import last_sync
 from colonnade.features.times import show_span, to_datetime
 from colonnade.phrases import counted
 from colonnade.serving.backend import Backend
@@ -160,10 +158,7 @@ class Monitor:
         ]
         problems = [*self._own_problems(now), *hour.problems()]
         for table in backend.tables:
-            # A table whose first sync failed is not stored yet.
-            problems += _table_problems(
-                table.name, tables.get(table.name), last_sync(store.engine, table.name), now
-            )
+            problems += _table_problems(table.name, tables.get(table.name), now)
         problems += [each for model in models for each in model.problems()]
         return Health(now, hour, tables, models, sorted(problems, key=lambda each: each.tone != "bad"))
 
@@ -196,9 +191,7 @@ class Monitor:
             return self._skew[name][1]
 
 
-def _table_problems(
-    name: str, info: TableInfo | None, sync: SyncInfo | None, now: datetime
-) -> Iterator[Problem]:
+def _table_problems(name: str, info: TableInfo | None, now: datetime) -> Iterator[Problem]:
     def problem(tone: Literal["bad", "warn"], kind: str, text: str) -> Problem:
         return Problem(tone, kind, "tables", name, text)
 
@@ -211,7 +204,7 @@ def _table_problems(
     if info and info.stale and info.max_lag:
         fed = f"was last fed {ago(info.last_fed, now)}" if info.last_fed else "has never been fed"
         yield problem("bad", "stale", f"{fed}, and its max_lag is {show_span(info.max_lag)}")
-    if sync and sync.error:
+    if info and (sync := info.sync) and sync.error:
         yield problem("bad", "sync", f"failed to sync {ago(sync.last_attempt, now)}: {sync.error}")
 
 

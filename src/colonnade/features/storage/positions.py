@@ -35,14 +35,22 @@ def move_position(engine: Engine, table: str, move: Move | None) -> None:
             _write(engine, f"position/{table}", move.new)
 
 
-def last_sync(engine: Engine, table: str) -> SyncInfo | None:
-    return msgspec.json.decode(_read(engine, f"sync/{table}"), type=SyncInfo | None)
+def last_syncs(engine: Engine) -> dict[str, SyncInfo]:
+    """For each table whose sync was ever tried."""
+    family = engine.families().get(CATALOG_FAMILY)
+    pages = () if family is None else engine.scan(family, "sync/", "sync0")
+    return {
+        key.removeprefix("sync/"): msgspec.json.decode(value, type=SyncInfo)
+        for page in pages
+        for key, value in page
+    }
 
 
 def record_sync(engine: Engine, table: str, *, at_us: int, error: str | None) -> None:
     """Record an attempt, which takes no commit number. The error must hold no secret."""
     with engine.transaction(table):
-        before, at = last_sync(engine, table), to_datetime(at_us)
+        before = msgspec.json.decode(_read(engine, f"sync/{table}"), type=SyncInfo | None)
+        at = to_datetime(at_us)
         success = at if error is None else before.last_success if before else None
         info = SyncInfo(last_attempt=at, last_success=success, error=error and error[:MAX_ERROR_CHARACTERS])
         _write(engine, f"sync/{table}", info)
