@@ -198,6 +198,7 @@ def test_infer_validate_and_join_take_a_query(cli, store, lite, monkeypatch):
     Path("features.py").write_text(f"{inferred}\nfrom tests.sources.declared import payments\n")
     checked = cli("validate", "Shop", "select * from shops", "--url", "${SHOP_DB}")
     assert checked.stdout == "the query on ${SHOP_DB}: 2 rows passed Shop\n"
+    assert "name that with --url" in cli("validate", "Shop", "select * from shops").stderr
 
     store.put(payments, payment(1))
     labels = "select 1 as id, '2024-06-01T00:00:00Z' as asked"

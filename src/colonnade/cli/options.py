@@ -1,6 +1,7 @@
 """Options that several commands share, and how a command prints its result."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from functools import wraps
@@ -86,6 +87,8 @@ def _data(text: str, *, url: str | None, delta: bool, **options: Any) -> Any:
 
     file = File(text, **options)
     if url is None and not delta:
+        if re.match(r"(?is)\s*(select|with)\s.*\bfrom\b", text) and not os.path.lexists(text):
+            raise click.UsageError("a query needs its database; name that with --url")
         return file
     if file.options or (url and delta):
         raise click.UsageError("--url and --delta take no other flag about how to read; leave those out")
