@@ -140,7 +140,7 @@ def test_a_contract_with_python_in_it_cannot_be_rebuilt():
     "damage",
     [
         lambda value: None,
-        lambda value: value | {"version": 2},
+        lambda value: value | {"version": 3},
         lambda value: value | {"fields": [{"name": "x"}]},
         lambda value: value | {"fields": [{"name": "x", "type": {"kind": "eval"}}]},
         lambda value: value | {"fields": [{"name": "x", "type": {"kind": "list"}}]},

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 else:
     _DataFrame = object
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 C_co = TypeVar("C_co", bound="Contract", covariant=True)
 
 
@@ -216,7 +216,8 @@ class Description(ContractSpec):
         rules = [rule.to_json() for rule in self.rules]
         optional = {"lookups": lookups, "definitions": definitions, "at": self.at, "rules": rules}
         return {
-            "version": FORMAT_VERSION,
+            # A reader of format 1 would drop the rules without a word.
+            "version": FORMAT_VERSION if rules else 1,
             "name": self.name,
             "fields": [field_to_json(spec) for spec in self.fields],
             "model_validators": list(self.model_validators),
@@ -226,10 +227,10 @@ class Description(ContractSpec):
     @classmethod
     def from_json(cls, value: Any) -> "Description":
         try:
-            if value["version"] != FORMAT_VERSION:
+            if value["version"] not in (1, FORMAT_VERSION):
                 raise PersistenceError(
                     f"a contract's description has format {value['version']!r}, and this Colonnade reads "
-                    f"format {FORMAT_VERSION}; upgrade Colonnade"
+                    f"up to {FORMAT_VERSION}; upgrade Colonnade"
                 )
             fields = tuple(map(field_from_json, value["fields"]))
             lookups = tuple(

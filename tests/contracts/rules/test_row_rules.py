@@ -329,6 +329,7 @@ def test_a_description_keeps_its_rules_and_says_which_changed():
         pass
 
     ruled = with_rule("self.a > 0", a=int)
+    assert [each.describe().to_json()["version"] for each in (Bare, Keyed, ruled)] == [1, 2, 2]
     assert changes(Bare, ruled) == [("tighter", "rule holds: added")]
     assert changes(ruled, Keyed) == [("looser", "rule holds: removed"), ("other", "unique (a): added")]
     assert changes(ruled, with_rule("self.a > 1", a=int)) == [("tighter", "rule holds: edited")]
