@@ -1,13 +1,17 @@
 import asyncio
+import json
 import multiprocessing
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 import pytest
+from pydantic import BeforeValidator
 
 from colonnade import FeatureSet, FeatureStore, Settings, fit
 from colonnade.errors import UsageError
@@ -58,13 +62,33 @@ def test_the_log_has_what_was_served_though_the_caller_then_changes_it(store):
     class Tagged(Loan):
         tags: list[str]
 
-    sets = FeatureSet("tagged", request=Tagged, tables=[borrowers]), risk
-    for feature_set, request in zip(sets, (loan(tags=["a"]), loan()), strict=True):
+    class Summed(Loan):
+        owed: Annotated[float, BeforeValidator(lambda debts: sum(debts) if type(debts) is list else debts)]
+
+    sets = [FeatureSet(each.__name__.lower(), request=each, tables=[borrowers]) for each in (Tagged, Summed)]
+    requests = loan(tags=["a"]), loan(owed=[1.0]), loan()
+    for feature_set, request in zip([*sets, risk], requests, strict=True):
         with Scorer(store, feature_set) as scorer:
             getattr(scorer.lookup(request).row, "tags", []).append("b")
+            request.get("owed", []).append(2.0)
             request["amount"] = 5
-    report = audit(store, feature_sets=sets)
-    assert (report.checked, report.clean) == (2, True)
+    report = audit(store, feature_sets=[*sets, risk])
+    assert (report.checked, report.clean) == (3, True)
+
+
+def test_requests_that_are_logged_together_keep_their_own_times_and_kinds(store, risk_model, clock):
+    with Scorer(store, risk, risk_model) as scorer:
+        receipts = []
+        for call in scorer.score, scorer.score, scorer.lookup, scorer.score:
+            receipts.append(call(loan(amount=len(receipts) + 1)).receipt)
+            clock.advance(timedelta(minutes=1))
+    logged = list(store.served.newest_first())[::-1]
+    assert [(each.receipts, bool(each.version)) for each in logged] == [
+        ([receipt], place != 2) for place, receipt in enumerate(receipts)
+    ]
+    assert [json.loads(each.request)[0]["amount"] for each in logged] == [1, 2, 3, 4]
+    assert [each.count for each in store.served.counts("requests")] == [1] * 4
+    assert predictions(store, "risk")["amount"].to_list() == [1, 2, 4]
 
 
 def test_a_refusal_names_its_row_and_is_logged_and_counted(store, risk_model):
@@ -108,6 +132,7 @@ def test_a_batch_larger_than_the_buffer_waits_for_the_log(store, plain_model, mo
 
 
 LEFT_OPEN = """
+import json
 import multiprocessing
 import colonnade as cn
 from tests.server.definitions import risk
@@ -199,6 +224,10 @@ def test_a_mistake_in_making_or_calling_a_scorer_says_what_to_do(store, risk_mod
         Scorer(store, narrow, plain_model, shadow=risk_model)
     with pytest.raises(UsageError, match=r"Scorer\(store, feature_set, model\)"):
         Scorer(store, risk_model, risk)
+    with pytest.raises(UsageError, match="store is a str"):
+        Scorer("colonnade.db", risk, risk_model)
+    with pytest.raises(UsageError, match="shadow is a str"):
+        Scorer(store, risk, risk_model, shadow="next.model")
     with pytest.raises(UsageError, match='the feature set "risk"'):
         Scorer(store, None, risk_model)
     with pytest.raises(UsageError, match="has no model"):

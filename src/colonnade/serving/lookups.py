@@ -12,12 +12,11 @@ from colonnade.contracts import Contract, cells_of
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import UsageError
 from colonnade.features import FeatureSet, FutureTimeError, LookupResult, ReadTooLargeError
-from colonnade.features.served.predictions import time_of
-from colonnade.features.serving_log import Exchange
+from colonnade.serving.answers import AnswerLog, Answers
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
 from colonnade.serving.tables import json_writer, served_cells
-from colonnade.serving.views import Keys, ReferencedKeys, bad_keys, bad_times, log_name, source_of
+from colonnade.serving.views import ReferencedKeys, bad_keys, bad_times, log_name, source_of
 
 
 class FeatureSetService:
@@ -27,12 +26,14 @@ class FeatureSetService:
         request = feature_set.request
         self.feature_set = feature_set
         self.checker = RequestChecker(request, feature_set.name, backend.metrics)
-        self.aliases = {alias: spec.name for spec in request.describe().fields for alias in spec.aliases}
+        aliases = {alias: spec.name for spec in request.describe().fields for alias in spec.aliases}
         self._backend = backend
-        self._log_names = [(view.name, log_name(source_of(view))) for view in feature_set.views]
+        self._log_names = {view.name: log_name(source_of(view)) for view in feature_set.views}
         self._referenced = ReferencedKeys(request, backend.sources, looked_up=feature_set.views)
         self._cells = served_cells(feature_set.contract)
-        self._as_json = json_writer(feature_set.contract.describe().fields)
+        write = json_writer(feature_set.contract.describe().fields)
+        self.log = AnswerLog(backend, self.answers_of, write, "lookup", feature_set.name, aliases)
+        self.log_answer = self.log.together
         # A key that is missing weighs nothing in the store, but its answer still names every field.
         self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))
 
@@ -56,28 +57,17 @@ class FeatureSetService:
             backend.metrics.count_reads(view.source.name, [each.answers[view.name] for each in lookups])
         return lookups
 
-    def log_answer(self, request: bytes, lookups: Sequence[LookupResult], *, as_list: bool) -> bytes:
-        """Log the lookups beside the JSON that asked for them, and return them as JSON."""
-        answers, backend = list(map(self.shown, lookups)), self._backend
-        body = self._as_json(answers if as_list else answers[0])
-        if lookups and backend.recorder.wants_exchange():
-            keys, receipts = backend.logged(
-                list(map(self.keys_of, lookups)), [each.receipt for each in lookups]
-            )
-            source, time_s = self.feature_set.name, time_of(receipts[0])
-            backend.recorder.record(
-                Exchange(time_s, "lookup", source, keys, receipts, request, body, self.aliases)
-            )
-        return body
+    def answers_of(self, lookups: Sequence[LookupResult], _times_s: object = None) -> Answers:
+        answers, all_keys, log_names = [], [], self._log_names
+        for row, receipt, found in lookups:
+            status, keys = {}, self._referenced.keys_in(row)
+            for view, answer in found.items():
+                status[view] = answer.status
+                if answer.key_text is not None:
+                    keys.setdefault(log_names[view], []).append(answer.key_text)
+            answers.append({"row": self._cells(row), "status": status, "receipt": receipt})
+            all_keys.append(keys)
+        return answers, all_keys
 
     def shown(self, lookup: LookupResult) -> dict[str, Any]:
-        status = {name: answer.status for name, answer in lookup.answers.items()}
-        return {"row": self._cells(lookup.row), "status": status, "receipt": lookup.receipt}
-
-    def keys_of(self, lookup: LookupResult) -> Keys:
-        """The stored keys that a request held or looked up."""
-        keys = self._referenced.keys_in(lookup.row)
-        for view, logged_as in self._log_names:
-            if (key_text := lookup.answers[view].key_text) is not None:
-                keys.setdefault(logged_as, []).append(key_text)
-        return keys
+        return self.answers_of([lookup])[0][0]

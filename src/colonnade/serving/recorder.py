@@ -7,7 +7,9 @@ import shutil
 import threading
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from itertools import groupby
 from multiprocessing.util import Finalize
+from operator import itemgetter
 from typing import Any
 from weakref import WeakSet
 
@@ -47,6 +49,8 @@ DISK_RESERVE_BYTES = 256 << 20
 ScoreRows = Callable[[Sequence[Any]], list[dict[str, Any]]]
 #: A shadow, and a row for it with the live model's prediction.
 _Shadowed = tuple[Deployment, ScoreRows, Any, Prediction]
+#: What logs a run of requests, answers and times, the labels that they count under, a request and its answer.
+_Waiting = tuple[Callable[[Sequence[Any], Sequence[Any], list[float]], None], tuple[str, ...], Any, Any]
 
 logger = logging.getLogger("colonnade.serving")
 
@@ -78,7 +82,7 @@ class Recorder:
         self._counts = Counter[Counted]()
         self._shadowed: list[_Shadowed] = []
         self._in_shadow: list[_Shadowed] = []
-        self._waiting = deque[tuple[Callable[[], object], Counted]]()
+        self._waiting = deque[_Waiting]()
         self._lock, self._waiting_lock, self._flush_lock, self._shadow_lock = (
             threading.Lock() for _ in range(4)
         )
@@ -91,44 +95,49 @@ class Recorder:
             return False
         return True
 
-    def record(self, exchange: Exchange) -> None:
+    def record(self, *exchanges: Exchange) -> None:
         with self._lock:
-            if self._exchanges.size_bytes + len(exchange.request) + len(exchange.answer) <= BUFFER_BYTES:
-                self._exchanges.add(exchange)
-            else:
-                self._dropped += 1
-                self._metrics.log_entries("dropped").inc()
+            batch = self._exchanges
+            for each in exchanges:
+                if batch.size_bytes + len(each.request) + len(each.answer) <= BUFFER_BYTES:
+                    batch.add(each)
+                else:
+                    self._dropped += 1
+                    self._metrics.log_entries("dropped").inc()
 
-    def soon(self, log: Callable[[], object], labels: tuple[str, ...], time_s: float) -> None:
+    def soon(self, waiting: _Waiting) -> None:
         """Log a request and count it, together with the next few.
 
         A lookup and a model leave the processor's caches cold, so a run costs far less than each alone.
         """
-        self._waiting.append((log, ("requests", int(time_s // 60), labels)))
+        self._waiting.append(waiting)
         if len(self._waiting) >= LOGGED_TOGETHER:
             self._catch_up()
         if self._running is None:
             self.start()
 
-    def predicted(self, deployment: Deployment, prediction: Prediction, time_s: float) -> None:
-        encoded = encode(prediction)
+    def predicted(self, deployment: Deployment, made: Sequence[Prediction], times_s: list[float]) -> None:
+        encoded = list(map(encode, made))
         with self._lock:
             if self._prediction_bytes > PREDICTION_BUFFER_BYTES:
-                self._counts[deployment.lost(time_s, "overload")] += 1
+                self._counts.update(deployment.lost(time_s, "overload") for time_s in times_s)
                 return
             if (batch := self._predictions.get(deployment)) is None:
                 batch = self._predictions[deployment] = PredictionBatch(deployment)
-            batch.encoded.append(encoded)
-            batch.times_s.append(time_s)
-            self._prediction_bytes += len(encoded)
+            batch.encoded += encoded
+            batch.times_s += times_s
+            self._prediction_bytes += sum(map(len, encoded))
 
-    def shadow(self, deployment: Deployment, score: ScoreRows, row: Any, live: Prediction) -> None:
-        """Have a shadow score a row later."""
+    def shadow(
+        self, deployment: Deployment, score: ScoreRows, rows: Sequence[Any], live: Sequence[Prediction]
+    ) -> None:
+        """Have a shadow score rows later."""
         with self._lock:
-            if len(self._shadowed) < SHADOW_BUFFER_ROWS:
-                self._shadowed.append((deployment, score, row, live))
-            else:
-                self._counts[deployment.lost(time_of(live.receipt), "overload")] += 1
+            for row, prediction in zip(rows, live, strict=True):
+                if len(self._shadowed) < SHADOW_BUFFER_ROWS:
+                    self._shadowed.append((deployment, score, row, prediction))
+                else:
+                    self._counts[deployment.lost(time_of(prediction.receipt), "overload")] += 1
 
     def count(self, topic: Topic, labels: tuple[str, ...]) -> None:
         if self.is_on:
@@ -202,16 +211,19 @@ class Recorder:
 
     def _catch_up(self) -> None:
         with self._waiting_lock:
-            while self._waiting:
-                log, counted = self._waiting.popleft()
+            waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
+            for (log, labels), run in groupby(waiting, itemgetter(0, 1)):
+                _, _, requests, answers = zip(*run, strict=True)
+                times_s = [time_of(each.receipt) for each in answers]
                 try:
-                    log()
+                    log(requests, answers, times_s)
                 except Exception:  # It must not fail another request, nor end the thread.
-                    logger.exception("an answer could not be logged")
+                    logger.exception("answers could not be logged")
                     with self._lock:
-                        self._dropped += 1
+                        self._dropped += len(answers)
                 with self._lock:
-                    self._counts[counted] += 1
+                    for minute, count in Counter([time_s // 60 for time_s in times_s]).items():
+                        self._counts["requests", int(minute), labels] += count
 
     def _score_shadows(self) -> None:
         with self._shadow_lock:
@@ -240,8 +252,8 @@ class Recorder:
             with self._lock:
                 self._counts[deployment.lost(time_of(first.receipt), "failed")] += 1
         else:
-            for (_, _, _, live), its_score in zip(batch, scores, strict=True):
-                self.predicted(deployment, replace(live, score=its_score), time_of(live.receipt))
+            made = [replace(live, score=new) for (_, _, _, live), new in zip(batch, scores, strict=True)]
+            self.predicted(deployment, made, [time_of(each.receipt) for each in made])
 
     def _write(self) -> None:
         """Write what is buffered, and apply the log's size cap and retention."""

@@ -18,8 +18,8 @@ from colonnade.contracts.marks import CHECKED_BY, mark_of
 from colonnade.contracts.scalars import plain
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.features import FeatureSet, FeatureStore, LookupResult
-from colonnade.features.served.predictions import Deployment, Prediction, time_of
-from colonnade.features.serving_log import Exchange, Kind
+from colonnade.features.served.predictions import Deployment, Prediction
+from colonnade.serving.answers import AnswerLog, Answers
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadRequestError, RequestChecker
 from colonnade.serving.lookups import FeatureSetService
@@ -80,14 +80,18 @@ class Scorer:
     ) -> None:
         from colonnade.model import Model
 
-        if not isinstance(feature_set, FeatureSet | None) or not isinstance(model or shadow, Model | None):
-            raise UsageError(
-                "write Scorer(store, feature_set, model), with None for a model's lack of a feature set"
-            )
+        for argument, given, kind, fix in (
+            ("store", store, FeatureStore, "a FeatureStore, as in FeatureStore(path)"),
+            ("feature_set", feature_set, FeatureSet | None, "a FeatureSet, or None if the model has none"),
+            ("model", model, Model | None, "a Model, as from Model.load(path)"),
+            ("shadow", shadow, Model | None, "a Model, as from Model.load(path)"),
+        ):
+            if not isinstance(given, kind):
+                wrong = f"{argument} is a {type(given).__name__}"
+                raise UsageError(f"in Scorer(store, feature_set, model), {wrong}; give {fix}")
         if model is None and (shadow or feature_set is None):
             raise UsageError("this Scorer needs a model: Scorer(store, feature_set, model)")
         self.feature_set, self.model, self.shadow = feature_set, model, shadow
-        self._kind: Kind = "lookup" if feature_set else "score"
         self._source = feature_set.name if feature_set else self._model.description.name
         self.name = self._source if name is None else name
         if not re.fullmatch(r"\w[\w.-]*", self.name):
@@ -102,7 +106,8 @@ class Scorer:
         # A caller could change a list or a dict of its answer, so such an answer is logged at once.
         fields = (feature_set.contract if feature_set else request).describe().fields
         self._is_flat = not any(spec.kind in NESTED for spec in fields)
-        self._as_json = json_writer(fields if feature_set else ())
+        # A shallow copy keeps such a request as it came, unless a validator takes a list for a plain field.
+        self._takes_scalars = not request.describe().has_validators
         self._referenced = ReferencedKeys(request, self._backend.sources)
         self._live = self._deployment(model, request, is_shadow=False) if model else None
         self._shadow = None
@@ -112,6 +117,18 @@ class Scorer:
         source = feature_set.name if feature_set else self.name
         validate = model.validator(request) if model else None
         self.checker = RequestChecker(request, source, self._backend.metrics, validate=validate)
+        self.log = AnswerLog(
+            self._backend,
+            self._log_predictions,
+            json_writer(fields if feature_set else ()),
+            "lookup" if feature_set else "score",
+            self._source,
+            self.features.log.aliases if self.features else {},
+            self.name,
+            model.version if model else "",
+        )
+        self.log_answer = self.log.together
+        self._log_later = {each: partial(_log_apart, each.log) for each in (self, self.features) if each}
         if backend is None:
             self._backend.prepare()
 
@@ -131,9 +148,11 @@ class Scorer:
 
     def score_many(self, requests: Iterable[Request]) -> list[Scored]:
         """`score` for all or none, from one snapshot. It waits for the log rather than outrun it."""
-        if isinstance(requests, Mapping | Contract) or hasattr(requests, "columns"):
+        if isinstance(requests, Mapping | Contract):
+            raise UsageError("score_many takes a list of requests; pass one request to score")
+        if hasattr(requests, "columns"):
             raise UsageError(
-                "score_many takes a list of requests, such as a frame's to_dicts(); pass one to score"
+                'score_many takes a list of requests; give a frame\'s to_dicts() or to_dict("records")'
             )
         return self._answer("Scorer.score", self, list(requests), may_wait=True)
 
@@ -177,35 +196,21 @@ class Scorer:
             )
         ]
 
-    def log_answer(self, request: bytes, scored: Sequence[Scored], *, as_list: bool) -> bytes:
-        """Log the scores beside the JSON that asked for them, and return them as JSON."""
-        if not scored:
-            return b"[]"
-        features, recorder, live, shadow = self.features, self._recorder, self._live, self._shadow
-        answers, keys, receipts, time_s = [], [], [], time_of(scored[0].receipt)
-        for each in scored:
+    def _log_predictions(self, scored: Sequence[Scored], times_s: list[float]) -> Answers:
+        if self.features:
+            shown, keys = self.features.answers_of([each.lookup for each in scored if each.lookup])
+        else:
+            shown, keys = [{}] * len(scored), [self._referenced.keys_in(each.row) for each in scored]
+        answers, made = [], []
+        for each, its_keys, lookup in zip(scored, keys, shown, strict=True):
             score = each.score.as_dict()
-            if features and each.lookup:
-                answers.append({**score, **features.shown(each.lookup), "model": each.model})
-                keys.append(its_keys := features.keys_of(each.lookup))
-            else:
-                answers.append({**score, "model": each.model})
-                keys.append(its_keys := self._referenced.keys_in(each.row))
-            receipts.append(each.receipt)
-            if live and recorder.is_on:
-                prediction = Prediction(each.receipt, its_keys, self._cells(each.request), score)
-                recorder.predicted(live, prediction, time_s)
-                if shadow:
-                    recorder.shadow(shadow, self._shadow_scores, each.row, prediction)
-        body = self._as_json(answers if as_list else answers[0])
-        if recorder.wants_exchange():
-            all_keys, receipts = self._backend.logged(keys, receipts)
-            kind, source, name, version = self._kind, self._source, self.name, scored[0].model
-            aliases = features.aliases if features else {}
-            recorder.record(
-                Exchange(time_s, kind, source, all_keys, receipts, request, body, aliases, name, version)
-            )
-        return body
+            answers.append({**score, **lookup, "model": each.model})
+            made.append(Prediction(each.receipt, its_keys, self._cells(each.request), score))
+        if self._live and self._recorder.is_on:
+            self._recorder.predicted(self._live, made, times_s)
+            if self._shadow:
+                self._recorder.shadow(self._shadow, self._shadow_scores, [each.row for each in scored], made)
+        return answers, keys
 
     @property
     def _model(self) -> Model:
@@ -237,8 +242,9 @@ class Scorer:
             return answers
         labels = endpoint, name, "answered"
         if len(answers) == 1 and self._is_flat:
-            log = partial(service.log_answer, self._spelled(requests), answers[:], as_list=True)
-            recorder.soon(log, labels, time_of(answers[0].receipt))
+            can_wait = self._takes_scalars and type(requests[0]) is dict
+            request = requests[0].copy() if can_wait else self._spelled(requests)
+            recorder.soon((self._log_later[service], labels, request, answers[0]))
             return answers
         for start in range(0, len(answers), LOGGED_AT_ONCE):
             if may_wait and recorder.is_half_full():
@@ -253,7 +259,7 @@ class Scorer:
         for place, each in enumerate(requests):
             if type(each) is not dict and isinstance(each, Contract):
                 requests[place] = self._cells(each) | {CHECKED_BY: self.checker.contract.__name__}
-        return to_json(requests, bytes_mode="base64", fallback=_in_json)
+        return _as_json(requests)
 
     def _shadow_scores(self, rows: Sequence[Any]) -> list[dict[str, Any]]:
         assert self.shadow is not None
@@ -283,6 +289,14 @@ class Scorer:
             summary=to_json(model.summary, inf_nan_mode="null"),
             retention_s=self._backend.settings.prediction_retention.total_seconds(),
         )
+
+
+def _log_apart(log: AnswerLog, requests: Sequence[Any], answers: Sequence[Any], times_s: list[float]) -> None:
+    log.apart((each if type(each) is bytes else _as_json([each]) for each in requests), answers, times_s)
+
+
+def _as_json(requests: list[Any]) -> bytes:
+    return to_json(requests, bytes_mode="base64", fallback=_in_json)
 
 
 def _in_json(value: object) -> object:
