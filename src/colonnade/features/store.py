@@ -32,9 +32,10 @@ from colonnade.features.reports import (
     Written,
 )
 from colonnade.features.storage.positions import last_syncs
-from colonnade.features.storage.stored import Clock
+from colonnade.features.storage.stored import Clock, StoredTable
 from colonnade.features.times import Moment, from_seconds
 from colonnade.features.write import changes as writes
+from colonnade.features.write.grouping import GroupCommit, SmallWrite
 from colonnade.objects import is_object_url, uploading
 from colonnade.paths import FilePath
 from colonnade.store.engines import Engine, Location
@@ -65,6 +66,7 @@ class FeatureStore:
         self.location = location
         self._connection = Connection(location, clock=clock, online=online)
         self._expired = ExpiredCounts()
+        self._groups = GroupCommit(self._connection)
 
     def __repr__(self) -> str:
         address = self._connection.address
@@ -95,7 +97,11 @@ class FeatureStore:
     @property
     def is_file(self) -> bool:
         """Whether a read stays on this machine, and so never waits for a network."""
-        return not self._connection.is_server and self._connection.online is None
+        return not self._connection.is_server and not self.has_copy
+
+    @property
+    def has_copy(self) -> bool:
+        return self._connection.online is not None
 
     @property
     def engine(self) -> Engine:
@@ -121,10 +127,13 @@ class FeatureStore:
         for aggregate in aggregates:
             self._connection.build(aggregate)
 
-    def check_writable(self, table: Table[Any]) -> None:
-        """Raise the `ContractChangeError` that a write under this declaration would, and write nothing."""
+    def check_writable(self, *tables: Table[Any]) -> None:
+        """Raise what a write would, for its declaration or from the online copy, and write nothing."""
         with self.engine.snapshot():
-            self._connection.catalog().check_writer(checked_table(table))
+            for table in tables:
+                self._connection.catalog().check_writer(checked_table(table))
+        if self._connection.online is not None:
+            self._connection.online.server.check_writable()
 
     def drop(self, source: Readable | str, *, dry_run: bool = False) -> Dropped:
         """Remove a table for good, or stop keeping an aggregate, which may also be named by its id.
@@ -220,9 +229,21 @@ class FeatureStore:
     def put_many(self, table: Table[C], records: Iterable[C | Mapping[str, Any]]) -> Written:
         """Check a few records and commit all or none. For many, `ingest` is faster."""
         now_us = from_seconds(self._connection.writers_clock())
-        return writes.commit(
-            self._connection, table, writes.puts(checked_table(table), records, now_us=now_us)
+        return self._write(
+            table, SmallWrite.of(table, writes.puts(checked_table(table), records, now_us=now_us))
         )
+
+    def put_each(
+        self, table: Table[C], lists: Iterable[Iterable[C | Mapping[str, Any]]]
+    ) -> list[Written | Exception]:
+        """As `put_many` from a thread for each list: they share a commit, and each has its own outcome."""
+        now_us, each = from_seconds(self._connection.writers_clock()), []
+        for records in lists:
+            try:
+                each.append(SmallWrite.of(table, writes.puts(checked_table(table), records, now_us=now_us)))
+            except Exception as error:  # noqa: BLE001 - It is returned.
+                each.append(SmallWrite(outcome=error))
+        return self._groups.commit(table, each)
 
     def put_all(self, records: Mapping[Table[Any], Iterable[Contract | Mapping[str, Any]]]) -> list[Written]:
         """As `put_many`, for several tables in one commit. A table with no records is left out."""
@@ -246,9 +267,11 @@ class FeatureStore:
         Unless they give an event time it happens now, but a time that the key or a window uses is kept.
         """
         key_text = checked_table(table).key_text(key)
-        with self._connection.writing(table, [key_text], create=False) as (stored, state):
-            change = writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))
-            return writes.write(stored, state, [change])
+
+        def change(stored: StoredTable) -> list[writes.RowChange]:
+            return [writes.update(stored, table, key_text, changes, now_us=from_seconds(self.clock()))]
+
+        return self._write(table, SmallWrite([key_text], change, creates=False))
 
     def delete(self, table: Table[Any], key: object, *, event_time: Moment | None = None) -> Written:
         """Stop serving a key, from `event_time` or from now. Its history stays.
@@ -257,9 +280,11 @@ class FeatureStore:
         """
         key_text = checked_table(table).key_text(key)
         event_us = self._given_us(table, event_time, "event_time", self._connection.writers_clock)
-        with self._connection.writing(table, [key_text]) as (stored, state):
-            change = writes.delete(stored, table, key_text, event_us, now_us=from_seconds(self.clock()))
-            return writes.write(stored, state, [change])
+
+        def change(stored: StoredTable) -> list[writes.RowChange]:
+            return [writes.delete(stored, table, key_text, event_us, now_us=from_seconds(self.clock()))]
+
+        return self._write(table, SmallWrite([key_text], change))
 
     def erase(self, table: Readable, key: object) -> Erased:
         """Remove every byte of a key: its row, its history and what the serving log has of it.
@@ -499,6 +524,12 @@ class FeatureStore:
             self._connection.finish_erase()
         with uploading(path, new=True) if is_object_url(path) else nullcontext(path) as local:
             self.engine.backup(os.fspath(local))
+
+    def _write(self, table: Table[Any], write: SmallWrite) -> Written:
+        [outcome] = self._groups.commit(table, [write])
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
 
     @cached_property
     def _current(self) -> CurrentReads:

@@ -38,7 +38,7 @@ class OnlineCopy:
     def last_state(self, stored: StoredTable) -> TableState:
         """A table's state as of the last check of its copy, which spares the primary another question."""
         trust = self._table(stored).trust
-        return trust.state if trust else stored.state()
+        return trust.state if trust else self.server.ask_primary(stored)[0]
 
     def catch_up(
         self, stored: StoredTable, state: TableState, *, previous_commit: int, keys: Sequence[str]

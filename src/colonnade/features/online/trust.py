@@ -2,10 +2,13 @@
 
 import logging
 import math
+import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from typing import NamedTuple
 
+from colonnade.atomic import A_SERVER
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.features.online.buckets import Buckets, Index, Version, commit_of, is_recent, version_of
 from colonnade.features.online.delivery import CatchUp, Wrote
@@ -14,6 +17,10 @@ from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes, Place
 
 READ_TIMEOUT_S = 1.0
+PRIMARY_TIMEOUT_S = 1.0
+"""How long a reader waits to check the copy against a database server, before it takes that to be away."""
+# Enough keys to reach every node of a cluster.
+PROBES = 128
 
 logger = logging.getLogger("colonnade")
 
@@ -30,6 +37,29 @@ class CopyServer:
         self.repairing = Nodes(url, patience_s=0)
         self.writing = Nodes(url)
         self.closing = threading.Event()
+        self._overdue: dict[int, Future[tuple[TableState, bool]]] = {}
+
+    def ask_primary(self, stored: StoredTable) -> tuple[TableState, bool]:
+        """A table's state, and whether it is a standby's.
+
+        A server that has stopped without closing its connections fails a call only at the database's own
+        deadline. So a thread does that waiting, and until it has done, readers do not ask again.
+        """
+        if stored.engine.path != A_SERVER:
+            return stored.state(), False
+        answer = self._overdue.get(os.getpid())
+        if answer is None or answer.done():
+            answer = Future()
+            threading.Thread(target=_ask, args=(stored, answer), name="colonnade-check", daemon=True).start()
+            if wait([answer], PRIMARY_TIMEOUT_S).done:
+                return answer.result()
+            self._overdue = {os.getpid(): answer}
+        raise PersistenceError("the store does not answer")
+
+    def check_writable(self) -> None:
+        """Raise if some node would refuse a write. With `XX`, these write nothing."""
+        places = (Place.tagged(f"{self.keyspace}:probe:{number}") for number in range(PROBES))
+        self.reading.run([(slot, ("SET", key, "", "XX")) for key, slot in places])
 
     def learn_name(self, nodes: Nodes) -> str:
         """The copy's first address, which the server keeps, since machines may spell it differently."""
@@ -42,6 +72,13 @@ class CopyServer:
     def close(self) -> None:
         for nodes in (self.reading, self.repairing, self.writing):
             nodes.close()
+
+
+def _ask(stored: StoredTable, answer: Future[tuple[TableState, bool]]) -> None:
+    try:
+        answer.set_result((stored.state(), stored.engine.is_standby()))
+    except Exception as error:  # noqa: BLE001 - The reader raises it.
+        answer.set_exception(error)
 
 
 class Trust(NamedTuple):
@@ -128,7 +165,7 @@ class CopiedTable:
         server, before = self._server, self.trust
         index = self.buckets.index(server.reading)
         try:
-            state, is_standby = self._stored.state(), self._stored.engine.is_standby()
+            state, is_standby = server.ask_primary(self._stored)
         except PersistenceError:
             # The primary is away, so nothing new can be written, and the copy is all there is.
             if before is None:

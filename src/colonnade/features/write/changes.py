@@ -149,6 +149,12 @@ def commit(
 
 def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) -> Written:
     """Commit changes, in their order of arrival. Call it inside a transaction."""
+    return write_each(stored, state, [given])[0]
+
+
+def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[RowChange]]) -> list[Written]:
+    """As `write`, for several callers whose keys differ. Each gets its own counts."""
+    given = [change for part in parts for change in part]
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
     if state.deltas >= MAX_DELTAS or state.delta_bytes >= MAX_DELTA_BYTES:
         from colonnade.features.storage.runs import fold_deltas, merge_newest
@@ -170,7 +176,9 @@ def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) ->
         changes = _news(stored, changes, dict(zip(keys, current.packed, strict=True)))
     if not changes:
         number = stored.leave_unchanged(state)
-        return Written(table=stored.name, commit=number, rows=0, late=0, unchanged=len(given))
+        return [
+            Written(table=stored.name, commit=number, rows=0, late=0, unchanged=len(part)) for part in parts
+        ]
 
     rows = _packed(stored, changes)
     stored.check_sizes([row for _key, row in rows])
@@ -189,8 +197,18 @@ def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) ->
     state.delta_bytes += len(delta)
     stored.stamp(state, fed=len(winners) > deletes)
     stored.engine.append(stored.family, encode(DeltaLabel(state.commit, state.time_us)), delta)
-    late, unchanged = len(changes) - len(on_time), len(given) - len(changes)
-    return Written(table=stored.name, commit=state.commit, rows=len(changes), late=late, unchanged=unchanged)
+    owners = {change.key: place for place, part in enumerate(parts) for change in part}
+    new, timely = (Counter([owners[each[0]] for each in some]) for some in (changes, on_time))
+    return [
+        Written(
+            table=stored.name,
+            commit=state.commit if new[place] else None,
+            rows=new[place],
+            late=new[place] - timely[place],
+            unchanged=len(part) - new[place],
+        )
+        for place, part in enumerate(parts)
+    ]
 
 
 def _packed(stored: StoredTable, changes: Sequence[RowChange]) -> list[tuple[str, bytes]]:
