@@ -1,14 +1,16 @@
 import asyncio
+import threading
+from datetime import UTC, datetime
 from itertools import count
 
 import httpx2
 import pytest
 
-from colonnade import FeatureStore
+from colonnade import FeatureStore, PersistenceError
 from colonnade.server import audit
 from colonnade.server.batching import MAX_BATCH_CALLS
-from tests.server.definitions import risk
-from tests.server.records import loan
+from tests.server.definitions import borrowers, risk
+from tests.server.records import borrower, loan
 
 FEAST = {"features": ["borrowers:income"], "entities": {"borrower_id": [2, 1]}}
 GOOD = [
@@ -30,11 +32,13 @@ BAD = [
 ]
 
 
+def client_of(app):
+    return httpx2.AsyncClient(transport=httpx2.ASGITransport(app), base_url="http://localhost")
+
+
 def at_once(app, requests):
     async def send_all():
-        async with httpx2.AsyncClient(
-            transport=httpx2.ASGITransport(app), base_url="http://localhost"
-        ) as client:
+        async with client_of(app) as client:
             return await asyncio.gather(
                 *(client.request(method, path, json=body) for method, path, body in requests)
             )
@@ -74,7 +78,14 @@ def test_a_bad_key_in_company_is_counted_once(client):
 
 
 def test_a_caller_who_gives_up_does_not_strand_the_others(client):
-    scope = {"type": "http", "method": "GET", "path": "/ready", "query_string": b"", "headers": []}
+    scope = {
+        "type": "http",
+        "method": "GET",
+        "path": "/tables/borrowers/rows",
+        "query_string": b"borrower_id=1",
+        "client": ("127.0.0.1", 1),
+        "headers": [(b"host", b"localhost")],
+    }
     sent = []
 
     async def send(message):
@@ -87,3 +98,62 @@ def test_a_caller_who_gives_up_does_not_strand_the_others(client):
 
     asyncio.run(two_callers())
     assert sent == [200, None]
+
+
+def put(key, **fields):
+    return "POST", "/tables/borrowers/rows", borrower(key, datetime(2024, 1, 1, tzinfo=UTC), **fields)
+
+
+def push(key, **fields):
+    frame = {name: [value] for name, value in put(key, **fields)[2].items()}
+    return "POST", "/push", {"push_source_name": "borrowers", "df": frame}
+
+
+def test_writes_that_arrive_together_share_one_commit_and_each_fails_alone(client, store):
+    before = store.engine.last_commit().number
+    answers = at_once(client.app, [put(10), put(11, income=-1), push(12), push(13, income=-1), put(14)])
+    assert [status for status, _ in answers] == [200, 422, 200, 422, 200]
+    assert answers[0][1] == {"table": "borrowers", "commit": before + 1, "rows": 1, "late": 0, "unchanged": 0}
+    assert store.engine.last_commit().number == before + 1
+    assert [bool(row) for row in store.get_many(borrowers, range(10, 15))] == [True, False, True, False, True]
+
+
+def test_a_store_that_is_away_is_not_asked_again_for_each_call(client, store, monkeypatch):
+    def away(*_arguments, **_options):
+        asked.append(True)
+        raise PersistenceError("the store does not answer")
+
+    asked = []
+    monkeypatch.setattr(store, "read", away)
+    assert ([status for status, _ in at_once(client.app, GOOD[:3])], len(asked)) == ([503] * 3, 1)
+
+
+def test_writes_to_a_table_that_is_busy_do_not_queue_those_to_another(client, store, monkeypatch):
+    released, transaction = threading.Event(), store.engine.transaction
+
+    def busy_with_borrowers(*tables):
+        assert "borrowers" not in tables or released.wait(60)
+        return transaction(*tables)
+
+    monkeypatch.setattr(store.engine, "transaction", busy_with_borrowers)
+    rate = {"state": "NY", "purpose": "car", "month_end": "2023-11-30", "rate": 1}
+    others = [
+        ("POST", "/tables/market/rows", rate),
+        ("POST", "/push", {"push_source_name": "market", "df": {name: [it] for name, it in rate.items()}}),
+        ("DELETE", "/tables/market/rows?state=CA&purpose=car", None),
+    ]
+    deletes = [("DELETE", f"/tables/borrowers/rows?borrower_id={key}", None) for key in range(20)]
+    waiting = [
+        *deletes,
+        *(write(key) for write in (put, push) for key in range(10, 10 + 2 * MAX_BATCH_CALLS)),
+    ]
+
+    async def send_all():
+        async with client_of(client.app) as caller:
+            stuck = asyncio.gather(*(caller.request(how, path, json=body) for how, path, body in waiting))
+            await asyncio.sleep(0)
+            answers = [await caller.request(how, path, json=body) for how, path, body in others]
+            released.set()
+            return answers + await stuck
+
+    assert {each.status_code for each in asyncio.run(send_all())} == {200}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from time import perf_counter
@@ -28,6 +29,8 @@ from colonnade.settings import Settings
 
 if TYPE_CHECKING:
     from colonnade.model import Model
+
+PROBE_TIMEOUT_S = 2.0
 
 
 def create_app(
@@ -59,12 +62,7 @@ class App:
         self._routes = Routes()
         self._backend = backend
         self._access = access
-        self._pools: dict[PoolName, RequestBatcher] = {
-            "read": RequestBatcher("read", threads=4, batches=True, inline=backend.store.is_file),
-            "score": RequestBatcher("score", threads=2, batches=True),
-            "write": RequestBatcher("write", threads=4),
-            "report": RequestBatcher("report", threads=2),
-        }
+        self._pools: dict[tuple[PoolName, str], RequestBatcher] = {}
         self._others = Router(lifespan=self.lifespan)
 
     def reload(
@@ -113,6 +111,8 @@ class App:
         if endpoint and endpoint.right and endpoint.pool != "report":
             verdict = "answered" if status < 400 else "refused" if status < 500 else "failed"
             backend.recorder.count("requests", (name, endpoint.subject, verdict))
+            if status == 503 and endpoint.right == "write":
+                backend.doubts_writes = True
         backend.metrics.latency(name, status).observe(perf_counter() - started_s)
         return await response(scope, receive, send)
 
@@ -149,7 +149,22 @@ class App:
         call = Call(scope["query_string"], body, scope)
         if endpoint.pool is None:
             return outcome_of(endpoint.handle, call)
-        return await self._pools[endpoint.pool].run(endpoint.handle, call)
+        lane = endpoint.pool, endpoint.lane(call)
+        pool = self._pools.get(lane) or self._pools.setdefault(lane, self._new_pool(endpoint.pool))
+        if endpoint.pool != "probe":
+            return await pool.run(endpoint.handle, call)
+        try:
+            return await asyncio.wait_for(pool.run(endpoint.handle, call), PROBE_TIMEOUT_S)
+        except TimeoutError:
+            return HttpError(f"the store has not answered in {PROBE_TIMEOUT_S:g} seconds", 503)
+
+    def _new_pool(self, name: PoolName) -> RequestBatcher:
+        return RequestBatcher(
+            name,
+            threads={"read": 4, "write": 4, "change": 16, "probe": 1}.get(name, 2),
+            batches=name in ("read", "score", "write"),
+            inline=name == "read" and self._backend.store.is_file,
+        )
 
     def _error_response(self, error: HttpError, endpoint: Endpoint | None, scope: Scope) -> Response:
         if endpoint and error.refusal:

@@ -1,6 +1,7 @@
 """Running handlers: on the event loop or in a pool of threads, alone or in a batch of small calls.
 
-Calls that arrive together share one read of the store and one call of a model. None waits for company.
+Calls that arrive together share one read or write of the store, and one call of a model.
+None waits for company.
 """
 
 import asyncio
@@ -104,7 +105,9 @@ def _finished(sharing: Sequence[Batchable]) -> list[Outcome]:
     results = _attempt(sharing[0].serve, [item for each in sharing for item in each.items])
     if isinstance(results, HttpError):
         # Alone, each gets its own verdict, with its own row numbers and none of another caller's values.
-        return [results] if len(sharing) == 1 else [_finished([each])[0] for each in sharing]
+        # A store that is away is no caller's fault, and would keep each of them waiting in turn.
+        is_final = len(sharing) == 1 or results.status == 503
+        return [results] * len(sharing) if is_final else [_finished([each])[0] for each in sharing]
     outcomes, end = [], 0
     for each in sharing:
         start, end = end, end + len(each.items)

@@ -1,6 +1,6 @@
 """How an endpoint is declared. The router, the access check and the OpenAPI document read one declaration."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, Literal, get_args
@@ -10,13 +10,14 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from colonnade.contracts import Contract
+from colonnade.features import Aggregate
 from colonnade.features.declarations.schema import Status
 from colonnade.server.access import Right
 from colonnade.server.bodies import BodyLimits
 from colonnade.serving.checking import parse_json
 
 #: Each pool has threads of its own, so that slow work in one never queues the others.
-PoolName = Literal["read", "write", "score", "report"]
+PoolName = Literal["read", "write", "change", "score", "report", "probe"]
 
 #: JSON Schema, in which a model class, a description or a `FieldOf` stands for its own schema.
 Schema = Any
@@ -50,6 +51,19 @@ class Batchable(Struct, frozen=True):
 
 
 Handler = Callable[[Call], Response | Batchable]
+Lane = Callable[[Call], str]
+
+
+def in_lane(name: str) -> Lane:
+    return lambda _call: name
+
+
+_ONE_LANE = in_lane("")
+
+
+def lane_of(sources: Iterable[object]) -> str:
+    """An aggregate is read from the store, which may be away while its online copy serves the tables."""
+    return "aggregates" if any(isinstance(source, Aggregate) for source in sources) else ""
 
 
 @dataclass(frozen=True)
@@ -57,8 +71,9 @@ class Endpoint:
     """A method and a path, and the function that answers them.
 
     With no `pool` it runs on the event loop, with no `right` anyone may call it, and with no `limits` its
-    body is not read. `version` is that of the model that answers. `summary` and the fields from `takes` on
-    are for the OpenAPI document.
+    body is not read. `lane` names what a call may have to wait for, and each name has its own copy of the
+    pool. `version` is that of the model that answers. `summary` and the fields from `takes` on are for the
+    OpenAPI document.
     """
 
     method: str
@@ -67,6 +82,7 @@ class Endpoint:
     handle: Handler
     _: KW_ONLY
     pool: PoolName | None
+    lane: Lane = _ONE_LANE
     right: Right | None = "read"
     limits: BodyLimits | None = None
     version: str = ""

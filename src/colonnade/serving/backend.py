@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from colonnade.errors import PersistenceError
 from colonnade.features import (
     Aggregate,
     FeatureStore,
@@ -17,6 +19,7 @@ from colonnade.features import (
 from colonnade.features.changing import newest_of_each
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import UNLISTED
+from colonnade.features.serving_log import ExchangeBatch
 from colonnade.features.times import from_seconds
 from colonnade.serving.metrics import Metrics
 from colonnade.serving.recorder import Recorder
@@ -25,6 +28,9 @@ from colonnade.settings import Settings
 
 if TYPE_CHECKING:
     from colonnade.model import Model
+
+# With less, a commit may not fit.
+MIN_FREE_BYTES = 1 << 20
 
 
 class Backend:
@@ -57,6 +63,8 @@ class Backend:
         self.shadows: Mapping[str, Model] = {}
         self.reload_failure: tuple[float, str] | None = None
         """When the files last failed to load, and why, until they load again."""
+        self.doubts_writes = True
+        """Whether `check_writable` has to try a write: at the start, and after one has failed."""
 
     def prepare(self) -> None:
         """Create the store, since the log lives in it, check its tables, and build each aggregate."""
@@ -92,7 +100,14 @@ class Backend:
                 self.store.read(table, [])
 
     def check_writable(self) -> None:
-        """Raise if a table's declaration would fail each write, unless nobody has the right to send one."""
-        if self.settings.token is None or self.settings.write_token is not None:
-            for table in self.tables:
-                self.store.check_writable(table)
+        """Raise if a write would fail, unless nobody has the right to send one."""
+        if self.settings.token is not None and self.settings.write_token is None:
+            return
+        self.store.check_writable(*self.tables)
+        with suppress(OSError):  # The store is in memory, or on a server.
+            if shutil.disk_usage(self.store.engine.path or "").free < MIN_FREE_BYTES:
+                raise PersistenceError("the store's disk is full; free some space")
+        # Not at each probe, which would then sync, and wait for any long write.
+        if self.doubts_writes or self.recorder.failure:
+            self.store.served.append(ExchangeBatch(), max_bytes=sys.maxsize)
+            self.doubts_writes = False

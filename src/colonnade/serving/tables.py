@@ -100,13 +100,16 @@ class TableService(ReadService):
         self.table = table
         self._time_field = table.event_time or "event_time"
 
-    def put(self, records: Sequence[Any]) -> Written:
-        instances = self.check_records(records)
-        try:
-            return self._counted(self._store.put_many(self.table, instances))
-        except UsageError:
+    def put_each(self, lists: Sequence[list[Contract]]) -> list[Written | Exception]:
+        """Write several requests' checked records together. Give each outcome to `written`."""
+        return self._store.put_each(self.table, lists)
+
+    def written(self, instances: Sequence[Contract], outcome: Written | Exception) -> Written:
+        if isinstance(outcome, UsageError):
             self.check_storable(instances)
-            raise
+        if isinstance(outcome, Exception):
+            raise outcome
+        return self._counted(outcome)
 
     def update(self, key: Any, changes: dict[str, Any]) -> Written:
         try:
@@ -156,7 +159,7 @@ class TableService(ReadService):
 
 
 def put_all(records: Mapping[TableService, Sequence[Any]], backend: Backend) -> None:
-    """As `TableService.put`, for several tables in one commit."""
+    """Check records for several tables, and write them in one commit."""
     instances = {service: service.check_records(each) for service, each in records.items()}
     try:
         reports = backend.store.put_all({service.table: each for service, each in instances.items()})

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 from pydantic import BaseModel, BeforeValidator, ValidationError
 
 from colonnade.contracts.json_spelling import as_json
@@ -65,6 +66,22 @@ class FeastPush(BaseModel):
     push_source_name: str
     df: _Frame
     to: Literal["online", "offline", "online_and_offline"] = "online"
+
+
+class Names(msgspec.Struct):
+    """What any of the requests names. Reading only these is quick enough for the event loop."""
+
+    features: list[str] | None = None
+    feature_service: str | None = None
+    feature_view_name: str = ""
+    push_source_name: str = ""
+
+
+def names_in(body: bytes) -> Names:
+    try:
+        return msgspec.json.decode(body, type=Names)
+    except (msgspec.DecodeError, UnicodeDecodeError):  # The handler says what is wrong.
+        return Names()
 
 
 class _UnknownName(HttpError):

@@ -6,6 +6,7 @@ Unlike in Feast, an expired value is null.
 import operator
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import islice, repeat
@@ -19,9 +20,26 @@ from colonnade.errors import did_you_mean
 from colonnade.features import Answer, FeatureSet, LookupResult, Receipt, View
 from colonnade.features.declarations.assembly import Assembly, Stage
 from colonnade.server.bodies import read_limits
-from colonnade.server.endpoints import TEXT, Batchable, Call, JsonResponse, Routes, list_of, object_of
+from colonnade.server.endpoints import (
+    TEXT,
+    Batchable,
+    Call,
+    JsonResponse,
+    Routes,
+    lane_of,
+    list_of,
+    object_of,
+)
 from colonnade.server.errors import HttpError
-from colonnade.server.feast.messages import ROWS_DEPTH, Columns, FeastRead, check_lengths, parsed, require
+from colonnade.server.feast.messages import (
+    ROWS_DEPTH,
+    Columns,
+    FeastRead,
+    check_lengths,
+    names_in,
+    parsed,
+    require,
+)
 from colonnade.server.feast.values import (
     column_writer,
     from_feast,
@@ -65,11 +83,21 @@ def add_reads(
     # A client asks for the same features again and again, with other keys.
     cached_layout = lru_cache(maxsize=64)(new_layout)
 
+    def lane(call: Call) -> str:
+        if backend.store.is_file:
+            return ""
+        asked = names_in(call.body)
+        if asked.feature_service in services:
+            return lane_of(view.source for view in services[asked.feature_service])
+        names = {feature.partition(":")[0] for feature in asked.features or ()}
+        return lane_of(tables[name].source for name in names & tables.keys())
+
     @routes.add(
         "POST",
         "/get-online-features",
         "Feast: read features, or a feature set's",
         pool="read",
+        lane=lane,
         limits=read_limits(backend.settings, rows_depth=ROWS_DEPTH),
         takes=FeastRead,
         gives=_ANSWER,
@@ -90,7 +118,8 @@ def add_reads(
             (part,) = layout.parts
             keys = part.keys_in(entities)
             return Batchable(part.service.read, keys, partial(layout.answer_one, entities, keys))
-        with backend.store.engine.snapshot():
+        # The online copy has no snapshots, and must answer while the store is away.
+        with nullcontext() if backend.store.has_copy else backend.store.engine.snapshot():
             columns, reads = layout.assemble(entities)
         return layout.answer(entities, columns, reads)
 

@@ -9,13 +9,14 @@ from starlette.responses import Response
 from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import Table
 from colonnade.server.bodies import write_limits
-from colonnade.server.endpoints import Call, JsonResponse, Routes
+from colonnade.server.endpoints import Batchable, Call, JsonResponse, Routes
 from colonnade.server.feast.messages import (
     ROWS_DEPTH,
     Columns,
     FeastPush,
     FeastWrite,
     check_lengths,
+    names_in,
     parsed,
     require,
 )
@@ -34,23 +35,39 @@ def add_writes(routes: Routes, tables: Mapping[str, TableService], backend: Back
         for name in set(names) - tables.keys():
             raise UsageError(f'push source "{source}" names no table "{name}"{did_you_mean(name, tables)}')
     limits = write_limits(backend.settings, rows_depth=ROWS_DEPTH)
-    post = partial(routes.add, "POST", pool="write", right="write", limits=limits, gives={"type": "null"})
 
-    def write_to(names: Sequence[str], columns: Columns) -> Response:
+    def lane(call: Call) -> str:
+        asked = names_in(call.body)
+        names = push_sources.get(asked.push_source_name, [asked.feature_view_name])
+        return " ".join(name for name in names if name in tables)
+
+    post = partial(
+        routes.add, "POST", pool="write", lane=lane, right="write", limits=limits, gives={"type": "null"}
+    )
+
+    def write_to(names: Sequence[str], columns: Columns) -> Response | Batchable:
         check_lengths(columns, "df")
         targets = {tables[name]: tables[name].table for name in names}
         beside = list(targets.values())
-        put_all(
-            {each: _records_in(columns, table, beside=beside) for each, table in targets.items()}, backend
-        )
-        return JsonResponse(b"null")
+        records = {each: _records_in(columns, table, beside=beside) for each, table in targets.items()}
+        if len(records) > 1:
+            put_all(records, backend)
+            return JsonResponse(b"null")
+        [(service, own)] = records.items()
+        rows = service.check_records(own)
+
+        def respond(outcomes: Sequence[Any]) -> Response:
+            service.written(rows, *outcomes)
+            return JsonResponse(b"null")
+
+        return Batchable(service.put_each, [rows], respond)
 
     @post(
         "/write-to-online-store",
         "Feast: write rows to a table",
         takes={"allOf": [FeastWrite], "properties": {"feature_view_name": {"enum": list(tables)}}},
     )
-    def write_to_online_store(call: Call) -> Response:
+    def write_to_online_store(call: Call) -> Response | Batchable:
         request = parsed(call.body, FeastWrite)
         require("table", request.feature_view_name, tables)
         return write_to([request.feature_view_name], request.df)
@@ -60,7 +77,7 @@ def add_writes(routes: Routes, tables: Mapping[str, TableService], backend: Back
         "Feast: write rows to the tables of a push source",
         takes={"allOf": [FeastPush], "properties": {"push_source_name": {"enum": list(push_sources)}}},
     )
-    def push(call: Call) -> Response:
+    def push(call: Call) -> Response | Batchable:
         request = parsed(call.body, FeastPush)
         require("push source", request.push_source_name, push_sources)
         return write_to(push_sources[request.push_source_name], request.df)

@@ -12,6 +12,8 @@ from colonnade.server.endpoints import (
     JsonResponse,
     Routes,
     Schema,
+    in_lane,
+    lane_of,
     object_of,
     one_or_many,
 )
@@ -26,6 +28,7 @@ def add_lookup(routes: Routes, service: FeatureSetService, settings: Settings) -
         f"/feature-sets/{service.feature_set.name}/lookup",
         "Check a request, or a list of them, and add its features",
         pool="read",
+        lane=in_lane(lane_of(view.source for view in service.feature_set.views)),
         limits=read_limits(settings),
         takes=one_or_many(service.checker.contract),
         gives=one_or_many(object_of(**_lookup_schemas(service.feature_set))),
@@ -35,6 +38,7 @@ def add_lookup(routes: Routes, service: FeatureSetService, settings: Settings) -
 def add_score(routes: Routes, service: Scorer, settings: Settings) -> None:
     name, model = service.name, service.model
     assert model is not None
+    views = service.features.feature_set.views if service.features else ()
     answer = object_of(
         prediction={"enum": model.classes} if model.classes else {"type": "number"},
         **(_lookup_schemas(service.features.feature_set) if service.features else {}),
@@ -50,6 +54,7 @@ def add_score(routes: Routes, service: Scorer, settings: Settings) -> None:
         f"Predict {model.target} for a request, or a list of them",
         # Handing a few microseconds of work to another thread costs more than the work.
         pool="read" if model.is_compiled else "score",
+        lane=in_lane(lane_of(view.source for view in views)),
         version=model.version,
         limits=read_limits(settings),
         takes=one_or_many(service.checker.contract),

@@ -23,7 +23,7 @@ def add_status(routes: Routes, monitor: Monitor) -> None:
     def health(_call: Call) -> Response:
         return JsonResponse(b'{"status":"up"}')
 
-    @routes.add("GET", "/ready", "Whether it can serve", pool="read", right=None, gives=_STATUS)
+    @routes.add("GET", "/ready", "Whether it can serve", pool="probe", right=None, gives=_STATUS)
     def ready(_call: Call) -> Response:
         try:
             backend.check_ready()

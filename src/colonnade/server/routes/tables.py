@@ -19,6 +19,8 @@ from colonnade.server.endpoints import (
     FieldOf,
     JsonResponse,
     Routes,
+    in_lane,
+    lane_of,
     list_of,
     object_of,
     one_or_many,
@@ -40,19 +42,19 @@ def add_reads(routes: Routes, service: ReadService, settings: Settings) -> None:
     row = replace(service.description.without_validators(), name=f"{service.description.name}Row")
     answer = object_of(row={"anyOf": [row, {"type": "null"}]}, status=STATUS, receipt=TEXT)
     key_forms = [object_of(**query.schemas), *(query.schemas.values() if len(query.schemas) == 1 else ())]
+    add = partial(routes.add, pool="read", lane=in_lane(lane_of([service.source])))
 
-    @routes.add("GET", f"{path}/rows", "Read one key", pool="read", query=query.schemas, gives=answer)
+    @add("GET", f"{path}/rows", "Read one key", query=query.schemas, gives=answer)
     def read_one(call: Call) -> Batchable:
         keys = [query.key_in(call.query)]
         return Batchable(
             service.read, keys, lambda found: JsonResponse(service.log_answer(keys, found, as_list=False))
         )
 
-    @routes.add(
+    @add(
         "POST",
         f"{path}/read",
         "Read a list of keys, from one snapshot",
-        pool="read",
         limits=read_limits(settings),
         takes=list_of({"anyOf": key_forms}),
         gives=list_of(answer),
@@ -76,17 +78,21 @@ def add_writes(routes: Routes, service: TableService, settings: Settings) -> Non
     }
     # In a key, the event time says which row to delete, and not when.
     dated_by = [] if table.event_time is None or table.event_time in table.key else [table.event_time]
-    add = partial(routes.add, pool="write", right="write", gives=_WRITTEN)
+    add = partial(routes.add, pool="change", lane=in_lane(table.name), right="write", gives=_WRITTEN)
 
     @add(
         "POST",
         path,
         "Write a record, or a list of them: all or none",
+        pool="write",
         limits=limits,
         takes=one_or_many(table.contract),
     )
-    def put(call: Call) -> Response:
-        return JsonResponse(as_json(service.put(call.items()[0])))
+    def put(call: Call) -> Batchable:
+        rows = service.check_records(call.items()[0])
+        return Batchable(
+            service.put_each, [rows], lambda outcomes: JsonResponse(as_json(service.written(rows, *outcomes)))
+        )
 
     @add(
         "PATCH",
