@@ -12,19 +12,27 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 CONNECTIONS = 16
 WARM_UP_S, LOAD_S, START_S = 1, 4, 120
+# In a body, this becomes a number that no other request has had.
+SERIAL = "SERIAL"
 
 WRK_SCRIPT = """
-local requests, turn = {}, 0
+local requests, turn, serial = {}, 0, os.time() % 100000 * 10000000
 function init(arguments)
   for line in io.lines(arguments[1]) do
     local path, body = line:match("([^\\t]*)\\t(.*)")
-    requests[#requests + 1] = body == "" and wrk.format("GET", path)
-      or wrk.format("POST", path, {["Content-Type"] = "application/json"}, body)
+    local function posted(text)
+      return wrk.format("POST", path, {["Content-Type"] = "application/json"}, text)
+    end
+    local same = body == "" and wrk.format("GET", path) or posted(body)
+    requests[#requests + 1] = not body:find('"SERIAL"') and function() return same end or function()
+      serial = serial + 1
+      return posted((body:gsub('"SERIAL"', string.format("%.0f", serial))))
+    end
   end
 end
 function request()
   turn = turn % #requests + 1
-  return requests[turn]
+  return requests[turn]()
 end
 function done(summary, latency)
   local errors = summary.errors
@@ -94,7 +102,7 @@ def wait_for(port, server):
 def fetch(url, path, body):
     request = Request(url + path, body and json.dumps(body).encode(), {"content-type": "application/json"})
     with build_opener(ProxyHandler({})).open(request, timeout=START_S) as response:
-        return json.load(response)
+        return json.loads(response.read() or "null")
 
 
 def load(url, requests, scratch, seconds):

@@ -13,7 +13,15 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import Measured, Timed, Work, measure
-from benchmarks.servers import colonnade_serve, feast_repository, feast_serve, fetch, listening, loaded
+from benchmarks.servers import (
+    SERIAL,
+    colonnade_serve,
+    feast_repository,
+    feast_serve,
+    fetch,
+    listening,
+    loaded,
+)
 
 ROWS = 10_000
 FIELDS = [f"f{number}" for number in range(10)]
@@ -133,12 +141,13 @@ def feast_server(_data, scratch):
     frame = pd.DataFrame(users()).assign(seen_at=SEEN_AT)
     frame.to_parquet(scratch / "users.parquet")
     user = feast.Entity(name="user", join_keys=["user_id"], value_type=feast.ValueType.INT64)
+    file = feast.FileSource(name="file", path=str(scratch / "users.parquet"), timestamp_field="seen_at")
     view = feast.FeatureView(
         name="users",
         entities=[user],
         ttl=timedelta(0),
         schema=[feast.Field(name=name, dtype=Float64) for name in FIELDS],
-        source=feast.FileSource(path=str(scratch / "users.parquet"), timestamp_field="seen_at"),
+        source=feast.PushSource(name="users", batch_source=file),
     )
     store = feast_repository(scratch)
     store.apply([user, view])
@@ -196,6 +205,26 @@ def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
     return made
 
 
+def push_side(server, data, scratch):
+    """Each request is one event with a new key. The answer is one of them, read back."""
+
+    def push(row, key):
+        row = row | {"user_id": key, "seen_at": SEEN_AT.isoformat()}
+        return "/push", {"push_source_name": "users", "df": {name: [value] for name, value in row.items()}}
+
+    rows = users()[:1000]
+    with server(data, scratch) as url:
+        fetch(url, *push(rows[0], ROWS))
+        figures = loaded(url, [push(row, SERIAL) for row in rows], scratch)
+        answer = shared_part(fetch(url, *feasts_request([ROWS])))
+    yield Measured(figures["each"], answer)
+
+
+events = Work("http-events", "HTTP: single durable events, 16 connections", data=inputs, times_peer=20)
+events.ours(partial(push_side, colonnade_server))
+events.peer("feast serve's /push", environment="feast")(partial(push_side, feast_server))
+
+
 def scorer_side(data, scratch, *, sample_rate):
     """The time per request, with the wait for the log to be on disk."""
     import colonnade as cn
@@ -230,4 +259,5 @@ WORKS = [
     work("http-1-feast", "HTTP: read one key with Feast's own request", feasts_request, times_peer=20),
     work("http-100", "HTTP: read 100 keys", many_keys, keys=100),
     work("http-score", "HTTP: check, look up and score one request", a_loan, peer=False),
+    events,
 ]
