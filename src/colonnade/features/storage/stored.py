@@ -2,7 +2,8 @@
 
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -19,7 +20,9 @@ from colonnade.features.storage.log import Log, decode_delta, encode
 from colonnade.features.storage.versions import CatalogEntry, Declaration, Revert, Shortfall
 from colonnade.features.times import MAX_AHEAD_US, MICROSECOND, from_local, from_seconds, to_datetime
 from colonnade.store.engines import Engine
+from colonnade.store.engines.base import CLOCK_ERROR_S, Stamping
 from colonnade.store.limits import MAX_ROW_BYTES
+from colonnade.store.reserved import TABLE_PREFIX
 
 Clock = Callable[[], float]
 
@@ -29,8 +32,6 @@ TERM_BYTES = 4
 MARK_BYTES = 8
 MAX_MARKS = 64
 MAX_SEARCHED_BLOCKS = 16
-# A database's clock is known only as well as a round trip to it.
-CLOCK_ERROR_S = 1.0
 
 
 def bucket_of(key_text: str) -> int:
@@ -78,6 +79,9 @@ class TableState(msgspec.Struct, array_like=True):
     """As `TableInfo.last_fed`. Format 1 has none."""
     last_revert: int = 0
     """For an online copy: the last commit that changed rows by reverting another."""
+
+    def date(self, commit: int, time_us: int, *, fed: bool) -> None:
+        self.commit, self.time_us, self.fed_us = commit, time_us, time_us if fed else self.fed_us
 
     def record_removal(self, bucket: int | None) -> None:
         """Record that the last commit removed rows from a bucket, or with `None` from any."""
@@ -135,6 +139,8 @@ class StoredTable:
     own_commits: dict[tuple[str, int], tuple[str, int]] = field(default_factory=dict)
     """This writer's term and last commit, by table id and by process, since a fork is another writer."""
     _last_log: dict[bytes, Log] = field(default_factory=dict, init=False)
+    _own_term_end: dict[tuple[str, str, int], bytes | None] = field(default_factory=dict, init=False)
+    """The last commit of this writer's term, by that term and by the state that it was read with."""
 
     @property
     def name(self) -> str:
@@ -158,8 +164,27 @@ class StoredTable:
     def save_entry(self, entry: CatalogEntry) -> None:
         self.engine.write(self.catalog_family, [(f"about/{self.name}", entry.pack())])
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """One with no other writer of this table, even if it has another name by now."""
+        with self.engine.transaction(self.name):
+            if self.engine.families().get(TABLE_PREFIX + self.name) == self.family:
+                yield
+                return
+        with self.engine.transaction():
+            yield
+
     def state(self) -> TableState:
-        return state_of(self.engine.read(*self.state_place))
+        if not (isinstance(self.engine, Stamping) and (own := self.own_commits.get((self.id, os.getpid())))):
+            return state_of(self.engine.read(*self.state_place))
+        # After another writer, `_next_term` would take a round trip for this.
+        packed, end = self.engine.read_across(
+            [self.state_place, (self.catalog_family, self._term_key(own[0]))]
+        )
+        state = state_of(packed)
+        self._own_term_end.clear()
+        self._own_term_end[own[0], state.term, state.commit] = end
+        return state
 
     def save(self, state: TableState) -> None:
         family, key = self.state_place
@@ -180,6 +205,8 @@ class StoredTable:
 
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
         """
+        is_format_1 = not state.term
+        self.take_term(state)
         commit = self.engine.stamp(None if self.clock is None else self.clock())
         now_s = (self.clock or self.engine.now_s)()
         # The store's time never goes back, and one fast clock must not date the commits of every table.
@@ -187,19 +214,22 @@ class StoredTable:
         went_back = bool(state.first_commit) and state.time_us > time_us + MAX_AHEAD_US
         if state.first_commit and not went_back:
             time_us = max(time_us, state.time_us)
-        is_format_1, state.term = not state.term, self._next_term(state)
-        if fed or (is_format_1 and state.first_commit):
-            state.fed_us = time_us if fed else state.time_us
-        state.commit, state.time_us = commit.number, time_us
+        if is_format_1 and state.first_commit:
+            state.fed_us = state.time_us
+        state.date(commit.number, time_us, fed=fed)
         self.own_commits[self.id, os.getpid()] = state.term, state.commit
         state.clock_went_back |= went_back
         if not state.first_commit:
             state.first_commit, state.first_us = state.commit, state.time_us
         if went_back or is_format_1 or self.declarations[-1].commit is None:
             self.save_entry(self.entry().stamped(state.commit, state.time_us))
+        self.save(state)
+
+    def take_term(self, state: TableState) -> None:
+        """Give the next commit its term and mark. The writer has the term again once it knows the number."""
+        state.term = self._next_term(state)
         if state.copies:
             state.marks = self.new_mark(state) + state.marks[: (MAX_MARKS - 1) * MARK_BYTES]
-        self.save(state)
 
     def term_of(self, state: TableState) -> str:
         """The term of the last commit. Those of format 1 are all of one, named after the table's id."""
@@ -221,11 +251,14 @@ class StoredTable:
 
     def _next_term(self, state: TableState) -> str:
         """A writer keeps its term only in a store that has its last commit."""
-        term, commit = self.own_commits.get((self.id, os.getpid()), ("", 0))
+        term, commit = self.own_commits.pop((self.id, os.getpid()), ("", 0))
         if term and term == state.term and commit == state.commit:
             return term
         self.engine.write(self.catalog_family, [(self._term_key(self.term_of(state)), b"%d" % state.commit)])
-        is_kept = term and self.last_commits(state, [term]).get(term) == commit
+        is_kept = term not in ("", self.term_of(state)) and b"%d" % commit == (
+            self._own_term_end.get((term, state.term, state.commit))
+            or self.engine.read(self.catalog_family, self._term_key(term))
+        )
         return term if is_kept else os.urandom(TERM_BYTES).hex()
 
     def _term_key(self, term: str) -> str:
