@@ -29,6 +29,7 @@ AREAS = {
     "serving": "HTTP",
     "sources": "Sources",
     "engines": "PostgreSQL and Valkey",
+    "writers": "Writers on PostgreSQL",
 }
 ROLES = ("ours", "floor", "peer", "step")
 

@@ -87,6 +87,22 @@ class Postgres:
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
 
+    @contextmanager
+    def frozen(self, pids=None):
+        """Stop these of the server's processes, or all, as a machine that hangs does."""
+        import psycopg
+
+        if pids is None:
+            with psycopg.connect(self.url) as connection:
+                others = connection.execute("SELECT pid FROM pg_stat_activity WHERE pid <> pg_backend_pid()")
+                pids = [self._process.pid, *(pid for (pid,) in others)]
+        with ExitStack() as stack:
+            for pid in pids:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGSTOP)
+                    stack.callback(os.kill, pid, signal.SIGCONT)
+            yield
+
     def _is_ready(self):
         if self._process.poll() is not None:
             raise RuntimeError(f"PostgreSQL stopped:\n{(self.folder / 'log').read_text()}")
@@ -95,6 +111,41 @@ class Postgres:
     def _launch(self, command):
         with (self.folder / "log").open("a") as log:
             return subprocess.Popen(command.split(), cwd=self.folder, user=self._user, stdout=log, stderr=log)
+
+
+class PgBouncer:
+    """A pooler in transaction mode, whose clients take turns on `size` connections to a server."""
+
+    programs = ("pgbouncer",)
+
+    def __init__(self, server, *, size=2):
+        self.folder = Path(tempfile.mkdtemp(prefix="colonnade-pgbouncer-"))
+        (self.port,) = free_ports(1)
+        self.url = server.url.replace(f":{server.port}/", f":{self.port}/")
+        self._server, self._size = server, size
+
+    def __enter__(self):
+        (self.folder / "users").write_text(f'"colonnade" "{self._server.password}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\npostgres = host={HOST} port={self._server.port}\n"
+            f"[pgbouncer]\nlisten_addr = {HOST}\nlisten_port = {self.port}\nunix_socket_dir =\n"
+            "auth_type = scram-sha-256\nauth_file = users\n"
+            f"pool_mode = transaction\ndefault_pool_size = {self._size}\nserver_round_robin = 1\n"
+        )
+        if user := self._server._user:
+            shutil.chown(self.folder, user)
+        self._process = subprocess.Popen(["pgbouncer", "-q", "pgbouncer.ini"], cwd=self.folder, user=user)
+        wait_until(self._is_ready, "PgBouncer accepts connections")
+        return self
+
+    def __exit__(self, *_error):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self.folder)
+
+    def _is_ready(self):
+        with socket.socket() as attempt:
+            return attempt.connect_ex((HOST, self.port)) == 0
 
 
 class Valkey:
