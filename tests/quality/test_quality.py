@@ -314,6 +314,36 @@ def test_a_mistake_is_named(shop, model, options, message):
         shop.quality(**options)
 
 
+def test_a_number_that_is_no_outcome_is_blamed_on_its_own_field(shop):
+    shop.day(trained("cost"), 5)
+    with pytest.raises(cn.ColonnadeError, match='"grade" holds'):
+        shop.quality("grade")
+
+
+@pytest.mark.parametrize("other", ["cost", "grade"])
+def test_a_model_of_something_else_under_the_same_name_spoils_no_report(shop, model, other):
+    wrong = trained(other)
+    shop.day(model)
+    alone = shop.quality()
+    shop.day(wrong)
+    assert alone.judged
+    assert not shop.quality().judged
+    shop.day(model)
+    report = shop.quality()
+    assert (report.judged, report.periods[0]) == (True, alone.periods[0])
+    assert [each.model for each in report.versions] == [model.version]
+    assert f'Left out: {wrong.version}, whose "{other}"' in str(report)
+    assert [each.model for each in shop.quality(other).versions] == [wrong.version]
+
+
+def test_a_log_of_one_batch_is_held_out_at_random_and_a_wrong_name_says_the_option(cli, shop, model):
+    Path("features.py").write_text(f"from {__name__} import Order, results")
+    shop.day(model)
+    command = "train", "Order", "--target", "bad", "--outcomes", "results", "-o", "next.model"
+    assert '--name; did you mean "orders"' in cli(*command).stderr
+    assert "Held out at random: AUC 0.8" in cli(*command, "--name", "orders").output
+
+
 @pytest.mark.parametrize("features", [orders, Order])
 def test_the_log_trains_the_model_that_its_raw_rows_do(shop, model, features):
     day = shop.day(model, shadow=trained(rows=500))

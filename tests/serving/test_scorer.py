@@ -102,6 +102,12 @@ def test_a_refusal_names_its_row_and_is_logged_and_counted(store, risk_model):
     assert str(audit(store, feature_sets=[risk])) == "The serving log is empty"
 
 
+def test_text_that_is_not_unicode_is_refused_like_any_bad_value(store, risk_model):
+    with Scorer(store, risk, risk_model) as scorer, pytest.raises(BadRequestError) as refusal:
+        scorer.score(loan(amount="a\ud800"))
+    assert [(each.field, each.value) for each in refusal.value.values] == [("amount", "a\\ud800")]
+
+
 def test_the_event_loop_runs_while_a_score_is_under_way(store, hooked_model):
     began, loop_ran = threading.Event(), threading.Event()
     hooked_model.estimator.before_predicting = lambda: (began.set(), loop_ran.wait(PATIENCE_S))

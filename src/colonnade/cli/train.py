@@ -21,6 +21,8 @@ from colonnade.cli.quality import OUTCOME_OPTIONS, outcome_options, outcomes_nam
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 
+ONE_BATCH_SHARE = 0.9
+
 
 @click.command()
 @click.argument("contract")
@@ -76,11 +78,14 @@ def train(
     from colonnade.contracts.files import spare_inputs
     from colonnade.model import train
 
-    fields, data = load(definitions).contract(contract), file
+    fields = load(definitions).contract(contract)
+    data: Any = file
     log = {name: options.pop(name) for name in ("outcomes", "name", "store", *OUTCOME_OPTIONS)}
     if file is None:
         data = _logged(contract, definitions, options["target"], **log)
-        options["at"] = options["at"] or fields.describe().at or "_at"
+        # The requests of one call share a time, so a log of one batch has no latest rows.
+        has_times = data["_at"].unique_counts().max() <= ONE_BATCH_SHARE * len(data)
+        options["at"] = options["at"] or fields.describe().at or ("_at" if has_times else None)
     elif given := [name for name, value in log.items() if value is not None]:
         raise UsageError(f"--{given[0]} is for learning from the log; leave out it or FILE")
     spare_inputs(Path(out), [file, options["rejects"], *options["references"].values()])

@@ -57,6 +57,10 @@ class Target(msgspec.Struct, frozen=True):
             return None
         return self.classes[1] if self.chosen is None else self.chosen
 
+    def is_like(self, other: Target) -> bool:
+        """Whether their predictions can stand for each other: both amounts, or classes that overlap."""
+        return self.classes == other.classes or not set(self.classes).isdisjoint(other.classes)
+
     def choosing(self, positive: Label | None) -> Target:
         """`positive` may be the class's text, as it is on a command line."""
         if positive is None:

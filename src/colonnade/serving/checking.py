@@ -43,7 +43,7 @@ class BadRequestError(ColonnadeError):
     def __init__(
         self, values: Sequence[BadValue], rejections: Sequence[tuple[str, str, str]] = (), *, rows: int = 1
     ) -> None:
-        more = f"; {len(values) - 1:,} more under errors" if len(values) > 1 else ""
+        more = f"; and {len(values) - 1:,} more" if len(values) > 1 else ""
         # A misspelt field is also a missing one, and the misspelling is the cause.
         unknown = (each for each in values if (each.row, each.type) == (values[0].row, "extra_forbidden"))
         super().__init__(f"{next(unknown, values[0])}{more}")
@@ -152,5 +152,9 @@ def bad_values_among(
 
 
 def _shortened(value: Any) -> Any:
-    text = value if isinstance(value, str) else as_json(value).decode()
+    if isinstance(value, str):
+        # Half of a surrogate pair has no spelling in UTF-8.
+        text = value = value[: SHOWN_CHARACTERS + 1].encode(errors="backslashreplace").decode()
+    else:
+        text = as_json(value).decode()
     return value if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}..."

@@ -79,7 +79,9 @@ class Outcomes:
         if after is not None and not (isinstance(self.after, timedelta) and self.after >= timedelta(0)):
             raise UsageError(f'after is {after!r}; give a timedelta, or text such as "12h" or "60d"')
         if default is not None and after is None:
-            raise UsageError('default says what silence means; say after how long, as in after="60d"')
+            raise UsageError(
+                'default says what silence means; say after how long, as in after="60d" or --after 60d'
+            )
         kind = view.table.description[target].kind
         if kind not in ("bool", "int", "float", "decimal", "str"):
             raise UsageError(f'the outcome "{target}" is {kind}; name a field of numbers, text or bools')
@@ -102,10 +104,12 @@ class Outcomes:
         each_version: bool,
         since: Moment | timedelta | None,
         until: Moment | timedelta | None,
+        without: Collection[str] = (),
     ) -> Iterator[pl.DataFrame]:
         """The first prediction for each key, with `_at`, `_model`, `columns` and its outcome or null.
 
-        With `each_version`, every version has its own first, shadows too. The frames come in no order.
+        With `each_version`, every version has its own first, shadows too. The versions in `without` have
+        none. The frames come in no order.
         """
         now = to_datetime(from_seconds(store.clock()))
         period = {"since": moment_of(since, now), "until": moment_of(until, now)}
@@ -126,7 +130,9 @@ class Outcomes:
                 advance(frame.height)
 
             asked = wanted.union(self._view.key)
-            for frame in prediction_frames(store, name, shadows=each_version, columns=asked, **period):
+            for frame in prediction_frames(
+                store, name, shadows=each_version, columns=asked, without=without, **period
+            ):
                 spread(
                     "predictions",
                     frame.select(self._key_in(frame, name), *sorted(wanted & set(frame.columns))),
@@ -195,7 +201,13 @@ def training_set(
     Without `after`, days that still wait for outcomes are left out.
     """
     request = features.request if isinstance(features, FeatureSet) else features
-    name = name or (features.name if isinstance(features, FeatureSet) else features.__name__)
+    if name is None:
+        name = features.name if isinstance(features, FeatureSet) else features.__name__
+        if (served := {each.name for each in store.served.predictions.versions()}) and name not in served:
+            raise UsageError(
+                f'nothing was served as "{name}"; give the name that was, with name= or --name'
+                f"{did_you_mean(name, sorted(served))}"
+            )
     if target in request.describe():
         raise UsageError(f'the target "{target}" is also a field of {request.__name__}; name another')
     known = Outcomes(outcomes, target=target, default=default, after=after)

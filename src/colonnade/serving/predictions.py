@@ -56,10 +56,12 @@ def prediction_frames(
     until: Moment | None = None,
     shadows: bool = False,
     columns: Collection[str] | None = None,
+    without: Collection[str] = (),
 ) -> Iterator[pl.DataFrame]:
     """`predictions`, in one or more frames of a bounded size and one schema, and only roughly in order.
 
-    They have those of `columns` that exist. It holds a snapshot of the store until the last is taken.
+    They have those of `columns` that exist, and no row of the versions in `without`. It holds a snapshot of
+    the store until the last is taken.
     """
     import polars as pl
 
@@ -73,7 +75,7 @@ def prediction_frames(
         readers = {
             each: _Reader(each, scores, columns)
             for each, scores in deployments.items()
-            if shadows or not each.shadow
+            if (shadows or not each.shadow) and each.version not in without
         }
         # A field that a version's requests lacked is null in its rows.
         empty = pl.concat([reader.frame() for reader in readers.values()], how="diagonal_relaxed")

@@ -1,7 +1,7 @@
 """How good a live model is: its logged predictions against their outcomes, by period and version."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, get_args
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore, Table, View
+from colonnade.features.served.predictions import Version
 from colonnade.features.times import Moment, from_seconds, show_span, to_datetime
 from colonnade.model import TargetError
 from colonnade.model.falls import falls
@@ -59,21 +60,25 @@ def quality(
     known = Outcomes(outcomes, target=target, default=default, after=after)
     now = to_datetime(from_seconds(store.clock()))
     period = {"since": moment_of(since, now), "until": moment_of(until, now)}
-    summaries = {each.version: each.summary for each in store.served.predictions.versions(name)}
+    versions = store.served.predictions.versions(name)
+    unlike = _unlike(versions, target)
+    summaries = {each.version: each.summary for each in versions if each.version not in unlike}
     with gathering() as groups:
         tallies = {version: _Tally(version, summary, groups, by) for version, summary in summaries.items()}
         scores = [part for tally in tallies.values() for part in ("prediction", *tally.probabilities)]
         columns = ["_shadow", *scores, *(f"_score_{part}" for part in scores)]
-        for frame in known.beside(store, name, columns=columns, each_version=True, **period):
+        for frame in known.beside(store, name, columns=columns, each_version=True, without=unlike, **period):
             for (version,), rows in frame.group_by("_model"):
                 # One that began to serve during this call waits for the next.
                 if version in tallies:
-                    tallies[version].add(rows)
+                    tallies[version].add(rows, target)
         served = [tally for tally in tallies.values() if tally.predictions]
         for tally in served:
             tally.judge(is_due=known.after is not None, tolerance=tolerance)
     answering = (tally for tally in reversed(served) if tally.last_answer)
     live = max(answering, key=lambda tally: tally.last_answer or now, default=None)
+    if until is None and _latest(versions).version in unlike:
+        live = None
     periods = sorted(
         (each for tally in served for each in tally.periods), key=lambda each: (each.period, each.shadow)
     )
@@ -88,11 +93,26 @@ def quality(
         falls=[fall for tally in sorted(served, key=lambda each: each is live) for fall in tally.falls],
         judged=live is not None and live.is_judged,
         lost=sum(lost.values()),
-        notes=list(_notes(known, periods, lost, live)),
+        notes=list(_notes(known, periods, lost, live, unlike)),
     )
     if until is None:
         keep(store, report)
     return report
+
+
+def _latest(versions: Iterable[Version]) -> Version:
+    return max(versions, key=lambda each: (not each.shadow, each.last_s, each.first_s))
+
+
+def _unlike(versions: list[Version], target: str) -> dict[str, str]:
+    """The versions that cannot be judged beside the latest one of `target`, each with what it predicts."""
+    targets = {each.version: msgspec.convert(each.summary["target"], Target) for each in versions}
+    named = [each for each in versions if targets[each.version].name == target] or versions
+    return {
+        version: each.name
+        for version, each in targets.items()
+        if not each.is_like(targets[_latest(named).version])
+    }
 
 
 class _Tally:
@@ -113,7 +133,8 @@ class _Tally:
         self._edges: NDArray[Any] | None = None
         self._bins = np.zeros((3, BINS))
 
-    def add(self, rows: pl.DataFrame) -> None:
+    def add(self, rows: pl.DataFrame, field: str) -> None:
+        """`field` is the one that the outcomes came from."""
         # A score's column gives way to a request's field of its name.
         rows = rows.with_columns(
             pl.col(f"_score_{part}").alias(part)
@@ -130,9 +151,7 @@ class _Tally:
         if (rows := rows.drop_nulls(OUTCOME)).is_empty():
             return
         target, outcomes = self._target, rows[OUTCOME]
-        truths, predictions = (
-            target.truths(each.alias(target.name)) for each in (outcomes, rows["prediction"])
-        )
+        truths, predictions = target.truths(outcomes.alias(field)), target.truths(rows["prediction"])
         strange = outcomes.filter(truths < 0) if target.classes else outcomes.clear()
         # Among many classes, a new one is only a mistake of the model's.
         if len(strange) >= (1 if target.positive is not None else rows.height):
@@ -204,7 +223,7 @@ class _Tally:
 
 
 def _notes(
-    known: Outcomes, periods: list[Period], lost: dict[str, int], live: _Tally | None
+    known: Outcomes, periods: list[Period], lost: dict[str, int], live: _Tally | None, unlike: dict[str, str]
 ) -> Iterator[str]:
     if not periods:
         yield "There are no predictions in that time."
@@ -219,6 +238,8 @@ def _notes(
         yield f"An outcome counts from {show_span(known.after)} after its prediction."
     if live and not live.training:
         yield f"{live.version} has no figure from training; `train` gives a model one."
+    for version, target in unlike.items():
+        yield f'Left out: {version}, whose "{target}" is another kind of prediction.'
     if known.repeats:
         yield f"Left out: {counted(known.repeats, 'prediction')} for a key that was already scored."
     reasons = ", ".join(f"{reason} {count:,}" for reason, count in lost.items())
