@@ -224,9 +224,11 @@ def prepare(store, folder):
     shops = [{"shop": f"s{n}", "country": f"k{n % COUNTRIES}", "updated_at": now()} for n in range(SHOPS)]
     store.ingest(declared.shops, shops)
     store.ingest(declared.payments, [attempt(draw) | {"payment_id": f"first-{n}"} for n in range(CARDS)])
-    rows = [store.lookup(declared.fraud, attempt(draw)).row.model_dump() for _ in range(300)]
-    labels = [row | {"y": int(row["amount"] > 2000)} for row in rows]
-    cn.fit(labels, contract=declared.fraud.contract, target="y").save(folder / "fraud.cnm")
+    asked = declared.Attempt.model_validate
+    labels = pl.DataFrame([asked(attempt(draw)).model_dump() | {"y": n % 2} for n in range(300)])
+    cn.fit(store.join(labels, declared.fraud), contract=declared.fraud.contract, target="y").save(
+        folder / "fraud.cnm"
+    )
 
 
 def report_waits(requests, operator):
