@@ -259,7 +259,7 @@ class FeatureStore:
             return []
         keys = {table: [change.key for change in puts] for table, puts in changes.items()}
         with self._connection.writing_all(keys) as opened:
-            return [writes.write(*each, puts) for each, puts in zip(opened, changes.values(), strict=True)]
+            return writes.write_all(zip(opened, changes.values(), strict=True))
 
     def update(self, table: Table[Any], key: object, changes: Mapping[str, Any]) -> Written:
         """Merge `changes` into the row being served.

@@ -100,7 +100,8 @@ def test_a_commit_that_fails_acknowledges_none_and_is_tried_once(store, monkeypa
 
     @contextmanager
     def failing_to_commit(*tables):
-        with transaction(*tables):
+        # In an outermost block, a write to a server commits by itself.
+        with transaction(*tables), transaction():
             yield
             tries.append(tables)
             raise PersistenceError("the disk failed")

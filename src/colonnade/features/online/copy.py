@@ -62,7 +62,7 @@ class OnlineCopy:
 
     def drop(self, stored: StoredTable, *, unreachable: bool) -> None:
         """Remove the table's rows from the copy, and the copy from the table's state."""
-        with stored.engine.transaction():
+        with stored.transaction():
             if not unreachable:
                 self.server.learn_name(self.server.writing)
                 self._table(stored).buckets.discard_all(self.server.writing)
@@ -108,7 +108,7 @@ class OnlineCopy:
             return
         # A write may be on its way from one to the other. None can be while this is the writer.
         stored = table.buckets.stored
-        with stored.engine.transaction():
+        with stored.transaction():
             table.catch_up(self.server.writing, stored.state())
             if wrong := table.buckets.differing(self.server.writing, suspects):
                 raise PersistenceError(

@@ -207,7 +207,7 @@ class CopiedTable:
     def _register(self, name: str) -> None:
         """Name the copy in the table's state before any row goes to it, so that no erase overlooks it."""
         stored = self._stored
-        with stored.engine.transaction():
+        with stored.transaction():
             state = stored.state()
             state.copies = sorted({*state.copies, name})
             state.marks = state.marks or stored.new_mark(state)

@@ -4,7 +4,7 @@ Only a late row may need a data frame, to be looked for in history.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from itertools import starmap
@@ -15,14 +15,15 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, as_record, from_cells, revise
 from colonnade.errors import UsageError
-from colonnade.features.connection import Connection
+from colonnade.features.connection import Connection, Opened
 from colonnade.features.declarations.keys import key_text
 from colonnade.features.declarations.rows import count_deletes, rank
 from colonnade.features.declarations.schema import TableSchema, status_of
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
 from colonnade.features.reports import Written
-from colonnade.features.storage.log import DeltaLabel, encode
+from colonnade.features.storage.deltas import Delta, commit_deltas
+from colonnade.features.storage.log import encode
 from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.stored import StoredTable, TableState
 from colonnade.features.times import day_of, from_local, not_ahead, to_datetime, to_us
@@ -144,16 +145,27 @@ def commit(
         return Written(table=table.name, commit=None, rows=0, late=0)
     with connection.writing(table, [change.key for change in changes]) as (stored, state):
         move_position(stored.engine, table.name, move)
-        return write(stored, state, changes)
+        return write_each(stored, state, [changes])[0]
 
 
-def write(stored: StoredTable, state: TableState, given: Sequence[RowChange]) -> Written:
-    """Commit changes, in their order of arrival. Call it inside a transaction."""
-    return write_each(stored, state, [given])[0]
+def write_all(tables: Iterable[tuple[Opened, Sequence[RowChange]]]) -> list[Written]:
+    """Commit each table's changes, in their order of arrival. It is a transaction's last step."""
+    added = [_add(stored, state, [given]) for (stored, state), given in tables]
+    commit_deltas([delta for deltas, _ in added for delta in deltas])
+    return [reports()[0] for _, reports in added]
 
 
 def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[RowChange]]) -> list[Written]:
-    """As `write`, for several callers whose keys differ. Each gets its own counts."""
+    """As `write_all`, for one table and several callers whose keys differ. Each gets its own counts."""
+    deltas, reports = _add(stored, state, parts)
+    commit_deltas(deltas)
+    return reports()
+
+
+def _add(
+    stored: StoredTable, state: TableState, parts: Sequence[Sequence[RowChange]]
+) -> tuple[list[Delta], Callable[[], list[Written]]]:
+    """All of a write but its commit: its delta if it has one, and what gives its reports after the commit."""
     given = [change for part in parts for change in part]
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
     if state.deltas >= MAX_DELTAS or state.delta_bytes >= MAX_DELTA_BYTES:
@@ -176,7 +188,7 @@ def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[
         changes = _news(stored, changes, dict(zip(keys, current.packed, strict=True)))
     if not changes:
         number = stored.leave_unchanged(state)
-        return [
+        return [], lambda: [
             Written(table=stored.name, commit=number, rows=0, late=0, unchanged=len(part)) for part in parts
         ]
 
@@ -195,11 +207,9 @@ def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[
     state.changes += len(changes)
     state.deltas += 1
     state.delta_bytes += len(delta)
-    stored.stamp(state, fed=len(winners) > deletes)
-    stored.engine.append(stored.family, encode(DeltaLabel(state.commit, state.time_us)), delta)
     owners = {change.key: place for place, part in enumerate(parts) for change in part}
     new, timely = (Counter([owners[each[0]] for each in some]) for some in (changes, on_time))
-    return [
+    return [Delta(stored, state, delta, fed=len(winners) > deletes)], lambda: [
         Written(
             table=stored.name,
             commit=state.commit if new[place] else None,
