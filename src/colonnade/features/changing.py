@@ -60,12 +60,12 @@ def apply(
         plan, planned_at = _plan(catalog, tables, aggregates), _versions(catalog, tables)
         if dry_run or (not plan.changed and all(standing(catalog, each) for each in aggregates)):
             return replace(plan, dry_run=dry_run)
-    with connection.changing() as declared:
+    with connection.changing(*(table.name for table in tables)):
         # Checking rows takes long, so it is done again, with writers waiting, only if one has written since.
         if _versions(catalog, tables) != planned_at:
             plan = _plan(catalog, tables, aggregates)
         for table in (table for table in tables if table.name in plan.changed):
-            declared(catalog.declare(catalog.stored(table.name), table))
+            catalog.declare(catalog.stored(table.name), table)
         for aggregate in aggregates:
             build(catalog, aggregate)
     return plan
@@ -78,13 +78,15 @@ def drop(connection: Connection, log: ServedLog, what: FeatureSource | str, *, d
     name = what if isinstance(what, str) else what.name
     if not isinstance(what, Aggregate) and name in catalog.names():
         return _drop_table(connection, log, name, dry_run=dry_run)
-    with catalog.engine.snapshot() if dry_run else catalog.engine.transaction():
-        if not isinstance(what, Aggregate) and (entry := catalog.entry(name)) and entry.renamed_to:
-            if not dry_run:
+    if not isinstance(what, Aggregate) and catalog.entry(name):
+        with catalog.engine.snapshot() if dry_run else catalog.engine.transaction(name):
+            if not dry_run and (entry := catalog.entry(name)) and entry.renamed_to:
                 catalog.release(name)
-            return Dropped(name=name, kind="name", dry_run=dry_run)
+        return Dropped(name=name, kind="name", dry_run=dry_run)
+    with catalog.engine.snapshot():
         aggregate = _kept_aggregate(catalog, what)
-        if not dry_run:
+    if not dry_run:
+        with catalog.engine.transaction(aggregate.definition.table):
             stored = catalog.stored(aggregate.definition.table)
             entry = stored.entry()
             catalog.save(
@@ -94,10 +96,10 @@ def drop(connection: Connection, log: ServedLog, what: FeatureSource | str, *, d
 
 
 def rename(connection: Connection, old: Table[Any] | str, new: str) -> Renamed:
-    catalog = connection.catalog()
-    with catalog.engine.transaction():
-        stored, _state = catalog.for_upkeep(old if isinstance(old, str) else checked_table(old))
-        if taken := catalog.entry(checked_name(new, "table")):
+    catalog, name = connection.catalog(), old if isinstance(old, str) else checked_table(old).name
+    with catalog.engine.transaction(name, checked_name(new, "table")):
+        stored, _state = catalog.for_upkeep(old)
+        if taken := catalog.entry(new):
             if not taken.renamed_to:
                 raise UsageError(
                     f'there is already a table "{new}"; rename it, or remove it with store.drop("{new}") or '

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -83,11 +83,11 @@ class Connection:
 
     @contextmanager
     def writing(
-        self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True
+        self, table: Table[Any], keys: Sequence[str] = (), *, create: bool = True, long: bool = False
     ) -> Iterator[Opened]:
         """A transaction on a table under its declaration. `keys` spares the online copy a search."""
         catalog = self.catalog(create=create)
-        with self._transaction(table.name):
+        with self._transaction(table.name, long=long or not catalog.has_checked(table)):
             stored, state = catalog.for_writing(table, create=create)
             write = _Write(stored, state, state.commit, keys)
             yield stored, state
@@ -97,7 +97,7 @@ class Connection:
     def writing_all(self, keys: Mapping[Table[Any], Sequence[str]]) -> Iterator[list[Opened]]:
         """One transaction on several tables, in the order of `keys`."""
         catalog = self.catalog(create=True)
-        with self._transaction(*(table.name for table in keys)):
+        with self._transaction(*(table.name for table in keys), long=not all(map(catalog.has_checked, keys))):
             opened = [catalog.for_writing(table, create=True) for table in keys]
             writes = [
                 _Write(stored, state, state.commit, its_keys)
@@ -109,39 +109,37 @@ class Connection:
     @contextmanager
     def upkeep(self, table: Table[Any] | str) -> Iterator[Opened]:
         """A transaction on a table as it is stored."""
-        with self._transaction(table if isinstance(table, str) else table.name):
+        with self._transaction(table if isinstance(table, str) else table.name, long=True):
             stored, state = self.catalog().for_upkeep(table)
             write = _Write(stored, state, state.commit, ())
             yield stored, state
         self._publish([write])
 
     @contextmanager
-    def changing(self) -> Iterator[Callable[[StoredTable], None]]:
-        """A transaction on the catalog. It yields what to call with each table that is declared anew."""
-        writes = []
-
-        def declared(stored: StoredTable) -> None:
-            # What is served has changed, so joins must know from when.
-            if stored.declarations[-1].commit is None:
-                writes.append(_Write(stored, state := stored.state(), state.commit, ()))
-                stored.stamp(state)
-
-        with self._transaction():
-            yield declared
+    def changing(self, *names: str) -> Iterator[None]:
+        """A transaction on these tables' entries in the catalog, which dates each new declaration."""
+        catalog, writes = self.catalog(), []
+        with self._transaction(*names, long=True):
+            yield
+            for stored in map(catalog.stored, filter(catalog.entry, names)):
+                # What is served has changed, so joins must know from when.
+                if stored.declarations[-1].commit is None:
+                    writes.append(_Write(stored, state := stored.state(), state.commit, ()))
+                    stored.stamp(state)
         self._publish(writes)
 
     @contextmanager
     def dropping(self, name: str) -> Iterator[None]:
         """A transaction that ends by removing a table, here and in its copy. The disk is cleared after it."""
         catalog = self.catalog()
-        with self._transaction(name):
+        with self._transaction(name, long=True):
             stored, state = catalog.for_upkeep(name)
             self._require_every_copy(stored, state)
             yield
             if self.online is not None:
                 self.online.drop(stored, unreachable=False)
             catalog.drop(stored)
-            catalog.begin_erase(stored, state.commit)
+            catalog.begin_erase(stored)
         self.finish_erase()
 
     @contextmanager
@@ -152,10 +150,9 @@ class Connection:
             with self.upkeep(table) as (stored, state):
                 self._require_every_copy(stored, state)
                 yield stored, state
-                catalog.begin_erase(stored, state.commit)
+                catalog.begin_erase(stored)
         finally:
             # Also when the online copy fails, which is after the commit.
-            self._may_owe_erase = True
             self.finish_erase()
 
     def build(self, aggregate: Aggregate) -> Standing:
@@ -165,7 +162,7 @@ class Connection:
             if found := standing(catalog, aggregate):
                 return found
         try:
-            with self._transaction(aggregate.table.name):
+            with self._transaction(aggregate.table.name, long=True):
                 return build(catalog, aggregate)
         except PersistenceError as error:
             raise PersistenceError(
@@ -188,16 +185,20 @@ class Connection:
         for name in catalog.names():
             self.online.drop(catalog.stored(name), unreachable=unreachable)
 
-    def finish_erase(self) -> None:
+    def finish_erase(self, *, wait: bool = True) -> None:
         """Clear the disk of any key whose erase was committed and then interrupted."""
-        if self.catalog().unfinished_erase():
-            self.catalog().reclaim()
+        if self.catalog().unfinished_erases():
+            try:
+                self.catalog().reclaim((), wait=wait)
+            except BaseException:
+                self._may_owe_erase |= wait
+                raise
 
     def try_to_finish_erase(self) -> None:
         """As `finish_erase`, but a failure only warns: a disk too full for it must not stop other work."""
         self._may_owe_erase = False
         try:
-            self.finish_erase()
+            self.finish_erase(wait=False)
         except ColonnadeError as error:
             _warn(
                 f"an erase was interrupted, and the key's bytes are on disk until a compact succeeds: {error}"
@@ -211,7 +212,7 @@ class Connection:
         if catalog is not None:
             catalog.engine.close()
 
-    def _transaction(self, *tables: str) -> AbstractContextManager[None]:
+    def _transaction(self, *tables: str, long: bool = False) -> AbstractContextManager[None]:
         if self._may_owe_erase:
             self.try_to_finish_erase()
         engine = self.catalog().engine
@@ -221,7 +222,9 @@ class Connection:
                 engine.create_family(CATALOG_FAMILY)
         self._may_lack_catalog = False
         # One transaction: a crash between a row and its history would serve what training never sees.
-        return engine.transaction(*tables)
+        return (
+            engine.long_transaction(*tables, shared=CATALOG_FAMILY) if long else engine.transaction(*tables)
+        )
 
     def _publish(self, writes: Iterable[_Write]) -> None:
         """Return once no reader of any online copy could miss these committed writes."""

@@ -1,6 +1,7 @@
 """Which tables a store holds, and under which declarations."""
 
 import os
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -81,7 +82,8 @@ class Catalog:
             evolution.check_rows(stored, table, after_commit=checked_commit or 0)
         floats, state = tuple(evolution.widened(table.schema, stored.schema)), stored.state()
         stored = replace(stored, schema=table.schema, is_stricter=is_stricter, floats=floats)
-        self._readable[table] = stored, state.commit if must_check else None
+        if stored.declarations[-1].commit is not None:
+            self._readable[table] = stored, state.commit if must_check else None
         return stored, state
 
     def for_writing(self, table: Table[Any], *, create: bool) -> tuple[StoredTable, TableState]:
@@ -103,6 +105,10 @@ class Catalog:
         if not is_newer:
             self._writable[table] = stored
         return stored, stored.state()
+
+    def has_checked(self, table: Table[Any]) -> bool:
+        """False if `for_writing` may have every stored row to check against the declaration."""
+        return table in self._writable
 
     def check_writer(self, table: Table[Any]) -> None:
         """Raise what a write would, for its declaration. Call it inside a snapshot."""
@@ -186,21 +192,30 @@ class Catalog:
         packed = msgspec.json.encode([each.to_json() for each in aggregates]) if aggregates else None
         self.engine.write(self.engine.families()[CATALOG_FAMILY], [(f"awaiting/{name}", packed)])
 
-    def begin_erase(self, stored: StoredTable, commit: int) -> None:
+    def begin_erase(self, stored: StoredTable) -> None:
         """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
-        self.engine.write(stored.catalog_family, [(UNFINISHED_ERASE, str(commit).encode())])
+        key = f"{UNFINISHED_ERASE}/{os.urandom(8).hex()}"
+        self.engine.write(stored.catalog_family, [(key, b"%d" % stored.family)])
 
-    def unfinished_erase(self) -> bytes | None:
-        family = self.engine.families().get(CATALOG_FAMILY)
-        return None if family is None else self.engine.read(family, UNFINISHED_ERASE)
+    def unfinished_erases(self) -> dict[str, int]:
+        """Each record of one, with its table's family. That of format 1 holds another number."""
+        if (family := self.engine.families().get(CATALOG_FAMILY)) is None:
+            return {}
+        pages = self.engine.scan(family, UNFINISHED_ERASE, f"{UNFINISHED_ERASE}~")
+        return {key: int(value) for page in pages for key, value in page}
 
-    def reclaim(self) -> None:
-        """Give freed space back, which finishes each erase that was committed before this call."""
-        finished = self.unfinished_erase()
-        self.engine.reclaim()
-        if finished:
-            family = self.engine.families()[CATALOG_FAMILY]
-            self.engine.change(family, [UNFINISHED_ERASE], lambda _key, now: None if now == finished else now)
+    def reclaim(self, names: Collection[str] | None = None, *, wait: bool = True) -> None:
+        """Give back the space of these tables, or of all, and finish each erase that has been committed."""
+        with self.engine.snapshot():
+            erases, families = self.unfinished_erases(), self.engine.families()
+            spared: set[int] = set()
+            for stored in map(self.stored, self.names()):
+                if names is not None and stored.name not in names and stored.family not in erases.values():
+                    spared.update([stored.family], *((each.heads, each.nodes) for each in stored.aggregates))
+        chosen = [family for family in families.values() if family not in spared]
+        if self.engine.reclaim(chosen, wait=wait) and erases:
+            with self.engine.transaction(UNFINISHED_ERASE):
+                self.engine.write(families[CATALOG_FAMILY], [(key, None) for key in erases])
 
     def _open(self, name: str) -> tuple[StoredTable, CatalogEntry]:
         if (entry := self.entry(name)) is None:

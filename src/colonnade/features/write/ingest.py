@@ -1,6 +1,6 @@
 """Loads any amount of data into a table, as one commit.
 
-The rows are checked and sorted first, on disk if they are many. Only then is the store's write lock taken.
+The rows are checked and sorted first, on disk if they are many. Only then is the table's lock taken.
 """
 
 from collections import Counter
@@ -204,7 +204,7 @@ def commit(
 ) -> IngestReport:
     """Commit the staged rows, with the position that they bring the table's source to."""
     if staged.rows or (staged.options.snapshot and table.name in connection.catalog(create=True).names()):
-        with connection.writing(table) as (stored, state):
+        with connection.writing(table, long=True) as (stored, state):
             move_position(stored.engine, table.name, move)
             return _write_run(stored, state, staged, now_us=from_seconds(connection.clock()))
     if move:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -93,6 +93,15 @@ class Engine(Protocol):
         its writers agree on. If the outermost block names none, no other writer of the store does.
         """
 
+    def long_transaction(self, *tables: str, shared: str) -> AbstractContextManager[None]:
+        """As `transaction`, for work that may take long, and so must leave room for other tables' writers.
+
+        They all write the family named `shared`. A nested block that fails undoes the whole.
+        """
+
+    def in_transaction(self) -> bool:
+        """Whether this thread has a transaction or snapshot open."""
+
     def snapshot(self) -> AbstractContextManager[None]:
         """All of this thread's reads in the block see one state. It never waits for a writer."""
 
@@ -120,8 +129,11 @@ class Engine(Protocol):
 
     def remove_blobs(self, family: int, positions: Sequence[int]) -> None: ...
 
-    def reclaim(self) -> None:
-        """Give freed space back, and leave no byte of what was removed."""
+    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
+        """Give freed space back, and leave no byte of what was removed from these families, or from any.
+
+        Without `wait`, it returns `False` at once if another caller is doing so.
+        """
 
     def verify(self) -> None:
         """Read everything, and raise `PersistenceError` at any damage."""

@@ -205,7 +205,7 @@ class PostgresEngine(Stamping):
         with self._writing():
             self._fetch_any(family, self._sql.remove_blobs, int_array(positions))
 
-    def reclaim(self, families: Collection[int] | None = None) -> None:
+    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
         if self._pool.transaction:
             raise refusals.inside_block("give space back")
         if not self._fetch(self._sql.may_reclaim)[0][0]:
@@ -214,6 +214,7 @@ class PostgresEngine(Stamping):
                 " because this role may not VACUUM them; run compact as their owner, or grant it MAINTAIN"
             )
         self._fetch(self._sql.reclaim, alone=True)
+        return True
 
     def verify(self) -> None:
         self._fetch(self._sql.verify)

@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
+from itertools import islice
 from operator import lt
 from pathlib import Path
-from zlib import crc32
 
 import apsw
 import msgspec
@@ -15,7 +15,9 @@ from colonnade.errors import PersistenceError
 from colonnade.paths import FilePath
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit, LogEntry, Page, Rule, changes
-from colonnade.store.engines.sqlite import failures, file, tables
+from colonnade.store.engines.batches import ITEM_BYTES
+from colonnade.store.engines.sqlite import failures, file, locks, staging, tables
+from colonnade.store.engines.sqlite.buffer import ROWS_PER_WRITE
 from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool
 from colonnade.store.engines.sqlite.transactions import Transactions
 from colonnade.store.engines.url import real_path
@@ -23,6 +25,7 @@ from colonnade.store.engines.url import real_path
 FIRST_PAGE_ROWS = 16
 PAGE_ROWS = 1024
 PAGE_BYTES = 4 * 2**20
+LOG_WAIT_S = 0.03
 
 
 class SQLiteEngine:
@@ -35,7 +38,8 @@ class SQLiteEngine:
         self._transactions = Transactions(
             MemoryPool() if self.path is None else FilePool(self.path, checksums=checksums)
         )
-        self._query = self._transactions.query
+        self._query, self._thread = self._transactions.query, self._transactions.thread
+        self._has_steps = self.path is not None and locks.HAS_RANGES
         try:
             self.families()
         except BaseException:
@@ -49,11 +53,20 @@ class SQLiteEngine:
         return False
 
     def families(self) -> dict[str, int]:
-        return dict(self._query("SELECT name, number FROM families ORDER BY name"))
+        found = dict(self._query("SELECT name, number FROM families ORDER BY name"))
+        if buffer := self._thread.buffer:
+            return {name: family for name, family in sorted((found | buffer.names).items()) if family}
+        return found
 
     def create_family(self, name: str) -> int | None:
         # A counter would give the same number out again after a rollback.
         family = int.from_bytes(os.urandom(6))
+        if buffer := self._thread.buffer:
+            if name in self.families():
+                return None
+            self._transactions.in_steps(buffer.creating(family))
+            buffer.names[name] = family
+            return family
         with self.transaction():
             if not self._query("INSERT OR IGNORE INTO families VALUES (?, ?) RETURNING 1", (family, name)):
                 return None
@@ -61,31 +74,36 @@ class SQLiteEngine:
         return family
 
     def rename_family(self, family: int, name: str) -> None:
-        with self.transaction():
-            self._query("UPDATE families SET name = ? WHERE number = ?", (name, family))
+        self._transactions.write("UPDATE families SET name = ? WHERE number = ?", (name, family))
 
     def drop_family(self, family: int) -> None:
+        if buffer := self._thread.buffer:
+            buffer.names |= {name: None for name, number in self.families().items() if number == family}
+            buffer.dropped.append(family)
+            return
         with self.transaction():
-            for table in ("rows", "long", "log"):
-                self._query(f"DROP TABLE family_{family}_{table}")
+            staging.discard_family(self._query, family)
             self._query("DELETE FROM families WHERE number = ?", (family,))
+            self._thread.has_trash = True
 
     def read(self, family: int, key: str) -> bytes | None:
+        if self._thread.buffer:
+            return self.read_many(family, [key])[0]
         value: bytes | None = self._query(tables.read_sql(family), (key,), scalar=True)
         return value
 
     def read_many(self, family: int, keys: Sequence[str]) -> list[bytes | None]:
-        value = tables.value_sql(family, "wanted.value")
-        found = self._query(
-            f"SELECT iif(r.key IS NULL, NULL, {value}) FROM json_each(?) AS wanted"
-            f" LEFT JOIN family_{family}_rows AS r ON r.key = wanted.value",
-            (_json(keys),),
-        )
-        return [value for (value,) in found]
+        # SQLite would copy the whole of a staged family's view to join it.
+        one = tables.read_sql(self._name(family), "wanted.value")
+        found = self._query(f"SELECT ({one}) FROM json_each(?) AS wanted", (_json(keys),))
+        values = [value for (value,) in found]
+        if (buffer := self._thread.buffer) and (rows := buffer.changes[family].rows):
+            return list(map(rows.get, keys, values))
+        return values
 
     def read_across(self, places: Sequence[tuple[int, str]]) -> list[bytes | None]:
-        if not places:
-            return []
+        if not places or self._thread.buffer:
+            return [self.read(*place) for place in places]
         families, keys = zip(*places, strict=True)
         return list(self._query(tables.read_across_sql(families), keys)[0])
 
@@ -100,8 +118,16 @@ class SQLiteEngine:
             yield page
 
     def _page(self, family: int, start: str, stop: str | None, reverse: bool, rows: int) -> Page:
+        if (buffer := self._thread.buffer) and any(
+            start <= key and (stop is None or key < stop) for key in buffer.changes[family].rows
+        ):
+            if family == buffer.shared:
+                self._transactions.stop_buffering()
+            else:
+                self._transactions.in_steps(buffer.spilling())
+        name = self._name(family)
         sql = (
-            f"SELECT key, {tables.value_sql(family)} FROM family_{family}_rows AS r WHERE key >= ?"
+            f"SELECT key, {tables.value_sql(name)} FROM family_{name}_rows AS r WHERE key >= ?"
             f" {'' if stop is None else 'AND key < ?'} ORDER BY key {'DESC' if reverse else ''} LIMIT {rows}"
         )
         page, size_bytes = [], 0
@@ -118,23 +144,47 @@ class SQLiteEngine:
     def change(self, family: int, keys: Sequence[str], rule: Rule) -> None:
         with self.transaction():
             rows = [self.read(family, keys[0])] if len(keys) == 1 else self.read_many(family, keys)
-            tables.write_rows(self._query, family, changes(keys, rows, rule).items())
+            self._write(family, changes(keys, rows, rule).items())
 
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         with self.transaction():
+            self._write(family, rows)
+
+    def _write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
+        if not (buffer := self._thread.buffer):
             tables.write_rows(self._query, family, rows)
+            return
+        rows = iter(rows)
+        while some := dict(islice(rows, ROWS_PER_WRITE)):
+            buffer.changes[family].rows |= some
+            size_bytes = ITEM_BYTES * len(some) + sum(map(len, filter(None, some.values())))
+            self._transactions.count_buffered(buffer, size_bytes)
 
     def transaction(self, *tables: str) -> AbstractContextManager[None]:
-        return self._transactions.transaction()
+        if self._thread.buffer:
+            return self._transactions.buffering(tables)
+        return self._transactions.transaction(tables)
+
+    def long_transaction(self, *tables: str, shared: str) -> AbstractContextManager[None]:
+        if self._thread.link is not None or not self._has_steps:
+            return self.transaction(*tables)
+        if shared not in self.families():
+            with self.transaction(*tables):
+                self.create_family(shared)
+        return self._transactions.long_transaction(tables, self.families()[shared])
+
+    def in_transaction(self) -> bool:
+        return self._thread.link is not None
 
     def snapshot(self) -> AbstractContextManager[None]:
         return self._transactions.snapshot()
 
     def stamp(self, now_s: float | None) -> Commit:
-        thread = self._transactions.thread
+        thread = self._thread
         if not thread.writing:
             raise refusals.stamp_outside_transaction()
         if thread.commit is None:
+            self._transactions.stop_buffering()
             now_s = self.now_s() if now_s is None else float(now_s)
             last = self.last_commit() or Commit(0, now_s)
             commit = Commit(last.number + 1, max(last.time_s, now_s))
@@ -150,58 +200,92 @@ class SQLiteEngine:
         self._transactions.write("INSERT OR REPLACE INTO last_commit VALUES (1, ?, ?)", commit)
 
     def append(self, family: int, label: bytes, blob: bytes) -> int:
-        return self._insert_blob(family, None, label, blob)
+        if not (buffer := self._thread.buffer):
+            return tables.insert_blob(self._transactions.write, family, None, label, blob)
+        added, log = buffer.changes[family].added, f"family_{buffer.name(family)}_log"
+        last = next(reversed(added), None) or self._query(
+            "SELECT ifnull(max(seq), 0) FROM sqlite_sequence WHERE name = ?", (log,), scalar=True
+        )
+        added[last + 1] = label, blob
+        self._transactions.count_buffered(buffer, ITEM_BYTES + len(blob))
+        return int(last + 1)
 
     def restore_blobs(self, family: int, entries: Iterable[tuple[int, bytes, bytes]]) -> None:
-        with self.transaction():
+        with self._transactions.transaction():
             for entry in entries:
-                self._insert_blob(family, *entry)
-
-    def _insert_blob(self, family: int, position: int | None, label: bytes, blob: bytes) -> int:
-        [[position]] = self._transactions.write(
-            f"INSERT INTO family_{family}_log VALUES (?, ?, ?, ?, ?); SELECT last_insert_rowid()",
-            (position, crc32(label), crc32(blob), label, blob),
-        )
-        return int(position)
+                tables.insert_blob(self._transactions.write, family, *entry)
 
     def entries(self, family: int, *, after: int = 0) -> list[LogEntry]:
         found = self._query(
-            f"SELECT position, label, length(blob), label_crc FROM family_{family}_log"
+            f"SELECT position, label, length(blob), label_crc FROM family_{self._name(family)}_log"
             " WHERE position > ? ORDER BY position",
             (after,),
         )
         if not all(file.is_intact(label, crc) for _, label, _, crc in found):
             raise self._damaged("a label fails its checksum")
-        return [LogEntry(position, label, size_bytes) for position, label, size_bytes, _ in found]
+        entries = [LogEntry(position, label, size_bytes) for position, label, size_bytes, _ in found]
+        buffer = self._thread.buffer
+        return buffer.changes[family].over_entries(entries, after) if buffer else entries
 
     def read_blobs(self, family: int, positions: Sequence[int]) -> list[bytes]:
-        found = self._query(
-            f"SELECT blob_crc, blob FROM json_each(?) AS wanted"
-            f" LEFT JOIN family_{family}_log ON position = wanted.value",
-            (_json(positions),),
-        )
-        if not all(file.is_intact(blob, crc) for crc, blob in found):
+        found = self._query(f"SELECT position, blob, blob_crc {self._blobs_sql(family)}", (_json(positions),))
+        blobs = {position: blob for position, blob, crc in found if file.is_intact(blob, crc)}
+        if buffer := self._thread.buffer:
+            blobs |= {position: blob for position, (_, blob) in buffer.changes[family].added.items()}
+        if not all(position in blobs for position in positions):
             raise self._damaged("a blob is missing or fails its checksum")
-        return [blob for _, blob in found]
+        return [blobs[position] for position in positions]
 
     def remove_blobs(self, family: int, positions: Sequence[int]) -> None:
-        self._transactions.write(
-            f"DELETE FROM family_{family}_log WHERE position IN (SELECT value FROM json_each(?))",
-            (_json(positions),),
-        )
+        blobs, parameters = self._blobs_sql(family), (_json(positions),)
+        if buffer := self._thread.buffer:
+            buffer.changes[family].removed.update(positions)
+            size_bytes = self._query(f"SELECT total(length(blob)) {blobs}", parameters, scalar=True)
+            self._transactions.count_buffered(buffer, int(size_bytes))
+        else:
+            self._transactions.write(f"DELETE {blobs}", parameters)
 
-    def reclaim(self) -> None:
-        if self._transactions.thread.link is not None:
+    def _blobs_sql(self, family: int) -> str:
+        return f"FROM family_{self._name(family)}_log WHERE position IN (SELECT value FROM json_each(?))"
+
+    def _name(self, family: int) -> tables.Family:
+        """A long transaction reads its own writes, which others do not see."""
+        return buffer.name(family) if (buffer := self._thread.buffer) else family
+
+    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
+        if self._thread.link is not None:
             raise refusals.inside_block("give space back")
-        with self._transactions.only_writer():
-            self._transactions.check_file()
-            # Only a rewrite clears the copies of old rows that page splits leave behind.
-            [(blocked, _, _)] = self._query("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
-        if blocked:
-            raise PersistenceError(
-                f"a long read of {self._transactions.pool.where} still holds the removed rows on disk; "
-                "compact again when it has ended"
-            )
+        work, query = self._transactions, self._query
+        with work.writer(), work.upkeep(wait=wait) as is_mine:
+            if not is_mine:
+                return False
+            work.tidy(has_upkeep=True)
+            if self._has_steps and query("PRAGMA auto_vacuum", scalar=True):
+                for family in self.families().values() if families is None else families:
+                    work.in_steps(staging.rewriting(query, family))
+                work.in_steps(staging.shrinking(query))
+            else:
+                # A file that cannot shrink in steps was also written without zeroing what it freed.
+                work.in_steps(map(query, [file.ORDER_SQL]))
+                with work.turn():
+                    query("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+            self._empty_log(wait_s=file.BUSY_TIMEOUT_S if wait else 0)
+        return True
+
+    def _empty_log(self, *, wait_s: float) -> None:
+        """Wait for older readers to end, with the write lock free for nearly all of that time."""
+        deadline_s = time.monotonic() + wait_s
+        while True:
+            self._query("PRAGMA wal_checkpoint(PASSIVE)")
+            with self._transactions.turn(), self._transactions.connection() as connection:
+                if file.try_to_empty_log(connection, wait_s=LOG_WAIT_S):
+                    return self._transactions.check_file()
+            if time.monotonic() >= deadline_s:
+                raise PersistenceError(
+                    f"a long read of {self._transactions.pool.where} still holds the removed rows on disk; "
+                    "compact again when it has ended"
+                )
+            time.sleep(10 * LOG_WAIT_S)
 
     def verify(self) -> None:
         with self.snapshot():
@@ -226,7 +310,7 @@ class SQLiteEngine:
             raise self._damaged("a long value has lost its row")
 
     def backup(self, path: str) -> None:
-        if self._transactions.thread.writing:
+        if self._thread.writing:
             raise refusals.backup_in_transaction()
         if not file.create_new(real_path(path), self.copy_into, no_wider_than=self.path):
             raise refusals.overwriting(path)
@@ -241,7 +325,7 @@ class SQLiteEngine:
                 raise failures.explained(error, draft.parent) from error
 
     def close(self) -> None:
-        if self._transactions.thread.link is not None:
+        if self._thread.link is not None:
             raise refusals.inside_block("close")
         self._transactions.pool.close()
 

@@ -19,6 +19,7 @@ from colonnade.store.engines.refusals import check_format, no_store
 from colonnade.store.engines.sqlite import locks, revision
 from colonnade.store.engines.sqlite.failures import FAILURES, RESTORE, damaged, explained
 from colonnade.store.engines.sqlite.revision import FORMAT_VERSION
+from colonnade.store.engines.sqlite.tables import STAGED_SQL
 from colonnade.store.engines.url import real_path
 
 APPLICATION_ID = int.from_bytes(b"Clnd")
@@ -33,18 +34,27 @@ _NETWORK_FILE_SYSTEMS = re.compile(r"nfs4?|cifs|smb3|ceph|lustre|gpfs|fuse\.(glu
 _MAGIC = b"SQLite format 3\0"
 _HEADER = struct.Struct(">16sH2xB39xI4xI")
 _SCHEMA = f"""
+    PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA application_id = {APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
-    CREATE TABLE families (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
+    {STAGED_SQL};
     CREATE TABLE last_commit (one INTEGER PRIMARY KEY, number INTEGER NOT NULL, time_s REAL NOT NULL);
+    CREATE TABLE families (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE);
 """
+# An erase counts on every freed page being zeroed. Staging renames tables that views go on naming.
+_SETTINGS = "PRAGMA secure_delete = ON; PRAGMA legacy_alter_table = ON"
+# VACUUM lays tables out in this order, and the revision must keep its page.
+ORDER_SQL = f"""{STAGED_SQL}; PRAGMA writable_schema = ON;
+    UPDATE sqlite_schema SET rowid = -2 WHERE name = 'staged';
+    UPDATE sqlite_schema SET rowid = -1 WHERE name = 'last_commit';
+    PRAGMA writable_schema = RESET"""
 
 
 def connect_to_memory() -> apsw.Connection:
     connection = apsw.Connection(":memory:")
     connection.reserve_bytes("main", CHECKSUM_BYTES)  # A backup copies pages as they are.
     connection.pragma("temp_store", "MEMORY")
-    connection.execute(_SCHEMA)
+    connection.execute(_SCHEMA + _SETTINGS).fetchall()
     connection.create_scalar_function("checked", _checked, 2)
     return connection
 
@@ -63,6 +73,7 @@ def connect(path: Path, *, checksums: bool) -> apsw.Connection:
             "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA trusted_schema = OFF;"
             "PRAGMA cache_size = -32768; PRAGMA mmap_size = 0; PRAGMA journal_size_limit = 16777216"
         )
+        connection.execute(_SETTINGS).fetchall()
         connection.create_scalar_function("checked", _checked, 2)
     except BaseException:
         connection.close()
@@ -79,11 +90,11 @@ def leaves_log_at_close(connection: apsw.Connection) -> bool:
     return bool(connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, -1))
 
 
-def try_to_empty_log(connection: apsw.Connection) -> None:
-    """Copy as much of the log into the file as can be without waiting for anyone."""
-    connection.set_busy_timeout(0)
+def try_to_empty_log(connection: apsw.Connection, *, wait_s: float = 0) -> bool:
+    """Copy as much of the log into the file as readers allow, and say whether it is now empty."""
+    connection.set_busy_timeout(int(wait_s * 1000))
     try:
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+        return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()[0][0]
     finally:
         connection.set_busy_timeout(BUSY_TIMEOUT_S * 1000)
 

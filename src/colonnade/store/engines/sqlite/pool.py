@@ -4,8 +4,8 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn, cast
 
@@ -29,6 +29,22 @@ class PooledConnection:
         self.turnstile: int | None = None
         self.holder: int | None = None
         """The thread whose transaction or snapshot this is."""
+
+    def take_turn(self) -> None:
+        """Take the write lock, queueing in the kernel. SQLite alone would poll, and could starve a writer."""
+        if self.turnstile is not None:
+            locks.queue_for_turn(self.turnstile)
+
+    def end_turn(self) -> None:
+        if self.turnstile is not None:
+            locks.end_turn(self.turnstile)
+
+    def lock(self, tables: Sequence[str], *, alone: bool, wait: bool) -> bool:
+        return self.turnstile is None or locks.lock_tables(self.turnstile, tables, alone=alone, wait=wait)
+
+    def unlock(self, tables: Sequence[str] = ()) -> None:
+        if self.turnstile is not None:
+            locks.unlock_tables(self.turnstile, tables)
 
     def close(self) -> None:
         if self._guard is None:
@@ -91,7 +107,7 @@ class MemoryPool:
     def give_back(self, link: PooledConnection) -> None:
         self._turn.release()
 
-    def writers_turn(self, link: PooledConnection) -> AbstractContextManager[None]:
+    def writer(self, link: PooledConnection) -> AbstractContextManager[None]:
         return nullcontext()
 
     def close(self) -> None:
@@ -140,18 +156,11 @@ class FilePool:
         if self._closed:
             self._close_idle()
 
-    @contextmanager
-    def writers_turn(self, link: PooledConnection) -> Iterator[None]:
-        """Hold the write lock, queueing in the kernel. SQLite alone would poll, and could starve a writer."""
-        with self._deadlock_check:
-            if link.turnstile is None:
-                link.turnstile = _open_turnstile(link.connection)
-            try:
-                locks.take_turn(link.turnstile)
-                yield
-            finally:
-                if link.turnstile is not None:
-                    locks.end_turn(link.turnstile)
+    def writer(self, link: PooledConnection) -> AbstractContextManager[None]:
+        """Make a connection ready to take locks."""
+        if link.turnstile is None:
+            link.turnstile = _open_turnstile(link.connection)
+        return self._deadlock_check
 
     def close(self) -> None:
         """A connection that another thread is using closes when it comes back."""
@@ -248,6 +257,6 @@ def _resume_all(*, in_child: bool) -> None:
 def _open_turnstile(connection: apsw.Connection) -> int:
     """A descriptor for writers to queue on. Of the store's three files, SQLite locks all but the log."""
     try:
-        return os.open(connection.filename_wal, os.O_RDONLY)
+        return os.open(connection.filename_wal, os.O_RDWR)
     except OSError as error:
         raise PersistenceError(f"cannot open {connection.filename_wal}: {error.strerror}") from error

@@ -12,7 +12,10 @@ import apsw
 
 FORMAT_VERSION = 2
 PAGE = 4
-"""The only page of `last_commit`, which follows the schema, `families` and its index."""
+"""The only page of `last_commit`, which follows the schema, the pointer map and `staged`.
+
+In a file with no pointer map it follows the schema, `families` and its index.
+"""
 
 CURRENT_SQL = "SELECT (SELECT number FROM last_commit WHERE one = 2)"
 

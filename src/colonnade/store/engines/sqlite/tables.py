@@ -6,26 +6,56 @@ quick and gives the value a checksum of its own. `log` holds the blobs.
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 # SQLite keeps a record in its page up to 1,000 bytes, header included.
 INLINE_BYTES = 990
 # Most of the cost of a statement is not in its rows.
 ROWS_PER_INSERT = 64
+STAGED_SQL = "CREATE TABLE IF NOT EXISTS staged (family INTEGER PRIMARY KEY, locks TEXT NOT NULL)"
+
+Query = Callable[..., Any]
+Family = int | str
+"""A family's number, or what stands for it in the names of its tables."""
+
+
+class Kind(NamedTuple):
+    """One of a family's three tables."""
+
+    name: str
+    columns: dict[str, str]
+    """Each with its type. The key is first."""
+    lowest: object
+    chunk_rows: int
+    """How many rows one statement of a long job may take."""
+    options: str = ""
+
+    @property
+    def key(self) -> str:
+        return next(iter(self.columns))
+
+    def of(self, row: str) -> str:
+        return ", ".join(f"{row}.{column}" for column in self.columns)
+
+    def create_sql(self, table: str, *, first: str = "") -> str:
+        columns = ", ".join(map(" ".join, self.columns.items()))
+        return f"CREATE TABLE {table} ({first}{columns}) {self.options}"
+
+
+_BLOB = {"label_crc": "INTEGER", "blob_crc": "INTEGER", "label": "BLOB", "blob": "BLOB"}
+KINDS = {
+    "rows": Kind("rows", {"key": "TEXT PRIMARY KEY", "value": "BLOB"}, "", 512, "WITHOUT ROWID"),
+    "long": Kind("long", {"key": "TEXT NOT NULL UNIQUE", "crc": "INTEGER", "value": "BLOB"}, "", 8),
+    "log": Kind("log", {"position": "INTEGER PRIMARY KEY AUTOINCREMENT", **_BLOB}, 0, 4),
+}
 
 
 def create_sql(family: int) -> str:
-    return f"""
-        CREATE TABLE family_{family}_rows (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID;
-        CREATE TABLE family_{family}_long (key TEXT NOT NULL UNIQUE, crc INTEGER, value BLOB);
-        CREATE TABLE family_{family}_log (
-            position INTEGER PRIMARY KEY AUTOINCREMENT,
-            label_crc INTEGER, blob_crc INTEGER, label BLOB, blob BLOB
-        )"""
+    return ";".join(kind.create_sql(f"family_{family}_{name}") for name, kind in KINDS.items())
 
 
-def value_sql(family: int, wanted: str | None = None) -> str:
+def value_sql(family: Family, wanted: str | None = None) -> str:
     """The value of row `r`, wherever it is kept. A row that has none fails the check.
 
     So does a search for `wanted` that a page in the wrong place has led to the row of another key.
@@ -36,7 +66,7 @@ def value_sql(family: int, wanted: str | None = None) -> str:
 
 
 @lru_cache(maxsize=1024)
-def read_sql(family: int, key: str = "?1") -> str:
+def read_sql(family: Family, key: str = "?1") -> str:
     return f"SELECT {value_sql(family, key)} FROM family_{family}_rows AS r WHERE key = {key}"
 
 
@@ -45,9 +75,15 @@ def read_across_sql(families: tuple[int, ...]) -> str:
     return "SELECT " + ", ".join(f"({read_sql(family, f'?{n}')})" for n, family in enumerate(families, 1))
 
 
-def write_rows(
-    query: Callable[..., list[Any]], family: int, rows: Iterable[tuple[str, bytes | None]]
-) -> None:
+def insert_blob(query: Query, family: Family, position: int | None, label: bytes, blob: bytes) -> int:
+    [[position]] = query(
+        f"INSERT INTO family_{family}_log VALUES (?, ?, ?, ?, ?); SELECT last_insert_rowid()",
+        (position, crc32(label), crc32(blob), label, blob),
+    )
+    return int(position)
+
+
+def write_rows(query: Query, family: Family, rows: Iterable[tuple[str, bytes | None]]) -> None:
     """Set or remove each row, in order. Only a few short rows are held at a time."""
     table, long = f"family_{family}_rows", f"family_{family}_long"
     any_long = bool(query(f"SELECT 1 FROM {long} LIMIT 1"))
@@ -76,7 +112,11 @@ def write_rows(
                 query(f"DELETE FROM {long} WHERE key = ?", (key,))
         else:
             query(_insert_sql(table, 1), (key, None))
-            query(f"INSERT OR REPLACE INTO {long} VALUES (?, ?, ?)", (key, crc32(value), value))
+            # OR REPLACE would remove the old value without firing a trigger.
+            query(
+                f"DELETE FROM {long} WHERE key = ?; INSERT INTO {long} VALUES (?, ?, ?)",
+                (key, key, crc32(value), value),
+            )
             any_long = True
     insert_waiting()
 

@@ -1,8 +1,8 @@
 """Transactions and snapshots on SQLite: which connection a thread uses, and what a failure becomes."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from time import monotonic
 from typing import Any
 
@@ -11,8 +11,15 @@ import apsw
 from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.store.engines import refusals
 from colonnade.store.engines.base import Commit
-from colonnade.store.engines.sqlite import failures, file, revision
+from colonnade.store.engines.sqlite import failures, file, locks, revision, staging
+from colonnade.store.engines.sqlite.buffer import Buffer
 from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool, PooledConnection
+
+STEP_S = 0.02
+"""How long a step of long work goes on before it commits."""
+BUFFER_BYTES = 4 * 2**20
+LAST_STEP_BYTES = 2**19
+"""Less than this is written with the commit, so small work is never staged."""
 
 
 class _ThreadState(threading.local):
@@ -21,6 +28,11 @@ class _ThreadState(threading.local):
     link: PooledConnection | None = None
     writing = False
     commit: Commit | None = None
+    has_trash = False
+    buffer: Buffer | None = None
+    """Of a long transaction, until its last step."""
+    last_step: ExitStack
+    is_spoiled = False
 
 
 class Transactions:
@@ -52,6 +64,7 @@ class Transactions:
     def write(self, sql: str, parameters: Sequence[Any]) -> Any:
         """Run one statement that writes. That is atomic, so inside a transaction it needs no savepoint."""
         if self.thread.writing:
+            self.stop_buffering()
             self._require_open()
             return self.query(sql, parameters)
         with self.transaction():
@@ -83,29 +96,174 @@ class Transactions:
                 self._roll_back("ROLLBACK")
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
-        if self.thread.writing:
+    def transaction(self, tables: Sequence[str] = ()) -> Iterator[None]:
+        """One of SQLite's transactions, or a savepoint. Inside a long transaction, it ends the buffering."""
+        thread = self.thread
+        if thread.writing:
+            self.stop_buffering()
             self._require_open()
-            yield from self._all_or_none(
-                "SAVEPOINT inner", lambda: self.query("RELEASE inner"), "ROLLBACK TO inner; RELEASE inner"
-            )
+            with self._all_or_none("SAVEPOINT inner", "ROLLBACK TO inner; RELEASE inner"):
+                yield
+                self._require_open()
+                self.query("RELEASE inner")
             return
-        with self.only_writer() as connection:
-            changes = connection.total_changes()
+        with self.writer() as link:
+            try:
+                self._lock(link, tables, alone=False)
+                with self._committing(link, always=False):
+                    yield
+            finally:
+                link.unlock()
+                link.end_turn()
+            if thread.has_trash:
+                self._try_to_tidy()
+
+    @contextmanager
+    def long_transaction(self, tables: Sequence[str], shared: int) -> Iterator[None]:
+        """Hold the tables throughout, and the file only for short steps and for the commit."""
+        thread = self.thread
+        with self.writer() as link, ExitStack() as cleanup:
+            cleanup.callback(self._try_to_tidy)
+            cleanup.callback(link.unlock)
+            self._lock_alone(tables)
+            with ExitStack() as thread.last_step:
+                thread.buffer, thread.is_spoiled = Buffer(self.query, list(tables), shared), False
+                try:
+                    yield
+                    self.stop_buffering()
+                    if thread.is_spoiled:
+                        raise self._undone()
+                finally:
+                    thread.buffer = None
+
+    @contextmanager
+    def buffering(self, tables: Sequence[str] = ()) -> Iterator[None]:
+        """A block inside a long transaction. It cannot be undone alone, so its failure undoes the whole."""
+        try:
+            buffer = self.thread.buffer
+            if buffer and buffer.locks and (more := [name for name in tables if name not in buffer.locks]):
+                self._lock_alone(more)
+                buffer.locks += more
+            yield
+        except BaseException:
+            self.thread.is_spoiled = True
+            raise
+
+    def count_buffered(self, buffer: Buffer, size_bytes: int) -> None:
+        buffer.size_bytes += size_bytes
+        if buffer.size_bytes >= BUFFER_BYTES:
+            self.in_steps(buffer.spilling())
+
+    def stop_buffering(self) -> None:
+        """Begin a long transaction's last step, which holds the file until the commit."""
+        if (buffer := self.thread.buffer) is not None:
+            with self.buffering():
+                if buffer.size_bytes >= LAST_STEP_BYTES:
+                    self.in_steps(buffer.spilling())
+                self.thread.buffer = None
+                self.thread.last_step.enter_context(self._step(always=False))
+                buffer.finish()
+
+    def in_steps(self, work: Iterator[None]) -> None:
+        """Run a generator in short transactions, between which other writers have their turns."""
+        is_done = False
+        while not is_done:
+            with self.buffering(), self._step(always=True):
+                until_s = monotonic() + STEP_S
+                is_done = all(monotonic() < until_s for _ in work)
+
+    def tidy(self, *, has_upkeep: bool) -> None:
+        """Clear what finished, failed or killed work has left. Call it with no table locked."""
+        for tables in staging.staged(self.query).values():
+            self._undo(tables, wait=False)
+        if has_upkeep and staging.copies(self.query):
+            self.in_steps(staging.abandoning_copies(self.query))
+        if staging.first_trash(self.query):
+            self.in_steps(staging.clearing(self.query))
+        self.thread.has_trash = False
+
+    @contextmanager
+    def writer(self) -> Iterator[PooledConnection]:
+        if self.thread.link is not None:
+            raise refusals.write_in_snapshot()
+        with self._link() as link, self.pool.writer(link):
             self.thread.writing = True
             try:
-                yield from self._all_or_none(
-                    "BEGIN IMMEDIATE", lambda: self._commit(connection, changes), "ROLLBACK"
-                )
+                yield link
             finally:
                 self.thread.writing, self.thread.commit = False, None
 
     @contextmanager
-    def only_writer(self) -> Iterator[apsw.Connection]:
-        if self.thread.link is not None:
-            raise refusals.write_in_snapshot()
-        with self._link() as link, self.pool.writers_turn(link):
-            yield link.connection
+    def turn(self) -> Iterator[PooledConnection]:
+        link = self._own_link()
+        try:
+            link.take_turn()
+            yield link
+        finally:
+            link.end_turn()
+
+    def upkeep(self, *, wait: bool) -> AbstractContextManager[bool]:
+        turnstile = self._own_link().turnstile
+        return nullcontext(True) if turnstile is None else locks.upkeep(turnstile, wait=wait)
+
+    def _own_link(self) -> PooledConnection:
+        assert self.thread.link is not None
+        return self.thread.link
+
+    def _lock(self, link: PooledConnection, tables: Sequence[str], *, alone: bool) -> None:
+        """Take a turn, with the tables locked and nothing of theirs staged.
+
+        The turn is first, or small writers in its queue would keep a table from long work for ever.
+        """
+        while True:
+            link.take_turn()
+            if not link.lock(tables, alone=alone, wait=False):
+                link.end_turn()
+                link.lock(tables, alone=alone, wait=True)
+                link.take_turn()
+            for theirs in staging.staged(self.query).values():
+                if not (tables and theirs and set(tables).isdisjoint(theirs)):
+                    break
+            else:
+                return
+            link.unlock(tables)
+            link.end_turn()
+            self._undo(theirs, wait=True)
+
+    def _lock_alone(self, tables: Sequence[str]) -> None:
+        link = self._own_link()
+        try:
+            self._lock(link, tables, alone=True)
+        finally:
+            link.end_turn()
+
+    def _undo(self, tables: Sequence[str], *, wait: bool) -> None:
+        link = self._own_link()
+        try:
+            if link.lock(tables, alone=True, wait=wait):
+                self.in_steps(staging.undoing(self.query, tables))
+                self.thread.has_trash = True
+        finally:
+            link.unlock(tables)
+
+    def _try_to_tidy(self) -> None:
+        """The write's own outcome stands. What is left harms no reader, and later work clears it."""
+        with suppress(ColonnadeError), self.upkeep(wait=False) as has_upkeep:
+            self.tidy(has_upkeep=has_upkeep)
+
+    @contextmanager
+    def _step(self, *, always: bool) -> Iterator[None]:
+        with self.turn() as link, self._committing(link, always=always):
+            yield
+
+    @contextmanager
+    def _committing(self, link: PooledConnection, *, always: bool) -> Iterator[None]:
+        """`always` counts the commit even if no row changes, as when only tables or pages move."""
+        changes = -1 if always else link.connection.total_changes()
+        with self._all_or_none("BEGIN IMMEDIATE", "ROLLBACK"):
+            yield
+            self._require_open()
+            self._commit(link.connection, changes)
 
     def _commit(self, connection: apsw.Connection, changes_before: int) -> None:
         """Commit with a new revision. The file is checked first, since a commit may checkpoint, and after."""
@@ -140,13 +298,12 @@ class Transactions:
         self.check_file()
         return failures.explained(error, self.pool.where)
 
-    def _all_or_none(self, begin: str, commit: Callable[[], object], roll_back: str) -> Iterator[None]:
+    @contextmanager
+    def _all_or_none(self, begin: str, roll_back: str) -> Iterator[None]:
         stamped = self.thread.commit
         self.query(begin)
         try:
             yield
-            self._require_open()
-            commit()
         except BaseException:
             self.thread.commit = stamped
             self._roll_back(roll_back)
@@ -158,9 +315,10 @@ class Transactions:
     def _require_open(self) -> None:
         # SQLite rolls back by itself on a full disk. Writes after that would each commit alone.
         if not self._is_open():
-            raise PersistenceError(
-                f"a failed write to {self.pool.where} undid this transaction; run it again"
-            )
+            raise self._undone()
+
+    def _undone(self) -> PersistenceError:
+        return PersistenceError(f"a failed write to {self.pool.where} undid this transaction; run it again")
 
     def _roll_back(self, sql: str) -> None:
         if self._is_open():

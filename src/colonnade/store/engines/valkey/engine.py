@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NoReturn
 from zlib import crc32
@@ -166,11 +166,15 @@ class ValkeyEngine:
     def write(self, family: int, rows: Iterable[tuple[str, bytes | None]]) -> None:
         self._compare_and_set(family, ((key, b"*", value) for key, value in rows))
 
+    def in_transaction(self) -> bool:
+        return False
+
     def last_commit(self) -> None:
         return None
 
-    def reclaim(self) -> None:
+    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
         """Valkey frees memory as rows are removed."""
+        return True
 
     def verify(self) -> None:
         script = "return redis.call('HLEN', KEYS[1]) - redis.call('ZCARD', KEYS[2])"
@@ -191,7 +195,7 @@ class ValkeyEngine:
             " feature tables or be copied whole; keep those in a file or PostgreSQL, with Valkey as `online`"
         )
 
-    transaction = snapshot = read_across = stamp = restore_commit = backup = _refuse
+    transaction = long_transaction = snapshot = read_across = stamp = restore_commit = backup = _refuse
     append = restore_blobs = entries = read_blobs = remove_blobs = rename_family = _refuse
 
     def _check_server(self, create: bool) -> None:
