@@ -59,6 +59,7 @@ class LeafTable:
         bits = 32 if all(len(leaves) <= 32 for _, leaves in trees) else MAX_LEAVES
         starts = np.cumsum([0, *(len(ends) + 1 for ends in edges.values())]).tolist()
         self._ranges = list(zip(edges, edges.values(), starts, strict=False))
+        self._ends = list(map(np.array, edges.values()))
         self._outputs = outputs
         self._open = np.full((starts[-1], len(trees)), 2**bits - 1, dtype=f"uint{bits}")
         self._leaves = np.zeros((len(trees), bits))
@@ -93,8 +94,8 @@ class LeafTable:
 
     def _sums_of_many(self, matrix: Matrix) -> Matrix:
         found = np.empty((len(self._ranges), len(matrix)), dtype=np.intp)
-        for place, (column, ends, start) in enumerate(self._ranges):
-            found[place] = start + np.searchsorted(ends, matrix[:, column])
+        for place, (column, _, start) in enumerate(self._ranges):
+            found[place] = start + self._ends[place].searchsorted(matrix[:, column])
         step = max(_BYTES_IN_CACHE // (len(self._leaves) * self._open.itemsize), 1)
         return np.concatenate(
             [self._add_leaves(found[:, at : at + step]) for at in range(0, len(matrix), step)]
@@ -102,7 +103,7 @@ class LeafTable:
 
     def _add_leaves(self, found: NDArray[np.intp]) -> Matrix:
         rows = found.shape[1]
-        if rows <= _FEW_ROWS:
+        if found.size * len(self._leaves) * self._open.itemsize <= _BYTES_IN_CACHE:
             still_open = np.bitwise_and.reduce(self._open.take(found, axis=0))
         else:
             still_open = np.bitwise_and.reduce(self._open.take(found[:1], axis=0))
