@@ -148,13 +148,20 @@ def test_the_log_gives_way_before_the_disk_is_full(store, serve, risk_model, mon
         client.app.flush()
         return store.served.summary().exchanges, client.get("/ready").json().get("status", "not ready")
 
-    assert [ask(50 << 20), ask(5 << 20), ask(0), ask(50 << 20)] == [
+    assert [ask(50 << 20), ask(20 << 20), ask(0), ask(50 << 20)] == [
         (1, "ready"),
         (2, "degraded"),
         (0, "not ready"),
         (1, "ready"),
     ]
     assert (predictions(store, "risk").height, lost_predictions(store, "risk")) == (2, {"disk": 2})
+
+
+def test_the_log_leaves_a_small_disk_the_room_that_a_write_needs(store, client, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=12 << 20, free=11 << 20))
+    client.post("/tables/borrowers/read", json=[1])
+    client.app.flush()
+    assert store.served.summary() == (0, 0, 1)
 
 
 @pytest.mark.parametrize("flushed", [True, False], ids=["stored", "buffered"])

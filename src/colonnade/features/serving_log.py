@@ -157,6 +157,9 @@ class ServedLog:
         # Before the transaction, so that no writer waits for the compression.
         packed, scored = batch.packed(), [(each.deployment, each.packed()) for each in predictions]
         tally = Counter(counts)
+        if packed and len(packed.blob) > max_bytes:
+            # It would be removed at once, but only after it had taken room on the disk.
+            packed = None
         with self._changing() as state:
             if packed := packed and _after_erases(packed, state.erased):
                 state.size_bytes += self._segments.extend(packed, _merged)

@@ -40,9 +40,11 @@ SHADOW_BATCH_ROWS = 64
 SHADOW_DRAIN_S = 20.0
 LOGGED_BAD_VALUES = 100
 LOGGED_TOGETHER = 24
+# The log leaves a file's disk this much for SQLite's own log and its checkpoints.
+WORKING_BYTES = 16 << 20
 # Exchanges take at most this share of the room that they could have on a file's disk.
 DISK_SHARE = 0.25
-# Predictions leave the disk this much, or a tenth of it if that is less.
+# Predictions leave the disk this much more, or a tenth of it if that is less.
 DISK_RESERVE_BYTES = 256 << 20
 
 #: Gives the score of each row, as `Score.as_dict` spells it.
@@ -312,8 +314,9 @@ class Recorder:
             disk = shutil.disk_usage(self._store.engine.path or "")
         except OSError:  # The store is in memory, or on a server.
             return most, True
-        share = DISK_SHARE * (disk.free + self._store.served.summary().size_bytes)
-        return min(most, int(share)), disk.free > min(DISK_RESERVE_BYTES, disk.total // 10)
+        free_bytes = disk.free - WORKING_BYTES
+        share = DISK_SHARE * max(0, free_bytes + self._store.served.summary().size_bytes)
+        return min(most, int(share)), free_bytes > min(DISK_RESERVE_BYTES, disk.total // 10)
 
     def _apply_retention(self) -> None:
         now_s, served = self._store.clock(), self._store.served

@@ -130,6 +130,16 @@ def test_an_interrupted_caller_leaves_the_rest_of_its_group_to_be_written(store)
     assert landed == [each.exception() is None for each in futures] and sum(landed) == 1
 
 
+def test_a_thread_with_a_transaction_open_does_not_queue_behind_one_that_waits_for_it(store):
+    with ThreadPoolExecutor(1) as thread:
+        with store.engine.transaction():
+            waiting = thread.submit(store.put, notes, note(5))
+            [queue] = store._groups._queues.values()
+            wait_until(lambda: queue.is_committing, "the other thread waits for the lock")
+            store.delete(notes, 0)
+        assert waiting.result().rows == 1
+
+
 rows = st.builds(note, st.integers(0, 3), st.sampled_from(["a", "b", None]), day=st.integers(1, 3))
 
 

@@ -62,6 +62,9 @@ class GroupCommit:
         # A fork has none of its parent's threads.
         place = table, os.getpid()
         queue = self._queues.get(place) or self._queues.setdefault(place, _Queue())
+        if self._connection.catalog(create=own[0].creates).engine.in_transaction():
+            # The others may be waiting for this thread's lock, and must not depend on its commit.
+            queue = _Queue()
 
         def is_done() -> bool:
             return all(write.outcome is not None for write in own)
