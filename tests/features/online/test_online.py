@@ -249,7 +249,7 @@ def test_a_delivery_that_is_disturbed_starts_again(store, opened, copy, clock, m
         with ThreadPoolExecutor(1) as thread:
             write = partial(other.put, accounts, account(1, 3, clock))
             # An erase also rewrites the file, and that would wait for this delivery's snapshot.
-            monkeypatch.setattr(other.engine, "reclaim", lambda: None)
+            monkeypatch.setattr(other.engine, "reclaim", lambda *_, **__: True)
             thread.submit(write if "newer" in mishap else partial(other.erase, accounts, 1)).result()
         add(delivery, rows)
 
