@@ -189,7 +189,7 @@ class Connection:
         """Clear the disk of any key whose erase was committed and then interrupted."""
         if self.catalog().unfinished_erases():
             try:
-                self.catalog().reclaim((), wait=wait)
+                self.catalog().reclaim(wait=wait)
             except BaseException:
                 self._may_owe_erase |= wait
                 raise

@@ -1,7 +1,6 @@
 """Which tables a store holds, and under which declarations."""
 
 import os
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -194,28 +193,19 @@ class Catalog:
 
     def begin_erase(self, stored: StoredTable) -> None:
         """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
-        key = f"{UNFINISHED_ERASE}/{os.urandom(8).hex()}"
-        self.engine.write(stored.catalog_family, [(key, b"%d" % stored.family)])
+        self.engine.write(stored.catalog_family, [(f"{UNFINISHED_ERASE}/{os.urandom(8).hex()}", b"")])
 
-    def unfinished_erases(self) -> dict[str, int]:
-        """Each record of one, with its table's family. That of format 1 holds another number."""
-        if (family := self.engine.families().get(CATALOG_FAMILY)) is None:
-            return {}
-        pages = self.engine.scan(family, UNFINISHED_ERASE, f"{UNFINISHED_ERASE}~")
-        return {key: int(value) for page in pages for key, value in page}
+    def unfinished_erases(self) -> list[str]:
+        family = self.engine.families().get(CATALOG_FAMILY)
+        pages = () if family is None else self.engine.scan(family, UNFINISHED_ERASE, f"{UNFINISHED_ERASE}~")
+        return [key for page in pages for key, _ in page]
 
-    def reclaim(self, names: Collection[str] | None = None, *, wait: bool = True) -> None:
-        """Give back the space of these tables, or of all, and finish each erase that has been committed."""
-        with self.engine.snapshot():
-            erases, families = self.unfinished_erases(), self.engine.families()
-            spared: set[int] = set()
-            for stored in map(self.stored, self.names()):
-                if names is not None and stored.name not in names and stored.family not in erases.values():
-                    spared.update([stored.family], *((each.heads, each.nodes) for each in stored.aggregates))
-        chosen = [family for family in families.values() if family not in spared]
-        if self.engine.reclaim(chosen, wait=wait) and erases:
+    def reclaim(self, *, wait: bool = True) -> None:
+        """Give freed space back, which finishes each erase that was committed before this call."""
+        finished = self.unfinished_erases()
+        if self.engine.reclaim(wait=wait) and finished:
             with self.engine.transaction(UNFINISHED_ERASE):
-                self.engine.write(families[CATALOG_FAMILY], [(key, None) for key in erases])
+                self.engine.write(self.engine.families()[CATALOG_FAMILY], [(key, None) for key in finished])
 
     def _open(self, name: str) -> tuple[StoredTable, CatalogEntry]:
         if (entry := self.entry(name)) is None:

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
@@ -129,8 +129,8 @@ class Engine(Protocol):
 
     def remove_blobs(self, family: int, positions: Sequence[int]) -> None: ...
 
-    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
-        """Give freed space back, and leave no byte of what was removed from these families, or from any.
+    def reclaim(self, *, wait: bool = True) -> bool:
+        """Give freed space back, and leave no byte of what was removed.
 
         Without `wait`, it returns `False` at once if another caller is doing so.
         """

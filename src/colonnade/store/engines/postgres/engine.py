@@ -3,7 +3,7 @@
 Locks are taken in one order: the store's, the tables' by name, those of nested blocks, the commit counter.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from itertools import chain, islice
 from typing import Any
@@ -205,7 +205,7 @@ class PostgresEngine(Stamping):
         with self._writing():
             self._fetch_any(family, self._sql.remove_blobs, int_array(positions))
 
-    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
+    def reclaim(self, *, wait: bool = True) -> bool:
         if self._pool.transaction:
             raise refusals.inside_block("give space back")
         if not self._fetch(self._sql.may_reclaim)[0][0]:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from itertools import islice
 from operator import lt
@@ -39,7 +39,6 @@ class SQLiteEngine:
             MemoryPool() if self.path is None else FilePool(self.path, checksums=checksums)
         )
         self._query, self._thread = self._transactions.query, self._transactions.thread
-        self._has_steps = self.path is not None and locks.HAS_RANGES
         try:
             self.families()
         except BaseException:
@@ -166,7 +165,7 @@ class SQLiteEngine:
         return self._transactions.transaction(tables)
 
     def long_transaction(self, *tables: str, shared: str) -> AbstractContextManager[None]:
-        if self._thread.link is not None or not self._has_steps:
+        if self._thread.link is not None or self.path is None or not locks.HAS_RANGES:
             return self.transaction(*tables)
         if shared not in self.families():
             with self.transaction(*tables):
@@ -252,17 +251,15 @@ class SQLiteEngine:
         """A long transaction reads its own writes, which others do not see."""
         return buffer.name(family) if (buffer := self._thread.buffer) else family
 
-    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
+    def reclaim(self, *, wait: bool = True) -> bool:
         if self._thread.link is not None:
             raise refusals.inside_block("give space back")
         work, query = self._transactions, self._query
         with work.writer(), work.upkeep(wait=wait) as is_mine:
             if not is_mine:
                 return False
-            work.tidy(has_upkeep=True)
-            if self._has_steps and query("PRAGMA auto_vacuum", scalar=True):
-                for family in self.families().values() if families is None else families:
-                    work.in_steps(staging.rewriting(query, family))
+            work.tidy()
+            if query("PRAGMA auto_vacuum", scalar=True):
                 work.in_steps(staging.shrinking(query))
             else:
                 # A file that cannot shrink in steps was also written without zeroing what it freed.

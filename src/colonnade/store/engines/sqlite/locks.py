@@ -70,7 +70,7 @@ def _spans(tables: Sequence[str]) -> list[tuple[int, int]]:
 
 @contextmanager
 def upkeep(descriptor: int, *, wait: bool) -> Iterator[bool]:
-    """Hold the lock of whoever rewrites tables, and yield whether it was got."""
+    """Hold the lock of whoever is giving space back, and yield whether it was got."""
     try:
         yield _lock_range(descriptor, "F_WRLCK", _UPKEEP, wait=wait)
     finally:

@@ -31,10 +31,12 @@ def stage(query: Query, family: int, locks: Sequence[str]) -> None:
         if not query(f"SELECT 1 FROM {table} LIMIT 1"):
             query(f"CREATE VIEW {view} AS SELECT * FROM {table} WHERE 0")
             continue
-        keep = f"INSERT INTO {undo} VALUES (1, {kind.of('old')}) ON CONFLICT DO NOTHING"
+        keep = f"INSERT INTO {undo} VALUES (1, old.{', old.'.join(kind.columns)}) ON CONFLICT DO NOTHING"
         mark = f"INSERT INTO {undo} (existed, {key}) VALUES (0, new.{key}) ON CONFLICT DO NOTHING"
         query(f"""{kind.create_sql(undo, first="existed INTEGER,")};
-            {_triggers_sql(undo, table, insert=mark, update=keep, delete=keep)};
+            CREATE TRIGGER {undo}_insert AFTER INSERT ON {table} BEGIN {mark}; END;
+            CREATE TRIGGER {undo}_update AFTER UPDATE ON {table} BEGIN {keep}; END;
+            CREATE TRIGGER {undo}_delete AFTER DELETE ON {table} BEGIN {keep}; END;
             CREATE VIEW {view} AS SELECT * FROM {table} AS t
             WHERE NOT EXISTS (SELECT 1 FROM {undo} WHERE {key} = t.{key})
             UNION ALL SELECT {columns} FROM {undo} WHERE existed""")
@@ -86,7 +88,6 @@ def discard_family(query: Query, family: int) -> None:
 
 def discard(query: Query, table: str) -> None:
     """Leave a table for `clearing`. A `DROP` would hold the write lock while each page is zeroed."""
-    _take_triggers(query, table)
     query(f"ALTER TABLE {table} RENAME TO trash_{os.urandom(8).hex()}_{table.rpartition('_')[2]}")
 
 
@@ -103,63 +104,12 @@ def clearing(query: Query) -> Iterator[None]:
         yield
 
 
-def rewriting(query: Query, family: int) -> Iterator[None]:
-    """Replace a family's tables by copies, which triggers keep current. Only one may run at a time.
-
-    A deleted row is zeroed, but not the stale images of it that page splits left in the table's other pages.
-    """
-    for kind, name, renamed, _undo in _names(family):
-        if not _exists(query, table := renamed if _exists(query, renamed) else name):
-            return
-        copy, key = f"copy_{kind.name}", kind.key
-        remove = f"DELETE FROM {copy} WHERE {key} = old.{key}"
-        add = f"INSERT INTO {copy} VALUES ({kind.of('new')})"
-        triggers = _triggers_sql(copy, table, insert=add, update=f"{remove}; {add}", delete=remove)
-        query(f"{kind.create_sql(copy)}; {triggers}")
-        start = kind.lowest
-        # Between commits the table may be staged or dropped. Its triggers go where it goes.
-        while table := query(f"SELECT tbl_name FROM sqlite_schema WHERE name = '{copy}_insert'", scalar=True):
-            last = _chunk_end(query, kind, table, start)
-            chunk = f"SELECT * FROM {table} WHERE {key} BETWEEN ? AND ? ORDER BY {key}"
-            query(f"INSERT OR IGNORE INTO {copy} {chunk}", (start, last))
-            if last in (None, start):
-                _swap(query, table, copy)
-                break
-            start = last
-            yield
-        yield from abandoning_copies(query)
-
-
-def copies(query: Query) -> list[str]:
-    return [
-        name
-        for (name,) in query("SELECT name FROM sqlite_schema WHERE type = 'table' AND name GLOB 'copy_*'")
-    ]
-
-
-def abandoning_copies(query: Query) -> Iterator[None]:
-    for copy in copies(query):
-        _drop_triggers(query, copy)
-        discard(query, copy)
-    yield from clearing(query)
-
-
 def shrinking(query: Query) -> Iterator[None]:
     """Move pages from the end of the file into its free ones, and cut it short."""
     # Other writers may free pages as fast as this removes them.
     for _ in range(0, query("PRAGMA freelist_count", scalar=True), PAGES_PER_VACUUM):
         query(f"PRAGMA incremental_vacuum({PAGES_PER_VACUUM})")
         yield
-
-
-def _swap(query: Query, table: str, copy: str) -> None:
-    _drop_triggers(query, copy)
-    triggers = _take_triggers(query, table)
-    # A log's positions must go on growing.
-    query("DELETE FROM sqlite_sequence WHERE name = ?", (copy,))
-    query("UPDATE sqlite_sequence SET name = ? WHERE name = ?", (copy, table))
-    discard(query, table)
-    query(";".join([f"ALTER TABLE {copy} RENAME TO {table}", *triggers]))
 
 
 def _names(family: int) -> Iterator[tuple[Kind, str, str, str]]:
@@ -172,10 +122,10 @@ def _exists(query: Query, name: str) -> bool:
     return bool(query("SELECT 1 FROM sqlite_schema WHERE name = ? LIMIT 1", (name,)))
 
 
-def _chunk_end(query: Query, kind: Kind, table: str, start: object = None) -> object:
-    """The last of the first few keys from `start`, or `None` if there are none."""
-    keys = f"SELECT {kind.key} FROM {table} WHERE {kind.key} >= ? ORDER BY 1 LIMIT {kind.chunk_rows}"
-    return query(f"SELECT max({kind.key}) FROM ({keys})", (start or kind.lowest,), scalar=True)
+def _chunk_end(query: Query, kind: Kind, table: str) -> object:
+    """The last of the first few keys, or `None` if there are none."""
+    keys = f"SELECT {kind.key} FROM {table} ORDER BY 1 LIMIT {kind.chunk_rows}"
+    return query(f"SELECT max({kind.key}) FROM ({keys})", scalar=True)
 
 
 def _remove_chunk(query: Query, kind: Kind, table: str) -> bool:
@@ -184,21 +134,5 @@ def _remove_chunk(query: Query, kind: Kind, table: str) -> bool:
     return last is not None
 
 
-def _triggers_sql(target: str, table: str, **actions: str) -> str:
-    return ";".join(
-        f"CREATE TRIGGER {target}_{event} AFTER {event} ON {table} BEGIN {action}; END"
-        for event, action in actions.items()
-    )
-
-
-def _drop_triggers(query: Query, target: str) -> None:
-    """Drop those that write to `target`."""
-    query(";".join(f"DROP TRIGGER IF EXISTS {target}_{event}" for event in ("insert", "update", "delete")))
-
-
-def _take_triggers(query: Query, table: str) -> list[str]:
-    """Drop the triggers on a table, and return their SQL."""
-    found = query("SELECT name, sql FROM sqlite_schema WHERE type = 'trigger' AND tbl_name = ?", (table,))
-    for name, _sql in found:
-        query(f"DROP TRIGGER {name}")
-    return [sql for _name, sql in found]
+def _drop_triggers(query: Query, undo: str) -> None:
+    query(";".join(f"DROP TRIGGER IF EXISTS {undo}_{event}" for event in ("insert", "update", "delete")))

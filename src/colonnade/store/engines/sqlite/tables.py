@@ -23,10 +23,8 @@ Family = int | str
 class Kind(NamedTuple):
     """One of a family's three tables."""
 
-    name: str
     columns: dict[str, str]
     """Each with its type. The key is first."""
-    lowest: object
     chunk_rows: int
     """How many rows one statement of a long job may take."""
     options: str = ""
@@ -35,9 +33,6 @@ class Kind(NamedTuple):
     def key(self) -> str:
         return next(iter(self.columns))
 
-    def of(self, row: str) -> str:
-        return ", ".join(f"{row}.{column}" for column in self.columns)
-
     def create_sql(self, table: str, *, first: str = "") -> str:
         columns = ", ".join(map(" ".join, self.columns.items()))
         return f"CREATE TABLE {table} ({first}{columns}) {self.options}"
@@ -45,9 +40,9 @@ class Kind(NamedTuple):
 
 _BLOB = {"label_crc": "INTEGER", "blob_crc": "INTEGER", "label": "BLOB", "blob": "BLOB"}
 KINDS = {
-    "rows": Kind("rows", {"key": "TEXT PRIMARY KEY", "value": "BLOB"}, "", 512, "WITHOUT ROWID"),
-    "long": Kind("long", {"key": "TEXT NOT NULL UNIQUE", "crc": "INTEGER", "value": "BLOB"}, "", 8),
-    "log": Kind("log", {"position": "INTEGER PRIMARY KEY AUTOINCREMENT", **_BLOB}, 0, 4),
+    "rows": Kind({"key": "TEXT PRIMARY KEY", "value": "BLOB"}, 512, "WITHOUT ROWID"),
+    "long": Kind({"key": "TEXT NOT NULL UNIQUE", "crc": "INTEGER", "value": "BLOB"}, 8),
+    "log": Kind({"position": "INTEGER PRIMARY KEY AUTOINCREMENT", **_BLOB}, 4),
 }
 
 

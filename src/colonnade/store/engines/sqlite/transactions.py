@@ -172,12 +172,10 @@ class Transactions:
                 until_s = monotonic() + STEP_S
                 is_done = all(monotonic() < until_s for _ in work)
 
-    def tidy(self, *, has_upkeep: bool) -> None:
+    def tidy(self) -> None:
         """Clear what finished, failed or killed work has left. Call it with no table locked."""
         for tables in staging.staged(self.query).values():
             self._undo(tables, wait=False)
-        if has_upkeep and staging.copies(self.query):
-            self.in_steps(staging.abandoning_copies(self.query))
         if staging.first_trash(self.query):
             self.in_steps(staging.clearing(self.query))
         self.thread.has_trash = False
@@ -248,8 +246,9 @@ class Transactions:
 
     def _try_to_tidy(self) -> None:
         """The write's own outcome stands. What is left harms no reader, and later work clears it."""
-        with suppress(ColonnadeError), self.upkeep(wait=False) as has_upkeep:
-            self.tidy(has_upkeep=has_upkeep)
+        # The lock tells a new writer that an erase, which this may be, is not one to finish.
+        with suppress(ColonnadeError), self.upkeep(wait=False):
+            self.tidy()
 
     @contextmanager
     def _step(self, *, always: bool) -> Iterator[None]:

@@ -9,7 +9,7 @@ import os
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any, NoReturn
 from zlib import crc32
@@ -172,7 +172,7 @@ class ValkeyEngine:
     def last_commit(self) -> None:
         return None
 
-    def reclaim(self, families: Collection[int] | None = None, *, wait: bool = True) -> bool:
+    def reclaim(self, *, wait: bool = True) -> bool:
         """Valkey frees memory as rows are removed."""
         return True
 
