@@ -470,7 +470,7 @@ class FeatureStore:
                 retention_us = retentions_us.get(stored.name, stored.schema.retention_us)
                 now_us = from_seconds(self.clock())
                 dropped.append(compact(stored, state, retention_us=retention_us, now_us=now_us))
-        catalog.reclaim(names)
+        catalog.reclaim()
         return Compaction(
             tables=len(names),
             dropped_changes=sum(changes for changes, _keys in dropped),
