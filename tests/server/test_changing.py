@@ -10,11 +10,16 @@ from pydantic import AfterValidator
 
 import colonnade as cn
 from colonnade.cli.main import main
+from colonnade.model import ContractDriftError
 from colonnade.serving import audit
-from tests.features.tables import borrower
+from tests.features.tables import borrower, hour
 from tests.features.test_changing import AGE, Ruled, declared
 
 old, new = declared("people"), declared("people", **AGE)
+
+
+class Asking(cn.Contract):
+    name: Annotated[str, cn.Id()]
 
 
 def test_a_server_is_not_ready_while_its_writes_would_fail(serve, store):
@@ -54,6 +59,35 @@ def test_the_log_of_a_renamed_table_is_audited_erased_and_dropped(serve, store, 
     assert store.erase(renamed, "ada").logged_requests == 1
     assert [store.drop(renamed, dry_run=dry).logged_requests for dry in (True, False)] == [1, 1]
     assert store.served.summary().exchanges == 0
+
+
+def test_a_model_is_served_after_a_rename_and_not_from_another_table(store, tmp_path):
+    def risk(name, within="9h"):
+        table = declared(name, income=Annotated[int, AfterValidator(abs)], boss=str)
+        totals = cn.Aggregate("totals", table, by="name", features={"total": cn.Sum("income", within=within)})
+        boss = table.select("income").renamed(name="boss").prefixed("boss_")
+        return cn.FeatureSet("risk", request=Asking, tables=[table, totals, boss])
+
+    def scorer(feature_set, store=store):
+        return cn.Scorer(store, feature_set, cn.Model.load(tmp_path / "risk.model"))
+
+    before = risk("people")
+    rows = [borrower(f"p{n}", n, -2, boss="p1") for n in range(40)]
+    for table in (*before.tables, *risk("others").tables):
+        store.ingest(table, rows)
+    joined = store.join([{"name": f"p{n}", "loss": n * 1.5} for n in range(40)], before, at=hour(-1))
+    cn.fit(joined, contract=before.contract, target="loss").save(tmp_path / "risk.model")
+    with scorer(before) as served:
+        expected = served.score({"name": "p7"}).prediction
+    store.rename("people", "humans")
+    store.rename("humans", "persons")
+    with scorer(risk("persons")) as served:
+        assert served.score({"name": "p7"}).prediction == expected
+    for changed in (risk("others"), risk("persons", within="3h")):
+        with pytest.raises(ContractDriftError, match="total: was sum"):
+            scorer(changed)
+    with pytest.raises(ContractDriftError):
+        scorer(risk("persons"), cn.FeatureStore(tmp_path / "absent.db"))
 
 
 def test_the_commands_say_what_they_would_do_and_ask_first(store):

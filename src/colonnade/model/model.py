@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial, reduce
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -16,7 +17,7 @@ from colonnade.errors import UsageError
 from colonnade.model import file
 from colonnade.model.defaults import record_validator, refuse_defaulted
 from colonnade.model.drift import code_behind, needed, only, require_same
-from colonnade.model.errors import ContractNeededError
+from colonnade.model.errors import ContractDriftError, ContractNeededError
 from colonnade.model.joined import join_mark, marks_in, require_joined
 from colonnade.model.metrics import Evaluation
 from colonnade.model.predictors.forest import Forest
@@ -237,13 +238,22 @@ class Model:
         """`model_validate` of the model's contract or its request, which also refuses a renamed key."""
         return record_validator(contract, self._supplied)
 
-    def admit(self, contract: type[Contract]) -> None:
+    def admit(self, contract: type[Contract], *, formerly: Iterable[type[Contract]] = ()) -> None:
         """Trust instances of `contract` from now on, or raise `ContractDriftError` if it cannot serve.
 
-        Any feature set's contract can that gives the model's own fields as they were at the fit.
+        Any feature set's contract can that gives the model's own fields as they were at the fit. So can one
+        that did so `formerly`, before a table was renamed.
         """
         require_contract(contract)
-        require_same(self.description, self._contents.behaviour, contract, self._accepted)
+        refusals = []
+        for each in chain([contract], formerly):
+            try:
+                require_same(self.description, self._contents.behaviour, each, self._accepted)
+                break
+            except ContractDriftError as refusal:
+                refusals.append(refusal)
+        else:
+            raise refusals[0]
         if self.feature_set and (mark := join_mark(contract, self.description)) and mark not in self._marks:
             self._marks.append(mark)
         self._cell_readers[contract] = cells_of(contract)

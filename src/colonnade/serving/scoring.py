@@ -24,7 +24,7 @@ from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadRequestError, RequestChecker
 from colonnade.serving.lookups import FeatureSetService
 from colonnade.serving.tables import json_writer, served_cells
-from colonnade.serving.views import ReferencedKeys, all_sources
+from colonnade.serving.views import ReferencedKeys, all_sources, former_contracts
 from colonnade.settings import Settings
 
 if TYPE_CHECKING:
@@ -275,7 +275,8 @@ class Scorer:
                 "definitions; add it, so that requests can be looked up"
             )
         try:
-            model.admit(self.feature_set.contract if self.feature_set else request)
+            formerly = former_contracts(self._backend.store, self.feature_set)
+            model.admit(self.feature_set.contract if self.feature_set else request, formerly=formerly)
         except ContractDriftError as error:
             served = f'the feature set "{self._source}"' if self.feature_set else self._source
             raise ContractDriftError(f"{served} has changed since {title} was trained; {error}") from None

@@ -1,6 +1,7 @@
 """What serving needs to know of what a feature set's views read: the keys, and how much can be replayed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,8 +14,10 @@ from colonnade.features.changing import clashing_name
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import group_name
 from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.stored import StoredTable
 from colonnade.features.times import ahead_of, from_seconds
 from colonnade.serving.checking import BadValue, bad_values_among
+from colonnade.store.errors import StoreNotFoundError
 
 #: Stored keys, under the names by which `erase` finds them in the log.
 Keys = dict[str, list[str]]
@@ -104,12 +107,25 @@ class ReferencedKeys:
         return keys
 
 
+def former_contracts(store: FeatureStore, feature_set: FeatureSet | None) -> Iterator[type[Contract]]:
+    """A feature set's contracts from before its tables were renamed. The store is asked only on demand."""
+    if feature_set is not None:
+        with suppress(StoreNotFoundError):
+            stored = _stored(store, (table.name for table in feature_set.tables))
+            yield from feature_set.former_contracts({each.name: each.former_names for each in stored})
+
+
+def _stored(store: FeatureStore, names: Iterable[str]) -> list[StoredTable]:
+    catalog = Catalog(store.engine)
+    return [catalog.stored(name) for name in set(names) & set(catalog.names())]
+
+
 class DroppedHistory:
     """How much of the history behind some views retention has dropped. `views` names those that lost any."""
 
     def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
-        catalog, tables = Catalog(store.engine), {view.name: view.table.name for view in views}
-        stored = [catalog.stored(name) for name in set(tables.values()) & set(catalog.names())]
+        tables = {view.name: view.table.name for view in views}
+        stored = _stored(store, tables.values())
         self.former_names = {each.name: each.former_names for each in stored}
         self._cutoffs = {
             each.name: (state.cutoff_us, state.cutoff_commit)

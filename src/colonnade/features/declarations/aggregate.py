@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from copy import copy
+from dataclasses import KW_ONLY, dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
 
@@ -183,6 +184,12 @@ class Aggregate(FeatureSource):
 
     def replayer(self, table_replayer: Any) -> Any:
         return table_replayer.aggregated(self)
+
+    def with_table_named(self, name: str) -> Self:
+        aggregate = copy(self)
+        aggregate._table = self.table.with_table_named(name)
+        aggregate.definition = replace(self.definition, table=name)
+        return aggregate
 
     def _check_by(self) -> None:
         if not self.by or not all(isinstance(f, str) for f in self.by) or len(set(self.by)) < len(self.by):

@@ -1,9 +1,11 @@
 """A request's fields, with what is looked up and derived for it: one contract for training and serving."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from graphlib import CycleError
+from itertools import islice, product
 from typing import Any
 
 from colonnade.contracts import Contract, Definition, Description, FieldSpec, Lookup, validators_of
@@ -93,6 +95,19 @@ class FeatureSet:
         """The zone of a request's date: the request's, or else the one that its tables share."""
         zones = {table.schema.timezone for table in self.tables}
         return self.request.__timezone__ or (zones.pop() if len(zones) == 1 else None)
+
+    def former_contracts(self, former_names: Mapping[str, Sequence[str]]) -> Iterator[type[Contract]]:
+        """Its contract as it was before any of its tables had its present name."""
+        tables = list(dict.fromkeys(table.name for table in self.tables))
+        choices = product(*((name, *former_names.get(name, ())) for name in tables))
+        functions = [each.function for each in self.derived]
+        for names in islice(choices, 1, None):
+            views = [view.with_table_named(names[tables.index(view.table.name)]) for view in self.views]
+            # Two of its tables may have had one name, but never at the same time.
+            with suppress(UsageError):
+                yield FeatureSet(
+                    self.name, request=self.request, tables=views, at=self.at, derived=functions
+                ).contract
 
     def ends_us(self, requests: Sequence[Mapping[str, Any]], now_us: int) -> list[int]:
         """When the windows of each checked request end: at its own time, or else at the read's."""

@@ -6,10 +6,11 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -65,6 +66,10 @@ class FeatureSource(ABC):
     @abstractmethod
     def replayer(self, table_replayer: Any) -> Any:
         """What answers for many keys and times: a `join.replay.Replayer`, made from a `TableReplayer`."""
+
+    @abstractmethod
+    def with_table_named(self, name: str) -> Self:
+        """As it would be declared if its table had another name."""
 
     @property
     def title(self) -> str:
@@ -250,6 +255,11 @@ class Table(FeatureSource, Generic[C]):
     def replayer(self, table_replayer: Any) -> Any:
         return table_replayer
 
+    def with_table_named(self, name: str) -> Self:
+        table = copy(self)
+        table.name = name
+        return table
+
     @cached_property
     def cells_of(self) -> Callable[[C], dict[str, Any]]:
         return cells_of(self.contract)
@@ -380,6 +390,10 @@ class View(FeatureSource):
         if isinstance(self.source, Table):
             return table_replayer.selecting(tuple(self.columns))
         return self.source.replayer(table_replayer)
+
+    def with_table_named(self, name: str) -> Self:
+        source = self.source.with_table_named(name)
+        return replace(self, source=source, name=self.name.removesuffix(self.source.name) + source.name)
 
     @property
     def status_column(self) -> str:
