@@ -48,6 +48,14 @@ def test_a_reload_that_is_refused_changes_nothing(serve, risk_model):
     assert client.post(SCORE, json=loan()).json()["row"]["rate"] == pytest.approx(0.1065)
 
 
+def test_a_reload_refuses_a_model_of_classes_in_place_of_amounts(serve, loans, next_model):
+    client = serve(models={"loss": next_model})
+    wrong = fit([each | {"odd": row % 2} for row, each in enumerate(loans)], contract=Loan, target="odd")
+    with pytest.raises(UsageError, match='"loss" would predict "odd", another kind of answer'):
+        client.app.reload(models={"loss": wrong})
+    assert client.post(SCORE, json=loan()).json()["model"] == next_model.version
+
+
 def test_an_edit_to_a_neighbour_of_the_definitions_is_loaded_once_the_file_is_still(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     file, neighbour, seen = Path("reloaded.py"), Path("reloaded_names.py"), []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -57,10 +58,6 @@ class Target(msgspec.Struct, frozen=True):
             return None
         return self.classes[1] if self.chosen is None else self.chosen
 
-    def is_like(self, other: Target) -> bool:
-        """Whether their predictions can stand for each other: both amounts, or classes that overlap."""
-        return self.classes == other.classes or not set(self.classes).isdisjoint(other.classes)
-
     def choosing(self, positive: Label | None) -> Target:
         """`positive` may be the class's text, as it is on a command line."""
         if positive is None:
@@ -88,6 +85,11 @@ class Target(msgspec.Struct, frozen=True):
         if not amounts.is_finite().fill_null(False).all():
             raise TargetError(_not_amounts(values.filter(~amounts.is_finite().fill_null(False))))
         return amounts.to_numpy()
+
+
+def are_alike(classes: Collection[Label], others: Collection[Label]) -> bool:
+    """Whether two models both predict amounts, and so have no classes, or classes that overlap."""
+    return not (classes or others) or not set(classes).isdisjoint(others)
 
 
 def _plain(values: Series) -> Series:

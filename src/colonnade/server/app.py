@@ -61,6 +61,7 @@ class App:
     def __init__(self, backend: Backend, access: Access | None) -> None:
         self._routes = Routes()
         self._backend = backend
+        self._models: Mapping[str, Model] = {}
         self._access = access
         self._pools: dict[tuple[PoolName, str], RequestBatcher] = {}
         self._others = Router(lifespan=self.lifespan)
@@ -80,12 +81,14 @@ class App:
         old, feature_sets, models = self._backend, list(feature_sets), models or {}
         for name in (shadows or {}).keys() - models.keys():
             raise UsageError(f'there is no model "{name}" to shadow{did_you_mean(name, models)}')
+        for name in sorted(models.keys() & self._models.keys()):
+            _refuse_unlike(name, self._models[name], models[name])
         backend = Backend(old.store, all_sources(tables, feature_sets), old.settings, previous=old)
         backend.shadows = dict(shadows or {})
         needs_token = self._access is not None and old.settings.token is not None
         routes = all_routes(backend, feature_sets, models, needs_token=needs_token)
         backend.prepare()
-        self._routes, self._backend = routes, backend
+        self._routes, self._backend, self._models = routes, backend, dict(models)
 
     def reload_failed(self, message: str) -> None:
         """Say, on standard error and the home page, why what is served is not what the files hold."""
@@ -185,3 +188,13 @@ class App:
             return HttpError(f"there is nothing at {path[:200]}; choose from {', '.join(siblings)}", 404)
         paths = dict.fromkeys(at for _, at in self._routes)
         return HttpError(f"there is nothing at {path[:200]}{did_you_mean(path[:200], paths)}", 404)
+
+
+def _refuse_unlike(name: str, old: Model, new: Model) -> None:
+    from colonnade.model.target import are_alike
+
+    if not are_alike(old.classes, new.classes):
+        raise UsageError(
+            f'model "{name}" would predict "{new.target}", another kind of answer than its callers get for '
+            f'"{old.target}"; check the file, or restart the server to serve it'
+        )

@@ -19,7 +19,7 @@ from colonnade.model import TargetError
 from colonnade.model.falls import falls
 from colonnade.model.metrics import RELATIVE_LOSS, Figure, calibration_pairs, measure
 from colonnade.model.predictors.outputs import Outputs
-from colonnade.model.target import Target
+from colonnade.model.target import Target, are_alike
 from colonnade.phrases import counted
 from colonnade.serving.outcomes import COMPLETE, OUTCOME, Groups, Outcomes, gathering, moment_of
 from colonnade.serving.predictions import lost_predictions
@@ -111,7 +111,7 @@ def _unlike(versions: list[Version], target: str) -> dict[str, str]:
     return {
         version: each.name
         for version, each in targets.items()
-        if not each.is_like(targets[_latest(named).version])
+        if not are_alike(each.classes, targets[_latest(named).version].classes)
     }
 
 
