@@ -104,12 +104,12 @@ class Session:
         """Send rows without waiting, so that the server stores them while the caller prepares the next."""
         self._finish_copy()
         self._wire.send_query(statement.encode())
-        self._is_copying = True
-        if (result := self._result()) is not None and result.status == _FAILED:
-            self._finish_copy()
+        if (result := self._result()).status == _FAILED:
+            self._result()
             raise error_from_result(result)
         self._wire.put_copy_data(data)
         self._wire.put_copy_end()
+        self._is_copying = True
 
     def close(self) -> None:
         if self.pid == os.getpid():
