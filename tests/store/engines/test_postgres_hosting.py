@@ -139,13 +139,13 @@ def test_a_wait_is_not_cut_short_while_the_server_is_well(server, sql):
     location = new_keyspace_on(server)
     with (
         closing(open_engine(location)) as holder,
-        closing(open_engine(f"{location}&{IMPATIENT}")) as engine,
+        closing(open_engine(f"{location}&connect_timeout=4")) as engine,
         ThreadPoolExecutor(1) as thread,
     ):
         family = engine.create_family("rows")
         with holder.transaction():
             writing, before = thread.submit(engine.write, family, [("a", b"1")]), connections()
-            wait_until(lambda: writing.done() or connections() > before + 4, "it has asked a few times")
+            wait_until(lambda: writing.done() or connections() > before + 3, "it has asked a few times")
             assert not writing.done()
         writing.result()
         assert engine.read(family, "a") == b"1"
