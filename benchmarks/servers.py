@@ -105,7 +105,7 @@ def fetch(url, path, body):
         return json.loads(response.read() or "null")
 
 
-def load(url, requests, scratch, seconds):
+def load(url, requests, scratch, seconds, may_fail):
     script, lines = scratch / "load.lua", scratch / "requests.tsv"
     script.write_text(WRK_SCRIPT)
     lines.write_text("".join(f"{path}\t{json.dumps(body) if body else ''}\n" for path, body in requests))
@@ -123,12 +123,12 @@ def load(url, requests, scratch, seconds):
     ]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     count, duration_us, p99_us, errors = json.loads(report.splitlines()[-1])
-    if errors:
+    if errors and not may_fail:
         raise RuntimeError(f"{errors} of {count} requests failed")
     return {"each": duration_us / count / 1e6, "p99": p99_us / 1e6}
 
 
-def loaded(url, requests, scratch):
+def loaded(url, requests, scratch, *, may_fail=False):
     """The time per request and the 99th percentile of latency, after a warm-up."""
-    load(url, requests, scratch, WARM_UP_S)
-    return load(url, requests, scratch, LOAD_S)
+    load(url, requests, scratch, WARM_UP_S, may_fail)
+    return load(url, requests, scratch, LOAD_S, may_fail)

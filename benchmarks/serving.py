@@ -205,7 +205,7 @@ def work(name, title, request, *, keys=1, figure="each", peer=True, **target):
     return made
 
 
-def push_side(server, data, scratch):
+def push_side(server, data, scratch, *, may_fail=False):
     """Each request is one event with a new key. The answer is one of them, read back."""
 
     def push(row, key):
@@ -215,14 +215,15 @@ def push_side(server, data, scratch):
     rows = users()[:1000]
     with server(data, scratch) as url:
         fetch(url, *push(rows[0], ROWS))
-        figures = loaded(url, [push(row, SERIAL) for row in rows], scratch)
+        figures = loaded(url, [push(row, SERIAL) for row in rows], scratch, may_fail=may_fail)
         answer = shared_part(fetch(url, *feasts_request([ROWS])))
     yield Measured(figures["each"], answer)
 
 
 events = Work("http-events", "HTTP: single durable events, 16 connections", data=inputs, times_peer=20)
 events.ours(partial(push_side, colonnade_server))
-events.peer("feast serve's /push", environment="feast")(partial(push_side, feast_server))
+# On SQLite, Feast fails some of the pushes that overlap. They count as if they had been written.
+events.peer("feast serve's /push", environment="feast")(partial(push_side, feast_server, may_fail=True))
 
 
 def scorer_side(data, scratch, *, sample_rate):
