@@ -37,12 +37,16 @@ def test_a_source_that_fails_does_not_stop_the_others(cli, lite):
     assert [json.loads(line)["written"] for line in last.stdout.splitlines()] == [1, 0]
 
 
-def test_a_table_whose_first_sync_failed_is_listed(cli):
+def test_a_table_whose_first_sync_failed_is_listed_until_it_is_dropped(cli):
     declare(shops='cn.File("shops.csv")', payments=None)
     cli("sync")
     assert "there is no file shops.csv" in cli("tables").stdout
     [listed] = json.loads(cli("tables", "--json").stdout)
     assert (listed["name"], listed["rows"], listed["last_write"]) == ("shops", 0, None)
+    assert cli("drop", "shops", "--dry-run").exit_code == 0
+    assert "shops" in cli("tables").stdout
+    assert cli("drop", "shops").exit_code == 0
+    assert "no tables" in cli("tables").stdout
 
 
 def test_a_validator_that_crashes_does_not_stop_the_other_tables(cli):

@@ -18,6 +18,7 @@ from colonnade.features.reports import Applied, Dropped, Renamed, Reverted
 from colonnade.features.storage import evolution
 from colonnade.features.storage.aggregates import AggregateEntry
 from colonnade.features.storage.catalog import Catalog
+from colonnade.features.storage.positions import forget_syncs, last_syncs
 from colonnade.features.storage.versions import CatalogEntry
 from colonnade.features.times import MICROSECOND, show_span
 from colonnade.features.windows.keeping import build, standing
@@ -78,10 +79,13 @@ def drop(connection: Connection, log: ServedLog, what: FeatureSource | str, *, d
     name = what if isinstance(what, str) else what.name
     if not isinstance(what, Aggregate) and name in catalog.names():
         return _drop_table(connection, log, name, dry_run=dry_run)
-    if not isinstance(what, Aggregate) and catalog.entry(name):
+    if not isinstance(what, Aggregate) and (catalog.entry(name) or name in last_syncs(catalog.engine)):
         with catalog.engine.snapshot() if dry_run else catalog.engine.transaction(name):
-            if not dry_run and (entry := catalog.entry(name)) and entry.renamed_to:
-                catalog.release(name)
+            # It may have had its first write meanwhile.
+            if not dry_run and name not in catalog.names():
+                forget_syncs(catalog.engine, name)
+                if catalog.entry(name):
+                    catalog.release(name)
         return Dropped(name=name, kind="name", dry_run=dry_run)
     with catalog.engine.snapshot():
         aggregate = _kept_aggregate(catalog, what)

@@ -56,6 +56,10 @@ def record_sync(engine: Engine, table: str, *, at_us: int, error: str | None) ->
         _write(engine, f"sync/{table}", info)
 
 
+def forget_syncs(engine: Engine, table: str) -> None:
+    engine.write(engine.families()[CATALOG_FAMILY], [(f"position/{table}", None), (f"sync/{table}", None)])
+
+
 def _read(engine: Engine, key: str) -> bytes:
     family = engine.families().get(CATALOG_FAMILY)
     return (family is not None and engine.read(family, key)) or b"null"
