@@ -13,6 +13,7 @@ from pydantic import AfterValidator, Field, create_model, model_validator
 import colonnade as cn
 from colonnade.errors import UsageError
 from colonnade.features import ContractChangeError, HistoryDroppedError, TableNotFoundError
+from colonnade.features.reports import tabulate
 from colonnade.features.storage import stored
 from colonnade.features.storage.history import History
 from tests.features.tables import borrower, hour, incomes, labels
@@ -236,7 +237,9 @@ def test_apply_warns_of_windows_that_a_ttl_cuts_short(memory):
 
 def test_a_name_that_is_no_stored_table_is_called_what_it_is(memory):
     memory.put(old, borrower("ada", 1, 0))
-    memory.apply(total_of(old))
+    plan = memory.apply(total := total_of(old), declared("people"))
+    assert str(plan) == "people: not in the store; its first write will create it\ntotals: built"
+    assert f"by name: total ({total.definition.id})" in tabulate(memory.tables())
     for call in (lambda: memory.revert("totals", 1), lambda: memory.rename("totals", "sums")):
         with pytest.raises(TableNotFoundError, match='an aggregate of "borrowers"'):
             call()

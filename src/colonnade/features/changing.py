@@ -143,6 +143,7 @@ def _plan(catalog: Catalog, tables: Sequence[Table[Any]], aggregates: Sequence[A
     for table in tables:
         declared = [AggregateEntry.of(each) for each in aggregates if each.table.name == table.name]
         if catalog.entry(table.name) is None:
+            listed["new"] += (table.name,)
             listed["awaiting"] += tuple(each.name for each in declared)
             continue
         stored = catalog.stored(table.name)

@@ -140,6 +140,8 @@ class Applied(Report):
     """The plan of an `apply`: how each table's declaration changes, and what happens to each aggregate."""
 
     changed: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    new: tuple[str, ...] = ()
+    """Tables that the store lacks."""
     built: tuple[str, ...] = ()
     awaiting: tuple[str, ...] = ()
     """Their tables have never been written. The store keeps them from the first write on."""
@@ -156,6 +158,7 @@ class Applied(Report):
         be = "would be " * self.dry_run
         lines = [
             *("\n  ".join([f"{name}: {be}changed", *changes]) for name, changes in self.changed.items()),
+            *(f"{name}: not in the store; its first write will create it" for name in self.new),
             *(f"{name}: {be}built" for name in self.built),
             *(f"{name}: will be kept from its table's first write" for name in self.awaiting),
             *(f"{name}: already built" for name in self.unchanged),
@@ -335,7 +338,7 @@ def tabulate(tables: Sequence[TableInfo]) -> str:
         for info in tables
     ]
     aggregates = [
-        f"{info.name} keeps an aggregate by {', '.join(each.by)}: {', '.join(each.features)}"
+        f"{info.name} keeps an aggregate by {', '.join(each.by)}: {', '.join(each.features)} ({each.id})"
         for info in tables
         for each in info.aggregates
     ]

@@ -234,7 +234,7 @@ def _refuse_impossible(entry: CatalogEntry, table: Table[Any]) -> None:
             table,
             added,
             "Stored rows lack it. Declare it with `| None = None`, backfill it with store.ingest, and then "
-            "make it required. Or give the table a new name.",
+            "make it required.",
         )
 
 

@@ -124,6 +124,6 @@ def _refuse(table: Table[Any], differences: Mapping[str, str]) -> None:
         listed = "".join(f"  {name}: {differences[name]}\n" for name in refused)
         raise ContractChangeError(
             f'the validators of table "{table.name}" differ from those that its rows passed:\n{listed}'
-            "Restore them, or give the table a new name. If the stored rows are still right, declare the "
-            f"table with accept_changed={refused} for one write, or for one store.apply(table)."
+            "Restore them, or put the new code on a new field. If the stored rows are still right, "
+            f"declare the table with accept_changed={refused} for one write, or for one store.apply(table)."
         )
