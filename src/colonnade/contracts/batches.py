@@ -1,6 +1,6 @@
 """`Batch`: rows on their way to a contract, from a file, a frame, a stream or a cursor alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -12,6 +12,8 @@ import polars as pl
 UNREADABLE = pl.Schema(
     {"line": pl.Int64, "field": pl.String, "type": pl.String, "value": pl.String, "message": pl.String}
 )
+#: A row of UNREADABLE.
+Misfit = tuple[int, str | None, str, str, str | None]
 _NONE_UNREADABLE = pl.DataFrame(schema={"row": pl.Int64, **UNREADABLE})
 
 
@@ -38,12 +40,10 @@ class Batch:
 
     @classmethod
     def at_lines(
-        cls, data: pl.DataFrame | list[Any], lines: pl.Series, unreadable: pl.DataFrame | None = None
+        cls, data: pl.DataFrame | list[Any], lines: pl.Series, misfits: Iterable[Misfit] = ()
     ) -> "Batch":
-        """A batch whose rows, read or not, are in the order of their lines."""
-        if unreadable is None or unreadable.is_empty():
-            return cls(data, lines=lines)
-        unreadable = unreadable.sort("line")
+        """A batch of rows and of `misfits`, each given in the order of their lines."""
+        unreadable = pl.DataFrame(misfits, UNREADABLE, orient="row")
         rows = pl.int_range(len(unreadable), eager=True) + lines.search_sorted(unreadable["line"])
         return cls(data, lines=lines, unreadable=unreadable.insert_column(0, rows.alias("row")))
 

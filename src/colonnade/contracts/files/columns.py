@@ -16,7 +16,7 @@ import polars as pl
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.file_options import File
-from colonnade.contracts.files.evidence import Ambiguity, FormatEvidence, Points, needs_evidence
+from colonnade.contracts.files.evidence import FormatEvidence, Points, needs_evidence
 from colonnade.contracts.files.header import Wanted
 from colonnade.contracts.files.spelling import (
     KINDS,
@@ -189,15 +189,12 @@ class TextColumns:
         return {name: FormatEvidence(kind, has_field=True) for name, kind in self._open.items()}
 
     def _settle_by(self, sample: pl.DataFrame) -> None:
-        """Take the spellings that a sample shows, unless a column is in doubt or contradicts itself."""
-        evidence = self._field_evidence()
+        """Take the spellings that a sample shows, unless one is in doubt. Each batch is checked by them."""
+        evidence, spellings = self._field_evidence(), {}
         self._gather(evidence, [Batch(sample)])
-        spellings = {}
         for name, found in evidence.items():
             spelling = found.spelling(self._given, trust_points=False)
-            numbers = found.numbers
-            is_sure = (numbers.likelier or not numbers.two_ways) and len(+numbers.sure) < 2
-            if isinstance(spelling, Ambiguity) or not (is_sure and found.days.all_fit(spelling.date_order)):
+            if not isinstance(spelling, Spelling) or (found.numbers.two_ways and not found.numbers.likelier):
                 return
             spellings[name] = spelling
         self._spellings |= spellings

@@ -1,14 +1,14 @@
 """CSV and TSV. Polars splits a block that is shown to be regular, and the grammar here splits any other."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 
 import polars as pl
 
-from colonnade.contracts.batches import Batch
+from colonnade.contracts.batches import Batch, Misfit
 from colonnade.contracts.file_options import option
 from colonnade.contracts.files.errors import (
     MAX_COLUMNS,
@@ -18,7 +18,15 @@ from colonnade.contracts.files.errors import (
     row_too_long,
 )
 from colonnade.contracts.files.evidence import Points
-from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size, usual_width
+from colonnade.contracts.files.header import (
+    Top,
+    Wanted,
+    first_line,
+    read_header,
+    top_size,
+    unnamed,
+    usual_width,
+)
 from colonnade.contracts.files.inputs import InputFile, ahead
 from colonnade.contracts.files.regular import read_regular, regular_rows
 from colonnade.contracts.files.writer import FORMULA_GUARD, unguarded
@@ -29,6 +37,7 @@ _MOST_CELLS = 2 * MAX_COLUMNS
 _TOP_BYTES = 2**21
 _LINE = re.compile(rb"[^\r\n]*+[\r\n]++")
 _LINE_END = r"(?:\r\n|\n|\r)"
+_SHORT_ROWS = option("short_rows", True)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f]")
 
 
@@ -39,21 +48,20 @@ class _Dialect:
     #: Whether a space follows each separator.
     padded: bool = False
 
-    def records(self, block: bytes, *, last: bool) -> tuple[pl.DataFrame, bytes]:
-        """The records that end in the block, and the start of one that runs on.
+    def records(self, block: bytes, first_line: int = 1, *, last: bool = True) -> pl.DataFrame:
+        """The records that end in the block. Unless it is the `last`, one that runs on is left out.
 
-        Each has `text`, how many lines it `spans`, and `cells` with their `count`, or null for broken quotes.
+        Each has `text`, its `line`, how many it `spans`, and `cells` with their `count`, or null if broken.
         """
         records = self._records(block)
         while not records.is_empty() and records["open"][-1]:
             records, rest = records.head(-1), records["text"][-1].encode()
-            if not last:
-                return records, rest
-            # The quote never closes: its line alone is broken, and the rows after it are read.
-            broken, *after = rest.splitlines(keepends=True)
-            line = self._records(broken).with_columns(open=False)
-            records = pl.concat([records, line, self._records(b"".join(after))])
-        return records, b""
+            if last:
+                # The quote never closes: its line alone is broken, and the rows after it are read.
+                broken, *after = rest.splitlines(keepends=True)
+                line = self._records(broken).with_columns(open=False)
+                records = pl.concat([records, line, self._records(b"".join(after))])
+        return records.with_columns(line=first_line + pl.col("spans").cum_sum() - pl.col("spans"))
 
     def _records(self, block: bytes) -> pl.DataFrame:
         separator = _literal(self.separator)
@@ -112,7 +120,6 @@ class _Block:
     """The text of whole rows, which can be split into cells with no regard to the rest of the file."""
 
     text: bytes
-    first_line: int
     line_count: int
     #: If the text is regular, the line on which each row starts. If not, its records.
     found: pl.Series | pl.DataFrame
@@ -123,7 +130,8 @@ class DelimitedReader:
         self._file, options = file, file.options
         head = _head(file)
         marks = options.separator or [mark for mark in _SEPARATORS if mark == "," or mark.encode() in head]
-        tops = {mark: _top(head, _Dialect(mark, options.escape)) for mark in marks}
+        records = {mark: _Dialect(mark, options.escape).records(head) for mark in marks}
+        tops = {mark: _top(records[mark]) for mark in marks}
         lines = {mark: first_line(top, wanted, options) for mark, top in tops.items()}
         separator = max(marks, key=lambda mark: _fit(tops[mark], lines[mark], wanted))
         top, line = tops[separator], lines[separator]
@@ -135,11 +143,9 @@ class DelimitedReader:
         if _CONTROL.search("".join(top[line])):
             raise file.not_text()
         self._header = read_header(top, line, wanted, options, place=place)
-        records = _numbered(_Dialect(separator, options.escape).records(head, last=True)[0], 1)
-        skipped, text = records.filter(pl.col("line") <= self._header.line), records["text"][0]
-        self._start_bytes, self._start_line = 0, 1 + int(skipped["spans"].sum())
-        if self._header.line:
-            self._start_bytes, text = int(skipped["text"].str.len_bytes().sum()), skipped["text"][-1]
+        skipped = records[separator].filter(pl.col("line") <= self._header.line)
+        self._start_bytes, self._start_line = _size_bytes(skipped), 1 + int(skipped["spans"].sum())
+        text = skipped["text"][-1] if self._header.line else records[separator]["text"][0]
         padded = separator in text and text.count(separator) == text.count(f"{separator} ")
         self._dialect = _Dialect(separator, options.escape, padded)
         # Where even the header is quoted, "" is no more than an empty cell.
@@ -162,10 +168,10 @@ class DelimitedReader:
             found = is_plain and regular_rows(text, dialect.separator, self._header.width)
             if found and (found[0] == len(text) or not last):
                 size, starts = found
-                block = _Block(text[:size], line, starts[-1], (starts[:-1] + line).alias("line"))
+                block = _Block(text[:size], starts[-1], (starts[:-1] + line).alias("line"))
             else:
-                records, rest = dialect.records(text, last=last)
-                block = _Block(text[: len(text) - len(rest)], line, int(records["spans"].sum()), records)
+                records = dialect.records(text, line, last=last)
+                block = _Block(text[: _size_bytes(records)], int(records["spans"].sum()), records)
             yield block
             line, rest = line + block.line_count, text[len(block.text) :]
             if len(rest) > MAX_ROW_BYTES:
@@ -180,14 +186,13 @@ class DelimitedReader:
         for at in range(header.has_index, header.width):
             if at not in header.names:
                 filled = batch.frame.to_series(at).str.strip_chars() != ""
-                message = f"column {at + 1} has a value here, and no name in the header"
-                batch = batch.set_aside(filled, type="long_row", message=message)
+                batch = batch.set_aside(filled, type="long_row", message=unnamed(at))
         columns = batch.frame.get_columns()
         cells = pl.DataFrame([columns[at].alias(name) for at, name in header.names.items()])
         if self._quotes_all:
-            cells = _each_text(cells, lambda texts: texts.replace("", None) if (texts == "").any() else texts)
+            cells = cells.with_columns(pl.col(pl.String).replace("", None))
         if FORMULA_GUARD[-1:].encode() in block.text:
-            cells = _each_text(cells, unguarded)
+            cells = cells.with_columns(unguarded(pl.col(pl.String)))
         batch = replace(batch, data=cells, written=partial(self._reread, block) if is_typed else None)
         return batch if is_typed else header.without_repeats(batch)
 
@@ -202,54 +207,34 @@ class DelimitedReader:
                 cells = read_regular(block.text, self._dialect.separator, attempt)
                 if cells is not None and cells.height == len(records):
                     return Batch.at_lines(cells, records)
-            records = self._dialect.records(block.text, last=True)[0]
+            records = self._dialect.records(block.text, records[0])
         count = pl.col("count")
         fits = (count <= width if self._file.options.short_rows else count == width).fill_null(False)
         is_empty = pl.col("cells").list.eval(pl.element().fill_null("") == "").list.all() & self._quotes_all
-        records = _numbered(records, block.first_line).filter(~pl.col("blank") & ~is_empty.fill_null(False))
+        records = records.filter(~pl.col("blank") & ~is_empty.fill_null(False))
         rows = records.filter(fits)
         cells = rows.select(
             pl.col("cells").list.get(at, null_on_oob=True).alias(str(at)) for at in range(width)
         )
-        return Batch.at_lines(cells, rows["line"], _misfits(records.filter(~fits), width))
+        misfits = records.filter(~fits).select("line", "text", "count").iter_rows()
+        return Batch.at_lines(cells, rows["line"], (_misfit(width, *record) for record in misfits))
 
 
-def _misfits(records: pl.DataFrame, width: int) -> pl.DataFrame:
-    count, text = pl.col("count"), pl.col("text")
-    backslash, header = option("escape", "\\"), f"where the header has {width}"
-    cases = [
-        (
-            count.is_null() & text.str.contains(r'\\"'),
-            "broken_quotes",
-            f"a backslash escapes a quote; give {backslash}",
-        ),
-        (
-            count.is_null(),
-            "broken_quotes",
-            'a quote is out of place; put the whole cell in quotes, and double each " inside it',
-        ),
-        (
-            count > width,
-            "long_row",
-            f"{{}} cells {header}; put quotes around a cell that holds the separator",
-        ),
-        (
-            count > 1,
-            "short_row",
-            f"{{}} cells {header}; add those left out, or give {option('short_rows', True)}",
-        ),
-        (count == 1, "not_a_row", f"one cell {header}: a footer or a section title? Delete this line"),
-    ]
-    return records.select(
-        "line",
-        field=pl.lit(None, pl.String),
-        type=pl.coalesce(pl.when(applies).then(pl.lit(kind)) for applies, kind, _ in cases),
-        value=text.str.strip_chars_end("\r\n"),
-        message=pl.coalesce(
-            pl.when(applies).then(pl.format(words, count) if "{}" in words else pl.lit(words))
-            for applies, _, words in cases
-        ),
-    )
+def _misfit(width: int, line: int, text: str, count: int | None) -> Misfit:
+    """Why a record of `count` cells is no row."""
+    header = f"where the header has {width}"
+    if count is None and '\\"' in text:
+        kind, why = "broken_quotes", "a backslash escapes a quote; give " + option("escape", "\\")
+    elif count is None:
+        kind = "broken_quotes"
+        why = 'a quote is out of place; put the whole cell in quotes, and double each " inside it'
+    elif count > width:
+        kind, why = "long_row", f"{count} cells {header}; put quotes around a cell that holds the separator"
+    elif count > 1:
+        kind, why = "short_row", f"{count} cells {header}; add those left out, or give {_SHORT_ROWS}"
+    else:
+        kind, why = "not_a_row", f"one cell {header}: a footer or a section title? Delete this line"
+    return line, None, kind, text.rstrip("\r\n"), why
 
 
 def _head(file: InputFile) -> bytes:
@@ -264,8 +249,7 @@ def _head(file: InputFile) -> bytes:
     return b"".join(lines[:count])
 
 
-def _top(head: bytes, dialect: _Dialect) -> Top:
-    records = _numbered(dialect.records(head, last=True)[0], 1)
+def _top(records: pl.DataFrame) -> Top:
     rows = records.select("line", pl.col("cells").list.eval(unguarded(pl.element()).fill_null(""))).rows()
     return {line: cells for line, cells in rows if cells and "".join(cells).strip()}
 
@@ -294,13 +278,9 @@ def _refuse_other_separator(rows: list[list[str]], wanted: Wanted, place: str) -
             )
 
 
-def _numbered(records: pl.DataFrame, first: int) -> pl.DataFrame:
-    return records.with_columns(line=first + pl.col("spans").cum_sum() - pl.col("spans"))
+def _size_bytes(records: pl.DataFrame) -> int:
+    return int(records["text"].str.len_bytes().sum())
 
 
 def _literal(characters: str) -> str:
     return "".join(rf"\x{{{ord(character):x}}}" for character in characters)
-
-
-def _each_text(cells: pl.DataFrame, change: Callable[[pl.Series], pl.Series]) -> pl.DataFrame:
-    return pl.DataFrame([change(column) if column.dtype == pl.String else column for column in cells])

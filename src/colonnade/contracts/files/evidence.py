@@ -19,7 +19,6 @@ from colonnade.contracts.files.spelling import (
     WALL_TIME,
     Spelling,
     day_parts,
-    iso_dates,
     other_values,
     plain_values,
     respelled,
@@ -263,7 +262,7 @@ def needs_evidence(cells: pl.Series, kind: str, spelling: Spelling, *, is_clean:
         return False
     if kind in TIMES:
         days = day_parts(trimmed(cells)).unique().drop_nulls()
-        found = filter(None, map(day_readings, days.filter(iso_dates(days).is_null())))
+        found = filter(None, map(day_readings, days.filter(plain_values(days, "date").is_null())))
         readings = (options.get(spelling.date_order) or options.get(None) for options in found)
         return not all(reading and reading.certain for reading in readings)
     if spelling.decimal:
@@ -289,7 +288,7 @@ def _all_spell(cells: pl.Series, kind: str, mark: str) -> bool:
 
 
 def _are_times(cells: pl.Series) -> bool:
-    if not (iso_dates(cells).has_nulls() and plain_values(cells, "datetime").has_nulls()):
+    if not all(plain_values(cells, kind).has_nulls() for kind in TIMES):
         return True
     spellings = Spelling(date_order="dmy"), Spelling(date_order="mdy")
     read = [other_values(cells, dtype, spelling) for dtype in (WALL_TIME, INSTANT) for spelling in spellings]

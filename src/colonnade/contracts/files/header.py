@@ -118,6 +118,10 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def unnamed(at: int) -> str:
+    return f"column {at + 1} has a value here, and no name in the header"
+
+
 def top_size(options: File) -> int:
     """How many rows are needed to find the header."""
     return TOP_ROWS + (options.header if isinstance(options.header, int) else 0)

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from colonnade.contracts.batches import UNREADABLE, Batch, as_text
+from colonnade.contracts.batches import Batch, Misfit, as_text
 from colonnade.contracts.column_types import NESTED
-from colonnade.contracts.fields import INT64_MAX, INT64_MIN
+from colonnade.contracts.fields import INT64_MAX, INT64_MIN, ValueType
 from colonnade.contracts.file_options import option
 from colonnade.contracts.files.errors import (
     MAX_COLUMNS,
@@ -49,6 +49,7 @@ _PLAIN_VALUES: dict[pl.DataType, str] = {
     pl.Float64(): r"0|-?[1-9][0-9]{0,14}|-?(?:0|[1-9][0-9]*)\.[0-9]+|-?[0-9](?:\.[0-9]+)?[eE][-+]?[0-9]{1,2}",
     pl.String(): r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-cA-CefEF][0-9a-fA-F]{3})*"',
 }
+_PLAIN_KEY = re.compile(r"[\w .-]+")
 _MOST_PLAIN_KEYS = 500
 _SAMPLE_RECORDS = 1000
 _SAVE_AS_RECORDS = 'save each row as an object, as pandas does with orient="records"'
@@ -123,21 +124,10 @@ class JsonReader:
         """The keys and types of these records, if a frame of them would get the verdicts that they get."""
         if self._read_spellings or self._wanted.whole_records or set(map(type, records)) != {dict}:
             return {}
-        schema: dict[str, pl.DataType] = {}
-        for name in dict.fromkeys(chain.from_iterable(records)):
-            values, field = [record.get(name) for record in records], self._wanted.types.get(name)
-            classes = set(map(type, values)) - {type(None)}
-            if len(schema) == _MOST_PLAIN_KEYS or not re.fullmatch(r"[\w .-]+", name):
-                return {}
-            if field and field.kind == "float" and classes <= {int, float} and not field.reads_raw:
-                schema[name] = pl.Float64()
-            elif field and not classes:
-                schema[name] = {"int": pl.Int64(), "bool": pl.Boolean()}.get(field.kind, pl.String())
-            elif classes == {str} or (frozenset(classes) in _DTYPES and not (field and float in classes)):
-                schema[name] = _dtype_of(values)
-            else:
-                return {}
-        return schema
+        names = list(dict.fromkeys(chain.from_iterable(records)))
+        if len(names) > _MOST_PLAIN_KEYS or not all(map(_PLAIN_KEY.fullmatch, names)):
+            return {}
+        return {name: _flat_type(records, name, self._wanted.types.get(name)) for name in names}
 
     def _flat_frame(self, block: bytes, schema: dict[str, pl.DataType]) -> tuple[bytes, pl.DataFrame | None]:
         """Polars coerces values and drops keys in silence, so it reads only a block that fits the schema."""
@@ -196,7 +186,7 @@ class JsonReader:
         ]
         data = list(map(self._read_spellings, records)) if self._read_spellings else records
         return replace(
-            Batch.at_lines(data, lines, pl.DataFrame(broken, UNREADABLE, orient="row")),
+            Batch.at_lines(data, lines, broken),
             others=pl.DataFrame(others),
             written=lambda positions: _as_written([records[at] for at in positions], keys),
         )
@@ -211,10 +201,9 @@ class _Text:
 
     def values(self) -> Iterator[_Value]:
         """The values of the array under the `records` key, of the file's array, or one after another."""
-        if key := self.file.options.records:
-            yield from self._under(key.split("."))
-        elif self.peek() == "[":
-            yield from (self._value() for _ in self._members("[]"))
+        key = self.file.options.records
+        if key or self.peek() == "[":
+            yield from self._under(key.split(".") if key else [])
         else:
             while self.peek():
                 yield self._value()
@@ -303,6 +292,16 @@ class _Text:
         return ReadError(f"{place}: the JSON is cut short; export or download it again")
 
 
+def _flat_type(records: list[dict[str, Any]], name: str, field: ValueType | None) -> pl.DataType:
+    """The type of a key's values. Only a float field may be given floats, as 5 would become 5.0."""
+    dtype = _dtype_of([record.get(name) for record in records])
+    if field and field.kind == "float" and not field.reads_raw and dtype not in (pl.String, pl.Boolean):
+        return pl.Float64()
+    if field and dtype in (pl.Null, pl.Float64):
+        return {"int": pl.Int64(), "bool": pl.Boolean()}.get(field.kind, pl.String())
+    return dtype
+
+
 def _count_keys(block: bytes) -> int:
     """Counts each unescaped quote before a colon: every key, and any text that starts with a colon."""
     data = np.frombuffer(block, np.uint8)
@@ -326,7 +325,7 @@ def _keys_of_records(record: dict[str, Any]) -> Iterator[str]:
             yield key
 
 
-def _unreadable(found: _Value) -> tuple[Any, ...]:
+def _unreadable(found: _Value) -> Misfit:
     line, text, value = found
     if isinstance(value, json.JSONDecodeError):
         return line, None, "json_invalid", text, f"not valid JSON: {value.msg}, at character {value.colno}"

@@ -112,9 +112,7 @@ class _Reading:
             columns = {column.name: column for column in cells.frame} | values
             # A column in the file itself wins over its folder's.
             added = {part.name: part for part in partitions if part.name not in cells.names}
-            columns |= {
-                name: part.gather(pl.zeros(size, pl.UInt32, eager=True)) for name, part in added.items()
-            }
+            columns |= {name: part.new_from_index(0, size) for name, part in added.items()}
             others = {
                 name: self._as_type(columns.get(name), dtype, size).alias(name)
                 for name, dtype in other_types.items()

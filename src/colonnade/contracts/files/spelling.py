@@ -166,21 +166,17 @@ def plain_values(cells: pl.Series, kind: str, *, strict: bool = False) -> pl.Ser
             spellings = _TRUE_OR_FALSE if strict else _BOOLS
             return _each_distinct(cells, lambda cell: spellings.get(cell.lower()), pl.Boolean)
         case "date":
-            return iso_dates(cells)
+            days = cells.str.to_date("%Y-%m-%d", strict=False, cache=False)
+            # Polars also reads "24-01-15", as the year 24.
+            return _only(days, (cells.str.len_bytes() == 10) & (days >= date.min))
     return _iso_datetimes(cells)
-
-
-def iso_dates(cells: pl.Series) -> pl.Series:
-    days = cells.cast(pl.String).str.to_date("%Y-%m-%d", strict=False, cache=False)
-    # Polars also reads "24-01-15", as the year 24.
-    return _only(days, (cells.cast(pl.String).str.len_bytes() == 10) & (days >= date.min))
 
 
 def _dates_like_the_first(cells: pl.Series, order: Order) -> pl.Series:
     """The cells that are written as the first is, if that has a year of four digits."""
     reading = day_readings(str(cells.drop_nulls().first())).get(order)
     if not (reading and reading.pattern and "%Y" in reading.pattern):
-        return iso_dates(cells)
+        return plain_values(cells, "date")
     days = cells.str.to_date(reading.pattern, strict=False, cache=False)
     return _only(days, days.is_between(date(1000, 1, 1), date.max))
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from datetime import datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -21,7 +22,7 @@ from openpyxl.cell.read_only import ReadOnlyCell  # type: ignore[import-untyped]
 # Only this parser gives a cell's value beside its formula, and the merged ranges, without a dense grid.
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser  # type: ignore[import-untyped]
 
-from colonnade.contracts.batches import UNREADABLE, Batch
+from colonnade.contracts.batches import Batch, Misfit
 from colonnade.contracts.file_options import option
 from colonnade.contracts.files.errors import (
     MAX_SHEET_CELLS,
@@ -31,14 +32,13 @@ from colonnade.contracts.files.errors import (
     no_header,
 )
 from colonnade.contracts.files.evidence import Points
-from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size
+from colonnade.contracts.files.header import Top, Wanted, first_line, read_header, top_size, unnamed
 from colonnade.contracts.files.inputs import InputFile
 from colonnade.errors import did_you_mean
 
 _DAMAGE = (BadZipFile, EOFError, LookupError, OSError, ParseError, ValueError, zlib.error)
 # A workbook holds a control character as, say, _x000D_.
 _ESCAPE = re.compile("_x(00[01][0-9A-F])_")
-_CELLS_AT_ONCE = 200_000
 _UNCOMPUTED = "a formula with no stored value; open the workbook in a spreadsheet and save it again"
 
 
@@ -95,37 +95,26 @@ class WorkbookReader:
         needed = {
             at for at, name in header.names.items() if name in self._wanted.names or not self._wanted.names
         }
-        schema = dict.fromkeys(header.names.values(), pl.String)
-        lines: list[int] = []
-        frames, held, unreadable = [], [], list[tuple[Any, ...]]()
-        for number, cells in sheet.rows():
-            if number <= header.line:
-                continue
-            if stray := cells.keys() - allowed:
-                message = f"column {min(stray) + 1} has a value here, and no name in the header"
-                unreadable.append((number, None, "long_row", ",".join(cells.values()), message))
-            elif at_fault := needed.intersection(sheet.uncomputed):
-                at = min(at_fault)
-                unreadable.append((number, header.names[at], "formula", cells[at], _UNCOMPUTED))
-            else:
-                lines.append(number)
-                held.append(list(map(cells.get, header.names)))
-            if len(held) * len(schema) >= _CELLS_AT_ONCE:
-                frames.append(pl.DataFrame(held, schema, orient="row"))
-                held.clear()
-            if len(lines) * len(schema) > MAX_SHEET_CELLS:
-                raise ReadError(
-                    f"{place}: the table is over the limit of {MAX_SHEET_CELLS:,} cells; save it as CSV"
-                )
-        numbers = pl.Series("line", lines, pl.Int64)
-        columns = pl.concat([*frames, pl.DataFrame(held, schema, orient="row")])
-        filled = [
-            sheet.filled_down(column, at, lines) for at, column in zip(header.names, columns, strict=True)
-        ]
-        batch = Batch.at_lines(
-            pl.DataFrame(filled), numbers, pl.DataFrame(unreadable, UNREADABLE, orient="row")
-        )
-        return header.without_repeats(batch)
+        lines, misfits = list[int](), list[Misfit]()
+
+        def rows() -> Iterator[list[str | None]]:
+            for number, cells in sheet.rows(after=header.line):
+                if stray := cells.keys() - allowed:
+                    misfits.append((number, None, "long_row", ",".join(cells.values()), unnamed(min(stray))))
+                elif at_fault := needed.intersection(sheet.uncomputed):
+                    at = min(at_fault)
+                    misfits.append((number, header.names[at], "formula", cells[at], _UNCOMPUTED))
+                else:
+                    lines.append(number)
+                    yield list(map(cells.get, header.names))
+                if len(lines) * len(header.names) > MAX_SHEET_CELLS:
+                    raise ReadError(
+                        f"{place}: the table is over the limit of {MAX_SHEET_CELLS:,} cells; save it as CSV"
+                    )
+
+        columns = pl.DataFrame(rows(), dict.fromkeys(header.names.values(), pl.String), orient="row")
+        filled = pl.DataFrame(map(partial(sheet.filled_down, lines), columns, header.names))
+        return header.without_repeats(Batch.at_lines(filled, pl.Series("line", lines, pl.Int64), misfits))
 
 
 class _Sheet(WorkSheetParser):  # type: ignore[misc]
@@ -156,11 +145,11 @@ class _Sheet(WorkSheetParser):  # type: ignore[misc]
         self.uncomputed.append(at)
         return at, f"={formula}"
 
-    def rows(self) -> Iterator[tuple[int, dict[int, str]]]:
+    def rows(self, *, after: int = 0) -> Iterator[tuple[int, dict[int, str]]]:
         """Each row that is not blank: its number, and its cells by position."""
         with closing(self.source):
             for number, cells in self.parse():
-                if any(text.strip() for _, text in cells):
+                if number > after and any(text.strip() for _, text in cells):
                     yield number, {at: text for at, text in cells if text}
                 self.uncomputed.clear()
 
@@ -172,7 +161,7 @@ class _Sheet(WorkSheetParser):  # type: ignore[misc]
         width = 1 + max(map(max, rows.values()), default=0)
         return {number: [cells.get(at, "") for at in range(width)] for number, cells in rows.items()}
 
-    def filled_down(self, column: pl.Series, at: int, lines: list[int]) -> pl.Series:
+    def filled_down(self, lines: list[int], column: pl.Series, at: int) -> pl.Series:
         """The column with a merged cell's value in each row that the cell covers."""
         rows = np.arange(len(lines))
         for merged in self.merged_cells.mergeCell if self.merged_cells else ():

@@ -2,17 +2,15 @@
 
 import codecs
 import gzip
-import operator
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from datetime import date
-from functools import reduce
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, Any, Final, TypeVar, assert_never
+from typing import IO, Any
 
 import polars as pl
 from polars.datatypes import DataTypeClass
@@ -25,7 +23,6 @@ from colonnade.objects import Object, is_object_url
 from colonnade.paths import FilePath
 
 Add = Callable[[pl.DataFrame], None]
-Texts = TypeVar("Texts", pl.Series, pl.Expr)
 
 MAX_SHEET_ROWS = 1_048_576
 #: Comes before text that a spreadsheet would run. An apostrophe alone could not be told from a user's own.
@@ -36,7 +33,8 @@ _FORMULA = rf"(?:{_GUARD})*[=+\-@\t\r]"
 _NEGATIVE_NUMBER = r"\A-[0-9]+(\.[0-9]+)?\z"
 # Spreadsheets disagree about the days before this one.
 _FIRST_DAY = date(1900, 3, 1)
-_TEXT_FORMATS: Final = ("csv", "tsv", "json", "jsonl")
+_TEXTS = (pl.String, pl.Binary, pl.Categorical, pl.Enum)
+_TEXT_FORMATS = ("csv", "tsv", "json", "jsonl")
 
 
 def write(frame: pl.DataFrame, path: FilePath, *, inputs: Iterable[object] = ()) -> None:
@@ -70,14 +68,9 @@ def writing(path: FilePath, *, inputs: Iterable[object] = ()) -> Iterator[Add]:
             with draft.open("wb") as file, _packed(file, gzipped) as out, _text(out, file_format) as add:
                 out.write(codecs.BOM_UTF8 if marked else b"")
                 yield add
-        elif file_format == "xlsx":
-            with _sheet_rows(draft) as add:
-                yield add
-        elif file_format == "parquet" or file_format == "arrow":
-            with _columnar(draft, file_format, name=str(path)) as add:
-                yield add
         else:
-            assert_never(file_format)
+            with _sheet_rows(draft) if file_format == "xlsx" else _columnar(draft, file_format, path) as add:
+                yield add
 
 
 def spare_inputs(target: Path, inputs: Iterable[object]) -> None:
@@ -119,7 +112,7 @@ def _text(out: IO[bytes], file_format: FileFormat) -> Iterator[Add]:
 
 
 @contextmanager
-def _columnar(draft: Path, file_format: FileFormat, *, name: str) -> Iterator[Add]:
+def _columnar(draft: Path, file_format: FileFormat, name: FilePath) -> Iterator[Add]:
     """Polars cannot append to a file, so each frame but the latest waits on disk until all are there."""
     with TemporaryDirectory(prefix=".draft-", dir=draft.parent) as folder:
         parts: list[pl.LazyFrame] = []
@@ -144,7 +137,7 @@ def _columnar(draft: Path, file_format: FileFormat, *, name: str) -> Iterator[Ad
 
 
 @contextmanager
-def _sheet_rows(path: Path) -> Iterator[Callable[[pl.DataFrame], None]]:
+def _sheet_rows(path: Path) -> Iterator[Add]:
     """Yield a function that adds rows. Text is written as text, so none of it runs as a formula."""
     import xlsxwriter
 
@@ -197,19 +190,13 @@ def _survives(number: Any) -> bool:
 
 
 def _csv_text(frame: pl.DataFrame, *, separator: str, header: bool) -> bytes:
-    out = BytesIO()
-    if header and frame.width:
-        names = _guarded(pl.Series(frame.columns)).to_frame().transpose()
-        names.write_csv(out, separator=separator, include_header=False)
-    columns = [_as_cells(column) for column in frame]
-    cells = [
-        _guarded(column) if source.dtype in (pl.String, pl.Binary, pl.Categorical, pl.Enum) else column
-        for source, column in zip(frame, columns, strict=True)
-    ]
+    cells = [_guarded(_as_cells(column)) if column.dtype in _TEXTS else _as_cells(column) for column in frame]
     if marker := _null_marker(frame):
         position, blank = marker
         cells[position] = cells[position].cast(pl.String).set(blank, "null")
-    pl.DataFrame(cells).write_csv(out, separator=separator, include_header=False)
+    out, names = BytesIO(), _guarded(pl.Series(frame.columns, dtype=pl.String))
+    table = pl.DataFrame(dict(zip(names, cells, strict=True)))
+    table.write_csv(out, separator=separator, include_header=header and bool(cells))
     return out.getvalue()
 
 
@@ -278,7 +265,7 @@ def _null_marker(frame: pl.DataFrame) -> tuple[int, pl.Series] | None:
         column.is_null() | (column.str.strip_chars() == "") if column.dtype == pl.String else column.is_null()
         for column in frame
     ]
-    return is_text.index(False), reduce(operator.and_, empty)
+    return is_text.index(False), pl.select(pl.all_horizontal(empty)).to_series()
 
 
 def _guarded(texts: pl.Series) -> pl.Series:
@@ -289,6 +276,6 @@ def _guarded(texts: pl.Series) -> pl.Series:
     return (FORMULA_GUARD + texts).zip_with(runs, texts).alias(texts.name)
 
 
-def unguarded(texts: Texts) -> Texts:
+def unguarded(texts: pl.Expr) -> pl.Expr:
     """The texts without the guard that this writer gave them."""
     return texts.str.replace(rf"\A{_GUARD}({_FORMULA})", "$1")
