@@ -39,7 +39,8 @@ SHADOW_BUFFER_ROWS = 50_000
 SHADOW_BATCH_ROWS = 64
 SHADOW_DRAIN_S = 20.0
 LOGGED_BAD_VALUES = 100
-LOGGED_TOGETHER = 24
+# The request that ends a run waits for all of it, a few microseconds each.
+LOGGED_TOGETHER = 64
 # The log leaves a file's disk this much for SQLite's own log and its checkpoints.
 WORKING_BYTES = 16 << 20
 # Exchanges take at most this share of the room that they could have on a file's disk.
