@@ -10,12 +10,14 @@ import sys
 import tempfile
 import time
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 
-from benchmarks.harness import Timed, Work, peak_mb, scaled
+from benchmarks.harness import Measured, Timed, Work, peak_mb, scaled
 from benchmarks.tables import FEATURES, START, day_of_rows, opened, users
 
 DAYS = 60
+PUT_EVERY_S = 0.02
 
 
 def profiles():
@@ -43,7 +45,8 @@ def snapshots(keys):
 snapshot = Work("snapshot", "Load a snapshot of 1M keys, 1% changed", within_floor=1)
 reload = Work("reload", "Ingest 1M rows that are stored already", within_floor=1)
 erase = Work("erase-many", "Erase 100 keys of 2M rows", within_floor=2)
-WORKS = [snapshot, reload, erase]
+beside = Work("put-beside-ingest", "The slowest put beside another table's 2M-row ingest", within_floor=0.03)
+WORKS = [snapshot, reload, erase, beside]
 
 
 @snapshot.ours
@@ -98,6 +101,50 @@ def erasing(keys):
 erase.data = two_million_rows
 erase.ours(erasing(100))
 erase.floor("one key")(erasing(1))
+
+
+def keep_putting(path, has_begun, stop, slowest_s):
+    table, record = profiles(), day_of_rows(0, 1).drop("seen_at").row(0, named=True)
+    with opened(path) as store:
+        for user in count():
+            started = time.perf_counter()
+            store.put(table, record | {"user": user})
+            if has_begun.is_set():
+                slowest_s.value = max(slowest_s.value, time.perf_counter() - started)
+            has_begun.set()
+            if stop.wait(PUT_EVERY_S):
+                return
+
+
+def ingest_beside_puts(scratch):
+    """The ingest's time, that of another process's slowest put meanwhile, and the rows written."""
+    spawn, rows, path = get_context("spawn"), day_of_rows(0, scaled(2_000_000)), scratch / "store.db"
+    has_begun, stop, slowest_s = spawn.Event(), spawn.Event(), spawn.Value("d")
+    with opened(path) as store:
+        store.create()
+        (putter := spawn.Process(target=keep_putting, args=(path, has_begun, stop, slowest_s))).start()
+        try:
+            has_begun.wait(60)
+            started = time.perf_counter()
+            written = store.ingest(users(), rows).written
+            ingest_s = time.perf_counter() - started
+        finally:
+            stop.set()
+            putter.join()
+    assert putter.exitcode == 0
+    return ingest_s, slowest_s.value, written
+
+
+@beside.ours
+def _(data, scratch):
+    _ingest_s, slowest_s, written = ingest_beside_puts(scratch)
+    yield Measured(slowest_s, written)
+
+
+@beside.floor("the ingest")
+def _(data, scratch):
+    ingest_s, _slowest_s, written = ingest_beside_puts(scratch)
+    yield Measured(ingest_s, written)
 
 
 def grow(keys):

@@ -1,9 +1,11 @@
 """After `erase`, a key and its values are nowhere: in no file, and in no blob once it is decoded."""
 
+import shutil
 import subprocess
 import sys
 import zlib
-from contextlib import closing, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
@@ -17,6 +19,8 @@ from colonnade import Aggregate, Contract, Distinct, FeatureStore, Last, Max, Ta
 from colonnade.errors import PersistenceError
 from colonnade.features.serving_log import Exchange, ExchangeBatch
 from colonnade.store.engines import open_engine
+from colonnade.store.engines.sqlite import file
+from tests.store.steps import STUCK_S, as_a_kill_leaves_it, needs_steps, take_tiny_steps
 
 KEY, VALUE, BYSTANDER = "Zq7xMARKEDKEYv9", "Hj3pMARKEDVALUEw5", "Yw4kBYSTANDERj2"
 
@@ -148,6 +152,62 @@ def test_an_erased_key_is_in_no_file_and_no_decoded_blob(story, store_arguments,
         assert reader.get(people, KEY) is None
         store.verify()
     assert places(store_arguments, request)[KEY] == places(store_arguments, request)[VALUE] == set()
+
+
+@needs_steps
+def test_a_staged_erase_leaves_no_byte(tmp_path, clock, monkeypatch, request):
+    take_tiny_steps(monkeypatch, buffer_bytes=100)
+    with FeatureStore(path := tmp_path / "people.db", clock=clock) as store:
+        for step in ("ingest", "aggregate", "serve", "put a long value", "ingest", "compact"):
+            clock.advance(1)
+            STEPS[step](store, clock)
+        store.erase(people, KEY)
+        found = places({"location": str(path), "online": None}, request)
+    assert found[KEY] == found[VALUE] == set() != found[BYSTANDER]
+
+
+def test_an_erase_clears_a_file_of_the_last_release_which_zeroed_nothing(tmp_path, clock, monkeypatch):
+    path = Path(shutil.copy(Path(__file__).parents[1] / "formats/served-v1.db", tmp_path))
+    with monkeypatch.context() as old:
+        old.setattr(file, "_SETTINGS", file._SETTINGS.replace("secure_delete = ON", "secure_delete = OFF"))
+        with FeatureStore(path, clock=clock) as store:
+            for step in ("put a long value", "ingest", "put a long value", "overwrite"):
+                clock.advance(1)
+                STEPS[step](store, clock)
+    with FeatureStore(path, clock=clock) as store, FeatureStore(path, clock=clock) as other:
+        assert other.get(people, KEY)
+        store.erase(people, KEY)
+        assert not is_on_disk(path)
+        other.delete(people, BYSTANDER)
+        killed = as_a_kill_leaves_it(path, tmp_path / "killed")
+    with FeatureStore(killed, clock=clock) as store:
+        store.verify()
+        assert store.get(people, BYSTANDER) is None
+        # It has been made a file that can shrink in place, so this was its last `VACUUM`.
+        assert store.engine._query("PRAGMA auto_vacuum") == [(2,)]
+
+
+def test_an_erase_waits_for_a_long_reader_while_writers_go_on(tmp_path, clock, monkeypatch, caplog):
+    path, audit, waits = tmp_path / "people.db", ExitStack(), []
+
+    def while_it_waits(_seconds):
+        with FeatureStore(path, clock=clock) as writer:
+            waits.append(elsewhere.submit(writer.delete, people, "ada").result(STUCK_S))
+        assert is_on_disk(path)
+        audit.close()
+
+    with (
+        FeatureStore(path, clock=clock) as store,
+        FeatureStore(path, clock=clock) as reader,
+        ThreadPoolExecutor(1) as elsewhere,
+    ):
+        STEPS["put a long value"](store, clock)
+        audit.enter_context(reader.engine.snapshot())
+        monkeypatch.setattr("colonnade.store.engines.sqlite.engine.sleep", while_it_waits)
+        store.erase(people, KEY)
+        assert not is_on_disk(path)
+    assert [written.commit for written in waits] == [3]
+    assert not caplog.text
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ from tests.promise.workers import (
     start,
 )
 from tests.store.others import glance
+from tests.store.steps import leftovers
 
 KILLS_OF_EACH = 50
 KEYS = range(3 * BATCH_ROWS)
@@ -86,6 +87,11 @@ def test_a_kill_loses_nothing_acknowledged_and_leaves_nothing_half_done(
             assert current == {key: batches[-1] for key, batches in state.items()}
             if aggregated:
                 check_shelves(store, state)
+
+    if "://" not in str(arguments["location"]):
+        with FeatureStore(**arguments) as store:
+            store.delete(entries, -1)
+        assert leftovers(arguments["location"]) == []
 
 
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs POSIX timers")

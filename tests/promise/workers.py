@@ -17,6 +17,7 @@ from subprocess import PIPE, Popen
 from colonnade import Contract, FeatureSet, FeatureStore, Table
 from colonnade.features import KeyNotFoundError
 from colonnade.features.write import changes as writes
+from colonnade.store.engines.sqlite import transactions
 from tests.promise.declared import declared
 from tests.promise.window_reference import Feature
 
@@ -251,5 +252,8 @@ if __name__ == "__main__":
     job, arguments, seed = sys.argv[1:]
     dying = partial(die_changing if job in CHANGES else die_in, job)
     work = {"anything": write_anything, "pairs": write_pairs}.get(job, dying)
+    # On a file, most victims have their work staged, small as it is.
+    if work is dying and int(seed) % 3 < 2:
+        transactions.BUFFER_BYTES = transactions.LAST_STEP_BYTES = 8000
     with FeatureStore(**json.loads(arguments)) as opened:
         work(opened, Random(seed))

@@ -1,12 +1,12 @@
 """The `Engine` interface on SQLite."""
 
 import os
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from itertools import islice
 from operator import lt
 from pathlib import Path
+from time import monotonic, sleep, time
 
 import apsw
 import msgspec
@@ -19,6 +19,7 @@ from colonnade.store.engines.batches import ITEM_BYTES
 from colonnade.store.engines.sqlite import failures, file, locks, staging, tables
 from colonnade.store.engines.sqlite.buffer import ROWS_PER_WRITE
 from colonnade.store.engines.sqlite.pool import FilePool, MemoryPool
+from colonnade.store.engines.sqlite.tables import Family
 from colonnade.store.engines.sqlite.transactions import Transactions
 from colonnade.store.engines.url import real_path
 
@@ -46,7 +47,7 @@ class SQLiteEngine:
             raise
 
     def now_s(self) -> float:
-        return time.time()
+        return time()
 
     def is_standby(self) -> bool:
         return False
@@ -125,13 +126,27 @@ class SQLiteEngine:
             else:
                 self._transactions.in_steps(buffer.spilling())
         name = self._name(family)
-        sql = (
-            f"SELECT key, {tables.value_sql(name)} FROM family_{name}_rows AS r WHERE key >= ?"
-            f" {'' if stop is None else 'AND key < ?'} ORDER BY key {'DESC' if reverse else ''} LIMIT {rows}"
-        )
+        with self._transactions.connection() as connection:
+            while edge := staging.page_edge(connection, name, start, stop, reverse, rows):
+                near, far = ((edge, stop), (start, edge)) if reverse else ((start, edge), (edge, stop))
+                if page := self._rows(connection, name, *near, reverse, rows):
+                    return page
+                start, stop = far
+            return self._rows(connection, name, start, stop, reverse, rows)
+
+    def _rows(
+        self,
+        connection: apsw.Connection,
+        family: Family,
+        start: str,
+        stop: str | None,
+        reverse: bool,
+        rows: int,
+    ) -> Page:
+        sql = tables.range_sql(f"key, {tables.value_sql(family)}", f"family_{family}_rows", stop, reverse)
         page, size_bytes = [], 0
-        with self._transactions.connection() as connection, closing(connection.cursor()) as cursor:
-            for row in cursor.execute(sql, (start,) if stop is None else (start, stop)):
+        with closing(connection.cursor()) as cursor:
+            for row in cursor.execute(f"{sql} LIMIT {rows}", (start,) if stop is None else (start, stop)):
                 page.append(row)
                 size_bytes += len(row[1])
                 if size_bytes > PAGE_BYTES:
@@ -247,7 +262,7 @@ class SQLiteEngine:
     def _blobs_sql(self, family: int) -> str:
         return f"FROM family_{self._name(family)}_log WHERE position IN (SELECT value FROM json_each(?))"
 
-    def _name(self, family: int) -> tables.Family:
+    def _name(self, family: int) -> Family:
         """A long transaction reads its own writes, which others do not see."""
         return buffer.name(family) if (buffer := self._thread.buffer) else family
 
@@ -271,18 +286,18 @@ class SQLiteEngine:
 
     def _empty_log(self, *, wait_s: float) -> None:
         """Wait for older readers to end, with the write lock free for nearly all of that time."""
-        deadline_s = time.monotonic() + wait_s
+        deadline_s = monotonic() + wait_s
         while True:
             self._query("PRAGMA wal_checkpoint(PASSIVE)")
             with self._transactions.turn(), self._transactions.connection() as connection:
                 if file.try_to_empty_log(connection, wait_s=LOG_WAIT_S):
                     return self._transactions.check_file()
-            if time.monotonic() >= deadline_s:
+            if monotonic() >= deadline_s:
                 raise PersistenceError(
                     f"a long read of {self._transactions.pool.where} still holds the removed rows on disk; "
                     "compact again when it has ended"
                 )
-            time.sleep(10 * LOG_WAIT_S)
+            sleep(10 * LOG_WAIT_S)
 
     def verify(self) -> None:
         with self.snapshot():

@@ -9,15 +9,17 @@ Each generator here yields wherever it may be committed and other writers let in
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
+import apsw
 import msgspec
 
-from colonnade.store.engines.sqlite.tables import KINDS, STAGED_SQL, Kind, Query
+from colonnade.store.engines.sqlite.tables import KINDS, STAGED_SQL, Family, Kind, Query, range_sql
 
 PAGES_PER_VACUUM = 64
 
 
-def live(family: int) -> str:
+def live(family: Family) -> str:
     """What stands for a staged family's number in the names of its real tables."""
     return f"{family}_live"
 
@@ -56,6 +58,24 @@ def staged(query: Query) -> dict[int, list[str]]:
     """Each staged family, with its writer's locks."""
     found = query("SELECT family, locks FROM staged") if _exists(query, "staged") else []
     return {family: msgspec.json.decode(locks) for family, locks in found}
+
+
+def page_edge(
+    connection: apsw.Connection, family: Family, start: str, stop: str | None, reverse: bool, rows: int
+) -> str | None:
+    """If the family is staged, a key at which to cut a scan's next page.
+
+    The view merges two tables, and for each page would search one of them to its end for a row that it shows.
+    """
+    if not connection.table_exists("main", undo := f"family_{family}_undo_rows"):
+        return None
+    bounds, edges = (start,) if stop is None else (start, stop), []
+    # The work may have just been committed.
+    with suppress(apsw.SQLError):
+        for table in (undo, f"family_{live(family)}_rows"):
+            sql = f"{range_sql('key', table, stop, reverse)} LIMIT 1 OFFSET {rows}"
+            edges += [key for (key,) in connection.execute(sql, bounds)]
+    return (max if reverse else min)(edges, default=None)
 
 
 def undoing(query: Query, locks: Sequence[str]) -> Iterator[None]:

@@ -70,6 +70,14 @@ def read_across_sql(families: tuple[int, ...]) -> str:
     return "SELECT " + ", ".join(f"({read_sql(family, f'?{n}')})" for n, family in enumerate(families, 1))
 
 
+def range_sql(columns: str, table: str, stop: str | None, reverse: bool) -> str:
+    """Its parameters are a start, and `stop` if there is one."""
+    return (
+        f"SELECT {columns} FROM {table} AS r WHERE key >= ? {'' if stop is None else 'AND key < ?'}"
+        f" ORDER BY key {'DESC' if reverse else ''}"
+    )
+
+
 def insert_blob(query: Query, family: Family, position: int | None, label: bytes, blob: bytes) -> int:
     [[position]] = query(
         f"INSERT INTO family_{family}_log VALUES (?, ?, ?, ?, ?); SELECT last_insert_rowid()",
