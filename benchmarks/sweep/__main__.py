@@ -1,61 +1,64 @@
-"""Run the sweep, each shape in a process of its own. With no shape named, write its tables into the docs."""
+"""Print a table for each shape that is named, or for all. Each runs in a process of its own. Linux only."""
 
-import json
 import os
 import subprocess
 import sys
 import time
 from contextlib import chdir
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
+from resource import RUSAGE_CHILDREN, getrusage
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from benchmarks.environments import CACHED_BYTECODE, SCRATCH
 from benchmarks.harness import peak_mb
-from benchmarks.publish import replace_section
+from benchmarks.sweep.doors import Job
 from benchmarks.sweep.shapes import SHAPES, Shape
+from benchmarks.sweep.streams import STREAMS, Stream, StreamJob
 
-KEPT = SCRATCH / "sweep"
+ALL = SHAPES | STREAMS
+WARM_UP_ROWS = 300
 
 
-def timed(shape: Shape, scale: int, *, commands: bool) -> dict[str, tuple[float, float | None]]:
-    """Each door's milliseconds, and how far it raised the process's memory, in MB."""
-    from benchmarks.sweep.doors import Job
+class Cost(NamedTuple):
+    """`mb` is how far a call raised this process's memory."""
 
-    figures = {}
+    wall_ms: float
+    cpu_ms: float
+    mb: float
+
+
+def cpu_s() -> float:
+    return time.process_time() + sum(getrusage(RUSAGE_CHILDREN)[:2])
+
+
+def timed(shape: Shape | Stream, scale: int) -> dict[str, Cost]:
+    costs = {}
     with TemporaryDirectory(dir=SCRATCH) as folder, chdir(folder):
-        job = Job(shape, scale)
-        for door, call in chain(job.doors(), job.commands() if commands else ()):
+        job = (Job if isinstance(shape, Shape) else StreamJob)(shape, scale)
+        for door, call in job.doors():
             Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to the present size.
-            before_mb, started = peak_mb(), time.perf_counter()
+            before_mb, before_s, started = peak_mb(), cpu_s(), time.perf_counter()
             call()
-            taken_ms = 1000 * (time.perf_counter() - started)
-            figures[door] = taken_ms, None if door.startswith("`colonnade") else peak_mb() - before_mb
+            taken_s = time.perf_counter() - started
+            costs[door] = Cost(1000 * taken_s, 1000 * (cpu_s() - before_s), peak_mb() - before_mb)
         job.store.close()
-    return figures
+    return costs
 
 
 def run(name: str) -> None:
     os.environ |= CACHED_BYTECODE
-    commands = name == "plain"
-    timed(replace(SHAPES[name], rows=300), 1, commands=commands)  # Pays for the imports.
-    small, large = (timed(SHAPES[name], scale, commands=commands) for scale in (1, 10))
-    KEPT.mkdir(exist_ok=True)
-    (KEPT / f"{name}.json").write_text(json.dumps({door: (small[door], large[door]) for door in small}))
-
-
-def table(measure: int) -> str:
-    figures = {name: json.loads((KEPT / f"{name}.json").read_text()) for name in SHAPES}
-    lines = [
-        ["", *(f"{name}, {shape.rows:,} rows" for name, shape in SHAPES.items())],
-        ["---", *["--:"] * len(SHAPES)],
-    ]
-    for door, (small, _large) in figures["plain"].items():
-        if small[measure] is not None:
-            pairs = (each.get(door, ()) for each in figures.values())
-            lines.append([door, *(" / ".join(shown(scale[measure]) for scale in pair) for pair in pairs)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    SCRATCH.mkdir(exist_ok=True)
+    shape = ALL[name]
+    timed(replace(shape, rows=WARM_UP_ROWS), 1)  # Pays for the imports.
+    small, large = timed(shape, 1), timed(shape, 10)
+    title = f"{name}: {shape.rows:,} rows, and ten times that"
+    print(f"\n{title:60}{'ms':>16}{'CPU ms':>16}{'MB':>16}{'CPU growth':>12}")
+    for door in small:
+        pairs = zip(small[door], large[door], strict=True)
+        cells = "".join(f"{shown(first):>8}{shown(second):>8}" for first, second in pairs)
+        print(f"  {door:58}{cells}{large[door].cpu_ms / small[door].cpu_ms:11.1f}x")
 
 
 def shown(value: float) -> str:
@@ -63,13 +66,11 @@ def shown(value: float) -> str:
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case [name] if name in SHAPES:
-            run(name)
-        case [] | ["--write"] as arguments:
-            for name in [] if arguments else SHAPES:
-                subprocess.run([sys.executable, "-m", "benchmarks.sweep", name], check=True)
-            replace_section("sweep times", table(0))
-            replace_section("sweep memory", table(1))
-        case _:
-            sys.exit(f"give no argument, --write, or one of: {', '.join(SHAPES)}")
+    names = sys.argv[1:] or list(ALL)
+    if unknown := set(names) - ALL.keys():
+        sys.exit(f"no shape is named {min(unknown)!r}; choose from {', '.join(map(repr, ALL))}")
+    if len(names) == 1:
+        run(names[0])
+    else:
+        for name in names:
+            subprocess.run([sys.executable, "-m", "benchmarks.sweep", name], check=True)

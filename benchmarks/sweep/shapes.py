@@ -70,6 +70,7 @@ class Shape:
     key: Columns = int_key
     extension: str = "csv"
     pandas: bool = False
+    commands: bool = False
 
     def made(self, scale: int) -> tuple[pl.DataFrame, str]:
         """The rows, and a definitions file for them."""
@@ -88,7 +89,7 @@ def fields(frame: pl.DataFrame) -> str:
 
 
 SHAPES = {
-    "plain": Shape(20_000),
+    "plain": Shape(20_000, commands=True),
     "200 columns": Shape(2_000, wide),
     "2 kB of text": Shape(2_000, long_text),
     "128 floats in a list": Shape(2_000, embeddings),
