@@ -1,13 +1,13 @@
 """Puts each logged prediction beside its outcome, to judge a model by or to train the next one on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import polars as pl
 from pydantic import ValidationError
@@ -20,7 +20,7 @@ from colonnade.features import FeatureSet, FeatureStore, Table, View
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.read.receipts import table_pattern
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.columns import DELETED, KEY, key_of, last_of
+from colonnade.features.storage.columns import DELETED, KEY, key_of, last_of, memory_bytes
 from colonnade.features.storage.history import History
 from colonnade.features.times import Moment, from_seconds, to_datetime
 from colonnade.progress import progress
@@ -30,32 +30,51 @@ from colonnade.spans import read_span
 OUTCOME = "_outcome"
 #: Unless `after` says when outcomes are due, a period is complete once this share of them is known.
 COMPLETE = 0.95
-ROWS_AT_ONCE = 1_000_000
-ROOM_BYTES = 64 * 2**20
+ROWS_AT_ONCE = 500_000
+ROOM_BYTES = 32 * 2**20
 
-K = TypeVar("K", bound=Hashable)
+_PART = "_part"
 
 
-class Groups(Generic[K]):
-    """Frames that are gathered by key: in memory while they fit, and then in a folder."""
+class Groups:
+    """Named sets of rows, to be taken by their values in the columns `by`. Add all before taking any.
 
-    def __init__(self, folder: Path) -> None:
-        self._spill, self._numbers = SpillStore(folder, ROOM_BYTES), count()
-        self._names: dict[K, list[str]] = defaultdict(list)
+    Rows wait in memory while they fit, and are then split together, so that the files are few.
+    """
 
-    def add(self, key: K, frame: pl.DataFrame) -> None:
-        self._names[key].append(name := str(next(self._numbers)))
-        self._spill.put(name, frame)
+    def __init__(self, folder: Path, by: Sequence[str]) -> None:
+        self._spill, self._numbers, self._by = SpillStore(folder, 0), count(), by
+        self._waiting: dict[str, list[pl.DataFrame]] = defaultdict(list)
+        self._waiting_bytes = 0
+        self._pieces: dict[tuple[Any, ...], list[str]] = defaultdict(list)
 
-    def take(self, key: K) -> pl.DataFrame | None:
-        names = self._names.pop(key, ())
-        return pl.concat(map(self._spill.take, names), rechunk=True) if names else None
+    def add(self, name: str, frame: pl.DataFrame) -> None:
+        self._waiting[name].append(frame)
+        self._waiting_bytes += memory_bytes(frame)
+        if self._waiting_bytes >= ROOM_BYTES:
+            self._split()
+
+    def take(self, name: str, *values: Any) -> pl.DataFrame | None:
+        if self._waiting:
+            self._spill.room_bytes = 2 * ROOM_BYTES
+            self._split()
+        pieces = self._pieces.pop((name, *values), ())
+        return pl.concat(map(self._spill.take, pieces), rechunk=True) if pieces else None
+
+    def _split(self) -> None:
+        while self._waiting:
+            name, frames = self._waiting.popitem()
+            rows = pl.concat(frames, how="diagonal")
+            for values, own in rows.partition_by(self._by, as_dict=True, include_key=False).items():
+                self._pieces[name, *values].append(piece := str(next(self._numbers)))
+                self._spill.put(piece, own)
+        self._waiting_bytes = 0
 
 
 @contextmanager
-def gathering() -> Iterator[Groups[Any]]:
+def gathering(*by: str) -> Iterator[Groups]:
     with TemporaryDirectory(prefix="colonnade-") as folder:
-        yield Groups(Path(folder))
+        yield Groups(Path(folder), by)
 
 
 class Outcomes:
@@ -119,14 +138,10 @@ class Outcomes:
         is_due = pl.lit(True) if self.after is None else now - pl.col("_at") >= self.after
         default = pl.lit(self._default, dtype_of(self._type))
         outcome = pl.when(is_due & pl.col(KEY).is_not_null()).then(pl.col(OUTCOME).fill_null(default))
-        is_first = (
-            pl.struct(KEY, "_model").is_first_distinct() if each_version else pl.col(KEY).is_first_distinct()
-        )
-        with gathering() as groups, progress("matching outcomes") as advance:
+        with gathering(_PART) as groups, progress("matching outcomes") as advance:
 
             def spread(side: str, frame: pl.DataFrame) -> None:
-                for (part,), rows in frame.group_by((pl.col(KEY).hash() % parts).alias("_part")):
-                    groups.add((side, part), rows)
+                groups.add(side, frame.with_columns((pl.col(KEY).hash() % parts).alias(_PART)))
                 advance(frame.height)
 
             asked = wanted.union(self._view.key)
@@ -140,10 +155,10 @@ class Outcomes:
             for frame in self._rows(store):
                 spread("outcomes", frame)
             for part in range(parts):
-                if (logged_rows := groups.take(("predictions", part))) is None:
+                if (logged_rows := groups.take("predictions", part)) is None:
                     continue
-                rows = logged_rows.sort("_at", maintain_order=True).filter(is_first | pl.col(KEY).is_null())
-                if (known := groups.take(("outcomes", part))) is None:
+                rows = _firsts(logged_rows, [KEY, "_model"] if each_version else [KEY])
+                if (known := groups.take("outcomes", part)) is None:
                     known = rows.select(KEY, default.alias(OUTCOME)).clear()
                 rows = rows.join(known, on=KEY, how="left")
                 self.repeats += logged_rows.height - rows.height
@@ -175,6 +190,18 @@ class Outcomes:
             for keys in history.ranges():
                 changes = history.read(keys, features=[self.target])
                 yield changes.filter(last_of(KEY) & ~pl.col(DELETED)).select(KEY, outcome)
+
+
+def _firsts(rows: pl.DataFrame, by: Sequence[str]) -> pl.DataFrame:
+    """The earliest of the rows that agree on `by`, and all with no key. Hashes find the few that may."""
+    hashes = rows.select(by).hash_rows()
+    in_order = hashes.sort()
+    shared = in_order.filter(in_order == in_order.shift())
+    if shared.is_empty():
+        return rows
+    alike = rows.select("_at", *by).with_row_index().filter(hashes.is_in(shared.implode())).drop_nulls(KEY)
+    repeats = alike.sort("_at", maintain_order=True).filter(~pl.struct(by).is_first_distinct())["index"]
+    return rows.filter(pl.repeat(True, rows.height, eager=True).scatter(repeats, False))
 
 
 def moment_of(given: Moment | timedelta | None, now: datetime) -> Any:

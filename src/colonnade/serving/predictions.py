@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from datetime import UTC
-from itertools import chain
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -133,11 +132,11 @@ class _Reader:
         self._deployment = deployment
         self._fields = [spec for spec in request.fields if columns is None or spec.name in columns]
         # A score's column gives way to a field of its name.
-        self._scores = {
-            part: ("_score_" * (part in request) + part, _TYPES[kind]) for part, kind in scores.items()
-        }
+        named = {"_score_" * (part in request) + part: part for part in scores}
+        named = {column: part for column, part in named.items() if columns is None or column in columns}
+        self._scores = {column: _TYPES[scores[part]] for column, part in named.items()}
         types = {spec.name: cell_type(spec.type) for spec in self._fields}
-        parts = _struct(types), _struct(dict.fromkeys(scores, Any))
+        parts = _struct(types), _struct(dict.fromkeys(named.values(), Any))
         row = msgspec.defstruct(
             "Row",
             zip(Prediction.__struct_fields__, (str, msgspec.Raw, *parts), strict=True),
@@ -145,12 +144,19 @@ class _Reader:
             gc=False,
         )
         self._schema = list[row]  # type: ignore[valid-type]
-        self._lists: list[bytes] = []
+        self._cells: dict[str, list[Any]] = defaultdict(list)
         self._size_bytes = 0
 
     def add(self, listed: bytes) -> int:
-        """Take a segment's list, and say how many bytes are held."""
-        self._lists.append(listed)
+        """Take a segment's list, while it is in the processor's cache, and say how many bytes are held."""
+        rows = decode(listed, self._schema)
+        self._cells["_receipt"] += [row.receipt for row in rows]
+        for columns, parts in (
+            ([spec.name for spec in self._fields], [row.request for row in rows]),
+            (self._scores, [row.score for row in rows]),
+        ):
+            for place, column in enumerate(columns):
+                self._cells[column] += map(attrgetter(f"_{place}"), parts)
         self._size_bytes += len(listed)
         return self._size_bytes
 
@@ -160,23 +166,17 @@ class _Reader:
 
         from colonnade.contracts.frames.dtypes import series_of
 
-        rows = list(chain.from_iterable(decode(listed, self._schema) for listed in self._lists))
-        self._lists, self._size_bytes, of = [], 0, self._deployment
-        receipts = pl.Series("_receipt", [row.receipt for row in rows], pl.String)
-        at = receipts.str.extract(r"^(-?\d+)").cast(pl.Int64).cast(pl.Datetime("us", UTC)).alias("_at")
+        cells, of = self._cells, self._deployment
+        self._cells, self._size_bytes = defaultdict(list), 0
+        receipts = pl.Series("_receipt", cells["_receipt"], pl.String)
+        at_us = receipts.str.splitn("/", 2).struct[0].cast(pl.Int64)
         columns = [
-            at,
-            pl.repeat(of.version, len(rows), eager=True).alias("_model"),
-            pl.repeat(of.shadow, len(rows), eager=True).alias("_shadow"),
+            at_us.cast(pl.Datetime("us", UTC)).alias("_at"),
+            pl.repeat(of.version, len(receipts), eager=True).alias("_model"),
+            pl.repeat(of.shadow, len(receipts), eager=True).alias("_shadow"),
             receipts,
-            *(
-                series_of(spec.type, list(map(attrgetter(f"request._{place}"), rows))).alias(spec.name)
-                for place, spec in enumerate(self._fields)
-            ),
-            *(
-                pl.Series(column, list(map(attrgetter(f"score._{place}"), rows)), kind)
-                for place, (column, kind) in enumerate(self._scores.values())
-            ),
+            *(series_of(spec.type, cells[spec.name]).alias(spec.name) for spec in self._fields),
+            *(pl.Series(column, cells[column], kind) for column, kind in self._scores.items()),
         ]
         frame = pl.DataFrame(columns)
         return frame.with_columns(pl.lit(of.mark).alias(CHECKED_BY)) if of.mark else frame

@@ -63,7 +63,7 @@ def quality(
     versions = store.served.predictions.versions(name)
     unlike = _unlike(versions, target)
     summaries = {each.version: each.summary for each in versions if each.version not in unlike}
-    with gathering() as groups:
+    with gathering("_at", "_shadow") as groups:
         tallies = {version: _Tally(version, summary, groups, by) for version, summary in summaries.items()}
         scores = [part for tally in tallies.values() for part in ("prediction", *tally.probabilities)]
         columns = ["_shadow", *scores, *(f"_score_{part}" for part in scores)]
@@ -118,7 +118,7 @@ def _unlike(versions: list[Version], target: str) -> dict[str, str]:
 class _Tally:
     """One version's predictions: counted as they come, set aside by period, and then judged."""
 
-    def __init__(self, version: str, summary: dict[str, Any], groups: Groups[Any], by: By) -> None:
+    def __init__(self, version: str, summary: dict[str, Any], groups: Groups, by: By) -> None:
         self.version, self._groups, self._by = version, groups, by
         self._target = target = msgspec.convert(summary["target"], Target)
         self.training = msgspec.convert(summary["figures"], dict[str, Figure])
@@ -163,8 +163,7 @@ class _Tally:
         # These rows are a sample of all, since they were picked by their keys' hashes.
         if self._edges is None and (pairs := calibration_pairs(*self._arrays(rows))):
             self._edges = np.quantile(pairs[0], np.arange(1, BINS) / BINS)
-        for slot, own in rows.group_by("_at", "_shadow"):
-            self._groups.add((self.version, slot), own.drop("_at", "_shadow"))
+        self._groups.add(self.version, rows)
 
     def judge(self, *, is_due: bool, tolerance: float) -> None:
         """With `is_due`, only outcomes that were due have been counted, and so no period is biased."""
@@ -188,7 +187,7 @@ class _Tally:
         pending: dict[int, pl.DataFrame] = {}
         # A shadow comes before its promotion.
         for slot in sorted(self.predictions, key=lambda slot: (slot[0], not slot[1])):
-            rows, predictions = self._groups.take((self.version, slot)), self.predictions[slot]
+            rows, predictions = self._groups.take(self.version, *slot), self.predictions[slot]
             figures, known = ({}, 0) if rows is None else (measure(*self._arrays(rows)), rows.height)
             complete = known > 0 if is_due else known >= COMPLETE * predictions
             self.periods.append(Period(slot[0], self.version, slot[1], predictions, known, complete, figures))
