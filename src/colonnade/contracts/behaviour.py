@@ -176,11 +176,13 @@ def digest_of(codes: Mapping[str, Code]) -> str:
     """A short name for what the code does, the same in every process."""
 
     def rounded(value: Any) -> Any:
+        if isinstance(value, float):
+            return f"{value:.9g}"
         if isinstance(value, dict):
             return sorted((key, rounded(each)) for key, each in value.items())
         if isinstance(value, list | tuple):
             return [rounded(each) for each in value]
-        return f"{value:.9g}" if isinstance(value, float) else value
+        return value
 
     found = {name: [each.probes, each.fingerprint] for name, each in record(codes).items()}
     return hashlib.sha256(repr(rounded(found)).encode()).hexdigest()[:10]
@@ -322,6 +324,8 @@ def _swept(code: Code, values: Mapping[str, Sequence[Any]]) -> list[Row]:
 
 def _plain(value: Any) -> Any:
     """As MessagePack holds it. A value of another type is `{"": [its type's name, its text]}`."""
+    if type(value) is float or (type(value) is int and abs(value) < 2**63):
+        return value
     if isinstance(value, Enum):
         return _plain(value.value)
     if isinstance(value, BaseModel):

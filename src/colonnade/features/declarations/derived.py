@@ -6,7 +6,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from math import isfinite
 from typing import Any, NamedTuple, get_type_hints
@@ -27,6 +27,7 @@ END = "_window_end_us"
 
 _CLOCKS = {f"{cls}.{call}" for cls in ("datetime", "Timestamp") for call in ("now", "utcnow", "today")}
 _CLOCKS |= {"date.today", "time.time", "time.time_ns"}
+_PLAIN = [each for cls in (bool, int, float, str) for each in (cls, cls | None)]
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 100
 
@@ -210,12 +211,20 @@ class Derived:
             raise self.refusal(f"{place} is missing; annotate it, as in {example}")
         annotation = self._annotations[name]
         try:
-            return create_model(self.name, __base__=Contract, value=(annotation, ...))
+            return (_plain_contract if annotation in _PLAIN else _contract_with)(annotation)
         except UsageError as error:
             problem = str(error).partition(": ")[2]
         except PydanticUserError:
             problem = "no column can hold this type; use a type that a contract's field can have"
         raise self.refusal(f"{place} is {inspect.formatannotation(annotation)}, and {problem}")
+
+
+def _contract_with(annotation: Any) -> type[Contract]:
+    return create_model("Derived", __base__=Contract, value=(annotation, ...))
+
+
+# Making a contract takes a millisecond, and most annotations are of a few types.
+_plain_contract = cache(_contract_with)
 
 
 def _checked_name(function: object) -> str:
@@ -240,6 +249,8 @@ def _clock_read_by(function: Callable[..., Any]) -> str | None:
 
 def _as_cells(made_up: Any) -> Any:
     """Made-up values differ from cells only in their UUIDs."""
+    if type(made_up) in (float, int, str):
+        return made_up
     if isinstance(made_up, dict):
         return {_as_cells(name): _as_cells(each) for name, each in made_up.items()}
     if isinstance(made_up, list):
