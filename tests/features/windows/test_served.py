@@ -347,3 +347,20 @@ with cn.FeatureStore() as store:
 assert not {"polars", "numpy"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_batch_that_asks_again_and_again_of_a_few_groups_gets_each_its_own_windows(store, monkeypatch):
+    monkeypatch.setattr("colonnade.features.read.current.MAX_OPENED_GROUPS", 2)
+    shops = {f"shops_{hours}": cn.Distinct("shop", within=f"{hours}h") for hours in (9, 40)}
+    visits = cn.Aggregate("visits", payments, by="card", features=shops)
+    features = cn.FeatureSet("visiting", request=Attempt, at="at", tables=[visits])
+    cycles = {"ada": 50, "bo": 7, "cy": 23}
+    for card, cycle in cycles.items():
+        store.ingest(payments, [payment(f"{card}{n}", -n, card=card, shop=str(n % cycle)) for n in range(60)])
+    asked = [(card, back) for back in range(60) for card in ("ada", "bo", "ada", "cy")]
+    found = store.lookup_many(
+        features, [{"id": "a", "card": card, "at": hour(-back)} for card, back in asked]
+    )
+    assert [(each.row.shops_9, each.row.shops_40) for each in found] == [
+        tuple(min(hours, 59 - back, cycles[card]) for hours in (9, 40)) for card, back in asked
+    ]

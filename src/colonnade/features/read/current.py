@@ -45,6 +45,7 @@ _READABLE = (Table, Aggregate)
 FEW_PLACES = 24
 # How many keys a read with `max_bytes` fetches before it weighs what it has.
 KEYS_PER_FETCH = 1000
+MAX_OPENED_GROUPS = 16
 CHECK_ENTRIES_EVERY_S = 1.0
 """How long a read that does not fetch its table's state may miss another process's `apply` or `rename`."""
 
@@ -224,28 +225,36 @@ class AggregateReader:
             pass  # The next read reports it.
         with self._engine.snapshot():
             head, now_us = self._engine.read(self.family, key), from_seconds(clock())
-            return self._make(self._cells(key_text, head, now_us, now_us))
+            return self._make(self._cells(key_text, head, now_us, now_us, {}))
 
     def answers(
         self, key_texts: Sequence[str | None], seen: Sequence[Held], now_us: int, ends_us: Sequence[int]
     ) -> tuple[list[Answer], Found]:
         answers: list[Answer] = []
         found: list[dict[str, Any]] = []
+        opened: dict[str, Group] = {}
         for key_text, (head, _commit, _term), end_us in zip(key_texts, seen, ends_us, strict=True):
             if key_text is None:
                 answers.append(Answer("missing", None, None, None))
                 found.append({})
             else:
-                found.append(cells := self._cells(key_text, head, now_us, end_us))
+                found.append(cells := self._cells(key_text, head, now_us, end_us, opened))
                 answers.append(Answer("found", self._make(cells), None, key_text))
         return answers, found
 
-    def _cells(self, key_text: str, head: bytes | None, now_us: int, end_us: int) -> dict[str, Any]:
+    def _cells(
+        self, key_text: str, head: bytes | None, now_us: int, end_us: int, opened: dict[str, Group]
+    ) -> dict[str, Any]:
+        """`opened` keeps a snapshot's latest trees, since a busy group is asked for again and again."""
         layout, key = self._layout, head_key(key_text)
         if head is None and key != key_text:
             head = self._engine.read(self.family, key)
         try:
-            group = Group(layout, key, head, self._read_nodes)
+            group = opened.pop(key, None) or Group(layout, key, head, self._read_nodes)
+            if group.height:
+                opened[key] = group
+                if len(opened) > MAX_OPENED_GROUPS:
+                    del opened[next(iter(opened))]
             return self._features_of(key_text, group, now_us=now_us, end_us=end_us)
         except msgspec.DecodeError as error:
             raise damaged(layout, f"group {key_text!r} cannot be read ({error})") from error

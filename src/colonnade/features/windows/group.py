@@ -68,11 +68,12 @@ def damaged(layout: Layout, problem: str) -> PersistenceError:
 class Group:
     """Reads a stored group. `read` fetches the rows of nodes, from the snapshot that `head` came from."""
 
-    __slots__ = ("_nodes", "_read", "height", "key", "last_node", "layout", "root", "tail")
+    __slots__ = ("_nodes", "_read", "_unions", "height", "key", "last_node", "layout", "root", "tail")
 
     def __init__(self, layout: Layout, key: str, head: bytes | None, read: ReadRows) -> None:
         self.layout, self.key, self._read = layout, key, read
         self._nodes: dict[int, Node] = {}
+        self._unions: dict[object, tuple[Branches, set[Any]]] = {}
         self.tail: Node
         self.root: Node
         self.height: int
@@ -123,6 +124,13 @@ class Group:
                     yield from self.distinct(column, [(whole(node), height - 1)])
                 else:
                     yield self.layout.unpack_distinct(packed)[self.layout.distinct_columns.index(column)]
+
+    def union(self, column: int, branches: Branches, *, span: float) -> set[Any]:
+        """All of `distinct`. The last is kept for each span, since windows that end nearby share children."""
+        known = self._unions.get((column, span))
+        if known is None or known[0] != branches:
+            known = self._unions[column, span] = branches, set().union(*self.distinct(column, branches))
+        return known[1]
 
     def distinct_under(self, branch: Node, height: int) -> list[set[Any]]:
         """What the row beside a branch holds."""

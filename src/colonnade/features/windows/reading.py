@@ -55,7 +55,7 @@ class Features:
             for series, is_distinct, rules in tallies:
                 values, parts = group.tally(series, leaves, branches)
                 if is_distinct and branches:
-                    parts = {"distinct": list(group.distinct(series.column, branches))}
+                    parts = {"distinct": group.union(series.column, branches, span=within_us)}
                 for name, rule in rules:
                     cells[name] = rule(values, parts)
         for name in self._since_last:

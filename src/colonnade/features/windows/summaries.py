@@ -4,7 +4,8 @@ Each function takes some loose `values`, and the `parts` that summarise others. 
 summarises a branch and answers a window, and none depends on the order of its inputs.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from decimal import MAX_PREC, Decimal, localcontext
 from functools import partial
 from itertools import chain
@@ -16,8 +17,8 @@ from colonnade.features.declarations.definition import FunctionName, Window
 from colonnade.features.windows import exact
 from colonnade.features.windows.exact import Exact
 
-Parts = Mapping[str, Sequence[Any]]
-"""Summaries, by their measure."""
+Parts = Mapping[str, Collection[Any]]
+"""Summaries, by their measure. That of "distinct" is one set of values."""
 Rule = Callable[[list[Any], Parts], Any]
 
 MEASURES: dict[FunctionName, tuple[str, ...]] = {
@@ -74,7 +75,9 @@ def feature_rule(window: Window, of: ValueType) -> Rule:
 
     rules: dict[str, Rule] = {
         "count": _count,
-        "distinct": lambda values, parts: len(set(values).union(*parts["distinct"])),
+        "distinct": lambda values, parts: (
+            len(parts["distinct"]) + len(set(values).difference(parts["distinct"]))
+        ),
         "sum": lambda values, parts: total(_sum(kind, values, parts)),
         "mean": lambda values, parts: mean(_count(values, parts), _sum(kind, values, parts)),
         "std": lambda values, parts: std(
@@ -148,10 +151,21 @@ def _sum(kind: str, values: list[Any], parts: Parts) -> Exact:
 
 def _squares(kind: str, values: list[Any], parts: Parts) -> Exact:
     if kind == "float":
-        squares = [(integer * integer, 2 * exponent) for integer, exponent in map(_of_float, values)]
+        squares = _float_squares(values)
     else:
         squares = [_exact_sum(kind, (value * value for value in values))]
     return _added(kind, [*squares, *map(_parsed, parts["squares"])])
+
+
+def _float_squares(values: list[float]) -> list[Exact]:
+    """One term for each denominator, of which there are few."""
+    sums: dict[int, int] = defaultdict(int)
+    try:
+        for numerator, denominator in map(float.as_integer_ratio, values):
+            sums[denominator] += numerator * numerator
+    except (OverflowError, ValueError, TypeError):
+        return [(integer * integer, 2 * exponent) for integer, exponent in map(_of_float, values)]
+    return [(total, 2 - 2 * denominator.bit_length()) for denominator, total in sums.items()]
 
 
 def _exact_sum(kind: str, values: Iterable[Any]) -> Exact:
