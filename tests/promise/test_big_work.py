@@ -2,15 +2,17 @@
 
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime, timedelta
 from itertools import count, groupby
 
 import pytest
 
 from colonnade import Contract, FeatureStore, Table
+from colonnade.errors import PersistenceError
 from colonnade.features import SnapshotError
 from colonnade.features.serving_log import Exchange, ExchangeBatch
+from tests.disks import no_room
 from tests.promise.workers import batch_of, entries, redeclared, shelves, stocks
 from tests.store.steps import (
     STUCK_S,
@@ -165,6 +167,21 @@ def test_another_process_writes_in_the_middle_of_an_ingest(tmp_path, monkeypatch
         with between_steps(put_once):
             assert store.ingest(entries, batch_of(1)).commit == 3
         assert (written, store.get(stocks, 1).stock) == ([2], 7)
+
+
+def test_an_ingest_that_fills_the_disk_is_undone_by_the_next_write_that_has_room(tmp_path, monkeypatch):
+    path, disk = tmp_path / "store.db", ExitStack()
+    take_tiny_steps(monkeypatch)
+    with FeatureStore(path) as store:
+        store.ingest(entries, batch_of(0))
+        steps = iter([lambda: None] * 3 + [lambda: disk.enter_context(no_room())])
+        with disk, between_steps(lambda: next(steps, bool)()), pytest.raises(PersistenceError, match="disk"):
+            store.ingest(entries, batch_of(1))
+        assert leftovers(path)
+        store.delete(entries, 0)
+        assert leftovers(path) == []
+        assert [row and row.batch for row in store.get_many(entries, [0, 150, 400])] == [None, 0, None]
+        store.verify()
 
 
 def test_a_compaction_gives_back_the_space_of_what_it_drops(tmp_path, clock):

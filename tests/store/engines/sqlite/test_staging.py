@@ -174,6 +174,22 @@ def test_what_a_killed_writer_staged_is_left_to_a_writer_of_its_table(engine, pa
     assert leftovers(copy) == []
 
 
+def test_small_work_leaves_the_clearing_of_a_large_table_to_whoever_is_at_it(engine, other, path):
+    family, unrelated, left = engine.create_family("a"), engine.create_family("b"), []
+    engine.write(family, [(str(number), b"") for number in range(5000)])
+
+    def write():
+        with other.long_transaction("u", shared="shared"):
+            other.write(unrelated, [("a", b"")])
+        left.append(bool(leftovers(path)))
+
+    turns = iter([lambda: None] * 2)  # The lock and the commit.
+    with between_steps(lambda: next(turns, write)()), engine.long_transaction("t", shared="shared"):
+        engine.drop_family(family)
+    assert sum(left) > 5
+    assert leftovers(path) == []
+
+
 def test_a_read_of_a_staged_family_searches_and_never_scans(engine, other):
     family, keys = engine.create_family("a"), [f"{number:05}" for number in range(5000)]
     engine.write(family, [(key, bytes(1000 if key < "01" else 10)) for key in keys])

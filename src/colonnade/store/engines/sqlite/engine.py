@@ -77,6 +77,7 @@ class SQLiteEngine:
         self._transactions.write("UPDATE families SET name = ? WHERE number = ?", (name, family))
 
     def drop_family(self, family: int) -> None:
+        self._thread.has_trash = True
         if buffer := self._thread.buffer:
             buffer.names |= {name: None for name, number in self.families().items() if number == family}
             buffer.dropped.append(family)
@@ -84,7 +85,6 @@ class SQLiteEngine:
         with self.transaction():
             staging.discard_family(self._query, family)
             self._query("DELETE FROM families WHERE number = ?", (family,))
-            self._thread.has_trash = True
 
     def read(self, family: int, key: str) -> bytes | None:
         if self._thread.buffer:
@@ -124,7 +124,7 @@ class SQLiteEngine:
             if family == buffer.shared:
                 self._transactions.stop_buffering()
             else:
-                self._transactions.in_steps(buffer.spilling())
+                self._transactions.spill(buffer)
         name = self._name(family)
         with self._transactions.connection() as connection:
             while edge := staging.page_edge(connection, name, start, stop, reverse, rows):

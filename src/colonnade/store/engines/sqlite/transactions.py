@@ -152,14 +152,23 @@ class Transactions:
     def count_buffered(self, buffer: Buffer, size_bytes: int) -> None:
         buffer.size_bytes += size_bytes
         if buffer.size_bytes >= BUFFER_BYTES:
+            self.spill(buffer)
+
+    def spill(self, buffer: Buffer) -> None:
+        self.thread.has_trash = True
+        # With triggers, SQLite journals each statement, which on disk would double what is written.
+        self.query("PRAGMA temp_store = MEMORY")
+        try:
             self.in_steps(buffer.spilling())
+        finally:
+            self.query("PRAGMA temp_store = DEFAULT")
 
     def stop_buffering(self) -> None:
         """Begin a long transaction's last step, which holds the file until the commit."""
         if (buffer := self.thread.buffer) is not None:
             with self.buffering():
                 if buffer.size_bytes >= LAST_STEP_BYTES:
-                    self.in_steps(buffer.spilling())
+                    self.spill(buffer)
                 self.thread.buffer = None
                 self.thread.last_step.enter_context(self._step(always=False))
                 buffer.finish()
@@ -178,6 +187,7 @@ class Transactions:
             self._undo(tables, wait=False)
         if staging.first_trash(self.query):
             self.in_steps(staging.clearing(self.query))
+            self.in_steps(staging.shrinking(self.query))
         self.thread.has_trash = False
 
     @contextmanager
@@ -246,9 +256,10 @@ class Transactions:
 
     def _try_to_tidy(self) -> None:
         """The write's own outcome stands. What is left harms no reader, and later work clears it."""
-        # The lock tells a new writer that an erase, which this may be, is not one to finish.
-        with suppress(ColonnadeError), self.upkeep(wait=False):
-            self.tidy()
+        with suppress(ColonnadeError), self.upkeep(wait=False) as is_alone:
+            # A small write must not stay to help with another's large table.
+            if is_alone or self.thread.has_trash:
+                self.tidy()
 
     @contextmanager
     def _step(self, *, always: bool) -> Iterator[None]:
