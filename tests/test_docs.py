@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNABLE = [page for page in PAGES if re.search(r"^```(python|console)$", page.read_text(), re.MULTILINE)]
 
 
@@ -54,7 +54,9 @@ def test_the_examples_on_a_page_run_as_shown(page, cli, capsys, monkeypatch, tmp
     for block in FENCE.finditer(text):
         language, title, body = block.groups()
         if title:
-            Path(title).write_text(body)
+            name, continued, _ = title.partition(" (continued)")
+            with Path(name).open("a" if continued else "w") as file:
+                file.write(body)
         elif language == "python":
             capsys.readouterr()
             padding = "\n" * (text.count("\n", 0, block.start()) + 1)

@@ -1,4 +1,4 @@
-"""The reference in docs/cli.md, made from the commands. `python -m tests.cli.reference` rewrites it."""
+"""The page docs/commands.md, made from the commands. `python -m tests.cli.reference` rewrites it."""
 
 from pathlib import Path
 
@@ -6,8 +6,8 @@ import click
 
 from colonnade.cli.main import main
 
-PAGE = Path(__file__).parents[2] / "docs" / "cli.md"
-HEADING = "## Reference\n"
+PAGE = Path(__file__).parents[2] / "docs" / "commands.md"
+HEADING = "# Commands\n\nThis is each command's `--help`. [Settings](cli.md) has what they share.\n"
 
 
 def contexts(command=main, name="colonnade", parent=None):
@@ -20,8 +20,8 @@ def contexts(command=main, name="colonnade", parent=None):
 
 
 def current_page():
-    sections = (f"\n### {each.command_path}\n\n```text\n{each.get_help()}\n```\n" for each in contexts())
-    return PAGE.read_text().partition(HEADING)[0] + HEADING + "".join(sections)
+    sections = (f"\n## {each.command_path}\n\n```text\n{each.get_help()}\n```\n" for each in contexts())
+    return HEADING + "".join(sections)
 
 
 if __name__ == "__main__":
