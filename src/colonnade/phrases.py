@@ -20,7 +20,7 @@ def printable(text: str) -> str:
 def aligned(rows: Sequence[Sequence[str]]) -> str:
     """Rows of text as an indented table."""
     widths = [
-        max(len(cell) for cell in column if len(cell) <= _WIDEST_ALIGNED)
+        max((len(cell) for cell in column if len(cell) <= _WIDEST_ALIGNED), default=0)
         for column in zip(*rows, strict=True)
     ]
     return "\n".join("  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -54,6 +54,18 @@ def test_get_prints_the_row_now_and_earlier(run):
     assert answer(run("get", "incomes", 2, "NA", "--json")) == {"status": "missing", "row": None}
 
 
+def test_get_prints_a_row_whose_every_value_is_long(cli):
+    Path("features.py").write_text(
+        "import colonnade as cn\n"
+        "class Page(cn.Contract):\n    digest: str\n    title: str\n"
+        "pages = cn.Table('pages', Page, key='digest')\n"
+    )
+    digest, title = "ab" * 32, "A title of well over forty characters in all"
+    Path("pages.csv").write_text(f"digest,title\n{digest},{title}\n")
+    assert cli("ingest", "pages", "pages.csv").exit_code == 0
+    assert cli("get", "pages", digest).output == f'  digest  "{digest}"\n  title   "{title}"\n'
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [
