@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import timedelta
 
 _UNITS = {"ms": "milliseconds", "s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
-_SPAN = re.compile(rf"([0-9]{{1,12}}(?:\.[0-9]{{1,6}})?) ?({'|'.join(_UNITS)})")
+_SPAN = re.compile(rf"([0-9]{{1,12}}|[0-9]{{0,12}}\.[0-9]{{1,6}}) ?({'|'.join(_UNITS)})")
 
 
 def read_span(text: str) -> timedelta | None:

@@ -36,7 +36,7 @@ def apply(dry_run: bool, yes: bool, store: str | None, definitions: str | None, 
             if report.warnings:
                 confirm(str(report), yes=False)
             report = features.apply(*declarations)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)
 
 
 @click.command(short_help="Remove a table or an aggregate.")
@@ -57,7 +57,7 @@ def drop(name: str, dry_run: bool, yes: bool, store: str | None, as_json: bool) 
             if report.kind == "table" and not yes:
                 confirm(str(report), yes=False)
             report = features.drop(name)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)
 
 
 @click.command(short_help="Give a table another name.")
@@ -73,7 +73,7 @@ def rename(old: str, new: str, store: str | None, as_json: bool) -> None:
     """
     with open_store(store) as features:
         report = features.rename(old, new)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)
 
 
 @click.command(short_help="Take back one commit's changes.")
@@ -112,4 +112,4 @@ def revert(
         if not (dry_run or yes):
             confirm(str(reverted(dry_run=True)), yes=False)
         report = reverted(dry_run=dry_run)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from colonnade.errors import UsageError
 from colonnade.phrases import printable
+from colonnade.spans import read_span
 
 if TYPE_CHECKING:
     from colonnade.store import Column, Row, Tombstone
 
-_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _TYPES: dict[str, Callable[[str], Any]] = {
     "str": str,
     "int": int,
@@ -27,8 +27,10 @@ _TYPES: dict[str, Callable[[str], Any]] = {
 
 
 def read_duration_s(text: str) -> float:
-    if match := re.fullmatch(r"([0-9]*\.?[0-9]+)\s*([smhd]?)", text.strip()):
-        return float(match[1]) * _UNITS_S[match[2]]
+    if re.fullmatch(r"[0-9]*\.?[0-9]+", text.strip()):
+        return float(text)
+    if (span := read_span(text)) is not None:
+        return span.total_seconds()
     raise ValueError(f'"{text}" is not a duration; write seconds, or a number with s, m, h or d, such as 10d')
 
 

@@ -114,7 +114,7 @@ class Definitions:
         return {**self._named(Aggregate), **self._named(Table)}
 
     def _named(self, kind: type[T]) -> dict[str, T]:
-        """A name that has an old and a new declaration means the new."""
+        """The declarations of a kind, by variable and by name. Of an old and a new, a name means the new."""
         declared: list[Any] = self._declared(kind)
         found = {each.name: each for each in (declared if kind is FeatureSet else newest_of_each(declared))}
         return {name: value for name, value in self._variables.items() if isinstance(value, kind)} | found
@@ -124,8 +124,8 @@ class Definitions:
         values += [view.source for each in values if isinstance(each, FeatureSet) for view in each.views]
         values += [each.table for each in values if isinstance(each, Aggregate)]
         # Tables and aggregates go in the same places, and so share their names.
-        rivals = FeatureSet if kind is FeatureSet else Table | Aggregate
-        if name := clashing_name(value for value in values if isinstance(value, rivals)):
+        same_namespace = FeatureSet if kind is FeatureSet else Table | Aggregate
+        if name := clashing_name(value for value in values if isinstance(value, same_namespace)):
             raise UsageError(f'{self.path} declares "{name}" twice; give each declaration its own name')
         return list(dict.fromkeys(value for value in values if isinstance(value, kind)))
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from colonnade.cli.options import definitions_option, json_option, show, store_option
+from colonnade.cli.options import definitions_option, hindsight_option, json_option, show, store_option
 from colonnade.cli.stores import key_argument, open_store, table_argument, typed_key
 from colonnade.errors import UsageError
 
@@ -14,11 +14,7 @@ from colonnade.errors import UsageError
 @key_argument
 @click.option("--as-of", metavar="TIME", help="A date or an instant, as in 2024-01-31 or 2024-01-31T09:30Z.")
 @click.option("--explain", is_flag=True, help="Say which write won and why, or which events counted.")
-@click.option(
-    "--hindsight/--no-hindsight",
-    default=None,
-    help="Answer as if nothing had come late, or as served even across a gap.",
-)
+@hindsight_option
 @store_option
 @definitions_option
 @json_option

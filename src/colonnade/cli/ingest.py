@@ -72,4 +72,4 @@ def ingest(
             max_deleted=max_deleted,
         )
     where = f"\nThe rejected rows are in {rejects}." if report.rejected else ""
-    show_written(f"{report}{where}", report.to_json(), features, as_json=as_json, aside=rejects == "-")
+    show_written(report, features, note=where, as_json=as_json, aside=rejects == "-")

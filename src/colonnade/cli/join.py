@@ -7,6 +7,7 @@ import click
 from colonnade.cli.options import (
     definitions_option,
     file_options,
+    hindsight_option,
     json_option,
     max_rejected_option,
     rejects_option,
@@ -36,11 +37,7 @@ from colonnade.paths import FilePath
 @click.option(
     "--upto", metavar="COMMIT", type=int, help="Ignore later commits, to rebuild an old training set."
 )
-@click.option(
-    "--hindsight/--no-hindsight",
-    default=None,
-    help="Answer as if nothing had come late, or as served even across a gap.",
-)
+@hindsight_option
 @click.option("--status", is_flag=True, help="Add a column per table: found, missing, expired or deleted.")
 @file_options("labels")
 @rejects_option

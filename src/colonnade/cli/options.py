@@ -23,6 +23,11 @@ definitions_option = click.option(
 ignore_extra_option = click.option(
     "--ignore-extra", is_flag=True, help="Allow columns that the contract lacks."
 )
+hindsight_option = click.option(
+    "--hindsight/--no-hindsight",
+    default=None,
+    help="Answer as if nothing had come late, or as served even across a gap.",
+)
 rejects_option = click.option(
     "--rejects", metavar="FILE", help="Set bad rows aside in FILE, with their reasons."
 )

@@ -1,7 +1,6 @@
 """`colonnade quality`: judge logged predictions by their outcomes."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -71,11 +70,10 @@ def quality(
     Exits 1 if the live version has fallen by too much for chance.
     """
     from colonnade.cli.stores import open_store
-    from colonnade.report import PAGE_SUFFIXES, page_on_failure, write_quality_page
+    from colonnade.report import page_on_failure, require_page_name, write_quality_page
     from colonnade.serving.quality import quality
 
-    if html is not None and Path(html).suffix.lower() not in PAGE_SUFFIXES:
-        raise UsageError(f"--html names the page to write, so it must end in .html, unlike {html}")
+    require_page_name(html)
     with page_on_failure(html, f"Quality: {name}"), open_store(store) as opened:
         report = quality(opened, name, outcomes_named(outcomes, definitions), **options)
     show(str(report), report.to_json(), as_json=as_json)

@@ -30,7 +30,7 @@ class Reloader:
         threading.Thread(target=watch, name="colonnade-reload", daemon=True).start()
 
     def look(self, load: Callable[[], None], failed: Callable[[str], None]) -> None:
-        """Load the files if they have changed, and have been still since the last look, and so are whole."""
+        """Load the files if they have changed. One that changed since the last look may be half written."""
         self._watch_modules()
         seen, self._seen = self._seen, _stamps(self._loaded)
         if self._seen != seen or seen == self._loaded:
@@ -53,7 +53,7 @@ class Reloader:
         self._loaded = _stamps(self._modules().values()) | self._loaded
 
     def _modules(self) -> dict[str, Path]:
-        """Those in the folder, but for a Python or a virtual environment inside it."""
+        """The imported modules of the folder, apart from those of any Python that is installed in it."""
         installed = tuple(f"{Path(prefix).resolve()}{os.sep}" for prefix in (sys.prefix, sys.base_prefix))
         inside, found = tuple(each for each in installed if each.startswith(self._folder)), {}
         for name, module in list(sys.modules.items()):

@@ -49,7 +49,7 @@ def delete(
         known = features.read(table, [typed]).answers[0].status != "missing"
         report = features.delete(table, typed, event_time=event_time)
     note = "" if known else "\nThe key had no row. The delete is kept, to stop an older row that comes late."
-    show_written(f"{report}{note}", report.to_json(), features, as_json=as_json)
+    show_written(report, features, note=note, as_json=as_json)
 
 
 @click.command()
@@ -87,12 +87,11 @@ def erase(
     typed += [] if keys is None else _keys_in(keys, table)
     with open_store(store) as features:
         if len(typed) > 1:
-            shown = ", ".join(map(repr, table.key_texts(typed[:SHOWN_KEYS]))) + ", ..." * (
-                len(typed) > SHOWN_KEYS
-            )
+            shown = ", ".join(map(repr, table.key_texts(typed[:SHOWN_KEYS])))
+            shown += ", ..." if len(typed) > SHOWN_KEYS else ""
             confirm(f"This erases {len(typed):,} keys of {table.title} for good: {shown}", yes=yes)
         report = features.erase_many(table, typed)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)
 
 
 def _keys_in(file: str, source: Readable) -> list[tuple[Any, ...]]:

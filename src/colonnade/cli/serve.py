@@ -117,7 +117,7 @@ def _in_worker(settings: Settings, opener: Callable[[str], Model]) -> App:
 def _to_serve(
     settings: Settings, opener: Callable[[str], Model], *, is_start: bool = False
 ) -> dict[str, Any]:
-    """What the files hold now. After the start, a shadow whose file has gone has been promoted or retired."""
+    """The arguments of `App.reload`, from the files. On a reload, a shadow with no file is retired."""
     from colonnade.cli.definitions import Definitions
     from colonnade.cli.reloading import stamp_of
 
@@ -128,8 +128,8 @@ def _to_serve(
     served: dict[str, Any] = {"models": models, "shadows": shadows}
     declared = Definitions(settings.definitions)
     # A model with a plain contract carries all that it needs.
-    needless = models and not any(model.feature_set for model in models.values())
-    if needless and "definitions" not in settings.model_fields_set and not declared.path.exists():
+    are_plain = models and not any(model.feature_set for model in models.values())
+    if are_plain and "definitions" not in settings.model_fields_set and not declared.path.exists():
         return served
     if not (models or declared.tables or declared.feature_sets):
         raise UsageError(f"there is nothing to serve; declare a Table in {declared.path}, or give --model")

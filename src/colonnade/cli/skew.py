@@ -35,11 +35,9 @@ def skew(
     With no FILE, reads its requests in the store's serving log. Exits 1 if there is a finding, or if clearly
     more rows fail the contract than did in training.
     """
-    from colonnade.report import PAGE_SUFFIXES, page_on_failure, write_skew_page
+    from colonnade.report import page_on_failure, require_page_name, write_skew_page
 
-    if html is not None and Path(html).suffix.lower() not in PAGE_SUFFIXES:
-        # `skew MODEL --html today.csv` is an easy slip, and would replace the data with a page.
-        raise UsageError(f"--html names the page to write, so it must end in .html, unlike {html}")
+    require_page_name(html)
     subject = f"{Path(model_file).name} against {'the serving log' if file is None else Path(str(file)).name}"
     with page_on_failure(html, f"Skew: {subject}"):
         model = open_model(model_file, **opening)

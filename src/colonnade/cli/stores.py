@@ -15,6 +15,7 @@ from colonnade.errors import UsageError
 if TYPE_CHECKING:
     from colonnade.features import FeatureStore
     from colonnade.features.declarations.table import FeatureSource
+    from colonnade.features.reports import Report
     from colonnade.settings import Settings
 
 table_argument = click.argument("table_name", metavar="TABLE")
@@ -68,15 +69,15 @@ def confirm(consequence: str, *, yes: bool) -> None:
 
 
 def show_written(
-    text: str, data: dict[str, Any], store: FeatureStore, *, as_json: bool, aside: bool = False
+    report: Report, store: FeatureStore, *, note: str = "", as_json: bool, aside: bool = False
 ) -> None:
     """Print the result of a write, and which store took it."""
     place = place_of(store)
-    show(f"{text}\nStore: {place}", data | {"store": place}, as_json=as_json, aside=aside)
+    show(f"{report}{note}\nStore: {place}", report.to_json() | {"store": place}, as_json=as_json, aside=aside)
 
 
 def typed_key(source: FeatureSource, words: Sequence[str]) -> Any:
-    """A command line has no types, so a strict field reads its own type's spelling."""
+    """A key from its words on a command line. Each is read as its field's type, even in a strict field."""
     from colonnade.contracts.json_spelling import record_reader
 
     fields = source.key_fields

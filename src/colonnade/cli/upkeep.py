@@ -32,7 +32,7 @@ def compact(store: str | None, definitions: str | None, as_json: bool) -> None:
     tables = declared.tables if definitions or declared.path.exists() else []
     with open_store(store) as features:
         report = features.compact(*tables)
-    show_written(str(report), report.to_json(), features, as_json=as_json)
+    show_written(report, features, as_json=as_json)
 
 
 @click.command()

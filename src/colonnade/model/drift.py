@@ -19,14 +19,17 @@ def require_same(
     contract: type[Contract],
     accepted: Collection[str],
 ) -> None:
-    """`recorded` is what the code did at the fit, and `accepted` names the code that may differ."""
+    """Raise unless `contract` can serve a model that was fitted with `old`.
+
+    `recorded` is what the code did at the fit, and `accepted` names the code that may differ.
+    """
     new, feature_set = contract.describe(), old.feature_set
     # A class that was built from a description brings no code to compare.
     has_code = new.has_validators or contract.__sources__
     # Rules only judge, and so give the model no other values.
     old, new = replace(old, rules=()), replace(new, rules=())
     if recorded is not None:
-        old, new = _unnamed(old), _unnamed(new)
+        old, new = _without_validator_names(old), _without_validator_names(new)
     if new.feature_set:
         names = needed(old)
         if recorded is not None:
@@ -36,7 +39,7 @@ def require_same(
             }
         old = only(old if recorded is None else old.without_validators(), names)
         new = only(new, names)
-    if differences := old.changes_to(_as_far_as_it_matters(new, old) if new.feature_set else new):
+    if differences := old.changes_to(_without_harmless_changes(new, old) if new.feature_set else new):
         lookup = f'look the request up in "{feature_set}" and ' if feature_set else ""
         raise ContractDriftError(
             f"{contract.__name__} differs from the contract that the model was fitted with:\n"
@@ -112,8 +115,8 @@ def _changed_code(
     return found
 
 
-def _as_far_as_it_matters(new: Description, old: Description) -> Description:
-    """`new`, but like `old` in what only decides which values get through, and in its order and names."""
+def _without_harmless_changes(new: Description, old: Description) -> Description:
+    """`new`, with `old`'s bounds, choices, field order and name, none of which changes a value."""
 
     def of_type(now: ValueType, was: ValueType) -> ValueType:
         shaping = ("strip_whitespace", "to_lower", "to_upper")
@@ -135,7 +138,7 @@ def _as_far_as_it_matters(new: Description, old: Description) -> Description:
     return replace(new, fields=fields, feature_set=old.feature_set)
 
 
-def _unnamed(description: Description) -> Description:
+def _without_validator_names(description: Description) -> Description:
     """With only the kind of each validator. Where its answers are known, its name does not matter."""
 
     def kinds(validators: tuple[str, ...]) -> tuple[str, ...]:

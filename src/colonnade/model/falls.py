@@ -13,14 +13,14 @@ from typing import Literal, NamedTuple, Self
 
 from colonnade.model.metrics import SHARES, Figure
 
-#: For each of the two metrics that a model may be tested by.
+#: The chance of a false alarm, for each of the two metrics that a model may be tested by.
 FALSE_ALARMS = 0.005
 
 Reference = Literal["training", "earlier periods"]
 
 
 class Loss(NamedTuple):
-    """Sums over rows of a loss, such as a squared error or what a share lacks of 1. Periods add up."""
+    """A loss, such as the squared error or 1 - AUC, summed over rows, so that periods can be added."""
 
     weight: float = 0
     total: float = 0
@@ -44,7 +44,7 @@ class Loss(NamedTuple):
         return 1 - self.mean if metric in SHARES else sqrt(self.mean) if metric == "RMSE" else self.mean
 
 
-class Run(NamedTuple):
+class FallenRun(NamedTuple):
     """The periods from `start` to before `stop`, with their figure and the one that it fell from."""
 
     start: int
@@ -56,7 +56,7 @@ class Run(NamedTuple):
 
 def falls(
     metric: str, periods: Sequence[Figure], training: Figure | None, *, tolerance: float
-) -> Iterator[Run]:
+) -> Iterator[FallenRun]:
     """The runs in which the error is higher by more than the share `tolerance`, and not by chance."""
     losses = [Loss.of(metric, each) for each in periods]
     earlier = list(accumulate(losses, Loss.plus, initial=Loss()))
@@ -68,7 +68,7 @@ def falls(
     def pooled(start: int, stop: int) -> Loss:
         return reduce(Loss.plus, losses[start:stop])
 
-    def fall(start: int, stop: int) -> Run | None:
+    def fall(start: int, stop: int) -> FallenRun | None:
         now = pooled(start, stop)
         references: dict[Reference, Loss] = {"training": Loss.of(metric, training)} if training else {}
         if start:
@@ -78,7 +78,7 @@ def falls(
             spread = max(each.variance / each.weight for each in (now, was))
             is_sure = now.mean - was.mean > z * sqrt(spread / now.weight + spread / was.weight)
             if is_sure and now.mean > was.mean * (1 + tolerance) ** (2 if metric == "RMSE" else 1):
-                return Run(start, stop, now.value(metric), was.value(metric), against)
+                return FallenRun(start, stop, now.value(metric), was.value(metric), against)
         return None
 
     singles = [fall(place, place + 1) for place in range(count)]

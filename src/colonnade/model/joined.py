@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def join_mark(contract: type[Contract], description: Description) -> str | None:
-    """What `description`'s definitions need of the mark that a join gives today. None for a plain class."""
+    """The `_checked_by` that a join gives, cut down to `description`'s features. None for a plain class."""
     if not contract.__sources__:
         return None
     mark = mark_of(contract)
@@ -47,7 +47,7 @@ def marks_in(data: object, batch: CheckedBatch) -> set[str]:
 def require_joined(
     marks: Collection[str], *, accepted: Sequence[str], description: Description, fix: str
 ) -> None:
-    """`marks` are the rows', and `accepted` those of the model's code. `fix` is the cure for other code."""
+    """Raise unless each of the rows' `marks` is `accepted`. `fix` is the advice if other code made them."""
     wanted, feature_set = accepted[0], description.name
     request = name_in(wanted)
     for mark in outdated(marks, *accepted):

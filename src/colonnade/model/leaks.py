@@ -71,7 +71,7 @@ def _means_by(bins: NDArray[Any], truths: NDArray[Any]) -> NDArray[Any]:
 
 
 def _mistakes_saved(bins: NDArray[Any], truths: NDArray[Any]) -> float:
-    """How many fewer odd rows are wrong, given the commonest class of the even rows in their bin."""
+    """The share of mistakes on the odd rows that is saved by guessing from the even rows of their bins."""
     counts = np.zeros((bins.max() + 1, truths.max() + 1), np.int32)
     np.add.at(counts, (bins[::2], truths[::2]), 1)
     later = truths[1::2]

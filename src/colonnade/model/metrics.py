@@ -28,7 +28,7 @@ class Figure:
     low: float
     high: float
     error: float
-    #: The rows that it is worth. For an AUC, that is about those of the rarer class.
+    #: The effective number of rows. For an AUC, that is about the number in the rarer class.
     weight: float
 
 
@@ -57,7 +57,7 @@ def shown(value: float) -> str:
 
 
 def evaluate(target: Target, truths: NDArray[Any], outputs: Outputs) -> Evaluation:
-    """The baseline is the best that any constant does on these same rows."""
+    """The main metric, beside its baseline: the best that any constant does on these same rows."""
     rows, figures = len(truths), measure(target, truths, outputs)
     if not target.classes:
         return Evaluation("RMSE", figures["RMSE"].value, float(truths.std()), rows, figures)
@@ -141,7 +141,7 @@ def _loss(losses: NDArray[Any]) -> Figure:
 
 
 def _share(value: float, error: float, weight: float) -> Figure:
-    """Wilson's interval, for the number of coin tosses that has this error, or with none for `weight`."""
+    """A share with Wilson's interval. The sample size is the one that `error` implies, or else `weight`."""
     tosses = value * (1 - value) / error**2 if error else weight
     error, pull = sqrt(value * (1 - value) / tosses), _Z_95**2 / tosses
     middle, half = (value + pull / 2) / (1 + pull), sqrt((_Z_95 * error) ** 2 + pull**2 / 4) / (1 + pull)

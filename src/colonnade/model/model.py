@@ -199,19 +199,19 @@ class Model:
         )
 
     def _cells(self, record: Record) -> dict[str, Any]:
-        if not isinstance(record, Contract):
-            if self._marks and isinstance(record, Mapping):
-                record = dict(record)
-                mark = record.pop(CHECKED_BY, None)
-                cells = self._cell_readers[self.contract](self._validate(record))
-                self._require_joined([str(mark)])
-                return cells
-            return self._cell_readers[self.contract](self._validate(record))
-        contract = type(record)
-        if contract not in self._cell_readers:
-            self.admit(contract)
-        # This passes an instance that was checked, and checks one that was copied with changes.
-        return self._cell_readers[contract](contract.model_validate(record))
+        if isinstance(record, Contract):
+            if (contract := type(record)) not in self._cell_readers:
+                self.admit(contract)
+            # This passes an instance that was checked, and checks one that was copied with changes.
+            return self._cell_readers[contract](contract.model_validate(record))
+        marks = []
+        if self._marks and isinstance(record, Mapping):
+            record = dict(record)
+            marks.append(str(record.pop(CHECKED_BY, None)))
+        cells = self._cell_readers[self.contract](self._validate(record))
+        if marks:
+            self._require_joined(marks)
+        return cells
 
     def _as_trained(self, data: Any, batch: CheckedBatch) -> CheckedBatch:
         """Refuse what the contract allows, but the model could only score wrongly."""
@@ -241,8 +241,8 @@ class Model:
     def admit(self, contract: type[Contract], *, formerly: Iterable[type[Contract]] = ()) -> None:
         """Trust instances of `contract` from now on, or raise `ContractDriftError` if it cannot serve.
 
-        Any feature set's contract can that gives the model's own fields as they were at the fit. So can one
-        that did so `formerly`, before a table was renamed.
+        A feature set's contract can serve if it gives the model's own fields as they were at the fit.
+        `formerly` has its contracts from before a table was renamed, any of which may match instead.
         """
         require_contract(contract)
         refusals = []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from colonnade.model.encoding import Encoder, Matrix
 from colonnade.model.metrics import Evaluation, evaluate
 from colonnade.model.predictors.linear import Linear
-from colonnade.model.predictors.outputs import Outputs, Predictor, joined
+from colonnade.model.predictors.outputs import Outputs, Predictor, concatenated
 from colonnade.model.target import Label, Target
 
 if TYPE_CHECKING:
@@ -98,7 +98,9 @@ class Fitted:
         return frame_of(self._predict_slices(frame), self.target)
 
     def evaluate(self, features: DataFrame, targets: Series) -> Evaluation:
-        return evaluate(self.target, self.target.truths(targets), joined(self._predict_slices(features)))
+        return evaluate(
+            self.target, self.target.truths(targets), concatenated(self._predict_slices(features))
+        )
 
     def _predict_slices(self, frame: DataFrame) -> list[Outputs]:
         encoder, predictor = self.encoder, self.predictor

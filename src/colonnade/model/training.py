@@ -207,7 +207,7 @@ class Encoded:
         # Encoded again, since an estimator may have scaled `matrix` in place.
         target, matrix = self._rows.target, self._encoder.encode_frame(self._rows.examples.features)
         adapter.require_fitted(estimator, self.classes, matrix)
-        fitted = _around(deepcopy(estimator), target, self._encoder, _sample(matrix))
+        fitted = _fitted(deepcopy(estimator), target, self._encoder, _sample(matrix))
         if held_out is None:
             return self._rows.model(fitted, None)
         if not len(truths := self.targets[held_out]):
@@ -244,10 +244,10 @@ def _fit(
     sample = _sample(matrix)
     with threadpool_limits(1 if matrix.size < CELLS_WORTH_THREADS else None, user_api="openmp"):
         adapter.fit_estimator(estimator, matrix, labels, coded=encoder.coded(), arguments=arguments)
-        return _around(estimator, target, encoder, sample)
+        return _fitted(estimator, target, encoder, sample)
 
 
-def _around(estimator: Any, target: Target, encoder: Encoder, sample: Matrix) -> Fitted:
+def _fitted(estimator: Any, target: Target, encoder: Encoder, sample: Matrix) -> Fitted:
     likeliest_wins = adapter.likeliest_wins(estimator, target.classes, sample)
     direct = adapter.EstimatorPredictor(estimator, target.classes, likeliest_wins)
     predictor = adapter.fastest_predictor(direct, sample)
@@ -259,7 +259,7 @@ def _sample(matrix: Matrix) -> Matrix:
 
 
 def _probes(sample: Matrix) -> Matrix:
-    """Each column's spread, shuffled apart from the others, so that the file holds values but not rows."""
+    """Made-up rows: each column's quantiles, shuffled on their own, so that the file holds no real row."""
     middles = (np.arange(PROBE_ROWS) + 0.5) / PROBE_ROWS
     spread = np.sort(sample, axis=0)[(middles * len(sample)).astype(int)]
     return np.random.default_rng(0).permuted(spread, axis=0)
@@ -279,7 +279,7 @@ def _trial(rows: _TrainingSet, estimator: Any, arguments: dict[str, Any], share:
 
 
 def _at_random(examples: Examples, target: Target, share: float) -> pl.Series:
-    """The same share of each class, and the same rows in every run."""
+    """Which rows to hold out: the same share of each class, and the same rows in every run."""
     strata = pl.DataFrame(
         {"stratum": examples.targets if target.classes else np.zeros(len(examples.targets))}
     )
@@ -288,7 +288,7 @@ def _at_random(examples: Examples, target: Target, share: float) -> pl.Series:
 
 
 def _latest(times: pl.Series, share: float) -> pl.Series:
-    """Rows of one time stay on one side, so the trial never learns from a time that it is judged on."""
+    """Which rows are the latest `share`. Equal times stay together, so none is both learned and judged."""
     if not (times.dtype.is_temporal() or times.dtype.is_numeric()):
         raise UsageError(
             f'"{times.name}" holds {times.dtype}, not times; name a column of dates or datetimes'

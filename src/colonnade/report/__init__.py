@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from colonnade.atomic import replacing
-from colonnade.errors import ColonnadeError
+from colonnade.errors import ColonnadeError, UsageError
 from colonnade.paths import FilePath
 from colonnade.theme import render
 
@@ -15,7 +15,11 @@ if TYPE_CHECKING:
     from colonnade.contracts.summary import ErrorGroup
     from colonnade.skew import SkewReport
 
-PAGE_SUFFIXES = (".html", ".htm")
+
+def require_page_name(path: FilePath | None) -> None:
+    """Refuse a name that may be the data's: `skew MODEL --html today.csv` would replace it with a page."""
+    if path is not None and not _is_page(path):
+        raise UsageError(f"--html names the page to write, so it must end in .html, unlike {path}")
 
 
 def write_skew_page(report: "SkewReport", path: FilePath, *, subject: str = "") -> None:
@@ -57,10 +61,14 @@ def page_on_failure(path: FilePath | None, title: str) -> Iterator[None]:
         yield
     except Exception as error:
         # With its arguments swapped, a command fails, and `path` is the data.
-        if path is not None and Path(path).suffix.lower() in PAGE_SUFFIXES:
+        if path is not None and _is_page(path):
             with suppress(ColonnadeError, OSError):
                 _write(path, "failure.html", title=title, cause=str(error) or type(error).__name__)
         raise
+
+
+def _is_page(path: FilePath) -> bool:
+    return Path(path).suffix.lower() in (".html", ".htm")
 
 
 def _write(path: FilePath, template: str, **context: Any) -> None:

@@ -30,14 +30,14 @@ _TRIES = 200
 _PLAIN_KEYS: dict[str, Any] = {"str": "example", "int": 987_654_321}
 
 
-class Example(NamedTuple):
+class CurlExample(NamedTuple):
     """A `curl` command, and the fields for which no value was found that the contract accepts."""
 
     command: str
     unfilled: list[str]
 
 
-class Examples:
+class CurlExamples:
     """Makes requests. Those that only read prefer `typical` values, by field, so that lookups find a row."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Examples:
             for part in view.key_parts
         }
 
-    def of(self, endpoint: Endpoint, *, base: str, token: str | None) -> Example:
+    def of(self, endpoint: Endpoint, *, base: str, token: str | None) -> CurlExample:
         """`token` names the variable that holds the token, if the endpoint needs one."""
         reads, self._unfilled = endpoint.right != "write", []
         query = {
@@ -78,7 +78,7 @@ class Examples:
                 "-H 'Content-Type: application/json'",
                 f"-d {shlex.quote(json.dumps(body, ensure_ascii=False))}",
             ]
-        return Example(" \\\n  ".join(lines), list(dict.fromkeys(self._unfilled)))
+        return CurlExample(" \\\n  ".join(lines), list(dict.fromkeys(self._unfilled)))
 
     def _value(self, schema: Schema, reads: bool) -> Any:
         if isinstance(schema, FieldOf):

@@ -11,6 +11,7 @@ import msgspec
 
 from colonnade.errors import PersistenceError
 from colonnade.features import FeatureStore
+from colonnade.model.falls import Reference
 from colonnade.model.metrics import Figure, shown
 from colonnade.phrases import aligned, counted
 from colonnade.store.reserved import INTERNAL_PREFIX
@@ -74,7 +75,7 @@ class Fall:
     last: str
     value: float
     before: float
-    against: Literal["training", "earlier periods"]
+    against: Reference
 
     def __str__(self) -> str:
         when = f"in {self.first}" if self.first == self.last else f"from {self.first} to {self.last}"
@@ -94,7 +95,7 @@ class QualityReport:
     at: datetime
     periods: list[Period]
     versions: list[ModelVersion]
-    #: The live version's come last.
+    #: The live version's falls come last.
     falls: list[Fall]
     #: Whether the live version had enough outcomes for a fall to show, and something to fall from.
     judged: bool

@@ -22,7 +22,7 @@ def folded(steps: list[Any], *, classes: int) -> tuple[list[Any], Linear] | None
         return None
     weights = np.atleast_2d(last.coef_).astype(float)
     linear = Linear(_link(last, classes), weights, np.atleast_1d(last.intercept_).astype(float))
-    while transformers and not linear.filling and (longer := _after(transformers[-1], linear)):
+    while transformers and not linear.filling and (longer := _folded_in(transformers[-1], linear)):
         linear = longer
         transformers.pop()
     return transformers, linear
@@ -34,7 +34,7 @@ def _link(estimator: Any, classes: int) -> Link:
     return "log" if type(estimator).__name__ in ("PoissonRegressor", "GammaRegressor") else "identity"
 
 
-def _after(step: Any, linear: Linear) -> Linear | None:
+def _folded_in(step: Any, linear: Linear) -> Linear | None:
     """What `linear` does after `step`, if that is a `Linear` too."""
     if type(step) is SimpleImputer:
         return replace(linear, filling=filling) if (filling := _filling(step)) else None

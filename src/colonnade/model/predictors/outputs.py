@@ -30,7 +30,7 @@ class Predictor(Protocol):
     def predict(self, matrix: Matrix) -> Outputs: ...
 
 
-def joined(parts: list[Outputs]) -> Outputs:
+def concatenated(parts: list[Outputs]) -> Outputs:
     each = [part.probabilities for part in parts if part.probabilities is not None]
     return Outputs(
         np.concatenate([part.predictions for part in parts]), np.concatenate(each) if each else None

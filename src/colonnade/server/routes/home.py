@@ -15,7 +15,7 @@ from colonnade.features import FeatureSet
 from colonnade.features.times import show_span
 from colonnade.server.endpoints import Call, Routes
 from colonnade.server.errors import HttpError
-from colonnade.server.examples import Examples, typical_values
+from colonnade.server.examples import CurlExamples, typical_values
 from colonnade.serving.backend import Backend
 from colonnade.serving.health import Monitor, Traffic, ago, from_s
 from colonnade.theme import render
@@ -39,7 +39,7 @@ def add_home(
     @routes.add("GET", "/", "The home page", pool="report", media_type="text/html")
     def home(call: Call) -> Response:
         health, base, typical = monitor.health(), _base_of(call.scope), typical_values(models.values())
-        examples = Examples(backend.tables, feature_sets, typical=typical, now=health.now)
+        examples = CurlExamples(backend.tables, feature_sets, typical=typical, now=health.now)
         return _page(
             "home.html",
             health=health,
