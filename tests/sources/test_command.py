@@ -37,6 +37,13 @@ def test_a_source_that_fails_does_not_stop_the_others(cli, lite):
     assert [json.loads(line)["written"] for line in last.stdout.splitlines()] == [1, 0]
 
 
+def test_a_sync_that_rejects_every_row_exits_as_after_bad_data(cli, kafka):
+    kafka.send("payments", [b"{not json"])
+    declare(shops=None, payments=f'cn.Kafka("payments", servers="{kafka.servers}")')
+    assert cli("sync").exit_code == 1
+    assert "failed to sync" in cli("tables").stdout
+
+
 def test_a_table_whose_first_sync_failed_is_listed_until_it_is_dropped(cli):
     declare(shops='cn.File("shops.csv")', payments=None)
     cli("sync")

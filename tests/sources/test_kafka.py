@@ -74,6 +74,26 @@ def test_a_full_sync_reads_again_what_was_set_aside(store, kafka, table):
     assert store.sync(table, full=True, ignore_extra=True).written == 1
 
 
+def test_a_topic_of_only_bad_messages_has_failed_until_a_good_one_comes(store, kafka, table):
+    kafka.send("payments", [b"{not json", {"id": 9}])
+    assert "every new row was rejected" in str(store.sync(table))
+    store.sync(table)
+    [info] = store.tables()
+    assert (info.sync.last_success, "rejects/payments-" in info.sync.error) == (None, True)
+    kafka.send("payments", [payment(1), b"{not json"])
+    store.sync(table)
+    assert store.tables()[0].sync.error is None
+
+
+def test_a_follower_of_only_bad_messages_has_failed(store, kafka, table, monkeypatch):
+    monkeypatch.setattr("colonnade.features.sync.RECORD_EVERY_S", 0)
+    kafka.send("payments", [b"{not json"])
+    with closing(store.follow(table)) as reports:
+        next(report for report in reports if report.rejected)
+        next(reports)
+    assert "every new row was rejected" in store.tables()[0].sync.error
+
+
 def test_a_follower_commits_each_event_as_it_comes(store, kafka, table):
     kafka.send("payments", [payment(0)])
     with closing(store.follow(table)) as reports:

@@ -281,6 +281,55 @@ def test_the_overlap_of_a_result_of_several_batches_is_known_again(store, lite, 
     assert store.sync(by_cursor(lite)).unchanged == 0
 
 
+@pytest.mark.parametrize("remove", ["erase", "delete"])
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_removed_key_stays_away_until_its_row_changes_at_the_source(store, database, remove, version):
+    database.run("create table shops (shop text, country text, version int)")
+    database.run("insert into shops values ('a', 'NO', 2), ('c', 'JP', null)")
+    shops = shops_from(cn.Sql("select * from shops", url=database.url, cursor="version"))
+    store.sync(shops)
+    for key in "ac":
+        getattr(store, remove)(shops, key)
+    database.run(f"insert into shops values ('b', 'PE', {version})")
+    store.sync(shops)
+    assert countries(store, shops) == [None, "PE", None]
+    database.run("update shops set country = 'SE' where shop = 'a'")
+    store.sync(shops)
+    assert countries(store, shops) == ["SE", "PE", None]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 100])
+def test_a_late_row_does_not_replace_a_later_one_that_was_loaded(store, lite, monkeypatch, batch_rows):
+    monkeypatch.setattr("colonnade.sources.databases.BATCH_ROWS", batch_rows)
+    lite.run("create table shops (shop, country, version)", "insert into shops values ('a', 'new', 9)")
+    shops = shops_from(cn.Sql("select * from shops", url=lite.url, cursor="version"))
+    store.sync(shops)
+    lite.run("insert into shops values ('a', 'old', 8)")
+    store.sync(shops)
+    assert store.get(shops, "a").country == "new"
+
+
+def test_a_row_is_known_whatever_types_its_neighbours_have(store, lite):
+    lite.run("create table shops (shop, country, version, size, note)")
+    lite.run("insert into shops values ('a', 'NO', 1, 40, null), ('c', 'JP', 1, 7, null)")
+    shops = shops_from(cn.Sql("select * from shops", url=lite.url, cursor="version"))
+    store.sync(shops, ignore_extra=True)
+    lite.run("insert into shops values ('b', 'PE', 2, 12.5, 'new')")
+    report = store.sync(shops, ignore_extra=True)
+    assert (report.written, report.unchanged) == (1, 0)
+
+
+def test_an_overlap_too_large_to_know_by_row_is_still_known_as_a_whole(store, lite, monkeypatch):
+    monkeypatch.setattr("colonnade.sources.overlap.MAX_KNOWN_ROWS", 2)
+    lite.create_payments()
+    lite.insert(map(payment, range(5)))
+    store.sync(by_cursor(lite))
+    assert store.sync(by_cursor(lite)).unchanged == 0
+    lite.insert([payment(5)])
+    report = store.sync(by_cursor(lite))
+    assert (report.written, report.unchanged) == (1, 3)
+
+
 def test_a_cursor_of_text_that_cannot_be_compared_fails_the_first_sync(store, database):
     database.run(*SHOPS)
     for value in ["shop"] if database.kind == "sqlite" else ["shop", "'2024-01-01'::text"]:

@@ -114,7 +114,9 @@ class _Syncer:
                 options = self._options.copy()
                 if table.event_time:
                     del options["as_of"]
-                self._show(self._store.sync(table, **options))
+                self._show(report := self._store.sync(table, **options))
+                if report.all_rejected:
+                    return DataError(str(report))
         except BrokenPipeError:
             raise
         except Exception as error:  # noqa: BLE001 - one table's validator must not stop the other tables

@@ -22,7 +22,7 @@ from colonnade.features.connection import Connection
 from colonnade.features.declarations.table import Table, checked_table
 from colonnade.features.errors import PositionMovedError, SnapshotError
 from colonnade.features.reports import Report
-from colonnade.features.storage.positions import Move, position, record_sync
+from colonnade.features.storage.positions import Move, last_syncs, position, record_sync
 from colonnade.features.times import Moment, from_seconds, to_datetime
 from colonnade.features.write import changes as writes
 from colonnade.features.write.ingest import LoadOptions, commit, staging
@@ -37,8 +37,9 @@ from colonnade.sources.folder import new_files
 from colonnade.sources.kafka import Message
 
 STREAM_REJECTS = "rejects"
-#: How often a follower stores that it is well.
+#: How often a follower stores how it is doing.
 RECORD_EVERY_S = 10
+ALL_REJECTED = "every new row was rejected"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +57,11 @@ class SyncReport(Report):
     #: The files that hold the rejected rows.
     rejects: tuple[str, ...] = ()
 
+    @property
+    def all_rejected(self) -> bool:
+        """Whether rows came and none was valid, which counts as a failed sync."""
+        return bool(self.rejected) and not (self.written or self.unchanged)
+
     def __add__(self, later: "SyncReport") -> "SyncReport":
         summed = ("written", "unchanged", "deleted", "rejected", "rejects")
         sums = {name: getattr(self, name) + getattr(later, name) for name in summed}
@@ -65,7 +71,8 @@ class SyncReport(Report):
         deleted = f" and {counted(self.deleted, 'key')} deleted" if self.deleted else ""
         news = f"{counted(self.written, 'row')} written{deleted} in commit {self.commit}"
         aside = f"; {self.rejected:,} set aside in {', '.join(self.rejects)}" if self.rejected else ""
-        return f"{self.table}: {news if self.written or self.deleted else 'nothing new'}{aside}"
+        no_news = ALL_REJECTED if self.all_rejected else "nothing new"
+        return f"{self.table}: {news if self.written or self.deleted else no_news}{aside}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -115,23 +122,27 @@ class Sync:
             elif delivery := self._delivery(self._source):
                 with suppress(NothingNew):
                     total = self._loaded(delivery)
-        self._record(None)
+        self._record_outcome(total)
         return total
 
     def follow(self) -> Generator[SyncReport, None, None]:
         if not isinstance(self._source, Kafka):
             raise UsageError(f'the source of table "{self._table.name}" is no topic; call sync now and then')
-        due_s = 0.0
+        total, due_s = self._nothing, 0.0
         with self._recording_errors(), closing(self._streamed(self._source, follow=True)) as reports:
             for report in reports:
+                total += report
                 if time.monotonic() >= due_s:
-                    self._record(None)
-                    due_s = time.monotonic() + RECORD_EVERY_S
+                    self._record_outcome(total)
+                    total, due_s = self._nothing, time.monotonic() + RECORD_EVERY_S
                 yield report
 
     def _delivery(self, source: Sql | File | Delta) -> Delivery | None:
         if isinstance(source, Sql):
-            return source.since(self._start, columns=self._columns, now=to_datetime(self._now_us()))
+            table, now = self._table, to_datetime(self._now_us())
+            ranked = (*table.key, *filter(None, [table.event_time]))
+            key_columns = {column for name in ranked for column in (name, *table.description[name].columns)}
+            return source.since(self._start, columns=self._columns, key_columns=key_columns, now=now)
         return source.since(self._start) if isinstance(source, Delta) else new_files(source, self._start)
 
     def _loaded(self, delivery: Delivery) -> SyncReport:
@@ -231,6 +242,15 @@ class Sync:
                 with suppress(ColonnadeError):
                     self._record(_without_values(error))
             raise
+
+    def _record_outcome(self, total: SyncReport) -> None:
+        """A source whose rows were all rejected stays failed until a valid one comes."""
+        error = None
+        if total.all_rejected:
+            error = f"{ALL_REJECTED}; the reasons are in {total.rejects[-1]}"
+        elif not (total.written or total.unchanged) and (last := last_syncs(self._engine).get(total.table)):
+            error = last.error if last.error and last.error.startswith(ALL_REJECTED) else None
+        self._record(error)
 
     def _record(self, error: str | None) -> None:
         record_sync(self._engine, self._table.name, at_us=self._now_us(), error=error)

@@ -71,41 +71,52 @@ class Sql:
     def __iter__(self) -> Iterator[pl.DataFrame]:
         return self._frames(None, None)
 
-    def since(self, position: Position, *, columns: Collection[str], now: datetime) -> Delivery:
-        """The rows from an overlap before the position. The cursor is left out unless it is in `columns`."""
+    def since(
+        self, position: Position, *, columns: Collection[str], key_columns: Collection[str], now: datetime
+    ) -> Delivery:
+        """The new and changed rows from an overlap before the position.
+
+        The cursor is left out unless it is in `columns`. Rows that agree in `key_columns` replace each other.
+        """
         from colonnade.sources.databases import sql_type
+        from colonnade.sources.overlap import KnownRows, Overlap
 
         if (cursor := self.cursor) is None:
             # The position always moves, so that of two syncs at once, the older cannot commit last.
             return Delivery(iter(self), lambda: [uuid4().hex], is_whole=True)
         # What one query has read says nothing of another.
         identity = digest(self.query.split(), cursor, without_password(self.url))
-        last: Any = _decoded(*position[1:3]) if position and position[0] == identity else None
-        # Of the rows that the next sync will read again. If it finds just those, it must not count them as
-        # fed, start their TTL anew or reject them once more.
-        checksum = 0
+        start = position if position and position["query"] == identity else {}
+        last: Any = _decoded(start["type"], start["last"]) if start else None
+        known, overlap = KnownRows(start.get("rows", ""), key_columns), Overlap()
 
         def frames() -> Iterator[pl.DataFrame]:
-            nonlocal last, checksum
+            nonlocal last, overlap
             with closing(self._frames(cursor, self._behind(last))) as found:
                 for frame in found:
                     if cursor not in frame.columns:
                         hint = did_you_mean(cursor, frame.columns)
                         raise SourceError(f'{self} has no column "{cursor}"{hint}')
                     values = _cursor_values(frame[cursor], is_first=last is None)
-                    newest, again = _newest(values, now), frame
-                    is_alike = last is not None and sql_type(last) == sql_type(newest)
-                    if newest is not None and (not is_alike or newest > last):
-                        least = self._behind(newest)
-                        checksum = checksum if is_alike and last >= least else 0
-                        last, again = newest, frame.filter((values >= least).fill_null(True))
-                    checksum = (checksum + _checksum(again)) % 2**64
-                    yield frame if cursor in columns else frame.drop(cursor)
-            if position and after() == position:
+                    newest, is_read_again = _newest(values, now), values.is_not_null()
+                    if newest is not None and last is not None and sql_type(last) != sql_type(newest):
+                        last, overlap = None, Overlap()
+                    if newest is not None and (last is None or newest > last):
+                        last, least = newest, self._behind(newest)
+                        overlap.start_at(least)
+                        is_read_again = values >= least
+                    overlap.add(frame.filter(is_read_again), newest=newest)
+                    overlap.add(frame.filter(values.is_null()), newest=None)
+                    news = known.left_out_of(frame)
+                    yield news if cursor in columns else news.drop(cursor)
+            if start and (start["last"], start["checksum"]) == (str(last), overlap.checksum):
                 raise NothingNew
 
         def after() -> Position:
-            return None if last is None else [identity, sql_type(last), str(last), f"{checksum:x}"]
+            if last is None:
+                return None
+            reached = {"query": identity, "type": sql_type(last), "last": str(last)}
+            return reached | {"checksum": overlap.checksum, "rows": overlap.packed}
 
         return Delivery(frames(), after, is_whole=False)
 
@@ -164,23 +175,6 @@ def _newest(values: pl.Series, now: datetime) -> Any:
     elif not values.dtype.time_zone:
         limits = [time.replace(tzinfo=None) for time in limits]
     return values.filter(values.is_between(*limits)).max()
-
-
-def _checksum(rows: pl.DataFrame) -> int:
-    """The same for the same rows, in any order."""
-    import polars as pl
-
-    def plain(column: pl.Series) -> pl.Series:
-        """A column's type may depend on the other rows of its batch, and its hash must not."""
-        if column.null_count() == len(column):
-            return pl.Series(column.name, [None] * len(column))
-        if column.dtype == pl.Object:
-            return pl.Series(column.name, [None if each is None else str(each) for each in column], pl.String)
-        if column.dtype == pl.Decimal:
-            return column.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "$1")
-        return column
-
-    return int(pl.DataFrame(list(map(plain, rows))).hash_rows().hash().sum())
 
 
 def _from_text(text: str) -> datetime | None:
