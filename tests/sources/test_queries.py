@@ -111,11 +111,13 @@ def test_postgresql_types_arrive_with_their_values(pg):
         (datetime, "'-infinity'::timestamptz"),
         (date, "'infinity'::date"),
         (date, "'-infinity'::date"),
+        (list[datetime], "array['infinity'::timestamptz]"),
     ],
 )
-def test_a_value_that_python_lacks_is_a_bad_row(pg, kind, value):
+def test_a_value_that_python_lacks_is_a_bad_row(pg, kind, value, capfd):
     row = type("Row", (cn.Contract,), {"__annotations__": {"v": kind}})
     assert len(row.check_frame(cn.Sql(f"select {value} v", url=pg.url)).rejected) == 1
+    assert "panicked" not in capfd.readouterr().err
 
 
 @pytest.mark.service

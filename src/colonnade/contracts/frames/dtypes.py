@@ -1,6 +1,7 @@
 """The Polars type of each field, and the conversions between columns and Python values."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 from itertools import chain, count
@@ -123,11 +124,24 @@ def exact_series(name: str, values: list[Any]) -> pl.Series:
 
 def python_values(column: pl.Series) -> list[Any]:
     """A column's values, even if some hold a time beyond Python's range."""
-    try:
-        return column.to_list()
-    except (OverflowError, ValueError, pl.exceptions.PanicException):
-        half = len(column) // 2
-        return python_values(column[:half]) + python_values(column[half:]) if half else [_OutOfRange()]
+    if not _would_panic(column):
+        with suppress(OverflowError, ValueError, pl.exceptions.PanicException):
+            return column.to_list()
+    half = len(column) // 2
+    return python_values(column[:half]) + python_values(column[half:]) if half else [_OutOfRange()]
+
+
+def _would_panic(column: pl.Series) -> bool:
+    """Far beyond the calendar, as at PostgreSQL's infinity, Polars prints a panic before it raises."""
+    if isinstance(dtype := column.dtype, pl.List | pl.Array):
+        return _would_panic(column.explode())
+    if isinstance(dtype, pl.Struct):
+        return any(map(_would_panic, column.struct.unnest()))
+    if isinstance(dtype, pl.Datetime) and dtype.time_unit != "ns":
+        dtype = pl.Datetime(dtype.time_unit)
+    elif dtype != pl.Date:
+        return False
+    return not pl.select(in_python_range(pl.lit(column), dtype).all()).item()
 
 
 def in_python_range(times: pl.Expr, dtype: pl.DataType) -> pl.Expr:
