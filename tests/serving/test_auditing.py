@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import Field
 
-from colonnade import Contract, FeatureSet, Table, fit
+from colonnade import Aggregate, Contract, Count, FeatureSet, Table, fit
 from colonnade.serving import audit, auditing, logged_rows
 from colonnade.serving.traffic import NothingLoggedError
 from tests.server import definitions
@@ -210,3 +210,31 @@ def test_a_key_that_serving_ignored_does_not_stop_the_audit(serve, store):
     assert client.post("/feature-sets/loose/lookup", json={"borrower_id": 1, "trace": "x"}).is_success
     report = audited(client, store, feature_sets=[loose])
     assert (report.checked, report.differences) == (1, ())
+
+
+@pytest.mark.parametrize(("within", "ttl"), [("1h", "9d"), (None, "1h")])
+def test_what_was_served_under_another_window_is_no_difference(serve, store, clock, within, ttl):
+    def declared(within, ttl):
+        table = Table("borrowers", Borrower, key="borrower_id", event_time="updated_at", ttl=ttl)
+        seen = Aggregate("seen", table, by="borrower_id", features={"updates": Count(within=within)})
+        return {"tables": [seen], "feature_sets": [FeatureSet("risk", request=Loan, tables=[seen])]}
+
+    def ask(declarations):
+        store.apply(*declarations["tables"])
+        client = serve(**declarations)
+        client.post(LOOKUP, json=loan(borrower_id=1))
+        client.post("/tables/seen/read", json=[1])
+        client.app.flush()
+
+    old, new = declared(None, "9d"), declared(within, ttl)
+    store.apply(*old["tables"])
+    store.put(old["tables"][0].table, borrower(1, clock.now()))
+    clock.advance(hours=2)
+    ask(old)
+    ask(new)
+    report = audit(store, **new)
+    assert (report.checked, report.differences) == (2, ())
+    assert report.skipped == {
+        "risk served updates under another definition": 1,
+        "seen served updates under another definition": 1,
+    }

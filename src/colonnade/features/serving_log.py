@@ -45,7 +45,8 @@ class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     `source` names a table or an aggregate for a read, a feature set for a lookup, the contract of a model
     that needs no lookup for a score, and any of those or a model for a refusal. `keys` holds the stored keys
     that it touched, by table or by `group_name`, and `aliases` the fields that the request may name in
-    another way. If a model answered, `model` is the name that it serves under.
+    another way. If a model answered, `model` is the name that it serves under. `windows` tells how the
+    answer's aggregates were defined, in four bytes for each feature.
     """
 
     time_s: float
@@ -58,6 +59,7 @@ class Exchange(msgspec.Struct, array_like=True, frozen=True, gc=False):
     aliases: Mapping[str, str]
     model: str = ""
     version: str = ""
+    windows: bytes = b""
 
     @property
     def name(self) -> str:

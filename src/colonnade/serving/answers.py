@@ -28,6 +28,7 @@ class AnswerLog:
     aliases: Mapping[str, str]
     model: str = ""
     version: str = ""
+    windows: bytes = b""
 
     def together(self, request: bytes, results: Sequence[Any], *, as_list: bool) -> bytes:
         """Log the results beside the JSON that asked for them, and return them as JSON."""
@@ -64,4 +65,5 @@ class AnswerLog:
             self.aliases,
             self.model,
             self.version,
+            self.windows,
         )

@@ -20,7 +20,7 @@ from colonnade.features.serving_log import Exchange
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.serving.traffic import pairs_in
-from colonnade.serving.views import DroppedHistory, all_sources, key_record, key_specs
+from colonnade.serving.views import DroppedHistory, all_sources, key_record, key_specs, window_digests
 
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32 << 20
@@ -140,16 +140,21 @@ class _Replay:
         self._dropped = DroppedHistory(store, self._views)
         self.former_names = self._dropped.former_names.get(source.name, ())
         self._read = record_reader(self._asked)
+        self._windows = window_digests(self._views)
         self._batch: list[_Labelled] = []
         self.width = len(source.contract.describe().fields)
         self.checked = 0
         self.differences: list[Difference] = []
         self.skipped: Counter[str] = Counter()
 
-    def add(self, request: Any, answer: dict[str, Any]) -> None:
+    def add(self, request: Any, answer: dict[str, Any], windows: bytes) -> None:
         if self._dropped.includes(answer["receipt"]):
             self.skipped[f"retention has dropped that part of {self._source.name}'s history"] += 1
             return
+        for column, digest in self._windows.items():
+            if windows and digest not in windows and column in (answer["row"] or ()):
+                self.skipped[f"{self._source.name} served {column} under another definition"] += 1
+                return
         label = self._label(request, answer["row"])
         self._batch.append((self._read(label) if self._read else label, answer))
 
@@ -228,7 +233,7 @@ def _take_batch(
     for exchange, (request, answer) in logged:
         taken += 1
         if replay := replays.get((exchange.kind, exchange.source)):
-            replay.add(request, answer)
+            replay.add(request, answer, exchange.windows)
             cells += replay.width
             if exchange is not last:
                 # Counted once it is past, so that a large exchange is not cut into batches of one.

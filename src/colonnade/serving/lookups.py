@@ -16,7 +16,7 @@ from colonnade.serving.answers import AnswerLog, Answers
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import RequestChecker
 from colonnade.serving.tables import json_writer, served_cells
-from colonnade.serving.views import ReferencedKeys, bad_keys, bad_times, log_name, source_of
+from colonnade.serving.views import ReferencedKeys, bad_keys, bad_times, log_name, source_of, window_digests
 
 
 class FeatureSetService:
@@ -32,7 +32,10 @@ class FeatureSetService:
         self._referenced = ReferencedKeys(request, backend.sources, looked_up=feature_set.views)
         self._cells = served_cells(feature_set.contract)
         write = json_writer(feature_set.contract.describe().fields)
-        self.log = AnswerLog(backend, self.answers_of, write, "lookup", feature_set.name, aliases)
+        windows = b"".join(window_digests(feature_set.views).values())
+        self.log = AnswerLog(
+            backend, self.answers_of, write, "lookup", feature_set.name, aliases, windows=windows
+        )
         self.log_answer = self.log.together
         # A key that is missing weighs nothing in the store, but its answer still names every field.
         self._null_row_bytes = len(as_json(dict.fromkeys(feature_set.contract.describe().names)))

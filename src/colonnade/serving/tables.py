@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from colonnade.contracts import Contract, FieldSpec, cells_of, to_cell
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.errors import UsageError
-from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, Written
+from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, View, Written
 from colonnade.features.read.current import Readable
 from colonnade.features.served.predictions import time_of
 from colonnade.features.serving_log import Exchange
@@ -18,7 +18,7 @@ from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
 from colonnade.features.write.changes import RowChange, check_key
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
-from colonnade.serving.views import key_record, key_specs, log_name
+from colonnade.serving.views import key_record, key_specs, log_name, window_digests
 from colonnade.store.limits import checked_key
 
 #: The store's answer for a key, and the same as it goes out: `row`, `status` and `receipt`.
@@ -39,6 +39,7 @@ class ReadService:
         self._cells = served_cells(source.contract)
         self._as_json = json_writer(self.description.fields)
         self._log_name = log_name(source)
+        self._windows = b"".join(window_digests([View.of(source)]).values())
         self._read_key = record_reader(key_specs(source))
 
     def decoded_keys(self, keys: list[Any]) -> list[Any]:
@@ -79,8 +80,9 @@ class ReadService:
         body, recorder = self._as_json(shown if as_list else shown[0]), self._backend.recorder
         if found and recorder.wants_exchange():
             logged, asked = {self._log_name: key_texts}, self._as_json(keys)
+            time_s, receipts = time_of(receipts[0]), list(set(receipts))
             recorder.record(
-                Exchange(time_of(receipts[0]), "read", name, logged, list(set(receipts)), asked, body, {})
+                Exchange(time_s, "read", name, logged, receipts, asked, body, {}, windows=self._windows)
             )
         return body
 

@@ -46,6 +46,19 @@ def log_name(source: Readable, *, is_read: bool = True) -> str:
     return source.name
 
 
+def window_digests(views: Iterable[View]) -> dict[str, bytes]:
+    """For each column of an aggregate, four bytes that change with its definition, but not at a rename."""
+    digests = {}
+    for view in views:
+        if isinstance(view.source, Aggregate):
+            whole = view.source.definition
+            for window in whole.windows:
+                if column := view.columns.get(window.name):
+                    alone = replace(whole, table="", windows=(replace(window, name=column),))
+                    digests[column] = bytes.fromhex(alone.id)[:4]
+    return digests
+
+
 def key_specs(source: Readable) -> list[FieldSpec]:
     return [part.spec for part in View.of(source).key_parts]
 
