@@ -3,8 +3,10 @@
 `python -m tests.features.storage.test_format FILE` writes one in the current format.
 """
 
+import re
 import shutil
 import sys
+from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -12,10 +14,12 @@ import pytest
 
 from colonnade import FeatureStore, Table
 from colonnade.features import HistoryDroppedError
+from colonnade.store.engines import open_engine
 from colonnade.testing import FakeClock
 from tests.features.storage.test_types import FULL, SPARSE, Everything, everything
 from tests.features.tables import Borrower, borrower, borrowers_with, hour, incomes
 from tests.features.test_time import NEW_YORK, daily, sale
+from tests.locations import new_keyspace_on
 
 FORMATS = Path(__file__).parents[2] / "formats"
 
@@ -44,8 +48,40 @@ def write_sample(path):
 
 @pytest.mark.parametrize(("name", "store_id"), [("features-v1.db", ""), ("features-v2.db", "@d04c3270.0")])
 def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name, store_id):
-    shutil.copy(FORMATS / name, tmp_path)
-    with FeatureStore(tmp_path / name, clock=FakeClock(hour(15))) as store:
+    check_sample(shutil.copy(FORMATS / name, tmp_path), store_id)
+
+
+@pytest.fixture
+def first_postgres(postgres):
+    """The sample as `pg_dump` gave it in format 1, and a function that runs SQL in its schema."""
+    import psycopg
+
+    schema = (location := new_keyspace_on(postgres)).rpartition("=")[2]
+    with psycopg.connect(postgres.url, autocommit=True) as connection:
+        connection.execute(re.sub(r"\bcolonnade\b", schema, (FORMATS / "postgres-v1.sql").read_text()))
+        connection.execute(f"SET search_path = {schema}")
+        yield location, connection.execute
+
+
+@pytest.mark.service
+def test_a_postgresql_store_of_format_1_is_read_and_written(first_postgres):
+    check_sample(first_postgres[0], "")
+
+
+@pytest.mark.service
+def test_the_first_write_to_postgresql_shuts_out_format_1_and_reuses_no_position(first_postgres):
+    location, sql = first_postgres
+    with closing(open_engine(location)) as engine, closing(open_engine(location)) as other:
+        family = engine.families()["table:borrowers"]
+        assert sql("SELECT format, position FROM colonnade_state").fetchone() == (1, 15)
+        assert [each.append(family, b"", b"") for each in (engine, other)] == [16, 17]
+    assert sql("SELECT format FROM colonnade_state").fetchone() == (2,)
+    with pytest.raises(Exception, match="out of range"):
+        sql("UPDATE colonnade_state SET position = position + 1")
+
+
+def check_sample(location, store_id):
+    with FeatureStore(location, clock=FakeClock(hour(15))) as store:
         assert store.verify().to_json() == {"tables": 3, "keys": 5, "changes": 9, "aggregates": 0}
         assert incomes(
             store, borrowers, *(("ada", at) for at in (11, 12, 13, 14)), ("bo", 13), ("bo", 14)

@@ -169,8 +169,8 @@ def test_a_schema_with_other_tables_is_left_alone(postgres, sql):
 
 
 def test_a_newer_format_is_refused(location, engine, sql):
-    sql(f"UPDATE {location.rpartition('=')[2]}.colonnade_state SET format = 2")
-    with pytest.raises(PersistenceError, match=r"format 2.*upgrade"):
+    sql(f"UPDATE {location.rpartition('=')[2]}.colonnade_state SET format = 3")
+    with pytest.raises(PersistenceError, match=r"format 3.*upgrade"):
         open_engine(location)
 
 

@@ -41,7 +41,7 @@ class PostgresEngine(Stamping):
         self._pool = ConnectionPool(self._url)
         self._fetch = self._pool.fetch
         self._deadlock_check = refusals.DeadlockCheck(self._url, self._url.shown)
-        self._lacks_identity = False
+        self._format, self._lacks_identity = FORMAT, False
         try:
             self._find_tables(create)
             self._clock = ServerClock(lambda: self._fetch(self._sql.clock)[0][0])
@@ -114,6 +114,8 @@ class PostgresEngine(Stamping):
         if current is None:
             if self._lacks_identity:
                 self._add_identity()
+            if self._format < FORMAT:
+                self._upgrade()
             opening: list[Statement] = [
                 (sql.begin_writing, ()),
                 (sql.share_store if tables else sql.lock_store, ()),
@@ -237,8 +239,8 @@ class PostgresEngine(Stamping):
                 raise refusals.no_store(self._url.shown)
             with self.transaction():
                 self._create_tables()
-        [(version, self._lacks_identity)] = self._fetch(self._sql.format)
-        refusals.check_format(self._url.shown, version, newest=FORMAT)
+        [(self._format, self._lacks_identity)] = self._fetch(self._sql.format)
+        refusals.check_format(self._url.shown, self._format, newest=FORMAT)
 
     def _has_tables(self) -> bool:
         tables = self._fetch(self._sql.tables, (self._url.keyspace,))
@@ -264,6 +266,13 @@ class PostgresEngine(Stamping):
         with suppress(PersistenceError), self._pool.begin([(self._sql.begin_writing, ())], writes=True):
             self._pool.queue("SET LOCAL lock_timeout = '1s'")
             self._pool.queue(self._sql.identify_state)
+
+    def _upgrade(self) -> None:
+        """In a transaction of its own, since it holds the counter's row and the write may be long."""
+        opening: list[Statement] = [(self._sql.begin_writing, ()), (self._sql.share_store, ())]
+        with self._deadlock_check, self._pool.begin(opening, writes=True):
+            self._pool.queue(self._sql.upgrade)
+        self._format = FORMAT
 
     def _locks(self, tables: Iterable[str]) -> list[Statement]:
         return [(self._sql.lock, (self._sql.lock_id("table", name),)) for name in sorted(set(tables))]

@@ -8,7 +8,7 @@ from zlib import crc32
 
 from colonnade.store.engines.base import CLOCK_ERROR_S
 
-FORMAT = 1
+FORMAT = 2
 PAGE_BYTES = 4 * 2**20
 
 # The first half of the advisory lock of a whole keyspace; the second is the keyspace's.
@@ -41,12 +41,9 @@ class Statements:
         self.identify_state = f"ALTER TABLE {state} REPLICA IDENTITY FULL"
         # With no statistics on them, no sample of a key or value outlives its erasure.
         self.create_tables = f"""
-            CREATE TABLE {state} (
-                format int NOT NULL, commit_number bigint NOT NULL, commit_time_s float8,
-                position bigint NOT NULL
-            );
+            CREATE TABLE {state} (format int NOT NULL, commit_number bigint NOT NULL, commit_time_s float8);
             {self.identify_state};
-            INSERT INTO {state} VALUES ({FORMAT}, 0, NULL, 0);
+            INSERT INTO {state} VALUES ({FORMAT}, 0, NULL);
             CREATE TABLE {families} (
                 family int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name bytea NOT NULL
             );
@@ -63,6 +60,13 @@ class Statements:
             "SELECT format, relreplident = 'd' AND pg_has_role(relowner, 'USAGE')"
             f" FROM {state}, pg_catalog.pg_class WHERE oid = '{state}'::regclass"
         )
+        # Format 1 counts the positions of all logs in one column, and each log carries on from that. Then the
+        # column is filled, which needs no owner, so that a writer of format 1 that is still running fails.
+        self.upgrade = f"""
+            WITH old AS (SELECT position FROM {state} WHERE format = 1 FOR UPDATE),
+            marks AS (INSERT INTO {log} SELECT -family, position, '', '' FROM {families}, old)
+            UPDATE {state} SET format = {FORMAT}, position = {2**63 - 1} FROM old
+        """
 
         self.families = f"SELECT name, family FROM {families} ORDER BY name"
         is_free = f"WHERE NOT EXISTS (SELECT FROM {families} WHERE name = $1::bytea)"
