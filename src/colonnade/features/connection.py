@@ -146,14 +146,21 @@ class Connection:
     def erasing(self, table: Table[Any]) -> Iterator[Opened]:
         """As `upkeep`, and then clears the disk of what the block removed."""
         catalog = self.catalog()
+        with self._transaction(table.name, long=True):
+            stored, state = catalog.for_upkeep(table)
+            self._require_every_copy(stored, state)
+            write = _Write(stored, state, state.commit, ())
+            yield stored, state
+            catalog.begin_erase(stored)
         try:
-            with self.upkeep(table) as (stored, state):
-                self._require_every_copy(stored, state)
-                yield stored, state
-                catalog.begin_erase(stored)
-        finally:
-            # Also when the online copy fails, which is after the commit.
-            self.finish_erase()
+            self._publish([write])
+        except PersistenceError as error:
+            self.try_to_finish_erase()
+            raise PersistenceError(
+                f'the erase from "{stored.name}" is in the store, but its online copy may go on serving the'
+                f" keys, and servers logging them; repeat the erase: {error.__cause__}"
+            ) from error
+        self.finish_erase()
 
     def build(self, aggregate: Aggregate) -> Standing:
         """Have the store keep an aggregate. If it already does, this only reads."""

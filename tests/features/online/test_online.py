@@ -24,7 +24,7 @@ from colonnade.features.online import OnlineCopy, buckets, trust
 from colonnade.features.online import delivery as deliveries
 from colonnade.features.online.delivery import Delivery, OvertakenError
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.stored import MAX_MARKS, TableState, bucket_of
+from colonnade.features.storage.stored import MAX_MARKS, StoredTable, TableState, bucket_of
 from colonnade.store.engines.url import ServerUrl
 from colonnade.store.engines.valkey.nodes import Nodes
 from colonnade.testing import FakeClock
@@ -567,6 +567,57 @@ def test_while_postgresql_is_down_the_copy_still_serves(copy, clock):
         server.crash()
         clock.advance(5)
         assert balances(store, [1]) == [1]
+
+
+def test_a_store_whose_answers_all_come_late_still_keeps_an_erased_key_from_being_served(
+    postgres, copy, clock, monkeypatch
+):
+    def answers_come():
+        asking = [each for each in threading.enumerate() if each.name == "colonnade-check"]
+        for _ in asking:
+            is_slow.release()
+        for thread in asking:
+            thread.join()
+
+    def state(stored):
+        assert threading.current_thread().name != "colonnade-check" or is_slow.acquire(timeout=60)
+        return own_state(stored)
+
+    location, is_slow, own_state = new_keyspace_on(postgres), threading.Semaphore(0), StoredTable.state
+    tables = accounts, Table("ledger", Account, key="user", event_time="seen_at")
+    with ExitStack() as stack:
+        writer, reader = (
+            stack.enter_context(FeatureStore(location, clock=clock, online=copy.url)) for _ in "ab"
+        )
+        for table in tables:
+            writer.put(table, account(1, 1, clock))
+            assert reader.get(table, 1)
+        settle()
+        with dying_before_the_copy():
+            writer.erase(tables[1], 1)
+        monkeypatch.setattr(trust, "PRIMARY_TIMEOUT_S", 0)
+        monkeypatch.setattr(StoredTable, "state", state)
+        for _ in range(2):
+            clock.advance(1)
+            served = [bool(reader.get(table, 1)) for table in tables]
+            answers_come()
+        assert served == [True, False]
+
+
+def test_an_erase_that_misses_the_copy_asks_to_be_repeated(store, copy, clock, monkeypatch):
+    def away(*_):
+        raise PersistenceError("the store went away")
+
+    store.put(accounts, account(1, 1, clock))
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(PersistenceError, match="repeat the erase: the store went"),
+    ):
+        patch.setattr(deliveries.CatchUp, "run", away)
+        store.erase(accounts, 1)
+    assert copy.users() == [1]
+    store.erase(accounts, 1)
+    assert copy.users() == []
 
 
 def test_a_frozen_server_does_not_hang_a_read(single, opened, clock, monkeypatch):

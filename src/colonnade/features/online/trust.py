@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from typing import NamedTuple
 
 from colonnade.atomic import A_SERVER
@@ -37,23 +38,27 @@ class CopyServer:
         self.repairing = Nodes(url, patience_s=0)
         self.writing = Nodes(url)
         self.closing = threading.Event()
-        self._overdue: dict[int, Future[tuple[TableState, bool]]] = {}
+        self.told_commits: dict[str, int] = {}
+        """By table id, the commit in a server's last answer, however late that came."""
+        self._overdue: dict[tuple[int, str], Future[tuple[TableState, bool]]] = {}
 
     def ask_primary(self, stored: StoredTable) -> tuple[TableState, bool]:
         """A table's state, and whether it is a standby's.
 
         A server that has stopped without closing its connections fails a call only at the database's own
-        deadline. So a thread does that waiting, and until it has done, readers do not ask again.
+        deadline. So a thread does that waiting, and until it has done, no reader waits for any table.
         """
         if stored.engine.path != A_SERVER:
             return stored.state(), False
-        answer = self._overdue.get(os.getpid())
-        if answer is None or answer.done():
-            answer = Future()
-            threading.Thread(target=_ask, args=(stored, answer), name="colonnade-check", daemon=True).start()
-            if wait([answer], PRIMARY_TIMEOUT_S).done:
+        place = os.getpid(), stored.id
+        overdue = [at for at, each in self._overdue.copy().items() if at[0] == place[0] and not each.done()]
+        if place not in overdue:
+            answer = Future[tuple[TableState, bool]]()
+            ask = partial(self._ask, stored, answer)
+            threading.Thread(target=ask, name="colonnade-check", daemon=True).start()
+            if wait([answer], 0 if overdue else PRIMARY_TIMEOUT_S).done:
                 return answer.result()
-            self._overdue = {os.getpid(): answer}
+            self._overdue[place] = answer
         raise PersistenceError("the store does not answer")
 
     def check_writable(self) -> None:
@@ -73,12 +78,13 @@ class CopyServer:
         for nodes in (self.reading, self.repairing, self.writing):
             nodes.close()
 
-
-def _ask(stored: StoredTable, answer: Future[tuple[TableState, bool]]) -> None:
-    try:
-        answer.set_result((stored.state(), stored.engine.is_standby()))
-    except Exception as error:  # noqa: BLE001 - The reader raises it.
-        answer.set_exception(error)
+    def _ask(self, stored: StoredTable, answer: Future[tuple[TableState, bool]]) -> None:
+        try:
+            state = stored.state()
+            self.told_commits[stored.id] = state.commit
+            answer.set_result((state, stored.engine.is_standby()))
+        except Exception as error:  # noqa: BLE001 - The reader raises it.
+            answer.set_exception(error)
 
 
 class Trust(NamedTuple):
@@ -167,10 +173,12 @@ class CopiedTable:
         try:
             state, is_standby = server.ask_primary(self._stored)
         except PersistenceError:
-            # The primary is away, so nothing new can be written, and the copy is all there is.
+            # The copy is all there is, unless a slow primary has told of a commit that it lacks.
             if before is None:
                 return None
-            return Trust(max(before.checked, index, key=lambda one: one.commit), before.state, may_lag=True)
+            index = max(before.checked, index, key=lambda one: one.commit)
+            is_behind = index.commit < server.told_commits.get(self._stored.id, 0)
+            return None if is_behind else Trust(index, before.state, may_lag=True)
         if index.commit < self.floor_commit and (is_standby or index.commit < state.commit):
             return None
         if is_standby and index.commit > state.commit:
