@@ -1,4 +1,4 @@
-"""Small writes that arrive together share a commit, and each gets what it would have got alone."""
+"""Small writes that arrive together share a transaction, and each gets what it would have got alone."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from colonnade import Contract, FeatureStore, Table
 from colonnade.errors import PersistenceError, UsageError
 from colonnade.features import KeyNotFoundError
+from colonnade.features.storage.catalog import Catalog
 from colonnade.features.write import grouping
 from colonnade.store.limits import MAX_ROW_BYTES
 from colonnade.testing import FakeClock
@@ -64,7 +65,7 @@ def behind_a_slow_commit(store, *calls):
             released.set()
 
 
-def test_threads_share_a_commit_and_each_has_its_own_counts(store):
+def test_threads_share_a_transaction_and_each_has_its_own_commit_and_counts(store):
     with behind_a_slow_commit(
         store,
         (store.put_many, notes, [note(5), note(6)]),
@@ -75,9 +76,38 @@ def test_threads_share_a_commit_and_each_has_its_own_counts(store):
     ) as futures:
         assert not any(each.done() for each in futures)
     counts = [(it.commit, it.rows, it.late, it.unchanged) for it in (each.result() for each in futures)]
-    assert counts == [(3, 2, 0, 0), (3, 1, 1, 0), (None, 0, 0, 1), (3, 1, 0, 0), (3, 1, 0, 0)]
+    assert counts == [(3, 2, 0, 0), (4, 1, 1, 0), (None, 0, 0, 1), (5, 1, 0, 0), (6, 1, 0, 0)]
+    assert [delta.commit for delta in Catalog(store.engine).stored("notes").log().deltas.values()] == [
+        1,
+        2,
+        6,
+    ]
     assert [row and row.text for row in store.get_many(notes, [0, 2, 5, 7])] == ["", "changed", "", None]
     store.verify()
+
+
+@pytest.mark.parametrize("is_compacted", [False, True])
+def test_reverting_a_write_leaves_those_that_arrived_with_it(store, is_compacted):
+    _, bad, _ = store.put_each(notes, [[note(5)], [note(0, "bad", day=3), note(6)], [note(7)]])
+    if is_compacted:
+        store.compact()
+    assert store.revert(notes, bad.commit).changes == 2
+    assert [row and row.text for row in store.get_many(notes, [5, 0, 6, 7])] == ["", "", None, ""]
+    store.verify()
+
+
+def test_a_table_may_begin_with_writes_that_arrive_together(store, clock):
+    drafts = Table("drafts", Note, key="id", event_time="at")
+    written = store.put_each(drafts, [[note(1)], [note(2)]])
+    labels = [{"id": id, "asked": clock.now()} for id in (1, 2)]
+    texts = [store.join(labels, drafts, at="asked", upto=it.commit)["text"].to_list() for it in written]
+    assert texts == [["", None], ["", ""]]
+
+
+def test_writes_in_a_transaction_of_the_caller_have_its_commit(store):
+    with store.engine.transaction():
+        written = [store.put(notes, note(5)), *store.put_each(notes, [[note(6)], [note(7)]])]
+    assert [each.commit for each in written] == [2, 2, 2]
 
 
 def test_a_write_fails_alone(store):

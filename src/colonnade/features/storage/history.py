@@ -154,9 +154,9 @@ class History:
         deltas, history_key = self.log.deltas, self.stored.schema.history_key
         blobs = self.stored.engine.read_blobs(self.stored.family, list(deltas)) if deltas else []
         changes = [
-            (key_text, row, delta.commit, delta.time_us)
+            (key_text, row, commit, delta.time_us)
             for delta, blob in zip(deltas.values(), blobs, strict=True)
-            for key_text, row in decode_delta(blob)
+            for (key_text, row), commit in zip(decode_delta(blob), delta.commits(), strict=False)
             if keys.touches(key := history_key(key_text), key)
         ]
         if not changes:

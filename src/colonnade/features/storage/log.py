@@ -7,6 +7,7 @@ needs. A run's *footer* is written last, and so can hold a commit time that was 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Self
 
 import msgspec
@@ -16,11 +17,19 @@ from colonnade.store.engines import Engine
 Key = int | str
 
 
-class DeltaLabel(msgspec.Struct, array_like=True, tag=0):
-    """The label of one small write, whose blob is a msgpack list of keys, each with its packed row."""
+class DeltaLabel(msgspec.Struct, array_like=True, omit_defaults=True, tag=0):
+    """The label of a small write, whose blob is a msgpack list of keys, each with its packed row."""
 
     commit: int
     time_us: int
+    earlier: tuple[int, ...] = ()
+    """If writes shared the transaction, the rows of each but the last. They have the commits just before."""
+
+    def commits(self) -> Iterator[int]:
+        """The commit of each row in turn, without end."""
+        for commit, rows in enumerate(self.earlier, self.commit - len(self.earlier)):
+            yield from repeat(commit, rows)
+        yield from repeat(self.commit)
 
 
 class Block(msgspec.Struct, array_like=True, tag=1):

@@ -200,14 +200,15 @@ class StoredTable:
         self.save(state)
         return None
 
-    def stamp(self, state: TableState, *, fed: bool = False) -> None:
-        """Make the open transaction the table's last commit, and save its state.
+    def stamp(self, state: TableState, *, fed: bool = False, count: int = 1) -> None:
+        """Make the open transaction the table's last commit, or its last `count`, and save its state.
 
         Call this last: a read between the commit's time and its end is one that only a receipt can replay.
         """
         is_format_1 = not state.term
         self.take_term(state)
-        commit = self.engine.stamp(None if self.clock is None else self.clock())
+        commit = self.engine.stamp(None if self.clock is None else self.clock(), count=count)
+        first = commit.number - count + 1
         now_s = (self.clock or self.engine.now_s)()
         # The store's time never goes back, and one fast clock must not date the commits of every table.
         time_us = from_seconds(now_s if commit.time_s > now_s + CLOCK_ERROR_S else commit.time_s)
@@ -220,9 +221,9 @@ class StoredTable:
         self.own_commits[self.id, os.getpid()] = state.term, state.commit
         state.clock_went_back |= went_back
         if not state.first_commit:
-            state.first_commit, state.first_us = state.commit, state.time_us
+            state.first_commit, state.first_us = first, state.time_us
         if went_back or is_format_1 or self.declarations[-1].commit is None:
-            self.save_entry(self.entry().stamped(state.commit, state.time_us))
+            self.save_entry(self.entry().stamped(first, state.time_us))
         self.save(state)
 
     def take_term(self, state: TableState) -> None:

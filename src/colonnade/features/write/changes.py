@@ -1,4 +1,4 @@
-"""Small writes: put, update and delete. Each commit adds one delta to the log.
+"""Small writes: put, update and delete. Each transaction adds one delta to the log.
 
 Only a late row may need a data frame, to be looked for in history.
 """
@@ -156,7 +156,7 @@ def write_all(tables: Iterable[tuple[Opened, Sequence[RowChange]]]) -> list[Writ
 
 
 def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[RowChange]]) -> list[Written]:
-    """As `write_all`, for one table and several callers whose keys differ. Each gets its own counts."""
+    """As `write_all`, for one table and several callers whose keys differ. Each has its own commit."""
     deltas, reports = _add(stored, state, parts)
     commit_deltas(deltas)
     return reports()
@@ -209,10 +209,12 @@ def _add(
     state.delta_bytes += len(delta)
     owners = {change.key: place for place, part in enumerate(parts) for change in part}
     new, timely = (Counter([owners[each[0]] for each in some]) for some in (changes, on_time))
-    return [Delta(stored, state, delta, fed=len(winners) > deletes)], lambda: [
+    # The changes are still in the order of their callers.
+    later = {place: len(new) - turn for turn, place in enumerate(new, 1)}
+    return [Delta(stored, state, delta, len(winners) > deletes, tuple(new.values())[:-1])], lambda: [
         Written(
             table=stored.name,
-            commit=state.commit if new[place] else None,
+            commit=state.commit - later[place] if new[place] else None,
             rows=new[place],
             late=new[place] - timely[place],
             unchanged=len(part) - new[place],

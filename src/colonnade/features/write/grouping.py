@@ -1,7 +1,7 @@
 """Group commit: small writes to a table that arrive together share one transaction, and so one sync.
 
 None waits for company. Whoever finds the table idle commits all that is waiting, and those who come meanwhile
-form the next group.
+form the next group. Each write has a commit number of its own, and so can be reverted alone.
 """
 
 import os
@@ -64,7 +64,9 @@ class GroupCommit:
         queue = self._queues.get(place) or self._queues.setdefault(place, _Queue())
         if self._connection.catalog(create=own[0].creates).engine.in_transaction():
             # The others may be waiting for this thread's lock, and must not depend on its commit.
-            queue = _Queue()
+            for write in own:
+                self._commit(table, [write])
+            return
 
         def is_done() -> bool:
             return all(write.outcome is not None for write in own)

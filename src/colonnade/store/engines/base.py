@@ -105,10 +105,11 @@ class Engine(Protocol):
     def snapshot(self) -> AbstractContextManager[None]:
         """All of this thread's reads in the block see one state. It never waits for a writer."""
 
-    def stamp(self, now_s: float | None) -> Commit:
+    def stamp(self, now_s: float | None, *, count: int = 1) -> Commit:
         """The open transaction's commit, fixed at the first call. `None` takes the database's clock.
 
-        No other transaction is stamped until this one ends, so call it last.
+        It takes `count` numbers, and gives the last. No other transaction is stamped until this one ends, so
+        call it last.
         """
 
     def last_commit(self) -> Commit | None: ...
@@ -156,6 +157,7 @@ class Stamping(ABC):
         self,
         now_s: float | None,
         *,
+        count: int,
         not_before_us: int,
         rows: Sequence[tuple[int, str, bytes]],
         blobs: Sequence[tuple[int, bytes, bytes]],

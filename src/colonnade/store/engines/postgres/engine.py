@@ -142,12 +142,12 @@ class PostgresEngine(Stamping):
     def in_transaction(self) -> bool:
         return self._pool.transaction is not None
 
-    def stamp(self, now_s: float | None) -> Commit:
+    def stamp(self, now_s: float | None, *, count: int = 1) -> Commit:
         current = self._pool.transaction
         if not (current and current.writes):
             raise refusals.stamp_outside_transaction()
         if current.commit is None:
-            [(number, time_s, clock_s)] = self._fetch(self._sql.stamp, (now_s,))
+            [(number, time_s, clock_s)] = self._fetch(self._sql.stamp, (now_s, count))
             current.commit = Commit(number, time_s)
             self._clock.has_passed(clock_s)
         return current.commit
@@ -160,6 +160,7 @@ class PostgresEngine(Stamping):
         self,
         now_s: float | None,
         *,
+        count: int,
         not_before_us: int,
         rows: Sequence[tuple[int, str, bytes]],
         blobs: Sequence[tuple[int, bytes, bytes]],
@@ -172,7 +173,7 @@ class PostgresEngine(Stamping):
             bytea_array([blob for _, _, blob in blobs]),
         )
         [(number, time_us, clock_s)] = self._pool.commit(
-            (self._sql.stamp_and_fill, (now_s, not_before_us, *values))
+            (self._sql.stamp_and_fill, (now_s, count, not_before_us, *values))
         )
         self._clock.has_passed(clock_s)
         return number, time_us

@@ -112,7 +112,7 @@ class Statements:
         self.clock = f"SELECT {clock}"
         # The row stays locked until the commit is visible, so commits appear in the order of their numbers.
         self.stamp = (
-            f"UPDATE {state} SET commit_number = commit_number + 1,"
+            f"UPDATE {state} SET commit_number = commit_number + $2::int,"
             f" commit_time_s = greatest(commit_time_s, coalesce($1::float8, {clock}))"
             f" RETURNING commit_number, commit_time_s, {clock} AS clock_s"
         )
@@ -124,7 +124,7 @@ class Statements:
             WITH stamp AS ({self.stamp}),
             commit AS (
                 SELECT commit_number AS number, clock_s, greatest(
-                    $2::bigint, trunc(time_s)::bigint * 1000000 + ((time_s - trunc(time_s)) * 1e6)::bigint
+                    $3::bigint, trunc(time_s)::bigint * 1000000 + ((time_s - trunc(time_s)) * 1e6)::bigint
                 ) AS time_us
                 FROM stamp, coalesce($1, clock_s) AS now_s, coalesce(
                     CASE WHEN commit_time_s > now_s + {CLOCK_ERROR_S} THEN now_s END, commit_time_s
@@ -132,11 +132,11 @@ class Statements:
             ),
             put AS (
                 INSERT INTO {rows} SELECT family, key, {filled}
-                FROM commit, unnest($3::int[], $4::bytea[], $5::bytea[]) AS p (family, key, form) {upsert}
+                FROM commit, unnest($4::int[], $5::bytea[], $6::bytea[]) AS p (family, key, form) {upsert}
             ),
             appended AS (
                 INSERT INTO {log} SELECT family, {_next_position(log)}, {filled}, blob
-                FROM commit, unnest($6::int[], $7::bytea[], $8::bytea[]) AS f (family, form, blob)
+                FROM commit, unnest($7::int[], $8::bytea[], $9::bytea[]) AS f (family, form, blob)
             )
             SELECT number, time_us, clock_s FROM commit
         """

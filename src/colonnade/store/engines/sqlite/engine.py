@@ -193,7 +193,7 @@ class SQLiteEngine:
     def snapshot(self) -> AbstractContextManager[None]:
         return self._transactions.snapshot()
 
-    def stamp(self, now_s: float | None) -> Commit:
+    def stamp(self, now_s: float | None, *, count: int = 1) -> Commit:
         thread = self._thread
         if not thread.writing:
             raise refusals.stamp_outside_transaction()
@@ -201,7 +201,7 @@ class SQLiteEngine:
             self._transactions.stop_buffering()
             now_s = self.now_s() if now_s is None else float(now_s)
             last = self.last_commit() or Commit(0, now_s)
-            commit = Commit(last.number + 1, max(last.time_s, now_s))
+            commit = Commit(last.number + count, max(last.time_s, now_s))
             self.restore_commit(commit)
             thread.commit = commit
         return thread.commit
