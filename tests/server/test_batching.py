@@ -7,8 +7,10 @@ import httpx2
 import pytest
 
 from colonnade import FeatureStore, PersistenceError
-from colonnade.server import audit
-from colonnade.server.batching import MAX_BATCH_CALLS
+from colonnade.features.storage.catalog import Catalog
+from colonnade.server import audit, batching
+from colonnade.server.batching import BATCHES_AT_ONCE, MAX_BATCH_CALLS, RequestBatcher
+from colonnade.server.endpoints import Call
 from tests.server.definitions import borrowers, risk
 from tests.server.records import borrower, loan
 
@@ -109,12 +111,13 @@ def push(key, **fields):
     return "POST", "/push", {"push_source_name": "borrowers", "df": frame}
 
 
-def test_writes_that_arrive_together_share_one_commit_and_each_fails_alone(client, store):
+def test_writes_that_arrive_together_share_one_transaction_and_each_fails_alone(client, store):
     before = store.engine.last_commit().number
     answers = at_once(client.app, [put(10), put(11, income=-1), push(12), push(13, income=-1), put(14)])
     assert [status for status, _ in answers] == [200, 422, 200, 422, 200]
     assert answers[0][1] == {"table": "borrowers", "commit": before + 1, "rows": 1, "late": 0, "unchanged": 0}
-    assert store.engine.last_commit().number == before + 1
+    assert answers[4][1]["commit"] == before + 3
+    assert len(Catalog(store.engine).stored("borrowers").log().since(before).deltas) == 1
     assert [bool(row) for row in store.get_many(borrowers, range(10, 15))] == [True, False, True, False, True]
 
 
@@ -126,6 +129,45 @@ def test_a_store_that_is_away_is_not_asked_again_for_each_call(client, store, mo
     asked = []
     monkeypatch.setattr(store, "read", away)
     assert ([status for status, _ in at_once(client.app, GOOD[:3])], len(asked)) == ([503] * 3, 1)
+
+
+@pytest.mark.parametrize("batches", [False, True])
+def test_a_call_that_waits_too_long_is_refused_and_never_run_but_one_that_has_begun_is_answered(batches):
+    began, released, ran = threading.Semaphore(0), threading.Event(), []
+
+    def handle(call):
+        ran.append(call.body)
+        began.release()
+        assert released.wait(60)
+        return "answered"
+
+    async def call_all():
+        loop, pool = (
+            asyncio.get_running_loop(),
+            RequestBatcher("write", threads=BATCHES_AT_ONCE, batches=batches),
+        )
+        loop.time = lambda: now_s
+        now_s, at_work, waiting = 0, [], []
+        for _ in range(BATCHES_AT_ONCE):
+            at_work.append(pool.run(handle, Call(b"", b"first", {})))
+            assert await asyncio.to_thread(began.acquire, timeout=60)
+        for arrived_s, body in enumerate([b"old", b"newer", b"newest"], 1):
+            now_s = arrived_s
+            waiting.append(pool.run(handle, Call(b"", body, {})))
+            await asyncio.to_thread(int)
+        for late_s in 1.5, 2.5:
+            now_s = batching.MAX_WAIT_S + late_s
+            for _ in range(20):
+                await asyncio.sleep(0)
+            assert waiting.pop(0).result().status == 503 and not waiting[0].done()
+        released.set()
+        return await asyncio.gather(*at_work, *waiting)
+
+    try:
+        assert asyncio.run(call_all()) == ["answered"] * (BATCHES_AT_ONCE + 1)
+    finally:
+        released.set()
+    assert ran == [b"first"] * BATCHES_AT_ONCE + [b"newest"]
 
 
 def test_writes_to_a_table_that_is_busy_do_not_queue_those_to_another(client, store, monkeypatch):

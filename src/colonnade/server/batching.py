@@ -1,7 +1,7 @@
 """Running handlers: on the event loop or in a pool of threads, alone or in a batch of small calls.
 
 Calls that arrive together share one read or write of the store, and one call of a model.
-None waits for company.
+None waits for company, and one that is not begun within `MAX_WAIT_S` is refused.
 """
 
 import asyncio
@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import takewhile
 from typing import Any, TypeVar
 
 from starlette.responses import Response
@@ -20,6 +21,7 @@ SMALL_BYTES = 2048
 MAX_BATCH_CALLS = 64
 # While this many batches are at work, new calls collect into the next.
 BATCHES_AT_ONCE = 2
+MAX_WAIT_S = 30.0
 
 _T = TypeVar("_T")
 _Job = tuple[Handler, Call]
@@ -30,8 +32,10 @@ class _Queue(threading.local):
     """The calls that wait for a batch. Each thread has its own, since a future belongs to one event loop."""
 
     def __init__(self) -> None:
-        self.waiting: list[tuple[_Job, asyncio.Future[Outcome]]] = []
+        self.waiting: list[tuple[_Job, asyncio.Future[Outcome], float]] = []
+        """Each with its deadline, by the loop's clock."""
         self.batches = 0
+        self.timer: asyncio.TimerHandle | None = None
 
 
 class RequestBatcher:
@@ -49,18 +53,38 @@ class RequestBatcher:
     def run(self, handle: Handler, call: Call) -> asyncio.Future[Outcome]:
         loop = asyncio.get_running_loop()
         if not self._batches or len(call.body) > SMALL_BYTES:
-            return loop.run_in_executor(self._pool, outcome_of, handle, call)
+            return loop.create_task(self._run_alone(handle, call))
         future: asyncio.Future[Outcome] = loop.create_future()
         waiting = self._queue.waiting
         if not waiting:
             loop.call_soon(self._start_batches)
-        waiting.append(((handle, call), future))
+        waiting.append(((handle, call), future, loop.time() + MAX_WAIT_S))
         return future
+
+    async def _run_alone(self, handle: Handler, call: Call) -> Outcome:
+        work = self._pool.submit(outcome_of, handle, call)
+        outcome = asyncio.wrap_future(work)
+        try:
+            await asyncio.wait([outcome], timeout=MAX_WAIT_S)
+        finally:
+            # This fails for work that has begun.
+            was_waiting = work.cancel()
+        return _waited_too_long() if was_waiting else await outcome
+
+    def _refuse_overdue(self) -> None:
+        """One timer serves the whole queue, whose oldest call is first."""
+        queue, loop = self._queue, asyncio.get_running_loop()
+        if queue.timer:
+            queue.timer.cancel()
+        overdue = [future for _, future, _ in takewhile(lambda each: each[2] <= loop.time(), queue.waiting)]
+        del queue.waiting[: len(overdue)]
+        _deliver(overdue, [_waited_too_long() for _ in overdue])
+        queue.timer = loop.call_at(queue.waiting[0][2], self._refuse_overdue) if queue.waiting else None
 
     def _start_batches(self) -> None:
         queue = self._queue
         while queue.waiting and queue.batches < BATCHES_AT_ONCE:
-            jobs, futures = zip(*queue.waiting[:MAX_BATCH_CALLS], strict=True)
+            jobs, futures, _ = zip(*queue.waiting[:MAX_BATCH_CALLS], strict=True)
             del queue.waiting[:MAX_BATCH_CALLS]
             if self._batch_pool is None:
                 _deliver(futures, _outcomes_of(jobs))
@@ -68,6 +92,8 @@ class RequestBatcher:
                 queue.batches += 1
                 work = asyncio.get_running_loop().run_in_executor(self._batch_pool, _outcomes_of, jobs)
                 work.add_done_callback(partial(self._end_batch, futures))
+        if queue.waiting:
+            self._refuse_overdue()
 
     def _end_batch(
         self, futures: Sequence[asyncio.Future[Outcome]], work: asyncio.Future[list[Outcome]]
@@ -120,6 +146,15 @@ def _attempt(work: Callable[[Any], _T], given: Any) -> _T | HttpError:
         return work(given)
     except Exception as error:  # noqa: BLE001 - A user's validator or estimator can raise anything.
         return http_error_for(error)
+
+
+def _waited_too_long() -> HttpError:
+    return HttpError(
+        f"the request waited {MAX_WAIT_S:g} seconds behind others and was not begun, so nothing was written;"
+        " send it again",
+        503,
+        headers={"Retry-After": "1"},
+    )
 
 
 def _deliver(futures: Sequence[asyncio.Future[Outcome]], outcomes: Sequence[Outcome]) -> None:
