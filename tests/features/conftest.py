@@ -30,7 +30,7 @@ def tiny(monkeypatch):
     for name, value in {
         "storage.columns.PAGE_BYTES": 500,
         "storage.history.RANGE_BYTES": 4000,
-        "write.ingest.SORT_BYTES": 3000,
+        "write.staging.SORT_BYTES": 3000,
         "join.run.SPILL_BYTES": 5000,
         "join.plan.CHUNK_BYTES": 8000,
         "storage.runs.BLOCK_ROWS": 16,

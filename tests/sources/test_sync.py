@@ -298,6 +298,15 @@ def test_a_removed_key_stays_away_until_its_row_changes_at_the_source(store, dat
     assert countries(store, shops) == ["SE", "PE", None]
 
 
+def test_an_erased_key_stays_away_while_the_cursor_has_had_no_value(store, lite):
+    lite.run(*SHOPS)
+    shops = shops_from(cn.Sql("select *, null as version from shops", url=lite.url, cursor="version"))
+    store.sync(shops)
+    store.erase(shops, "a")
+    store.sync(shops)
+    assert countries(store, shops) == [None, "PE", "JP"]
+
+
 @pytest.mark.parametrize("batch_rows", [1, 100])
 def test_a_late_row_does_not_replace_a_later_one_that_was_loaded(store, lite, monkeypatch, batch_rows):
     monkeypatch.setattr("colonnade.sources.databases.BATCH_ROWS", batch_rows)

@@ -27,8 +27,9 @@ from colonnade.features.errors import (
     SnapshotError,
     TableNotFoundError,
 )
-from colonnade.features.read.current import Answer, LookupResult, ReadResult
+from colonnade.features.read.current import LookupResult, ReadResult
 from colonnade.features.read.explanation import AggregateExplanation, Explanation
+from colonnade.features.read.readers import Answer
 from colonnade.features.read.receipts import Receipt
 from colonnade.features.reports import (
     Applied,

@@ -175,8 +175,9 @@ class FeatureStore:
         In a table with no event time, the rows are true from `as_of`, by default now. A `snapshot` is all of
         such a table, so the keys that it lacks are deleted, up to the share `max_deleted`, by default half.
         """
-        from colonnade.features.write.ingest import LoadOptions, commit, staging
+        from colonnade.features.write.ingest import commit
         from colonnade.features.write.references import referred
+        from colonnade.features.write.staging import LoadOptions, staging
 
         table, clock = checked_table(table), self._connection.writers_clock
         options = LoadOptions.checked(
@@ -236,7 +237,7 @@ class FeatureStore:
     def put_each(
         self, table: Table[C], lists: Iterable[Iterable[C | Mapping[str, Any]]]
     ) -> list[Written | Exception]:
-        """As `put_many` from a thread for each list: they share a commit, and each has its own outcome."""
+        """As `put_many` from a thread for each list: they share a sync, and each has its own outcome."""
         now_us, each = from_seconds(self._connection.writers_clock()), []
         for records in lists:
             try:
@@ -296,7 +297,7 @@ class FeatureStore:
 
     def erase_many(self, table: Readable, keys: Iterable[object]) -> Erased:
         """As `erase`, for many keys in one commit and one pass over the disk."""
-        from colonnade.features.serving_log import Traces
+        from colonnade.features.served.erasing import Traces
         from colonnade.features.write.upkeep import erase, groups_ever_of, keys_ever_in, stamp_erase
 
         if not (named := sorted(set(checked_readable(table).key_texts(keys)))):

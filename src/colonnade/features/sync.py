@@ -25,14 +25,15 @@ from colonnade.features.reports import Report
 from colonnade.features.storage.positions import Move, last_syncs, position, record_sync
 from colonnade.features.times import Moment, from_seconds, to_datetime
 from colonnade.features.write import changes as writes
-from colonnade.features.write.ingest import LoadOptions, commit, staging
+from colonnade.features.write.ingest import commit
 from colonnade.features.write.references import referred
+from colonnade.features.write.staging import LoadOptions, staging
 from colonnade.objects import is_object_url
 from colonnade.paths import FilePath
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.sources import Delta, Kafka, Sql
-from colonnade.sources.base import Delivery, NothingNew, Position
+from colonnade.sources.base import Extract, NothingNew, Position
 from colonnade.sources.folder import new_files
 from colonnade.sources.kafka import Message
 
@@ -119,9 +120,9 @@ class Sync:
                     for report in self._streamed(self._source, follow=False):
                         total += report
                         advance(report.written + report.unchanged + report.rejected)
-            elif delivery := self._delivery(self._source):
+            elif extract := self._extract(self._source):
                 with suppress(NothingNew):
-                    total = self._loaded(delivery)
+                    total = self._loaded(extract)
         self._record_outcome(total)
         return total
 
@@ -137,7 +138,7 @@ class Sync:
                     total, due_s = self._nothing, time.monotonic() + RECORD_EVERY_S
                 yield report
 
-    def _delivery(self, source: Sql | File | Delta) -> Delivery | None:
+    def _extract(self, source: Sql | File | Delta) -> Extract | None:
         if isinstance(source, Sql):
             table, now = self._table, to_datetime(self._now_us())
             ranked = (*table.key, *filter(None, [table.event_time]))
@@ -145,31 +146,31 @@ class Sync:
             return source.since(self._start, columns=self._columns, key_columns=key_columns, now=now)
         return source.since(self._start) if isinstance(source, Delta) else new_files(source, self._start)
 
-    def _loaded(self, delivery: Delivery) -> SyncReport:
+    def _loaded(self, extract: Extract) -> SyncReport:
         table, options, clock = self._table, self._options, self._connection.writers_clock
-        snapshot = delivery.is_whole and table.event_time is None and table.ttl is None
+        snapshot = extract.is_whole and table.event_time is None and table.ttl is None
         max_deleted = options.max_deleted if snapshot else None
         load = LoadOptions.checked(
             table, as_of=options.as_of, snapshot=snapshot, max_deleted=max_deleted, clock=clock
         )
         with ExitStack() as cleanup:
-            if isinstance(delivery.data, Generator):
-                cleanup.enter_context(closing(delivery.data))
+            if isinstance(extract.data, Generator):
+                cleanup.enter_context(closing(extract.data))
             draft = cleanup.enter_context(_draft())
             checks = {
                 "ignore_extra": options.ignore_extra,
-                "increment": self._start is not None and not delivery.is_whole,
+                "increment": self._start is not None and not extract.is_whole,
                 "rejects": None if options.rejects is None else draft,
                 "max_rejected": options.max_rejected,
                 "references": referred(table, None, self._connection),
             }
-            staged = cleanup.enter_context(staging(table, delivery.data, load, clock=clock, **checks))
+            staged = cleanup.enter_context(staging(table, extract.data, load, clock=clock, **checks))
             if snapshot and not staged.rows:
                 raise SnapshotError(
                     f'table "{table.name}" is unchanged: its source gave no valid row; check that it is whole'
                 )
             files = (self._set_aside(draft),) if staged.rejected else ()
-            done = commit(self._connection, table, staged, self._move(delivery.position()))
+            done = commit(self._connection, table, staged, self._move(extract.position()))
         counts = {name: getattr(done, name) for name in ("written", "unchanged", "deleted", "rejected")}
         return SyncReport(table=table.name, commit=done.commit, rejects=files, **counts)
 

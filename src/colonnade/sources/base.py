@@ -1,10 +1,11 @@
-"""What every kind of source shares: how it delivers rows, and how it keeps its secrets."""
+"""What every kind of source shares: the form of its new rows, and how it keeps its secrets."""
 
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date, datetime
 from hashlib import sha256
 from importlib import import_module
 from typing import Any
@@ -26,7 +27,7 @@ _SECRETS_IN_URL = (
 
 
 @dataclass(frozen=True)
-class Delivery:
+class Extract:
     """What is new at a source since some position."""
 
     #: Anything that `ingest` takes.
@@ -38,11 +39,18 @@ class Delivery:
 
 
 class NothingNew(Exception):
-    """Ends a delivery's data, if that turns out to hold only rows that the last one had."""
+    """Raised at the end of an extract's data if the last sync read exactly the same rows."""
 
 
 def digest(*parts: object) -> str:
     return sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def sql_type(value: object) -> str:
+    """The SQL type of a cursor's value."""
+    if isinstance(value, datetime):
+        return "timestamptz" if value.tzinfo else "timestamp"
+    return "date" if isinstance(value, date) else "bigint"
 
 
 def gathered(batches: Iterable[Any]) -> Iterator[list[Any]]:

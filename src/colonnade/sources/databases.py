@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from datetime import date, datetime, timedelta
+from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,7 @@ from colonnade.contracts.frames.dtypes import exact_series, side_by_side, storab
 from colonnade.contracts.frames.pandas_arrow import from_arrow, require_distinct
 from colonnade.contracts.frames.sources import batches_of
 from colonnade.errors import SourceError, UsageError
-from colonnade.sources.base import Secrets, gathered, library
+from colonnade.sources.base import Secrets, gathered, library, sql_type
 from colonnade.store.engines.url import ServerUrl, scheme_of
 
 BATCH_ROWS = 100_000
@@ -153,12 +153,6 @@ def _sqlite(query: Query, cleanup: ExitStack) -> _Running:
 
 
 _DATABASES = {"postgresql": _postgres, "postgres": _postgres, "duckdb": _duckdb, "sqlite": _sqlite}
-
-
-def sql_type(value: object) -> str:
-    if isinstance(value, datetime):
-        return "timestamptz" if value.tzinfo else "timestamp"
-    return "date" if isinstance(value, date) else "bigint"
 
 
 def _arrow_frames(start: Callable[[], Any]) -> Iterator[pl.DataFrame]:

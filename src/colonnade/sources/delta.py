@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from colonnade.errors import UsageError
 from colonnade.objects import RETRIES, cause_of
 from colonnade.paths import FilePath
-from colonnade.sources.base import Delivery, Position, Secrets, gathered, library
+from colonnade.sources.base import Extract, Position, Secrets, gathered, library
 from colonnade.store.engines.url import is_url, redacted
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Delta:
         secrets = Secrets()
         return self._frames(self._open(secrets), secrets)
 
-    def since(self, position: Position) -> Delivery | None:
+    def since(self, position: Position) -> Extract | None:
         """The whole table, unless its version is the one that was last read."""
         secrets = Secrets()
         table = self._open(secrets)
@@ -47,7 +47,7 @@ class Delta:
         version = [str(table.metadata().id), table.version()]
         if version == position:
             return None
-        return Delivery(self._frames(table, secrets), lambda: version, is_whole=True)
+        return Extract(self._frames(table, secrets), lambda: version, is_whole=True)
 
     def _open(self, secrets: Secrets) -> Any:
         deltalake = library("deltalake", needed_by="Delta", extra="delta")

@@ -7,10 +7,10 @@ from colonnade.contracts.file_options import File, SomeFiles
 from colonnade.contracts.files import ReadError
 from colonnade.contracts.files.inputs import Listed, listing
 from colonnade.objects import is_object_url
-from colonnade.sources.base import Delivery, Position, digest
+from colonnade.sources.base import Extract, Position, digest
 
 
-def new_files(location: File, position: Position) -> Delivery | None:
+def new_files(location: File, position: Position) -> Extract | None:
     """The position is a fingerprint of each file. One that changes while it is read is read again."""
     found, seen = listing(location), set(position or ())
     if (
@@ -24,7 +24,7 @@ def new_files(location: File, position: Position) -> Delivery | None:
     if not (names := frozenset(each.name for each in found if prints[each.name] not in seen and _size(each))):
         return None
     files = SomeFiles(location.path, names=names, **location.options)
-    return Delivery(files, lambda: list(prints.values()), is_whole=not found[0].relative.parts)
+    return Extract(files, lambda: list(prints.values()), is_whole=not found[0].relative.parts)
 
 
 def _size(file: Listed) -> int:

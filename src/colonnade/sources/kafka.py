@@ -75,21 +75,21 @@ class Kafka:
             return "; ".join([said, *troubles.values()])
 
         with secrets.reading(self, cause), closing(kafka.Consumer(config)) as consumer:
-            reading = _Reading(
+            reader = _TopicReader(
                 self, kafka, consumer, position, timeout_s=int(config["socket.timeout.ms"]) / 1000
             )
             while True:
                 troubles.clear()
-                reading.look()
+                reader.assign_partitions()
                 until_s = time.monotonic() + LOOK_EVERY_S
                 while time.monotonic() < until_s:
-                    yield reading.take(), {"topic": reading.identity, "offsets": dict(reading.offsets)}
-                    if not follow and not reading.ends:
+                    yield reader.take(), {"topic": reader.identity, "offsets": dict(reader.offsets)}
+                    if not follow and not reader.ends:
                         return
 
 
-class _Reading:
-    """One consumer's way through a topic."""
+class _TopicReader:
+    """Reads every partition of a topic with one consumer, and tracks its offsets."""
 
     def __init__(
         self, source: Kafka, kafka: Any, consumer: Any, start: Position, *, timeout_s: float
@@ -102,8 +102,8 @@ class _Reading:
         #: Where each partition ended when it was assigned, until it has been read that far.
         self.ends: dict[str, int] = {}
 
-    def look(self) -> None:
-        """Assign the partitions that are new."""
+    def assign_partitions(self) -> None:
+        """Start to read each partition that is not being read yet."""
         topic = self._source.topic
         try:
             cluster = self._consumer.list_topics(topic, timeout=self._timeout_s)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
 from colonnade.errors import SourceError, UsageError, did_you_mean
-from colonnade.sources.base import Delivery, NothingNew, Position, Secrets, digest
+from colonnade.sources.base import Extract, NothingNew, Position, Secrets, digest, sql_type
 from colonnade.spans import read_span
 from colonnade.store.engines.url import is_url, redacted, without_password
 
@@ -73,21 +73,20 @@ class Sql:
 
     def since(
         self, position: Position, *, columns: Collection[str], key_columns: Collection[str], now: datetime
-    ) -> Delivery:
+    ) -> Extract:
         """The new and changed rows from an overlap before the position.
 
         The cursor is left out unless it is in `columns`. Rows that agree in `key_columns` replace each other.
         """
-        from colonnade.sources.databases import sql_type
         from colonnade.sources.overlap import KnownRows, Overlap
 
         if (cursor := self.cursor) is None:
             # The position always moves, so that of two syncs at once, the older cannot commit last.
-            return Delivery(iter(self), lambda: [uuid4().hex], is_whole=True)
+            return Extract(iter(self), lambda: [uuid4().hex], is_whole=True)
         # What one query has read says nothing of another.
         identity = digest(self.query.split(), cursor, without_password(self.url))
         start = position if position and position["query"] == identity else {}
-        last: Any = _decoded(start["type"], start["last"]) if start else None
+        last: Any = _decoded(*start["last"]) if start.get("last") else None
         known, overlap = KnownRows(start.get("rows", ""), key_columns), Overlap()
 
         def frames() -> Iterator[pl.DataFrame]:
@@ -109,16 +108,15 @@ class Sql:
                     overlap.add(frame.filter(values.is_null()), newest=None)
                     news = known.left_out_of(frame)
                     yield news if cursor in columns else news.drop(cursor)
-            if start and (start["last"], start["checksum"]) == (str(last), overlap.checksum):
+            if start and (start["last"], start["checksum"]) == (_encoded(last), overlap.checksum):
                 raise NothingNew
 
         def after() -> Position:
-            if last is None:
+            if not (rows := overlap.packed) and last is None:
                 return None
-            reached = {"query": identity, "type": sql_type(last), "last": str(last)}
-            return reached | {"checksum": overlap.checksum, "rows": overlap.packed}
+            return {"query": identity, "last": _encoded(last), "checksum": overlap.checksum, "rows": rows}
 
-        return Delivery(frames(), after, is_whole=False)
+        return Extract(frames(), after, is_whole=False)
 
     def _frames(self, cursor: str | None, least: date | int | None) -> Generator[pl.DataFrame, None, None]:
         from colonnade.sources.databases import Query, frames_of
@@ -183,6 +181,10 @@ def _from_text(text: str) -> datetime | None:
         time = datetime.fromisoformat(text)
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     return None
+
+
+def _encoded(value: date | int | None) -> list[str] | None:
+    return None if value is None else [sql_type(value), str(value)]
 
 
 def _decoded(kind: str, text: str) -> date | int:

@@ -350,7 +350,7 @@ assert not {"polars", "numpy"} & set(sys.modules)
 
 
 def test_a_batch_that_asks_again_and_again_of_a_few_groups_gets_each_its_own_windows(store, monkeypatch):
-    monkeypatch.setattr("colonnade.features.read.current.MAX_OPENED_GROUPS", 2)
+    monkeypatch.setattr("colonnade.features.read.readers.MAX_OPENED_GROUPS", 2)
     shops = {f"shops_{hours}": cn.Distinct("shop", within=f"{hours}h") for hours in (9, 40)}
     visits = cn.Aggregate("visits", payments, by="card", features=shops)
     features = cn.FeatureSet("visiting", request=Attempt, at="at", tables=[visits])

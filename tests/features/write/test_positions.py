@@ -11,7 +11,7 @@ import pytest
 from colonnade import FeatureStore
 from colonnade.features import PositionMovedError, SnapshotError
 from colonnade.features.storage.positions import Move, position
-from colonnade.features.write import changes, ingest
+from colonnade.features.write import changes, ingest, staging
 from tests.features.write.test_loads import rows, served, shops
 
 KEYS = range(400)
@@ -23,8 +23,8 @@ def sizes_on(day):
 
 
 def load(store, sizes, move):
-    options = ingest.LoadOptions(snapshot=True)
-    with ingest.staging(
+    options = staging.LoadOptions(snapshot=True)
+    with staging.staging(
         shops, rows(sizes), options, ignore_extra=False, rejects=None, clock=store.clock
     ) as staged:
         return ingest.commit(store._connection, shops, staged, move)

@@ -61,11 +61,11 @@ class FeatureSource(ABC):
 
     @abstractmethod
     def reader(self, table_reader: Any) -> Any:
-        """What answers for some keys now: a `read.current.Reader`, made from a `TableReader`."""
+        """What answers for some keys now: a `read.readers.Reader`, made from a `TableReader`."""
 
     @abstractmethod
     def replayer(self, table_replayer: Any) -> Any:
-        """What answers for many keys and times: a `join.replay.Replayer`, made from a `TableReplayer`."""
+        """What answers for many keys and times: a `join.protocol.Replayer`, made from a `TableReplayer`."""
 
     @abstractmethod
     def with_table_named(self, name: str) -> Self:
