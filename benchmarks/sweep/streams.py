@@ -172,7 +172,7 @@ class StreamJob:
     def at_source(self, frame: pl.DataFrame) -> None:
         with closing(sqlite3.connect("source.db")) as database, database:
             database.execute(f"create table if not exists events ({', '.join(frame.columns)})")
-            database.execute("create index if not exists arrivals on events (known_at)")
+            database.execute("create index if not exists arrivals on events (julianday(known_at))")
             database.executemany("insert into events values (?, ?, ?, ?, ?, ?, ?)", as_text(frame).rows())
 
     def loads(self) -> Doors:
