@@ -18,7 +18,7 @@ from colonnade.features.join.protocol import STATUS, Replay, Task
 from colonnade.features.join.spill import SpillStore
 from colonnade.features.read.periods import AT, Vantage
 from colonnade.features.storage.catalog import Catalog
-from colonnade.features.storage.columns import Ints
+from colonnade.features.storage.columns import Ints, picked
 from colonnade.features.storage.stored import StoredTable
 from colonnade.store.engines import open_engine
 from colonnade.store.engines.url import redacted
@@ -87,7 +87,10 @@ class AssembleTask:
         def read(_stage: Stage) -> Iterator[Found]:
             for pieces in self.pieces:
                 answers = pl.concat([spill.take(f"answers-{piece}") for piece in pieces], how="diagonal")
-                answers = answers.sort(ROW) if len(pieces) > 1 else answers
+                if len(pieces) > 1:
+                    places = np.empty(answers.height, np.uint32)
+                    places[answers[ROW].to_numpy()] = np.arange(answers.height)
+                    answers = picked(answers, places)
                 statuses.append(answers[STATUS])
                 yield [answers.to_dict()]
 

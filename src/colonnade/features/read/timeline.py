@@ -170,7 +170,7 @@ class Timeline:
 
     def beaten(self, axis: str) -> pl.Series | None:
         """When a stronger change was first available, or null. It is `None` if each key has one change."""
-        if len(self._stops) == self.changes.height:
+        if self._is_last.all():
             return None
         return pl.Series(self._earliest_on(axis)).shift(-1).scatter(self._stops - 1, None)
 
@@ -250,8 +250,12 @@ class Timeline:
         return pl.DataFrame({KEY: self.changes[KEY].gather(starts), "start": starts, "stop": self._stops})
 
     @cached_property
+    def _is_last(self) -> pl.Series:
+        return self.changes.select(KEY).rechunk().select(last_of(KEY)).to_series()
+
+    @cached_property
     def _stops(self) -> Ints:
-        return np.flatnonzero(self.changes.select(last_of(KEY)).to_series().to_numpy()) + 1
+        return np.flatnonzero(self._is_last.to_numpy()) + 1
 
     def _search(self, axis: str, starts: Ints, stops: Ints, limits: Ints) -> Ints:
         """One past the last change in each span that is available by its limit, by binary search."""

@@ -109,6 +109,11 @@ def in_order(changes: pl.DataFrame) -> pl.DataFrame:
     return changes.sort(KEY, RANK, maintain_order=True)
 
 
+def picked(frame: pl.DataFrame, places: NDArray[np.integer]) -> pl.DataFrame:
+    """The rows at these places. Polars is twice as quick from one chunk, with indices of its own width."""
+    return frame.rechunk()[pl.Series(places.astype(np.uint32))]
+
+
 def last_of(*names: str) -> pl.Expr:
     """In sorted rows, marks the last of those that agree on these columns."""
     return pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift(-1)) for name in names)

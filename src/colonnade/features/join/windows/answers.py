@@ -18,7 +18,7 @@ from colonnade.features.join.windows.versions import TIME, backfilled, newest, p
 from colonnade.features.read.periods import COMMITTED_EARLIEST, RECONSTRUCTED, Mask, Periods, Questions
 from colonnade.features.read.reverts import NEVER
 from colonnade.features.read.timeline import expiries, ttl_error
-from colonnade.features.storage.columns import COMMITTED, EVENT, KEY, Ints
+from colonnade.features.storage.columns import COMMITTED, EVENT, KEY, Ints, picked
 
 _GROUP = "_group"
 
@@ -140,7 +140,7 @@ class GroupAnswers:
         if start < size or not frames:
             frames.append(pl.DataFrame(schema=dtypes).clear(1))
             picks[picks < 0] = start
-        return pl.concat(frames, rechunk=True)[picks]
+        return picked(pl.concat(frames), picks)
 
     def _in_doubt(self, questions: pl.DataFrame, asked: Questions, unsure: Mask) -> Mask:
         """An answer stands only if the same versions count wherever in their bounds the commits fell."""

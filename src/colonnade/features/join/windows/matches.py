@@ -118,8 +118,8 @@ class Matches:
 
 
 def first_above(bounds: Ints, size: int) -> Ints:
-    """For each place below `size`, the first of the sorted bounds that is above it."""
-    return np.bincount(bounds, minlength=size)[:size].cumsum()
+    """For each place below `size`, the first of the sorted bounds that is above it. None exceeds `size`."""
+    return np.repeat(np.arange(len(bounds) + 1), np.diff(bounds, prepend=0, append=size))
 
 
 def _running_sums(values: NDArray[Any]) -> NDArray[Any]:
@@ -130,7 +130,7 @@ def _running_sums(values: NDArray[Any]) -> NDArray[Any]:
 
 def _depths(starts: Ints, stops: Ints, size: int) -> Ints:
     """How many spans cover each place."""
-    return first_above(starts, size) - first_above(stops, size)
+    return (np.bincount(starts, minlength=size)[:size] - np.bincount(stops, minlength=size)[:size]).cumsum()
 
 
 def _levels(lengths: Ints) -> NDArray[np.int8]:

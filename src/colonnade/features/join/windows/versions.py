@@ -19,7 +19,7 @@ from colonnade.features.join.spill import SpillStore
 from colonnade.features.join.windows.matching import widest
 from colonnade.features.read.periods import Reach, Vantage
 from colonnade.features.read.timeline import Timeline
-from colonnade.features.storage.columns import DELETED, EVENT, KEY, from_locals, time_us
+from colonnade.features.storage.columns import DELETED, EVENT, KEY, from_locals, picked, time_us
 from colonnade.features.storage.history import KeySelection
 from colonnade.features.storage.stored import StoredTable
 from colonnade.features.times import DAY_US
@@ -154,7 +154,7 @@ class ShuffleTask:
         if late:
             order %= max(versions.height, 1)
             order = np.concatenate([np.sort(part) for part in np.split(order, stops[:-1])])
-        dealt = versions.rechunk()[order]
+        dealt = picked(versions, order)
         return [dealt[start:stop] for start, stop in pairwise([0, *stops])]
 
     def _events_from_us(self, schema: TableSchema) -> int | None:
