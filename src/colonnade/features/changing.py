@@ -1,4 +1,4 @@
-"""The changes that are made on purpose: `apply`, `drop`, `rename` and `revert`. Each is one transaction."""
+"""Migrations: `apply`, `drop`, `rename` and `revert`. Each is one transaction."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.positions import forget_syncs, last_syncs
 from colonnade.features.storage.versions import CatalogEntry
 from colonnade.features.times import MICROSECOND, show_span
-from colonnade.features.windows.keeping import build, standing
+from colonnade.features.windows.keeping import build, is_kept
 
 if TYPE_CHECKING:
     from colonnade.features.serving_log import ServedLog
@@ -59,7 +59,7 @@ def apply(
     catalog = connection.catalog(create=not dry_run)
     with catalog.engine.snapshot():
         plan, planned_at = _plan(catalog, tables, aggregates), _versions(catalog, tables)
-        if dry_run or (not plan.changed and all(standing(catalog, each) for each in aggregates)):
+        if dry_run or (not plan.changed and all(is_kept(catalog, each) for each in aggregates)):
             return replace(plan, dry_run=dry_run)
     with connection.changing(*(table.name for table in tables)):
         # Checking rows takes long, so it is done again, with writers waiting, only if one has written since.
@@ -77,26 +77,12 @@ def drop(connection: Connection, log: ServedLog, what: FeatureSource | str, *, d
     if not isinstance(what, Table | Aggregate | str):
         raise UsageError(f"cannot drop {what!r}; give a table, an aggregate, or the name of one")
     name = what if isinstance(what, str) else what.name
-    if not isinstance(what, Aggregate) and name in catalog.names():
-        return _drop_table(connection, log, name, dry_run=dry_run)
-    if not isinstance(what, Aggregate) and (catalog.entry(name) or name in last_syncs(catalog.engine)):
-        with catalog.engine.snapshot() if dry_run else catalog.engine.transaction(name):
-            # It may have had its first write meanwhile.
-            if not dry_run and name not in catalog.names():
-                forget_syncs(catalog.engine, name)
-                if catalog.entry(name):
-                    catalog.release(name)
-        return Dropped(name=name, kind="name", dry_run=dry_run)
-    with catalog.engine.snapshot():
-        aggregate = _kept_aggregate(catalog, what)
-    if not dry_run:
-        with catalog.engine.transaction(aggregate.definition.table):
-            stored = catalog.stored(aggregate.definition.table)
-            entry = stored.entry()
-            catalog.save(
-                stored, entry.changed(aggregates=tuple(a for a in entry.aggregates if a != aggregate))
-            )
-    return Dropped(name=aggregate.label, kind="aggregate", dry_run=dry_run)
+    if not isinstance(what, Aggregate):
+        if name in catalog.names():
+            return _drop_table(connection, log, name, dry_run=dry_run)
+        if catalog.entry(name) or name in last_syncs(catalog.engine):
+            return _drop_name(catalog, name, dry_run=dry_run)
+    return _drop_aggregate(catalog, what, dry_run=dry_run)
 
 
 def rename(connection: Connection, old: Table[Any] | str, new: str) -> Renamed:
@@ -150,7 +136,7 @@ def _plan(catalog: Catalog, tables: Sequence[Table[Any]], aggregates: Sequence[A
         before = after = stored.entry()
         if evolution.check_applied(stored, before, table):
             after = before.changed_to(table.schema)
-            words = evolution.differences(before.schema, table.schema)
+            words = evolution.changes_in_words(before.schema, table.schema)
             changed[table.name] = tuple(words or ["its contract's name, or its validators' code"])
         for each in declared:
             listed["unchanged" if each in after.aggregates else "built"] += (each.name,)
@@ -158,12 +144,12 @@ def _plan(catalog: Catalog, tables: Sequence[Table[Any]], aggregates: Sequence[A
             if each.definition not in (wanted.definition for wanted in declared):
                 listed["undeclared" if each in after.aggregates else "dropped"] += (each.label,)
         after = replace(after, aggregates=(*after.aggregates, *declared))
-        listed["warnings"] += tuple(_shut_out(before, after))
+        listed["warnings"] += tuple(_warnings(before, after))
     return Applied(changed=changed, **listed)
 
 
-def _shut_out(before: CatalogEntry, after: CatalogEntry) -> Iterator[str]:
-    """What code that declares the table as it last did will no longer be able to do."""
+def _warnings(before: CatalogEntry, after: CatalogEntry) -> Iterator[str]:
+    """A warning for each thing that code with the table's previous declaration can no longer do."""
     if not after.earlier:
         return
     old, name = after.earlier[-1], after.schema.name
@@ -202,6 +188,30 @@ def _drop_table(connection: Connection, log: ServedLog, name: str, *, dry_run: b
         remains=() if dry_run else connection.remains_of(state),
         dry_run=dry_run,
     )
+
+
+def _drop_name(catalog: Catalog, name: str, *, dry_run: bool) -> Dropped:
+    """Free a name that has no rows: a renamed table's old one, or one whose syncs have brought nothing."""
+    if not dry_run:
+        with catalog.engine.transaction(name):
+            # It may have had its first write meanwhile.
+            if name not in catalog.names():
+                forget_syncs(catalog.engine, name)
+                if catalog.entry(name):
+                    catalog.release(name)
+    return Dropped(name=name, kind="name", dry_run=dry_run)
+
+
+def _drop_aggregate(catalog: Catalog, what: FeatureSource | str, *, dry_run: bool) -> Dropped:
+    with catalog.engine.snapshot():
+        aggregate = _kept_aggregate(catalog, what)
+    if not dry_run:
+        with catalog.engine.transaction(aggregate.definition.table):
+            stored = catalog.stored(aggregate.definition.table)
+            entry = stored.entry()
+            others = tuple(each for each in entry.aggregates if each != aggregate)
+            catalog.save(stored, entry.changed(aggregates=others))
+    return Dropped(name=aggregate.label, kind="aggregate", dry_run=dry_run)
 
 
 def _kept_aggregate(catalog: Catalog, what: FeatureSource | str) -> AggregateEntry:

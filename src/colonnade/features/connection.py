@@ -1,4 +1,4 @@
-"""A feature store's hold on its database and its online copy. Neither is opened until it is needed."""
+"""A feature store's connection to its database and its online copy. Each is opened on first use."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from colonnade.features.declarations.aggregate import Aggregate
 from colonnade.features.declarations.table import Table
 from colonnade.features.storage.catalog import CATALOG_FAMILY, Catalog
 from colonnade.features.storage.stored import Clock, StoredTable, TableState
-from colonnade.features.windows.keeping import Standing, build, standing
+from colonnade.features.windows.keeping import build, is_kept
 from colonnade.store.engines import Location, open_engine
 from colonnade.store.engines.url import is_url
 
@@ -162,15 +162,15 @@ class Connection:
             ) from error
         self.finish_erase()
 
-    def build(self, aggregate: Aggregate) -> Standing:
+    def build(self, aggregate: Aggregate) -> None:
         """Have the store keep an aggregate. If it already does, this only reads."""
         catalog = self.catalog(create=True)
         with catalog.engine.snapshot():
-            if found := standing(catalog, aggregate):
-                return found
+            if is_kept(catalog, aggregate):
+                return
         try:
             with self._transaction(aggregate.table.name, long=True):
-                return build(catalog, aggregate)
+                build(catalog, aggregate)
         except PersistenceError as error:
             raise PersistenceError(
                 f"{aggregate.title} is not built yet, and building it failed: {error}\n"

@@ -41,6 +41,14 @@ def from_local(local_us: int, timezone: str | None) -> int:
     return local_us - (local.utcoffset() or timedelta(0)) // MICROSECOND
 
 
+def day_end_us(day_us: int, timezone: str | None) -> int:
+    """The last microsecond of a day in a zone, which is where a date lies in a window.
+
+    The day is given as its midnight in UTC.
+    """
+    return from_local(day_us + DAY_US, timezone) - 1
+
+
 def day_of(time_us: int, timezone: str | None) -> date:
     moment = to_datetime(max(time_us, EARLIEST_US + DAY_US))
     return (moment.astimezone(ZoneInfo(timezone)) if timezone else moment).date()

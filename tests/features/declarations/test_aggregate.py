@@ -11,8 +11,8 @@ from pydantic import AfterValidator, Field, computed_field
 
 import colonnade as cn
 from colonnade.errors import UsageError
-from colonnade.features.declarations.definition import AggregateDefinition, instant_us
-from colonnade.features.times import to_us
+from colonnade.features.declarations.definition import AggregateDefinition
+from colonnade.features.times import day_end_us, to_us
 
 
 class Channel(Enum):
@@ -200,4 +200,4 @@ def test_a_groups_key_is_checked_as_its_field_is():
 
 def test_a_date_is_the_last_microsecond_of_its_day_in_its_zone():
     midnight = datetime(2024, 3, 31, 22, tzinfo=UTC)
-    assert instant_us(date(2024, 3, 31), "Europe/Paris") == to_us(midnight) - 1
+    assert day_end_us(to_us(date(2024, 3, 31)), "Europe/Paris") == to_us(midnight) - 1

@@ -11,8 +11,8 @@ from pydantic import Field
 
 import colonnade as cn
 from colonnade.features.windows.group import Group, GroupEdit, NodeRows, Sizes
-from colonnade.features.windows.reading import Features
-from colonnade.features.windows.verify import Walk
+from colonnade.features.windows.reading import GroupFeatures
+from colonnade.features.windows.verify import TreeCheck
 
 
 class Event(cn.Contract):
@@ -39,7 +39,7 @@ everything = cn.Aggregate(
         for within in (None, "12ms")
     },
 )
-features = Features(everything.definition, events.schema, None)
+features = GroupFeatures(everything.definition, events.schema, None)
 
 floats = st.sampled_from([None, 0.0, -0.0, 0.1, 1e18, -1e18, 1e-6, 5e-324, 1e150, 3.0])
 ints = st.sampled_from([None, 0, 1, -7, 2**55 + 1])
@@ -112,7 +112,7 @@ def test_a_group_answers_as_a_plain_list_does_and_leaves_nothing_behind(sizes, s
         held |= added
         stored.change(removed, list(added.values()))
         check_answers(stored.group(), held, 1000 * end_ms)
-        walk = Walk(features.layout, stored.read)
+        walk = TreeCheck(features.layout, stored.read)
         if stored.head:
             walk.group("g", stored.head)
         assert walk.node_rows == len(stored.nodes)

@@ -11,21 +11,18 @@ from typing import Any, ClassVar, Self
 from pydantic import ValidationError
 
 from colonnade.contracts import COLUMN_TYPES, Contract, Description, FieldSpec, explain
-from colonnade.errors import did_you_mean
 from colonnade.features.declarations.definition import AggregateDefinition, FunctionName, Where, Window
 from colonnade.features.declarations.keys import KEY_KINDS
 from colonnade.features.declarations.table import (
-    MAX_SPAN,
     FeatureSource,
     Table,
     cell_checker,
     checked_name,
     checked_table,
+    span_of,
 )
 from colonnade.features.times import MICROSECOND, show_span
 from colonnade.spans import read_span
-
-__all__ = ["Aggregate", "AggregateDefinition", "Window"]
 
 _NUMBERS = ("int", "float", "decimal", "bool")
 _ORDERED = (*_NUMBERS, "str", "date", "datetime", "timedelta")
@@ -258,8 +255,7 @@ class Aggregate(FeatureSource):
         ttl = self.table.ttl
         if within is None:
             return self.table.schema.ttl_us
-        span = read_span(within) if isinstance(within, str) else within
-        if not isinstance(span, timedelta) or not MICROSECOND <= span <= MAX_SPAN:
+        if (span := span_of(within)) is None:
             raise self._refusal(
                 f"{place}: within is {within!r}; give a positive timedelta of at most 1,000 years, or text "
                 'such as "90s", "15m", "1h", "7d" or "4w"'
@@ -317,13 +313,6 @@ class Aggregate(FeatureSource):
                             "give that"
                         )
         return cells
-
-    def _field(self, role: str, field: object) -> FieldSpec:
-        description = self.table.description
-        if not isinstance(field, str) or field not in description:
-            hint = did_you_mean(str(field), description.names)
-            raise self._refusal(f'{role} "{field}" is not a field of {description.name}{hint}')
-        return description[field]
 
 
 def _reads_as_condition(wanted: object, spec: FieldSpec) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -11,7 +11,7 @@ import msgspec
 
 from colonnade.contracts import COLUMN_TYPES, Description, FieldSpec, ValueType
 from colonnade.features.declarations.schema import TableSchema
-from colonnade.features.times import DAY_US, from_local, show_span, to_us
+from colonnade.features.times import show_span
 
 FunctionName = Literal["count", "distinct", "sum", "mean", "std", "min", "max", "last", "since_last"]
 Where = tuple[tuple[str, tuple[Any, ...]], ...]
@@ -23,13 +23,6 @@ _SPELLINGS = {
     "since_last": "seconds since the last row",
 }
 _CELL_TYPES = {column.cell.__name__: column.cell for column in COLUMN_TYPES.values()}
-
-
-def instant_us(time: date, timezone: str | None) -> int:
-    """Where a row's `time` lies in a window. A date is its day's last microsecond."""
-    if isinstance(time, datetime):
-        return to_us(time)
-    return from_local(to_us(time) + DAY_US, timezone) - 1
 
 
 @dataclass(frozen=True)
@@ -87,7 +80,7 @@ class AggregateDefinition:
 
     @cached_property
     def id(self) -> str:
-        """What the store keeps it by. The aggregate's own name is no part of it."""
+        """A hash of the definition, by which the store knows it. The aggregate's name is no part of it."""
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()[:16]
 
     @cached_property

@@ -234,7 +234,7 @@ class FeatureSet:
         )
 
     def _is_validated(self, part: KeyPart, views: Sequence[View]) -> bool:
-        """Running a shared validator again, such as one that hashes an id, would miss every key."""
+        """Whether a key part's validators have run already. Hashing an id twice would miss every key."""
         origins = {name: (self.request, name) for name in self.request.describe().names}
         for view in views:
             for field, column in view.columns.items():

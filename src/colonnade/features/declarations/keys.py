@@ -5,9 +5,10 @@ The spelling is here for one key and for columns of them. Only the functions for
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from datetime import UTC, date, datetime
+from operator import call
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from colonnade.contracts import ValueType
@@ -21,6 +22,12 @@ _SEPARATOR = "|"
 _ESCAPES = {"%": "%25", _SEPARATOR: "%7C"}
 _INSTANT = "%Y-%m-%dT%H:%M:%S%.6fZ"
 _ESCAPING = str.maketrans(_ESCAPES)
+_PARSERS: dict[str, Callable[[str], Any]] = {
+    "int": int,
+    "bool": "true".__eq__,
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+}
 
 
 def has_rules(part: ValueType) -> bool:
@@ -37,6 +44,14 @@ def key_text(parts: Sequence[object]) -> str:
 def key_parts(text: str, count: int) -> list[str]:
     """The inverse of `key_text` for a key of `count` parts, each left as text."""
     return [text] if count == 1 else list(map(unquote, text.split(_SEPARATOR)))
+
+
+def key_parser(fields: Sequence[str], kinds: list[str]) -> Callable[[str], dict[str, Any]]:
+    """What turns a key's text back into the cell of each of its fields."""
+    if kinds == ["str"]:
+        return lambda text: {fields[0]: text}
+    parsers = [_PARSERS.get(kind, str) for kind in kinds]
+    return lambda text: dict(zip(fields, map(call, parsers, key_parts(text, len(fields))), strict=True))
 
 
 def key_text_column(columns: Sequence[str], kinds: Sequence[str]) -> pl.Expr:

@@ -1,4 +1,4 @@
-"""What features are read from: the protocol, a table's declaration, and views under other names."""
+"""A table's declaration, the `FeatureSource` that it and an aggregate both are, and views of either."""
 
 from __future__ import annotations
 
@@ -61,15 +61,15 @@ class FeatureSource(ABC):
 
     @abstractmethod
     def reader(self, table_reader: Any) -> Any:
-        """What answers for some keys now: a `read.readers.Reader`, made from a `TableReader`."""
+        """What serves its current values: a `read.readers.Reader`, made from a `TableReader`."""
 
     @abstractmethod
     def replayer(self, table_replayer: Any) -> Any:
-        """What answers for many keys and times: a `join.protocol.Replayer`, made from a `TableReplayer`."""
+        """What gives its past values to a join: a `join.protocol.Replayer`, made from a `TableReplayer`."""
 
     @abstractmethod
     def with_table_named(self, name: str) -> Self:
-        """As it would be declared if its table had another name."""
+        """A copy of it whose table has another name."""
 
     @property
     def title(self) -> str:
@@ -162,6 +162,14 @@ class FeatureSource(ABC):
             "give one value for each of those fields"
         )
 
+    def _field(self, role: str, field: object) -> FieldSpec:
+        """The field of its table that an option names."""
+        description: Description = self.table.contract.describe()
+        if not isinstance(field, str) or field not in description:
+            hint = did_you_mean(str(field), description.names)
+            raise self._refusal(f'{role} "{field}" is not a field of {description.name}{hint}')
+        return description[field]
+
     def _refusal(self, problem: str) -> UsageError:
         return UsageError(f"{self.title}: {problem}")
 
@@ -206,7 +214,7 @@ class Table(FeatureSource, Generic[C]):
         self.has_windows = False
         """Whether an aggregate over the event time has been declared on it, which that aggregate sets."""
         self._check_key(contract.describe())
-        self._check_times(contract.describe())
+        self._check_times()
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, {self.contract.__name__}, key={self.key!r})"
@@ -281,8 +289,7 @@ class Table(FeatureSource, Generic[C]):
     ) -> timedelta | None:
         if given is None:
             return None
-        span = read_span(given) if isinstance(given, str) else given
-        if isinstance(span, timedelta) and least <= span <= MAX_SPAN:
+        if (span := span_of(given, least=least)) is not None:
             return span
         raise self._refusal(
             f"{option} is {given!r}; give a {'positive ' if least else 'non-negative '}timedelta of at most "
@@ -293,25 +300,22 @@ class Table(FeatureSource, Generic[C]):
         if not self.key or len(set(self.key)) < len(self.key):
             raise self._refusal(f"key is {self.key!r}; name one field, or several different ones")
         for field in self.key:
-            self._check_field(description, "key", field, KEY_KINDS)
+            self._check_field("key", field, KEY_KINDS)
             if description[field].computed:
                 raise self._refusal(f'key "{field}" is computed; use the fields that it is made of')
 
-    def _check_times(self, description: Description) -> None:
+    def _check_times(self) -> None:
         if self.event_time is not None:
-            self._check_field(description, "event_time", self.event_time, ("datetime", "date"))
+            self._check_field("event_time", self.event_time, ("datetime", "date"))
         elif self.available_at is not None:
             raise self._refusal(f'available_at needs an event_time; try event_time="{self.available_at}"')
         if self.available_at is not None:
-            self._check_field(description, "available_at", self.available_at, ("datetime", "date"))
+            self._check_field("available_at", self.available_at, ("datetime", "date"))
             if self.available_at in (self.event_time, *self.key):
                 raise self._refusal(f'available_at "{self.available_at}" must be a field of its own')
 
-    def _check_field(self, description: Description, role: str, field: str, kinds: Sequence[str]) -> None:
-        if field not in description:
-            hint = did_you_mean(str(field), description.names)
-            raise self._refusal(f'{role} "{field}" is not a field of {description.name}{hint}')
-        spec = description[field]
+    def _check_field(self, role: str, field: str, kinds: Sequence[str]) -> None:
+        spec = self._field(role, field)
         if spec.kind not in kinds:
             raise self._refusal(f'{role} "{field}" is {spec.type}; make it {" or ".join(kinds)}')
         if spec.nullable and role != "available_at":
@@ -435,6 +439,12 @@ class View(FeatureSource):
         )
 
 
+def span_of(given: object, *, least: timedelta = MICROSECOND) -> timedelta | None:
+    """A timedelta, or text such as "1h", as a span. It is `None` if that is no span, or is out of bounds."""
+    span = read_span(given) if isinstance(given, str) else given
+    return span if isinstance(span, timedelta) and least <= span <= MAX_SPAN else None
+
+
 def checked_name(name: str, what: str) -> str:
     # Names appear in receipts, URLs and column names.
     if isinstance(name, str) and re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,99}", name):
@@ -461,7 +471,7 @@ def checked_contract(contract: type[C], owner: str) -> type[C]:
 
 
 def without_caches(declaration: object) -> dict[str, Any]:
-    """What to pickle: the cached values are closures and classes with no name to import."""
+    """An object's state less its cached properties, which are closures and classes that cannot be pickled."""
     return {
         name: value
         for name, value in vars(declaration).items()

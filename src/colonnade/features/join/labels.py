@@ -159,7 +159,7 @@ class LabelReader:
     def _too_early(
         self, table: TableReplayer, times: dict[str, pl.Series], labels: pl.DataFrame
     ) -> list[BadRows]:
-        """With no event time, nothing is known from before the first row, not even that a key was missing."""
+        """Labels from before a table with no event time began. Whether a key was missing then is unknown."""
         first_us = table.state.first_event_us
         if table.stored.schema.event_time is not None or first_us is None:
             return []
@@ -267,13 +267,13 @@ def _carried_for(place: int) -> str:
 
 
 def _questions(view: View, replayer: Replayer, begun: pl.DataFrame, labels: pl.DataFrame) -> pl.DataFrame:
-    """`begun` has the fields of the view's key, and all else that a question holds."""
+    """A view's questions, from `begun`, which has the fields of its key and all else that one holds."""
     asked = replayer.ask(begun[list(view.key_fields)], labels)
     return asked.with_columns(begun.drop(view.key_fields))
 
 
 def _refuse_absent(batch: CheckedBatch, *, at: str | None) -> None:
-    """A spare column may be meant for a field that the labels lack, and after the join nobody could tell."""
+    """Refuse to default the request's time, or any field while an unused column may be it, misnamed."""
     for spec in batch.absent:
         if spec.name == at:
             raise UsageError(

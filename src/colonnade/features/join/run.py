@@ -154,7 +154,7 @@ class Join:
         return JoinReport(rows=joined, rejected=rejected, commit=upto, tables=counts)
 
     def _spill_store(self, cleanup: ExitStack) -> SpillStore:
-        """Working files go beside the output, where there is room for the like and workers can reach."""
+        """A store for working files, beside the output, where there should be room and workers can reach."""
         options = self._options
         beside = options.path and options.path.resolve().parent
         if options.folder and options.folder.exists():
@@ -309,7 +309,7 @@ class Join:
     def _write_folder(
         self, chunks: Sequence[AssembleTask], frames: Iterator[pl.DataFrame], spill: SpillStore
     ) -> None:
-        """Workers write the parts, unless the caller must first make `frames` of the chunks."""
+        """Write a Parquet part for each chunk. Workers do so, unless the caller has features to derive."""
         draft = spill.folder / "parts"
         draft.mkdir()
         parts = [draft / f"part-{number:05}.parquet" for number in range(len(chunks))]

@@ -25,7 +25,7 @@ class CommitTimes:
 
     @classmethod
     def in_doubt(cls, stored: StoredTable, state: TableState, *, now_us: int) -> "CommitTimes | None":
-        """`None` where every commit is in order and in the past. Call it inside a snapshot."""
+        """The times, or `None` if every commit is in order and in the past. Call it inside a snapshot."""
         if state.clock_went_back or state.time_us > now_us + MAX_AHEAD_US:
             return cls.read(stored, state, now_us=now_us)
         return None
@@ -49,7 +49,7 @@ class CommitTimes:
 
 
 def _believed(times_us: Ints, now_us: int) -> NDArray[np.bool_]:
-    """Where time runs backwards, the commits before were dated by a fast clock, or those after by a slow."""
+    """Which commit times to believe. Where time runs backwards, a side is believed only if far larger."""
     believed = times_us <= now_us + MAX_AHEAD_US
     while True:
         places = np.flatnonzero(believed)
@@ -64,7 +64,7 @@ def _believed(times_us: Ints, now_us: int) -> NDArray[np.bool_]:
 
 
 def _bounds(times_us: Ints, believed: NDArray[np.bool_], now_us: int) -> tuple[Ints, Ints]:
-    """A commit that is not believed came between its believed neighbours."""
+    """Each commit's earliest and latest time. One that is not believed lies between two that are."""
     earliest_us = np.maximum.accumulate(np.where(believed, times_us, min(times_us.min(), now_us)))
     last_us = max(now_us, earliest_us[-1])
     return earliest_us, np.minimum.accumulate(np.where(believed, times_us, last_us)[::-1])[::-1]

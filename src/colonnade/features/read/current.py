@@ -84,7 +84,7 @@ class _OpenFeatureSet:
         self.make_row = from_cells(feature_set.contract)
 
     def receipt(self, now_us: int, commits: Sequence[tuple[int, str]]) -> str:
-        """A join takes the commit under a view's name, or else the one under its table's.
+        """A lookup's receipt. A join takes the commit under a view's name, or else under its table's.
 
         The tables' names are enough, unless an online copy has shown two views of one at different commits.
         """

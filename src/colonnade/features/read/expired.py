@@ -12,7 +12,7 @@ ROWS_PER_SLACK = 200
 """A larger table is counted again once one row in so many has been changed, or as many have expired."""
 
 
-class _Count(NamedTuple):
+class _LiveCount(NamedTuple):
     """The live rows under one state, from one time until too many of them will have expired."""
 
     state: TableState
@@ -25,7 +25,7 @@ class ExpiredCounts:
     """Counts expired rows, and remembers each count for as long as it is right to 1% of the rows."""
 
     def __init__(self) -> None:
-        self._counts: dict[str, _Count] = {}
+        self._counts: dict[str, _LiveCount] = {}
 
     def of(self, stored: StoredTable, state: TableState, now_us: int) -> int:
         """Call it inside a snapshot."""
@@ -49,7 +49,7 @@ class ExpiredCounts:
 _upkeep = attrgetter("version", "removals", "cutoff_us")
 
 
-def _count(stored: StoredTable, state: TableState, expiry: Expiry, now_us: int, slack: int) -> _Count:
+def _count(stored: StoredTable, state: TableState, expiry: Expiry, now_us: int, slack: int) -> _LiveCount:
     import polars as pl
 
     from colonnade.features.read.timeline import expiries
@@ -65,4 +65,4 @@ def _count(stored: StoredTable, state: TableState, expiry: Expiry, now_us: int, 
         ahead_us = expiries_us.filter(expiries_us > now_us)
         live += len(ahead_us)
         soonest_us = soonest_us.append(ahead_us).bottom_k(slack + 1)
-    return _Count(state, live, now_us, max(soonest_us, default=LATEST_US))
+    return _LiveCount(state, live, now_us, max(soonest_us, default=LATEST_US))

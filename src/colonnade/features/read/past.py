@@ -56,7 +56,7 @@ def as_history(changes: pl.DataFrame, table: Table[Any], reverts: Sequence[Rever
 
 @dataclass(frozen=True)
 class Viewpoint:
-    """When one key is asked about. Make it and use it inside one snapshot."""
+    """The time and the commit from which `explain` looks at a table. Make it and use it in one snapshot."""
 
     stored: StoredTable
     periods: Periods
@@ -131,7 +131,7 @@ def explain_key(table: Table[Any], key_text: str, view: Viewpoint) -> tuple[Expl
 
 
 def past_row(contract: type[Contract], cells: dict[str, Any]) -> Contract:
-    """History is read unchecked, so it may have a value that an Enum has since lost."""
+    """An instance from cells of history, even if they have a value that an Enum has since lost."""
     try:
         return from_cells(contract)(cells)
     except ValueError:

@@ -1,7 +1,8 @@
-"""The periods of a table's past: by what each question is judged, and which cannot be answered.
+"""Decides how each question about a table's past is answered, and refuses those that cannot be.
 
-A receipt is judged by its commit. A time is judged by the times of commits, or if it is before the first of
-them, by reconstruction. Each of those is an *axis*. None of this depends on what the changes hold.
+A *question* is a key at a time. An *axis* is a measure of when a change became available. A question with a
+receipt uses commit numbers. One with only a time uses commit times or, before the table's first commit, times
+that are reconstructed from the events. None of this depends on what the changes hold.
 """
 
 from collections.abc import Callable, Iterator
@@ -36,7 +37,7 @@ Served = list[tuple[Declaration, Mask]]
 
 @dataclass(frozen=True)
 class Questions:
-    """Some questions, by the period that each is in."""
+    """The times and commits of some questions, and masks that say which axis answers each."""
 
     at_us: Ints
     seen: Ints
@@ -46,7 +47,7 @@ class Questions:
     served: Served
 
     def on_axes(self) -> Iterator[tuple[str, Mask, Ints]]:
-        """Each axis that judges any, with which those are, and how far along it each question sees."""
+        """Each axis in use, with a mask of its questions and every question's limit on it."""
         for axis, chosen, limits in (
             (COMMIT, self.receipted, self.seen),
             (RECONSTRUCTED, self.reconstructed, self.at_us),
@@ -58,7 +59,7 @@ class Questions:
 
 @dataclass
 class Reach:
-    """What some questions have: whether any a receipt, and the first and last times of the rest."""
+    """The extent of some questions: whether any has a receipt, and the first and last times of the rest."""
 
     has_receipts: bool = False
     first_us: int = LATEST_US
@@ -87,7 +88,7 @@ class Vantage:
 
 
 class Periods:
-    """One table's periods, as they look from a vantage. `stored` is in the asker's schema."""
+    """Sorts questions about one table by the axis that answers them. `stored` is in the asker's schema."""
 
     def __init__(self, stored: StoredTable, state: TableState, vantage: Vantage) -> None:
         self.schema = stored.schema
@@ -100,7 +101,7 @@ class Periods:
         self.may_expire = bool(stored.schema.expiry) or any(each.expiry for each in stored.declarations)
 
     def axes(self, reach: Reach) -> list[str]:
-        """Those that some questions may need, to be answered and to be checked for gaps and wrong clocks."""
+        """The axes that questions may need, for their answers and to check for gaps and wrong clocks."""
         axes = [COMMIT] if reach.has_receipts else []
         if reach.first_us > reach.last_us:
             return axes
@@ -174,7 +175,7 @@ class Periods:
             )
 
     def refuse_dropped(self, at_us: Ints, lost: Mask) -> None:
-        """Retention keeps each key's winner at the cutoff. `lost` marks those who would need a weaker one."""
+        """Refuse questions from before retention's cutoff, and the `lost`, whose winner it dropped."""
         if (cutoff_us := self.state.cutoff_us) is not None and (lost := lost | (at_us < cutoff_us)).any():
             raise HistoryDroppedError(
                 f'table "{self.schema.name}" cannot answer for {show_time(int(at_us[lost].min()))}: its '
@@ -190,7 +191,7 @@ class Periods:
         return Questions(at_us, seen, receipted, reconstructed, timed, served + self._in_force(at_us, timed))
 
     def _in_force(self, at_us: Ints, asked: Mask) -> Served:
-        """A question with no receipt was served by the declaration that was stored at its time."""
+        """Each declaration, with the `asked` questions at whose times it was the stored one."""
         served = []
         for declaration in reversed(self.declarations[1:]):
             if (commit := declaration.commit or 0) <= self.vantage.upto:

@@ -23,7 +23,7 @@ from colonnade.features.storage.evolution import int_check, row_check
 from colonnade.features.storage.stored import Clock, StoredTable
 from colonnade.features.times import from_seconds, to_datetime
 from colonnade.features.windows.group import Group, damaged, head_key, read_rows
-from colonnade.features.windows.reading import Features
+from colonnade.features.windows.reading import GroupFeatures
 
 if TYPE_CHECKING:
     from colonnade.features.online.buckets import Held
@@ -155,7 +155,7 @@ class AggregateReader:
         self.family, self._engine = built.heads, table.stored.engine
         self._read_nodes = partial(read_rows, self._engine, built.nodes)
         schema = aggregate.table.schema.with_floats(self.stored.floats)
-        features = Features(aggregate.definition, schema, self.stored.declarations[-1].expiry)
+        features = GroupFeatures(aggregate.definition, schema, self.stored.declarations[-1].expiry)
         self._layout = features.layout
         self._features_of: Callable[..., Cells] = features.of
         if self.stored.floats:
@@ -164,7 +164,7 @@ class AggregateReader:
         self._make = from_cells(aggregate.contract)
 
     def get(self, key_text: str, clock: Clock) -> Any:
-        """Most groups are one row, and need no snapshot."""
+        """One group's features now. Most groups are one row, and need no snapshot."""
         key = head_key(key_text)
         try:
             group = Group(self._layout, key, self._engine.read(self.family, key), self._read_nodes)

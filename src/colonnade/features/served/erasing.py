@@ -1,4 +1,4 @@
-"""What an erase looks for in the serving log, and what it bars from getting there."""
+"""How an erase finds a key in the serving log, and keeps out the entries that servers still buffer."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence

@@ -55,9 +55,6 @@ class Segments:
         self._name = name
         self._small: dict[str, list[Segment]] = {}
 
-    def exists(self) -> bool:
-        return self._family() is not None
-
     def listed(self, *, after: int = 0) -> list[Segment]:
         """Oldest first. An erase appends what it rewrites, so position alone is not age."""
         entries = [] if (family := self._family()) is None else self._engine.entries(family, after=after)

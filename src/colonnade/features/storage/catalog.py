@@ -138,7 +138,7 @@ class Catalog:
         return self.save(stored, entry.changed(aggregates=(*entry.aggregates, aggregate)))
 
     def save(self, stored: StoredTable, entry: CatalogEntry) -> StoredTable:
-        """The table under a changed entry."""
+        """Store a changed entry, and return the table under it."""
         state, changed = stored.state(), self._table(entry)
         kept = {each.heads for each in changed.aggregates}
         # Rows that nobody keeps would outlive an erase.
@@ -150,7 +150,7 @@ class Catalog:
         return changed
 
     def rename(self, stored: StoredTable, name: str) -> None:
-        """The old name keeps an empty table, or code that still uses it would start a new one."""
+        """Rename a table. The old name keeps an empty one, or old code would start a new table under it."""
         families, old, entry = self.engine.families(), stored.entry(), stored.entry().renamed(name)
         self.engine.rename_family(stored.family, TABLE_PREFIX + name)
         for was, now in zip(old.aggregates, entry.aggregates, strict=True):
@@ -171,7 +171,7 @@ class Catalog:
         self.engine.write(families[CATALOG_FAMILY], [(f"about/{name}", None)])
 
     def drop(self, stored: StoredTable) -> None:
-        """An empty state stays, whose version tells whoever has the table open."""
+        """Remove a table. An empty state of a new version stays, so that open handles notice."""
         self._drop_aggregates(list(stored.aggregates))
         self.release(stored.name)
         keys = [f"code/{stored.place}", *(f"{record}/{stored.name}" for record in _BY_NAME)]
@@ -182,23 +182,17 @@ class Catalog:
 
     def awaiting(self, name: str) -> list[AggregateEntry]:
         """The aggregates that a table which has never been written will have from its first write."""
-        family = self.engine.families().get(CATALOG_FAMILY)
-        packed = None if family is None else self.engine.read(family, f"awaiting/{name}")
-        return list(map(AggregateEntry.from_json, msgspec.json.decode(packed or b"[]")))
+        return list(map(AggregateEntry.from_json, read_record(self.engine, f"awaiting/{name}") or ()))
 
     def set_awaiting(self, name: str, aggregates: list[AggregateEntry]) -> None:
-        self.engine.create_family(CATALOG_FAMILY)
-        packed = msgspec.json.encode([each.to_json() for each in aggregates]) if aggregates else None
-        self.engine.write(self.engine.families()[CATALOG_FAMILY], [(f"awaiting/{name}", packed)])
+        write_record(self.engine, f"awaiting/{name}", [each.to_json() for each in aggregates] or None)
 
     def begin_erase(self, stored: StoredTable) -> None:
         """Record, in an erase's own transaction, that the key's bytes are on disk until `reclaim`."""
         self.engine.write(stored.catalog_family, [(f"{UNFINISHED_ERASE}/{os.urandom(8).hex()}", b"")])
 
     def unfinished_erases(self) -> list[str]:
-        family = self.engine.families().get(CATALOG_FAMILY)
-        pages = () if family is None else self.engine.scan(family, UNFINISHED_ERASE, f"{UNFINISHED_ERASE}~")
-        return [key for page in pages for key, _ in page]
+        return [f"{UNFINISHED_ERASE}/{name}" for name in records_in(self.engine, UNFINISHED_ERASE)]
 
     def reclaim(self, *, wait: bool = True) -> None:
         """Give freed space back, which finishes each erase that was committed before this call."""
@@ -262,6 +256,28 @@ class Catalog:
         for each in aggregates:
             self.engine.drop_family(each.heads)
             self.engine.drop_family(each.nodes)
+
+
+def read_record(engine: Engine, key: str, kind: Any = Any) -> Any:
+    """A JSON record of the catalog, or `None`. The store need not have a catalog yet."""
+    family = engine.families().get(CATALOG_FAMILY)
+    packed = None if family is None else engine.read(family, key)
+    return None if packed is None else msgspec.json.decode(packed, type=kind)
+
+
+def write_record(engine: Engine, key: str, value: object) -> None:
+    """Store a JSON record of the catalog. `None` removes it."""
+    if CATALOG_FAMILY not in engine.families():
+        engine.create_family(CATALOG_FAMILY)
+    packed = None if value is None else msgspec.json.encode(value)
+    engine.write(engine.families()[CATALOG_FAMILY], [(key, packed)])
+
+
+def records_in(engine: Engine, folder: str) -> dict[str, bytes]:
+    """The catalog's records whose keys start with `folder/`, by the rest of their keys."""
+    family = engine.families().get(CATALOG_FAMILY)
+    pages = () if family is None else engine.scan(family, f"{folder}/", f"{folder}0")
+    return {key.removeprefix(f"{folder}/"): packed for page in pages for key, packed in page}
 
 
 def _keep_validators(stored: StoredTable, table: Table[Any]) -> None:

@@ -44,7 +44,7 @@ def check_writer(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) ->
         _refuse_impossible(entry, table)
         _refuse_unapplied(entry, table, may_lack_fields=not _adds_fields(entry, schema))
     if not (was_held or lacks_fields):
-        return check_code_and_rows(stored, entry, table) or not entry.declares(schema)
+        return _check_code_and_rows(stored, entry, table) or not entry.declares(schema)
     reasons = list(why_not_write(entry, schema))
     if not reasons and schema.description.has_validators:
         from colonnade.features.storage.validators import unlike_stored
@@ -62,12 +62,12 @@ def check_applied(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -
         from colonnade.features.storage.rechecking import first_inexact
 
         if failure := first_inexact(stored, fields):
-            raise _refusal(table, differences(entry.schema, table.schema), f"{failure} Add a new field.")
-    return check_code_and_rows(stored, entry, table) or not entry.declares(table.schema)
+            raise _refusal(table, changes_in_words(entry.schema, table.schema), f"{failure} Add a new field.")
+    return _check_code_and_rows(stored, entry, table) or not entry.declares(table.schema)
 
 
-def check_code_and_rows(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> bool:
-    """Returns whether the store's record of the validators is out of date."""
+def _check_code_and_rows(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> bool:
+    """Refuse rules that a row breaks, and changed validators. Returns whether their record is out of date."""
     if not entry.declares(table.schema) and is_stricter(stored.schema, table.schema):
         check_rows(stored, table)
     if not (entry.schema.description.has_validators or table.schema.description.has_validators):
@@ -90,11 +90,11 @@ def check_rows(stored: StoredTable, table: Table[Any], *, after_commit: int = 0)
 
     if failure := first_failure(stored, table, after_commit=after_commit):
         fix = f"{failure}\nLoosen the contract, or correct those rows with store.update or store.delete."
-        raise _refusal(table, differences(stored.schema, table.schema), fix)
+        raise _refusal(table, changes_in_words(stored.schema, table.schema), fix)
 
 
 def why_not_write(entry: CatalogEntry, older: TableSchema) -> Iterator[str]:
-    """What an older declaration lacks that the store cannot make up for."""
+    """Each reason why code with an older declaration cannot write the table."""
     stored, own = entry.schema.description, older.description
     read = {field: each for each in entry.aggregates for field in each.definition.fields}
     for spec in stored.fields:
@@ -115,7 +115,7 @@ def why_not_write(entry: CatalogEntry, older: TableSchema) -> Iterator[str]:
 
 
 def as_written_by(stored: StoredTable, entry: CatalogEntry, table: Table[Any]) -> StoredTable:
-    """The table for a writer that `check_writer` has passed."""
+    """The stored table with what this writer's rows lack. `check_writer` must have passed the writer."""
     whole, own = stored.schema.description, table.schema.description
     fields = tuple(name for name in whole.names if name not in own)
     if not fields and entry.declares(table.schema):
@@ -136,7 +136,7 @@ def widened(old: TableSchema, new: TableSchema) -> list[str]:
     return [name for name in kept if (was[name].kind, now[name].kind) == ("int", "float")]
 
 
-def differences(old: TableSchema, new: TableSchema) -> list[str]:
+def changes_in_words(old: TableSchema, new: TableSchema) -> list[str]:
     changes = old.description.changes_to(new.description)
     return [*_options(old, new, "key", "event_time", "available_at", "timezone", *_SPANS), *map(str, changes)]
 
@@ -254,7 +254,7 @@ def _adds_fields(entry: CatalogEntry, schema: TableSchema) -> bool:
 
 
 def _code_of(spec: FieldSpec) -> set[str]:
-    """What of a field's checking cannot be done again on a value that has been through it."""
+    """A field's validators and transforms, which the store cannot run again on a checked value."""
     found, value_type = set(), spec.type
     for each in (value_type, value_type.innermost):
         again = each.without_validators().rules

@@ -6,7 +6,7 @@ import msgspec
 
 from colonnade.features.errors import PositionMovedError
 from colonnade.features.reports import SyncInfo
-from colonnade.features.storage.catalog import CATALOG_FAMILY
+from colonnade.features.storage.catalog import read_record, records_in, write_record
 from colonnade.features.times import to_datetime
 from colonnade.store.engines import Engine
 
@@ -21,51 +21,36 @@ class Move(NamedTuple):
 
 
 def position(engine: Engine, table: str) -> Any:
-    return msgspec.json.decode(_read(engine, f"position/{table}"))
+    return read_record(engine, f"position/{table}")
 
 
 def move_position(engine: Engine, table: str, move: Move | None) -> None:
-    """Inside a write's transaction, the position moves with its rows or not at all."""
+    """Store a new position, unless another sync has moved it. It joins a write's open transaction."""
     if move is not None:
         with engine.transaction(table):
             if position(engine, table) != msgspec.json.decode(msgspec.json.encode(move.old)):
                 raise PositionMovedError(
                     f'table "{table}": another sync has moved on in its source, so this one wrote nothing'
                 )
-            _write(engine, f"position/{table}", move.new)
+            write_record(engine, f"position/{table}", move.new)
 
 
 def last_syncs(engine: Engine) -> dict[str, SyncInfo]:
     """For each table whose sync was ever tried."""
-    family = engine.families().get(CATALOG_FAMILY)
-    pages = () if family is None else engine.scan(family, "sync/", "sync0")
-    return {
-        key.removeprefix("sync/"): msgspec.json.decode(value, type=SyncInfo)
-        for page in pages
-        for key, value in page
-    }
+    records = records_in(engine, "sync")
+    return {table: msgspec.json.decode(packed, type=SyncInfo) for table, packed in records.items()}
 
 
 def record_sync(engine: Engine, table: str, *, at_us: int, error: str | None) -> None:
     """Record an attempt, which takes no commit number. The error must hold no secret."""
     with engine.transaction(table):
-        before = msgspec.json.decode(_read(engine, f"sync/{table}"), type=SyncInfo | None)
+        before = read_record(engine, f"sync/{table}", SyncInfo)
         at = to_datetime(at_us)
         success = at if error is None else before.last_success if before else None
         info = SyncInfo(last_attempt=at, last_success=success, error=error and error[:MAX_ERROR_CHARACTERS])
-        _write(engine, f"sync/{table}", info)
+        write_record(engine, f"sync/{table}", info)
 
 
 def forget_syncs(engine: Engine, table: str) -> None:
-    engine.write(engine.families()[CATALOG_FAMILY], [(f"position/{table}", None), (f"sync/{table}", None)])
-
-
-def _read(engine: Engine, key: str) -> bytes:
-    family = engine.families().get(CATALOG_FAMILY)
-    return (family is not None and engine.read(family, key)) or b"null"
-
-
-def _write(engine: Engine, key: str, value: object) -> None:
-    if CATALOG_FAMILY not in engine.families():
-        engine.create_family(CATALOG_FAMILY)
-    engine.write(engine.families()[CATALOG_FAMILY], [(key, msgspec.json.encode(value))])
+    write_record(engine, f"position/{table}", None)
+    write_record(engine, f"sync/{table}", None)

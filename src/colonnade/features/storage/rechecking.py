@@ -72,7 +72,7 @@ def first_broken(rules: type[Contract], rows: pl.DataFrame) -> tuple[object, str
 
 
 def _checked(contract: type[Contract], rows: pl.DataFrame, **options: Any) -> Iterator[CheckedBatch]:
-    """Less the rules across rows, which are rules of one frame, while a table is many."""
+    """Check stored rows, without the rules across rows: those judge one load, and a table is many."""
     raw = rows.with_columns(pl.lit("").alias(CHECKED_BY))
     return check_batches(contract, raw, ignore_extra=True, unique=False, **options)
 

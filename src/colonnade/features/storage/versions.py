@@ -35,7 +35,7 @@ class Revert(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Shortfall:
-    """What must be done to the rows of a writer that does not declare all that its table holds."""
+    """What an older writer's declaration lacks of its table's, and the store must make up for."""
 
     fields: tuple[str, ...]
     """Those that it does not know."""
@@ -53,14 +53,14 @@ class CatalogEntry:
     declarations: tuple[Declaration, ...]
     """Oldest first. Receipts name them by place, so they are only ever added to."""
     place: str
-    """What its other records are kept under, here and in an online copy. A rename leaves it alone."""
+    """The name in the keys of its other records, here and in an online copy. A rename leaves it alone."""
     aggregates: tuple[AggregateEntry, ...] = ()
     earlier: tuple[TableSchema, ...] = ()
     """Each other schema that the table has had, oldest first."""
     reverts: tuple[Revert, ...] = ()
     former_names: tuple[str, ...] = ()
     renamed_to: str | None = None
-    """If so, this entry only tells code that still uses the old name."""
+    """If set, this entry exists only to refuse code that still uses the old name."""
 
     @classmethod
     def first(cls, id: str, schema: TableSchema, *, place: str) -> Self:

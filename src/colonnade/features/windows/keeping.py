@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import compress
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -24,7 +24,6 @@ from colonnade.features.windows.group import GroupEdit, NodeRows, damaged, head_
 from colonnade.features.windows.layout import Layout, Row
 from colonnade.progress import progress
 
-Standing = Literal["built", "awaiting", "unchanged"]
 Rows = Sequence[bytes | None]
 Waiting = defaultdict[Row, list[Row]]
 """Events, by their group's cells."""
@@ -98,24 +97,24 @@ def writers(stored: StoredTable) -> list[AggregateWriter]:
     return [AggregateWriter(stored, aggregate) for aggregate in stored.aggregates]
 
 
-def standing(catalog: Catalog, aggregate: Aggregate) -> Standing | None:
-    """How a store has an aggregate, or `None` if it has yet to be told of it. Call it inside a snapshot."""
+def is_kept(catalog: Catalog, aggregate: Aggregate) -> bool:
+    """Whether the store keeps an aggregate, or will from its table's first write. Use a snapshot."""
     try:
         stored, _state = catalog.for_serving(aggregate.table)
     except TableNotFoundError:
-        return "awaiting" if AggregateEntry.of(aggregate) in catalog.awaiting(aggregate.table.name) else None
+        return AggregateEntry.of(aggregate) in catalog.awaiting(aggregate.table.name)
     if keys := [field for field in aggregate.by if field in stored.floats]:
         raise floats_error(aggregate.table, keys, f"group {aggregate.title} by it")
-    return "unchanged" if stored.aggregate(AggregateEntry.of(aggregate, stored.floats)) else None
+    return stored.aggregate(AggregateEntry.of(aggregate, stored.floats)) is not None
 
 
-def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
+def build(catalog: Catalog, aggregate: Aggregate) -> None:
     """Record an aggregate, and fill it from its table's current rows, unless another writer just has."""
-    if found := standing(catalog, aggregate):
-        return found
+    if is_kept(catalog, aggregate):
+        return
     if (name := aggregate.table.name) not in catalog.names():
         catalog.set_awaiting(name, [*catalog.awaiting(name), AggregateEntry.of(aggregate)])
-        return "awaiting"
+        return
     stored = catalog.stored(name)
     entry = AggregateEntry.of(aggregate, widened(aggregate.table.schema, stored.schema))
     if not entry.fits(stored.schema):
@@ -131,4 +130,3 @@ def build(catalog: Catalog, aggregate: Aggregate) -> Standing:
             writer.change(keys, [None] * len(page), rows)
             advance(len(page))
     writer.flush()
-    return "built"

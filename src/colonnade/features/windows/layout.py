@@ -79,7 +79,6 @@ class Layout:
         self.unpack_leaf: Callable[[bytes], Node] = Decoder(leaf_type).decode
         self.unpack_branch: Callable[[bytes], Node] = Decoder(branch_type).decode
         self.unpack_head: Callable[[bytes], Any] = Decoder(_tuple(leaf_type, branch_type, int, int)).decode
-        self.unpack_events: Callable[[bytes], list[Row]] = Decoder(_list(_tuple(*leaf))).decode
         self.unpack_distinct: Callable[[bytes], Node] = Decoder(
             _columns([leaf[column] for column in self.distinct_columns])
         ).decode

@@ -21,17 +21,17 @@ def verify_aggregate(stored: StoredTable, aggregate: StoredAggregate) -> None:
     for page in engine.scan(stored.family):
         events = layout.events([key for key, _row in page], [row for _key, row in page])
         expected += sum([_hash(head_key(key_text(by)), event) for by, event in events])
-    walk = Walk(layout, partial(engine.read_many, aggregate.nodes))
+    check = TreeCheck(layout, partial(engine.read_many, aggregate.nodes))
     for page in engine.scan(aggregate.heads):
         for key, head in page:
-            walk.group(key, head)
-    if walk.checksum != expected:
+            check.group(key, head)
+    if check.checksum != expected:
         raise damaged(layout, "its events differ from the table's rows")
-    if walk.node_rows != sum(map(len, engine.scan(aggregate.nodes))):
+    if check.node_rows != sum(map(len, engine.scan(aggregate.nodes))):
         raise damaged(layout, "it holds events that are in no group")
 
 
-class Walk:
+class TreeCheck:
     """Checks each group's tree, and adds up the hashes of its events and the rows of its nodes."""
 
     def __init__(self, layout: Layout, read: ReadRows) -> None:

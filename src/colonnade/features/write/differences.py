@@ -20,9 +20,10 @@ _SINCE = "_since_us"
 
 @dataclass(frozen=True)
 class Dating:
-    """When a load of rows with no event time happens.
+    """The time that a load gives to rows that have no event time.
 
-    It follows each change up to `follows_us`, by a microsecond where it would otherwise lose a tie.
+    They replace every stored change up to `follows_us`. A row that would lose to one is dated just late
+    enough to win.
     """
 
     at_us: int

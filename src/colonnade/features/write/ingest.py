@@ -89,7 +89,9 @@ def _write_run(stored: StoredTable, state: TableState, staged: Staged, *, now_us
                         _delete(stored, state, changes.filter(DELETED))
                         rows = changes.filter(~pl.col(DELETED))
                     if rows.height:
-                        counts["late"] += _offer(stored, state, rows, aggregates, are_new=not before.changes)
+                        counts["late"] += _replace_current(
+                            stored, state, rows, aggregates, are_new=not before.changes
+                        )
                         state.count_rows(*rows.select(first=pl.min(EVENT), last=pl.max(EVENT)).row(0))
                 counts["written"] += rows.height
                 state.changes += changes.height
@@ -109,7 +111,7 @@ def _write_run(stored: StoredTable, state: TableState, staged: Staged, *, now_us
 
 
 def _dating(stored: StoredTable, state: TableState, options: LoadOptions, now_us: int) -> Dating:
-    """A load with no `as_of` follows all that the table holds, whatever the clock says."""
+    """Date a load. With no `as_of` it replaces all that the table holds, whatever the clock says."""
     loaded_us = EARLIEST_US if state.loaded_us is None else state.loaded_us
     if (at_us := options.as_of_us) is None:
         dating = Dating(max(now_us, loaded_us), LATEST_US, options.snapshot)
@@ -122,7 +124,7 @@ def _dating(stored: StoredTable, state: TableState, options: LoadOptions, now_us
 
 
 def _refuse_going_back(stored: StoredTable, state: TableState, at_us: int) -> None:
-    """A later load left no trace of the rows that it confirmed, so a row from before it could beat them."""
+    """Refuse a load dated before the last. That stored no unchanged row, so older ones could beat them."""
     if state.loaded_us is not None and at_us < state.loaded_us and stored.schema.ttl_us is None:
         first = show_time(state.first_event_us or state.loaded_us)
         raise UsageError(
@@ -163,7 +165,7 @@ def _refuse_blanking(earlier: History, defaulted: Mapping[str, tuple[pl.Series, 
             raise ContractError(description.name, errors_frame(errors))
 
 
-def _offer(
+def _replace_current(
     stored: StoredTable,
     state: TableState,
     changes: pl.DataFrame,
@@ -171,7 +173,7 @@ def _offer(
     *,
     are_new: bool,
 ) -> int:
-    """Offer each key the last of its sorted rows. Returns how many rows were late."""
+    """Make each key's strongest row its current one, if that wins. Returns how many rows were late."""
     ends = changes.select(last_of(KEY)).to_series().arg_true().to_numpy()
     ranks = changes.select(RANK).to_series().to_numpy()
     keys, fields = changes[KEY].gather(ends).cast(pl.String), with_fields(changes, stored.schema)
@@ -212,7 +214,7 @@ def _packed(stored: StoredTable, changes: pl.DataFrame) -> list[bytes]:
 
 
 def _cells(column: pl.Series) -> list[Any]:
-    """A `datetime` costs as much as thirty numbers, so instants go straight to msgpack's 64-bit form."""
+    """A column's cells to pack. Instants go straight to msgpack's form, since a `datetime` is slow."""
     if column.dtype != INSTANT:
         return column.to_list()
     if column.has_nulls():

@@ -1,4 +1,4 @@
-"""Completes the rows of a writer that does not declare all that its table holds, and holds them to its rules.
+"""Fills in the fields that an older writer does not declare, and checks its rows by the table's rules.
 
 A field that it does not know keeps its value where the key and event time are already stored, and is
 otherwise null. With no event time, the key is enough.
@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 Cells = Mapping[str, Any]
-Row = tuple[str, int, Cells | None]
-"""A key, an event time, and the cells of a put."""
+Change = tuple[str, int, Cells | None]
+"""A key, an event time, and the cells of a put or `None` for a delete."""
 
 
 def own_cells(stored: StoredTable, table: Table[Any], cells: Cells) -> dict[str, Any]:
@@ -29,9 +29,9 @@ def own_cells(stored: StoredTable, table: Table[Any], cells: Cells) -> dict[str,
 
 
 def completed_rows(
-    stored: StoredTable, shortfall: Shortfall, rows: Sequence[Row], held: Mapping[str, bytes | None]
-) -> Iterator[Row]:
-    """`held` has each key's current row. Only a row that comes late needs history."""
+    stored: StoredTable, shortfall: Shortfall, rows: Sequence[Change], held: Mapping[str, bytes | None]
+) -> Iterator[Change]:
+    """The changes with every field of the table. `held` has each key's current row."""
     kept: dict[tuple[str, int], Cells] = {}
     late = set()
     for key, event_us, cells in rows if shortfall.fields else ():

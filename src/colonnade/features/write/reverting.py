@@ -31,7 +31,7 @@ def revert(
     *,
     dry_run: bool,
 ) -> Reverted:
-    """Call it inside a transaction, or for a dry run inside a snapshot."""
+    """Take a commit back. Call it inside a transaction, or for a dry run inside a snapshot."""
     _check_commit(stored, state, commit)
     aggregates, is_bad = writers(stored), pl.col(COMMIT) == commit
     changes = keys = restored = removed = 0
@@ -93,7 +93,7 @@ def _check_commit(stored: StoredTable, state: TableState, commit: int) -> None:
 
 
 def _touched(stored: StoredTable, commit: int, events_us: list[int]) -> Iterator[pl.DataFrame]:
-    """All the changes to the keys that a commit changed. `events_us` gathers the newest of what survives."""
+    """Every change to the keys that a commit changed. `events_us` gets each range's newest other event."""
     history, is_bad = History(stored, standing=True), pl.col(COMMIT) == commit
     ranges = history.ranges()
     with progress("reverting", total=len(ranges), unit="parts") as advance:
@@ -106,7 +106,7 @@ def _touched(stored: StoredTable, commit: int, events_us: list[int]) -> Iterator
 
 
 def _check_rules(stored: StoredTable, table: Table[Any] | None, commit: int, rows: pl.DataFrame) -> None:
-    """A rule or a validator that was added since has judged only the rows that were current then."""
+    """Refuse to bring back a row that breaks a rule or a validator that was added after it was replaced."""
     entry, place = stored.entry(), f'table "{stored.name}" cannot revert commit {commit}'
     looser = [each for each in entry.earlier if is_stricter(each, entry.schema)]
     if rows.is_empty():
