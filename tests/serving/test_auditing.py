@@ -6,7 +6,7 @@ from uuid import UUID, uuid4
 import pytest
 from pydantic import Field
 
-from colonnade import Aggregate, Contract, Count, FeatureSet, Table, fit
+from colonnade import Aggregate, Contract, Count, FeatureSet, Scorer, Table, fit
 from colonnade.serving import audit, auditing, logged_rows
 from colonnade.serving.traffic import NothingLoggedError
 from tests.server import definitions
@@ -238,3 +238,23 @@ def test_what_was_served_under_another_window_is_no_difference(serve, store, clo
         "risk served updates under another definition": 1,
         "seen served updates under another definition": 1,
     }
+
+
+def test_what_was_scored_under_another_window_is_no_difference(store, clock):
+    def declared(within):
+        seen = Aggregate("seen", borrowers, by="borrower_id", features={"updates": Count(within=within)})
+        return FeatureSet("risk", request=Loan, tables=[seen])
+
+    old, new = declared("1d"), declared("1h")
+    store.put(borrowers, borrower(1, clock.now()))
+    clock.advance(hours=2)
+    labels = [
+        Loan(**loan(borrower_id=n)).model_dump() | {"late": n % 2, "asked_at": clock.now()}
+        for n in range(1, 9)
+    ]
+    model = fit(store.join(labels, old, at="asked_at"), contract=old.contract, target="late")
+    with Scorer(store, old, model) as scorer:
+        assert scorer.score(loan(borrower_id=1)).row.updates == 1
+    assert audit(store, feature_sets=[old]).checked == 1
+    report = audit(store, feature_sets=[new])
+    assert (report.differences, report.skipped) == ((), {"risk served updates under another definition": 1})

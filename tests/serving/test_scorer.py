@@ -16,7 +16,7 @@ from pydantic import BeforeValidator
 from colonnade import FeatureSet, FeatureStore, Settings, fit
 from colonnade.errors import UsageError
 from colonnade.model import ContractDriftError
-from colonnade.serving import BadRequestError, Scorer, audit, recorder
+from colonnade.serving import BadRequestError, Scorer, audit, recorder, shadows
 from colonnade.serving.predictions import lost_predictions, predictions
 from tests.server.conftest import Hooked
 from tests.server.definitions import Loan, borrowers, risk
@@ -209,10 +209,18 @@ def test_a_shadow_that_fails_is_counted_and_fails_no_request(store, plain_model,
     assert caplog.text.count('the shadow of "loss" failed') == 1
 
 
+def test_rows_that_a_shadow_has_no_room_for_are_counted(store, plain_model, challenger, monkeypatch):
+    monkeypatch.setattr(shadows, "BUFFER_ROWS", 2)
+    with Scorer(store, None, plain_model, name="loss", shadow=challenger) as scorer:
+        scorer.score_many([loan()] * 5)
+    assert predictions(store, "loss", shadows=True)["_shadow"].sum() == 2
+    assert lost_predictions(store, "loss", shadows=True) == {"overload": 3}
+
+
 def test_a_shadow_that_hangs_holds_up_neither_requests_nor_the_log(
     store, plain_model, challenger, monkeypatch
 ):
-    monkeypatch.setattr(recorder, "SHADOW_DRAIN_S", 0.01)
+    monkeypatch.setattr(shadows, "DRAIN_S", 0.01)
     stuck, freed = threading.Event(), threading.Event()
     challenger.estimator.before_predicting = lambda: (stuck.set(), freed.wait(PATIENCE_S))
     with Scorer(store, None, plain_model, name="loss", shadow=challenger) as scorer:

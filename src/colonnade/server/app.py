@@ -115,7 +115,7 @@ class App:
             verdict = "answered" if status < 400 else "refused" if status < 500 else "failed"
             backend.recorder.count("requests", (name, endpoint.subject, verdict))
             if status == 503 and endpoint.right == "write":
-                backend.doubts_writes = True
+                backend.needs_trial_write = True
         backend.metrics.latency(name, status).observe(perf_counter() - started_s)
         return await response(scope, receive, send)
 

@@ -4,6 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from colonnade.contracts import Contract, FieldSpec, cells_of, to_cell
+from colonnade.contracts.json_spelling import as_json
+from colonnade.features.served.erasing import UNLISTED
 from colonnade.features.served.predictions import time_of
 from colonnade.features.serving_log import Exchange, Kind
 from colonnade.serving.backend import Backend
@@ -12,12 +17,16 @@ from colonnade.serving.views import Keys
 #: For each result, its answer as it goes out, and the stored keys that its request touched.
 Answers = tuple[list[dict[str, Any]], list[Keys]]
 
+# A `Scorer` on its own knows only its own tables, so `erase` must search its exchanges for any other's keys.
+_MAY_HOLD_OTHERS: Keys = {UNLISTED: []}
+_KINDS_SPELLED_ALIKE = ("int", "float", "bool", "str", "date", "datetime", "time", "uuid")
+
 
 @dataclass(frozen=True)
 class AnswerLog:
     """Logs one service's results, each of which has a `receipt`.
 
-    `answers_of` is also given their times. The fields from `kind` on are those of an `Exchange`.
+    `answers_of` takes results and their times. The fields from `kind` on are those of an `Exchange`.
     """
 
     backend: Backend
@@ -38,17 +47,18 @@ class AnswerLog:
         answers, keys = self.answers_of(results, times_s := list(map(time_of, receipts)))
         body = self.as_json(answers if as_list else answers[0])
         if recorder.wants_exchange():
-            recorder.record(self._exchange(times_s[0], *self.backend.logged(keys, receipts), request, body))
+            all_keys, receipts = (keys[0], receipts) if len(keys) == 1 else (_merged(keys), [*set(receipts)])
+            recorder.record(self._exchange(times_s[0], all_keys, receipts, request, body))
         return body
 
     def apart(self, requests: Iterable[bytes], results: Sequence[Any], times_s: list[float]) -> None:
         """Log each result as an exchange of its own."""
-        recorder, logged, exchanges = self.backend.recorder, self.backend.logged, []
-        each = zip(*self.answers_of(results, times_s), requests, results, times_s, strict=True)
-        for answer, its_keys, request, result, time_s in each:
-            if recorder.wants_exchange():
-                keys, receipts = logged([its_keys], [result.receipt])
-                exchanges.append(self._exchange(time_s, keys, receipts, request, self.as_json([answer])))
+        recorder, each = self.backend.recorder, (*self.answers_of(results, times_s), requests, results)
+        exchanges = [
+            self._exchange(time_s, keys, [result.receipt], request, self.as_json([answer]))
+            for answer, keys, request, result, time_s in zip(*each, times_s, strict=True)
+            if recorder.wants_exchange()
+        ]
         recorder.record(*exchanges)
 
     def _exchange(
@@ -58,7 +68,7 @@ class AnswerLog:
             time_s,
             self.kind,
             self.source,
-            keys,
+            keys if self.backend.is_server else keys | _MAY_HOLD_OTHERS,
             receipts,
             asked,
             body,
@@ -67,3 +77,25 @@ class AnswerLog:
             self.version,
             self.windows,
         )
+
+
+def _merged(keys: Iterable[Keys]) -> Keys:
+    merged: Keys = {}
+    for each in keys:
+        for name, key_texts in each.items():
+            merged.setdefault(name, []).extend(key_texts)
+    return merged
+
+
+def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
+    """Gives the cells of a row that the store has just made, with no copy where they are its own values."""
+    converts = any(spec.computed or to_cell(spec.type) for spec in contract.describe().fields)
+    return cells_of(contract) if converts else vars
+
+
+def json_writer(fields: Iterable[FieldSpec]) -> Callable[[Any], bytes]:
+    """`as_json`, or msgspec, which is quicker, where it spells every cell of the fields the same way."""
+    types = [spec.type.innermost for spec in fields]
+    # msgspec spells an infinity as null.
+    alike = all(each.kind in _KINDS_SPELLED_ALIKE and "allow_inf_nan" not in each.rules for each in types)
+    return msgspec.json.encode if alike else as_json

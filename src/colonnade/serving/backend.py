@@ -18,12 +18,10 @@ from colonnade.features import (
 )
 from colonnade.features.changing import newest_of_each
 from colonnade.features.read.current import Readable
-from colonnade.features.served.erasing import UNLISTED
 from colonnade.features.serving_log import ExchangeBatch
 from colonnade.features.times import from_seconds
 from colonnade.serving.metrics import Metrics
 from colonnade.serving.recorder import Recorder
-from colonnade.serving.views import Keys
 from colonnade.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,7 +34,7 @@ MIN_FREE_BYTES = 1 << 20
 class Backend:
     """A store as it is served. `sources` is every table and aggregate, whose keys any request may hold.
 
-    A `Scorer` on its own is no server: it knows only its own tables, and its answers have no limit.
+    `is_server` is false for a `Scorer` on its own, which knows only its own tables and limits no answer.
     `previous` is the backend that this one replaces at a reload, and whose log and metrics carry on.
     """
 
@@ -59,11 +57,10 @@ class Backend:
         self.metrics: Metrics = previous.metrics if previous else Metrics()
         self.recorder: Recorder = previous.recorder if previous else Recorder(store, settings, self.metrics)
         self.max_answer_bytes = settings.max_answer_mb << 20 if is_server else sys.maxsize
-        self._marks: Keys = {} if is_server else {UNLISTED: []}
         self.shadows: Mapping[str, Model] = {}
         self.reload_failure: tuple[float, str] | None = None
         """When the files last failed to load, and why, until they load again."""
-        self.doubts_writes = True
+        self.needs_trial_write = True
         """Whether `check_writable` has to try a write: at the start, and after one has failed."""
 
     def prepare(self) -> None:
@@ -71,16 +68,6 @@ class Backend:
         self.store.create()
         self.check_ready()
         self.store.prepare(*(source for source in self.sources if isinstance(source, Aggregate)))
-
-    def logged(self, keys: Sequence[Keys], receipts: list[str]) -> tuple[Keys, list[str]]:
-        """The keys and receipts of an exchange, from those of its requests."""
-        if len(keys) == 1:
-            return keys[0] | self._marks, receipts
-        merged = dict(self._marks)
-        for each in keys:
-            for name, key_texts in each.items():
-                merged.setdefault(name, []).extend(key_texts)
-        return merged, list(set(receipts))
 
     def now_us(self) -> int:
         return from_seconds(self.store.clock())
@@ -108,6 +95,6 @@ class Backend:
             if shutil.disk_usage(self.store.engine.path or "").free < MIN_FREE_BYTES:
                 raise PersistenceError("the store's disk is full; free some space")
         # Not at each probe, which would then sync, and wait for any long write.
-        if self.doubts_writes or self.recorder.failure:
+        if self.needs_trial_write or self.recorder.failure:
             self.store.served.append(ExchangeBatch(), max_bytes=sys.maxsize)
-            self.doubts_writes = False
+            self.needs_trial_write = False

@@ -7,20 +7,17 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Literal, NamedTuple
-
-from prometheus_client import Metric
 
 from colonnade.features import TableInfo
 from colonnade.features.served.counts import Count
 from colonnade.features.served.predictions import Version
-from colonnade.features.times import show_span, to_datetime
+from colonnade.features.times import show_span
 from colonnade.phrases import counted
 from colonnade.serving.backend import Backend
-from colonnade.serving.metrics import gauge
 from colonnade.serving.quality_report import QualityReport, last_quality
 from colonnade.serving.traffic import NothingLoggedError, logged_rows
 from colonnade.theme import percent
@@ -48,12 +45,12 @@ class Problem(NamedTuple):
 
 
 class Traffic:
-    """The requests of equal steps that end now, by endpoint and outcome."""
+    """Requests by endpoint and outcome, counted in `steps` periods of equal length. The last holds now."""
 
     def __init__(self, backend: Backend, *, steps: int, step_s: int) -> None:
         self.step = timedelta(seconds=step_s)
         start_s = (backend.store.clock() // step_s - steps + 1) * step_s
-        self.times = [from_s(start_s + step_s * column) for column in range(steps)]
+        self.times = [utc_time(start_s + step_s * column) for column in range(steps)]
         self.columns = [Counter[str]() for _ in self.times]
         self.endpoints = defaultdict[str, list[Counter[str]]](lambda: [Counter() for _ in self.times])
         counts = backend.store.served.counts
@@ -141,7 +138,7 @@ class Monitor:
 
     def health(self) -> Health:
         backend, store = self.backend, self.backend.store
-        now, hour = from_s(store.clock()), Traffic(backend, steps=60, step_s=60)
+        now, hour = utc_time(store.clock()), Traffic(backend, steps=60, step_s=60)
         tables, versions = {info.name: info for info in store.tables()}, store.served.predictions.versions()
         lost = store.served.counts("lost", since_s=hour.times[0].timestamp())
         models = [
@@ -164,7 +161,7 @@ class Monitor:
 
     def _own_problems(self, now: datetime) -> Iterator[Problem]:
         if failure := self.backend.reload_failure:
-            text = f"failed {ago(from_s(failure[0]), now)}, so the old files serve on: {failure[1]}"
+            text = f"failed {ago(utc_time(failure[0]), now)}, so the old files serve on: {failure[1]}"
             yield Problem("bad", "reload", "models", "A reload", text)
         if cause := self.backend.recorder.failure:
             yield Problem("bad", "log", "traffic", "The serving log", f"is not being written: {cause}")
@@ -208,63 +205,6 @@ def _table_problems(name: str, info: TableInfo | None, now: datetime) -> Iterato
         yield problem("bad", "sync", f"failed to sync {ago(sync.last_attempt, now)}: {sync.error}")
 
 
-def gauges(health: Health) -> Iterator[Metric]:
-    """The same facts, for Prometheus."""
-    tables, models = health.tables.values(), health.models
-
-    def age_s(moment: datetime | None) -> float | None:
-        return (health.now - moment).total_seconds() if moment else None
-
-    of_table: dict[tuple[str, str], Callable[[TableInfo], float | None]] = {
-        ("rows", "Keys that hold a row."): lambda info: info.rows,
-        ("live_rows", "Rows that are served."): lambda info: info.live,
-        ("expired_rows", "Rows past their TTL."): lambda info: info.expired,
-        ("event_age_seconds", "Time since the newest event."): lambda info: age_s(info.newest_event),
-        ("write_age_seconds", "Time since the last commit."): lambda info: age_s(info.last_write),
-        ("lag_seconds", "Time since it was last fed."): lambda info: age_s(info.last_fed),
-        ("sync_age_seconds", "Time since a sync last succeeded."): lambda info: age_s(
-            info.sync.last_success if info.sync else None
-        ),
-    }
-    for (name, meaning), value_of in of_table.items():
-        yield gauge(f"table_{name}", meaning, "table", {(info.name,): value_of(info) for info in tables})
-    problems = {(each.kind, each.subject, each.tone): 1 for each in health.problems}
-    yield gauge("problem", "What the home page lists as wrong.", "kind subject level", problems)
-    roles = {
-        (each.name, version, role): 1
-        for each in models
-        for version, role, _ in each.roles
-        if role in ("live", "shadow")
-    }
-    yield gauge("model_info", "The versions that serve.", "model version role", roles)
-    skews = {each.name: each.skew for each in models if each.skew}
-    yield gauge(
-        "skew_rows",
-        "Rows that skew was judged on.",
-        "model",
-        {(name,): each.rows for name, each in skews.items()},
-    )
-    shares = {
-        (name, each.field, each.kind): each.share for name, skew in skews.items() for each in skew.findings
-    }
-    yield gauge(
-        "skew_share", "The share of a field's values that a finding concerns.", "model field kind", shares
-    )
-    qualities = {each.name: each.quality for each in models if each.quality}
-    figures = {
-        (name, period.model, metric): figure.value
-        for name, quality in qualities.items()
-        for period in quality.periods
-        if period.complete
-        for metric, figure in period.figures.items()
-    }
-    yield gauge(
-        "quality", "A figure of the latest period whose outcomes are in.", "model version metric", figures
-    )
-    ages_s = {(name,): age_s(quality.at) for name, quality in qualities.items()}
-    yield gauge("quality_age_seconds", "Time since quality was measured.", "model", ages_s)
-
-
 def ago(moment: datetime, now: datetime) -> str:
     for unit in (timedelta(days=1), timedelta(hours=1), timedelta(minutes=1)):
         if whole := max(now - moment, timedelta(0)) // unit:
@@ -276,8 +216,8 @@ def _by_reason(counts: Iterable[Count]) -> Counter[str]:
     return sum((Counter({each.labels[-1]: each.count}) for each in counts), Counter[str]())
 
 
-def from_s(time_s: float) -> datetime:
-    return to_datetime(round(time_s * 1e6))
+def utc_time(time_s: float) -> datetime:
+    return datetime.fromtimestamp(time_s, UTC)
 
 
 def _titled(endpoint: str, name: str) -> str:

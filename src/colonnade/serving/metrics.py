@@ -1,12 +1,10 @@
 """Prometheus metrics. Each worker counts in a shared folder, so any of them answers for all."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from colonnade.features import Answer
@@ -57,15 +55,6 @@ class Metrics:
         shared = SHARED_FOLDER_VARIABLE in os.environ
         counts = MultiProcessCollector(None) if shared else self._registry  # type: ignore[no-untyped-call]
         return generate_latest(_Collected([*counts.collect(), *gauges]))
-
-
-def gauge(name: str, meaning: str, labels: str, values: Mapping[Any, float | None]) -> Metric:
-    """`values` are by tuple of labels. Those that are `None` are left out."""
-    family = GaugeMetricFamily(f"colonnade_{name}", meaning, labels=labels.split())
-    for labelled, value in values.items():
-        if value is not None:
-            family.add_metric(labelled, value)
-    return family
 
 
 class _Collected(list[Metric]):

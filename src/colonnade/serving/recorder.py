@@ -1,4 +1,4 @@
-"""Writing the serving log and scoring shadows in the background, so that no request waits for either."""
+"""Writing the serving log in the background, so that no request waits for the store."""
 
 import logging
 import os
@@ -13,8 +13,6 @@ from operator import itemgetter
 from typing import Any
 from weakref import WeakSet
 
-from msgspec.structs import replace
-
 from colonnade.contracts.json_spelling import as_json
 from colonnade.errors import ColonnadeError
 from colonnade.features import FeatureStore
@@ -27,6 +25,7 @@ from colonnade.features.serving_log import Exchange, ExchangeBatch
 from colonnade.features.times import from_seconds
 from colonnade.serving.checking import BadRequestError
 from colonnade.serving.metrics import Metrics
+from colonnade.serving.shadows import ShadowQueue
 from colonnade.settings import Settings
 
 FLUSH_EVERY_S = 0.25
@@ -34,13 +33,10 @@ FORGET_EVERY_S = 60.0
 FORGET_PREDICTIONS_EVERY_S = 3600.0
 BUFFER_BYTES = 32 << 20
 PREDICTION_BUFFER_BYTES = 64 << 20
-SHADOW_BUFFER_ROWS = 50_000
-# So few that a shadow never holds the interpreter for long.
-SHADOW_BATCH_ROWS = 64
-SHADOW_DRAIN_S = 20.0
 LOGGED_BAD_VALUES = 100
-# The request that ends a run waits for all of it, a few microseconds each.
-LOGGED_TOGETHER = 64
+# The request that ends a run waits for all of it, a few microseconds each. A longer run keeps enough objects
+# alive to start the garbage collector each time.
+LOGGED_TOGETHER = 32
 # The log leaves a file's disk this much for SQLite's own log and its checkpoints.
 WORKING_BYTES = 16 << 20
 # Exchanges take at most this share of the room that they could have on a file's disk.
@@ -48,12 +44,10 @@ DISK_SHARE = 0.25
 # Predictions leave the disk this much more, or a tenth of it if that is less.
 DISK_RESERVE_BYTES = 256 << 20
 
-#: Gives the score of each row, as `Score.as_dict` spells it.
-ScoreRows = Callable[[Sequence[Any]], list[dict[str, Any]]]
-#: A shadow, and a row for it with the live model's prediction.
-_Shadowed = tuple[Deployment, ScoreRows, Any, Prediction]
-#: What logs a run of requests, answers and times, the labels that they count under, a request and its answer.
-_Waiting = tuple[Callable[[Sequence[Any], Sequence[Any], list[float]], None], tuple[str, ...], Any, Any]
+#: Logs a run of requests, given their answers and their times.
+LogRun = Callable[[Sequence[Any], Sequence[Any], list[float]], None]
+#: A request that waits for its run: what logs it, the labels that it counts under, itself and its answer.
+_Waiting = tuple[LogRun, tuple[str, ...], Any, Any]
 
 logger = logging.getLogger("colonnade.serving")
 
@@ -72,7 +66,6 @@ class Recorder:
         self._metrics = metrics
         self._sample_rate = settings.log_sample_rate
         self._forgot_s = self._forgot_predictions_s = float("-inf")
-        self._warned_of: set[Deployment] = set()
         self.reset()
         _RECORDERS.add(self)
 
@@ -83,12 +76,9 @@ class Recorder:
         self._predictions: dict[Deployment, PredictionBatch] = {}
         self._prediction_bytes = 0
         self._counts = Counter[Counted]()
-        self._shadowed: list[_Shadowed] = []
-        self._in_shadow: list[_Shadowed] = []
+        self.shadows = ShadowQueue(self.predicted, self.lost)
         self._waiting = deque[_Waiting]()
-        self._lock, self._waiting_lock, self._flush_lock, self._shadow_lock = (
-            threading.Lock() for _ in range(4)
-        )
+        self._lock, self._waiting_lock, self._flush_lock = (threading.Lock() for _ in range(3))
         self._running: tuple[threading.Event, threading.Thread, Finalize] | None = None
 
     def wants_exchange(self) -> bool:
@@ -108,14 +98,14 @@ class Recorder:
                     self._dropped += 1
                     self._metrics.log_entries("dropped").inc()
 
-    def soon(self, waiting: _Waiting) -> None:
+    def log_later(self, waiting: _Waiting) -> None:
         """Log a request and count it, together with the next few.
 
         A lookup and a model leave the processor's caches cold, so a run costs far less than each alone.
         """
         self._waiting.append(waiting)
         if len(self._waiting) >= LOGGED_TOGETHER:
-            self._catch_up()
+            self._log_waiting()
         if self._running is None:
             self.start()
 
@@ -131,16 +121,9 @@ class Recorder:
             batch.times_s += times_s
             self._prediction_bytes += sum(map(len, encoded))
 
-    def shadow(
-        self, deployment: Deployment, score: ScoreRows, rows: Sequence[Any], live: Sequence[Prediction]
-    ) -> None:
-        """Have a shadow score rows later."""
+    def lost(self, deployment: Deployment, time_s: float, reason: str) -> None:
         with self._lock:
-            for row, prediction in zip(rows, live, strict=True):
-                if len(self._shadowed) < SHADOW_BUFFER_ROWS:
-                    self._shadowed.append((deployment, score, row, prediction))
-                else:
-                    self._counts[deployment.lost(time_of(prediction.receipt), "overload")] += 1
+            self._counts[deployment.lost(time_s, reason)] += 1
 
     def count(self, topic: Topic, labels: tuple[str, ...]) -> None:
         if self.is_on:
@@ -151,7 +134,7 @@ class Recorder:
                 self.start()
 
     def refused(self, endpoint: str, name: str, error: BadRequestError, *, version: str = "") -> None:
-        """Count a request's bad values, and log the first of them."""
+        """Count a refused request's bad values, and log the first `LOGGED_BAD_VALUES` of them."""
         for source, field, kind in error.rejections:
             self._metrics.rejections(source, field, kind).inc()
             self.count("refusals", (endpoint, name or source, field, kind))
@@ -169,7 +152,7 @@ class Recorder:
         return (
             2 * self._prediction_bytes > PREDICTION_BUFFER_BYTES
             or 2 * self._exchanges.size_bytes > BUFFER_BYTES
-            or 2 * len(self._shadowed) > SHADOW_BUFFER_ROWS
+            or self.shadows.is_half_full()
         )
 
     def start(self) -> None:
@@ -177,7 +160,7 @@ class Recorder:
         with self._lock:
             if self._running is None:
                 stopping = threading.Event()
-                _repeat("colonnade-shadow", self._score_shadows, stopping)
+                _repeat("colonnade-shadow", self.shadows.score_waiting, stopping)
                 writer = _repeat("colonnade-log", self._write, stopping)
                 # Unlike `atexit`, this also runs as a process of `multiprocessing` ends.
                 self._running = stopping, writer, Finalize(None, self.stop, exitpriority=0)
@@ -194,10 +177,7 @@ class Recorder:
         at_exit.cancel()
         writer.join()
         self.flush()
-        with self._lock:
-            for deployment, _, _, live in (*self._in_shadow, *self._shadowed):
-                self._counts[deployment.lost(time_of(live.receipt), "overload")] += 1
-            self._in_shadow, self._shadowed = [], []
+        self.shadows.abandon()
         self._write()
         if unwritten := sum(len(batch.encoded) for batch in self._predictions.values()):
             logger.error("%d predictions could not be logged: %s", unwritten, self.failure)
@@ -206,13 +186,11 @@ class Recorder:
 
     def flush(self) -> None:
         """Score what waits for a shadow, unless the shadow is stuck, and write all that is buffered."""
-        self._catch_up()
-        if self._shadow_lock.acquire(timeout=SHADOW_DRAIN_S):
-            self._shadow_lock.release()
-            self._score_shadows()
+        self._log_waiting()
+        self.shadows.drain()
         self._write()
 
-    def _catch_up(self) -> None:
+    def _log_waiting(self) -> None:
         with self._waiting_lock:
             waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
             for (log, labels), run in groupby(waiting, itemgetter(0, 1)):
@@ -228,39 +206,9 @@ class Recorder:
                     for minute, count in Counter([time_s // 60 for time_s in times_s]).items():
                         self._counts["requests", int(minute), labels] += count
 
-    def _score_shadows(self) -> None:
-        with self._shadow_lock:
-            for _ in range(0, len(self._shadowed), SHADOW_BATCH_ROWS):
-                with self._lock:
-                    self._in_shadow = self._shadowed[:SHADOW_BATCH_ROWS]
-                    del self._shadowed[:SHADOW_BATCH_ROWS]
-                for deployment in {each[0] for each in self._in_shadow}:
-                    self._score([each for each in self._in_shadow if each[0] is deployment])
-                self._in_shadow = []
-
-    def _score(self, batch: Sequence[_Shadowed]) -> None:
-        deployment, score, _, first = batch[0]
-        try:
-            scores = score([row for _, _, row, _ in batch])
-        except Exception:
-            if len(batch) > 1:
-                for each in batch:
-                    self._score([each])
-                return
-            if deployment not in self._warned_of:
-                self._warned_of.add(deployment)
-                logger.exception(
-                    'the shadow of "%s" failed; later failures are only counted', deployment.name
-                )
-            with self._lock:
-                self._counts[deployment.lost(time_of(first.receipt), "failed")] += 1
-        else:
-            made = [replace(live, score=new) for (_, _, _, live), new in zip(batch, scores, strict=True)]
-            self.predicted(deployment, made, [time_of(each.receipt) for each in made])
-
     def _write(self) -> None:
         """Write what is buffered, and apply the log's size cap and retention."""
-        self._catch_up()
+        self._log_waiting()
         with self._flush_lock:
             try:
                 self._append()

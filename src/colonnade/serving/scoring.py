@@ -19,11 +19,10 @@ from colonnade.contracts.scalars import plain
 from colonnade.errors import ColonnadeError, PersistenceError, UsageError
 from colonnade.features import FeatureSet, FeatureStore, LookupResult
 from colonnade.features.served.predictions import Deployment, Prediction
-from colonnade.serving.answers import AnswerLog, Answers
+from colonnade.serving.answers import AnswerLog, Answers, json_writer, served_cells
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadRequestError, RequestChecker
 from colonnade.serving.lookups import FeatureSetService
-from colonnade.serving.tables import json_writer, served_cells
 from colonnade.serving.views import ReferencedKeys, all_sources, former_contracts
 from colonnade.settings import Settings
 
@@ -78,19 +77,7 @@ class Scorer:
         settings: Settings | None = None,
         backend: Backend | None = None,
     ) -> None:
-        from colonnade.model import Model
-
-        for argument, given, kind, fix in (
-            ("store", store, FeatureStore, "a FeatureStore, as in FeatureStore(path)"),
-            ("feature_set", feature_set, FeatureSet | None, "a FeatureSet, or None if the model has none"),
-            ("model", model, Model | None, "a Model, as from Model.load(path)"),
-            ("shadow", shadow, Model | None, "a Model, as from Model.load(path)"),
-        ):
-            if not isinstance(given, kind):
-                wrong = f"{argument} is a {type(given).__name__}"
-                raise UsageError(f"in Scorer(store, feature_set, model), {wrong}; give {fix}")
-        if model is None and (shadow or feature_set is None):
-            raise UsageError("this Scorer needs a model: Scorer(store, feature_set, model)")
+        _check_arguments(store, feature_set, model, shadow)
         self.feature_set, self.model, self.shadow = feature_set, model, shadow
         self._source = feature_set.name if feature_set else self._model.description.name
         self.name = self._source if name is None else name
@@ -106,7 +93,7 @@ class Scorer:
         # A caller could change a list or a dict of its answer, so such an answer is logged at once.
         fields = (feature_set.contract if feature_set else request).describe().fields
         self._is_flat = not any(spec.kind in NESTED for spec in fields)
-        # A shallow copy keeps such a request as it came, unless a validator takes a list for a plain field.
+        # A shallow copy keeps a flat request as it came, unless a validator takes a list for a plain field.
         self._takes_scalars = not request.describe().has_validators
         self._referenced = ReferencedKeys(request, self._backend.sources)
         self._live = self._deployment(model, request, is_shadow=False) if model else None
@@ -126,8 +113,8 @@ class Scorer:
             self.features.log.aliases if self.features else {},
             self.name,
             model.version if model else "",
+            self.features.log.windows if self.features else b"",
         )
-        self.log_answer = self.log.together
         self._log_later = {each: partial(_log_apart, each.log) for each in (self, self.features) if each}
         if backend is None:
             self._backend.prepare()
@@ -180,7 +167,7 @@ class Scorer:
         self._recorder.stop()
 
     def serve(self, requests: Sequence[Contract]) -> list[Scored]:
-        """The step between `checker.check` and `log_answer`, which a server's callers share."""
+        """The step between `checker.check` and `log.together`, which a server's callers share."""
         model = self._model
         if self.features is None:
             receipt, scores = (
@@ -197,19 +184,22 @@ class Scorer:
         ]
 
     def _log_predictions(self, scored: Sequence[Scored], times_s: list[float]) -> Answers:
+        """Log each score as a prediction, which no sample leaves out, and give the answers."""
         if self.features:
             shown, keys = self.features.answers_of([each.lookup for each in scored if each.lookup])
         else:
             shown, keys = [{}] * len(scored), [self._referenced.keys_in(each.row) for each in scored]
-        answers, made = [], []
+        answers, made, cells = [], [], self._cells
         for each, its_keys, lookup in zip(scored, keys, shown, strict=True):
             score = each.score.as_dict()
             answers.append({**score, **lookup, "model": each.model})
-            made.append(Prediction(each.receipt, its_keys, self._cells(each.request), score))
+            made.append(Prediction(each.receipt, its_keys, cells(each.request), score))
         if self._live and self._recorder.is_on:
             self._recorder.predicted(self._live, made, times_s)
             if self._shadow:
-                self._recorder.shadow(self._shadow, self._shadow_scores, [each.row for each in scored], made)
+                self._recorder.shadows.add(
+                    self._shadow, self._shadow_scores, [each.row for each in scored], made
+                )
         return answers, keys
 
     @property
@@ -243,18 +233,18 @@ class Scorer:
         labels = endpoint, name, "answered"
         if len(answers) == 1 and self._is_flat:
             can_wait = self._takes_scalars and type(requests[0]) is dict
-            request = requests[0].copy() if can_wait else self._spelled(requests)
-            recorder.soon((self._log_later[service], labels, request, answers[0]))
+            request = requests[0].copy() if can_wait else self._requests_json(requests)
+            recorder.log_later((self._log_later[service], labels, request, answers[0]))
             return answers
         for start in range(0, len(answers), LOGGED_AT_ONCE):
             if may_wait and recorder.is_half_full():
                 recorder.flush()
             part = slice(start, start + LOGGED_AT_ONCE)
-            service.log_answer(self._spelled(requests[part]), answers[part], as_list=True)
+            service.log.together(self._requests_json(requests[part]), answers[part], as_list=True)
         recorder.count("requests", labels)
         return answers
 
-    def _spelled(self, requests: list[Any]) -> bytes:
+    def _requests_json(self, requests: list[Any]) -> bytes:
         """The requests as JSON. An instance has had its validators, and says so."""
         for place, each in enumerate(requests):
             if type(each) is not dict and isinstance(each, Contract):
@@ -290,6 +280,22 @@ class Scorer:
             summary=to_json(model.summary, inf_nan_mode="null"),
             retention_s=self._backend.settings.prediction_retention.total_seconds(),
         )
+
+
+def _check_arguments(store: object, feature_set: object, model: object, shadow: object) -> None:
+    from colonnade.model import Model
+
+    for argument, given, kind, fix in (
+        ("store", store, FeatureStore, "a FeatureStore, as in FeatureStore(path)"),
+        ("feature_set", feature_set, FeatureSet | None, "a FeatureSet, or None if the model has none"),
+        ("model", model, Model | None, "a Model, as from Model.load(path)"),
+        ("shadow", shadow, Model | None, "a Model, as from Model.load(path)"),
+    ):
+        if not isinstance(given, kind):
+            wrong = f"{argument} is a {type(given).__name__}"
+            raise UsageError(f"in Scorer(store, feature_set, model), {wrong}; give {fix}")
+    if model is None and (shadow or feature_set is None):
+        raise UsageError("this Scorer needs a model: Scorer(store, feature_set, model)")
 
 
 def _log_apart(log: AnswerLog, requests: Sequence[Any], answers: Sequence[Any], times_s: list[float]) -> None:

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-import msgspec
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, FieldSpec, cells_of, to_cell
-from colonnade.contracts.json_spelling import as_json, record_reader
+from colonnade.contracts import Contract
+from colonnade.contracts.json_spelling import record_reader
 from colonnade.errors import UsageError
 from colonnade.features import Answer, FutureTimeError, ReadTooLargeError, Table, View, Written
 from colonnade.features.read.current import Readable
@@ -16,15 +15,14 @@ from colonnade.features.served.predictions import time_of
 from colonnade.features.serving_log import Exchange
 from colonnade.features.times import MAX_AHEAD_US, ahead_of, to_us
 from colonnade.features.write.changes import RowChange, check_key
+from colonnade.serving.answers import json_writer, served_cells
 from colonnade.serving.backend import Backend
 from colonnade.serving.checking import BadValue, RequestChecker, bad_values_among, bad_values_in
 from colonnade.serving.views import key_record, key_specs, log_name, window_digests
 from colonnade.store.limits import checked_key
 
 #: The store's answer for a key, and the same as it goes out: `row`, `status` and `receipt`.
-Found = tuple[Answer, dict[str, Any]]
-
-_KINDS_SPELLED_ALIKE = ("int", "float", "bool", "str", "date", "datetime", "time", "uuid")
+ReadRow = tuple[Answer, dict[str, Any]]
 
 
 class ReadService:
@@ -48,7 +46,7 @@ class ReadService:
             return keys
         return [self._read_key(key_record(self.source, key)) for key in keys]
 
-    def read(self, keys: Sequence[Any]) -> list[Found]:
+    def read(self, keys: Sequence[Any]) -> list[ReadRow]:
         try:
             reading = self._store.read(self.source, keys, max_bytes=self._backend.max_answer_bytes)
         except ReadTooLargeError:
@@ -70,7 +68,7 @@ class ReadService:
             for answer, receipt in zip(*reading, strict=True)
         ]
 
-    def log_answer(self, keys: Sequence[Any], found: Sequence[Found], *, as_list: bool = True) -> bytes:
+    def log_answer(self, keys: Sequence[Any], found: Sequence[ReadRow], *, as_list: bool = True) -> bytes:
         """Log what `read` found, and return it as JSON."""
         name, key_texts, receipts, shown = self.source.name, [], [], []
         for answer, each in found:
@@ -171,17 +169,3 @@ def put_all(records: Mapping[TableService, Sequence[Any]], backend: Backend) -> 
         raise
     for written in reports:
         backend.metrics.writes(written.table).inc(written.rows)
-
-
-def served_cells(contract: type[Contract]) -> Callable[[Any], dict[str, Any]]:
-    """Gives the cells of a row that the store has just made, with no copy where they are its own values."""
-    converts = any(spec.computed or to_cell(spec.type) for spec in contract.describe().fields)
-    return cells_of(contract) if converts else vars
-
-
-def json_writer(fields: Iterable[FieldSpec]) -> Callable[[Any], bytes]:
-    """`as_json`, or msgspec, which is quicker, where it spells every cell of the fields the same way."""
-    types = [spec.type.innermost for spec in fields]
-    # msgspec spells an infinity as null.
-    alike = all(each.kind in _KINDS_SPELLED_ALIKE and "allow_inf_nan" not in each.rules for each in types)
-    return msgspec.json.encode if alike else as_json

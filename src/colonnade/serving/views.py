@@ -9,14 +9,12 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
-from colonnade.features import Aggregate, FeatureSet, FeatureStore, FutureTimeError, Receipt, View
+from colonnade.features import Aggregate, FeatureSet, FeatureStore, Receipt, View
 from colonnade.features.changing import clashing_name
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import group_name
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.stored import StoredTable
-from colonnade.features.times import ahead_of, from_seconds
-from colonnade.serving.checking import BadValue, bad_values_among
 from colonnade.store.errors import StoreNotFoundError
 
 #: Stored keys, under the names by which `erase` finds them in the log.
@@ -68,28 +66,6 @@ def key_record(source: Readable, key: Any) -> Any:
     parts = key if isinstance(key, list) else [key]
     fits = not isinstance(key, dict) and len(parts) == len(source.key_fields)
     return dict(zip(source.key_fields, parts, strict=True)) if fits else key
-
-
-def bad_keys(view: View, requests: Sequence[dict[str, Any]]) -> list[BadValue]:
-    """Keys that the request's contract allows and the table's does not, under the request's names."""
-    values = []
-    for part, check in zip(view.key_parts, view.key_checkers, strict=True):
-        if not (part.is_hop or part.is_validated):
-            bad = bad_values_among([request[part.column] for request in requests], check, field=part.field)
-            values += [replace(each, field=part.column) for each in bad if each.value is not None]
-    return values
-
-
-def bad_times(feature_set: FeatureSet, requests: Sequence[dict[str, Any]], *, now_s: float) -> list[BadValue]:
-    """The requests' own times that are too far ahead of the clock."""
-    values, now_us = [], from_seconds(now_s)
-    for row, request in enumerate(requests):
-        try:
-            feature_set.ends_us([request], now_us)
-        except FutureTimeError:
-            at, message = str(feature_set.at), f"The time {ahead_of(now_us)}"
-            values.append(BadValue(row, at, "time_in_future", request[at], message))
-    return values
 
 
 class ReferencedKeys:

@@ -9,7 +9,7 @@ from pydantic import Field
 from colonnade import Contract, FeatureStore, Table
 from colonnade.contracts.core.cells import cells_of
 from colonnade.contracts.json_spelling import as_json
-from colonnade.serving.tables import json_writer
+from colonnade.serving.answers import json_writer
 from colonnade.testing import instances
 from tests.server.definitions import borrowers, market, oddments
 from tests.server.records import JSON, borrower, oddment, problems

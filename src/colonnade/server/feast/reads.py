@@ -49,7 +49,7 @@ from colonnade.server.feast.values import (
 )
 from colonnade.serving.backend import Backend
 from colonnade.serving.lookups import FeatureSetService
-from colonnade.serving.tables import Found, ReadService
+from colonnade.serving.tables import ReadRow, ReadService
 from colonnade.serving.views import key_specs
 
 _COLUMN = object_of(values={"type": "array"}, statuses=list_of(TEXT), event_timestamps=list_of(TEXT))
@@ -143,7 +143,7 @@ class _Read(NamedTuple):
     """The keys that one table was asked for, and what it had."""
 
     keys: list[Any]
-    found: Sequence[Found]
+    found: Sequence[ReadRow]
 
 
 class _AnswerLayout:
@@ -183,7 +183,7 @@ class _AnswerLayout:
         self._assembly.fill([columns], read_stage)
         return columns, reads
 
-    def answer_one(self, entities: Columns, keys: list[Any], found: Sequence[Found]) -> Response:
+    def answer_one(self, entities: Columns, keys: list[Any], found: Sequence[ReadRow]) -> Response:
         """The answer from a lone table, whose read was shared with other requests."""
         (part,) = self.parts
         part.service.log_answer(keys, found)
@@ -229,15 +229,15 @@ class _TableColumns:
         keys = self.keys_in(columns)
         return _Read(keys, self.service.read(keys))
 
-    def columns(self, found: Sequence[Found]) -> Iterable[Sequence[Any]]:
-        """A column for each field, and then some that nothing reads."""
+    def columns(self, found: Sequence[ReadRow]) -> Iterable[Sequence[Any]]:
+        """A column for each field, followed by spare ones from `_pick` that callers ignore."""
         rows = [self._pick(shown["row"] or self._no_row) for _, shown in found]
         return zip(*rows, strict=True) if rows else repeat(())
 
-    def values(self, found: Sequence[Found]) -> dict[str, Any]:
+    def values(self, found: Sequence[ReadRow]) -> dict[str, Any]:
         return dict(zip(self._fields, self.columns(found), strict=False))
 
-    def as_json(self, columns: Iterable[Sequence[Any]], found: Sequence[Found]) -> bytes:
+    def as_json(self, columns: Iterable[Sequence[Any]], found: Sequence[ReadRow]) -> bytes:
         values = map(operator.call, self._writers, columns)
         return _columns(values, *_statuses_and_times([(answer, shown["receipt"]) for answer, shown in found]))
 
@@ -269,8 +269,8 @@ class _Lookup:
     def _answer(
         self, entities: Columns, names: bytes, request: bytes, lookups: Sequence[LookupResult]
     ) -> Response:
-        self._service.log_answer(request, lookups, as_list=True)
-        rows, results = [self._service.shown(lookup)["row"] for lookup in lookups], b""
+        self._service.log.together(request, lookups, as_list=True)
+        rows, results = [self._service.cells(lookup.row) for lookup in lookups], b""
 
         def values_of(fields: Iterable[str]) -> list[bytes]:
             return [self._writers[field]([row[field] for row in rows]) for field in fields]
@@ -304,7 +304,7 @@ def _refuse_repeats(names: Sequence[str]) -> None:
 
 
 def _statuses_and_times(answers: Iterable[tuple[Answer, str]]) -> tuple[list[str], Sequence[object]]:
-    """From answers and their receipts. An aggregate has no one event, so its time is the read's."""
+    """Feast's status and time for each answer and receipt. An aggregate's time is that of the read."""
     statuses, times = [], []
     for answer, receipt in answers:
         statuses.append(status := _STATUSES[answer.status])

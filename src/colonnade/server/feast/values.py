@@ -13,8 +13,8 @@ from colonnade.contracts.json_spelling import as_json
 from colonnade.contracts.time_text import read_time
 from colonnade.features.times import to_us
 from colonnade.server.feast.messages import Columns
+from colonnade.serving.answers import json_writer
 from colonnade.serving.checking import SHOWN_CHARACTERS, BadRequestError, BadValue
-from colonnade.serving.tables import json_writer
 
 # NumPy's "not a time", as Feast's client sends it.
 _NULL_TIME = -(2**63)

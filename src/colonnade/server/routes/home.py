@@ -17,7 +17,7 @@ from colonnade.server.endpoints import Call, Routes
 from colonnade.server.errors import HttpError
 from colonnade.server.examples import CurlExamples, typical_values
 from colonnade.serving.backend import Backend
-from colonnade.serving.health import Monitor, Traffic, ago, from_s
+from colonnade.serving.health import Monitor, Traffic, ago, utc_time
 from colonnade.theme import render
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ def add_home(
             example_of=lambda each: examples.of(each, base=base, token=tokens.get(each.right)),
             base=base,
             ago=ago,
-            from_s=from_s,
+            utc_time=utc_time,
             show_span=show_span,
             quality_plots=lambda report: render("colonnade.report", "quality_plots.html", report=report),
         )

@@ -67,7 +67,7 @@ def _handle(service: FeatureSetService | Scorer, call: Call) -> Batchable:
     return Batchable(
         service.serve,
         service.checker.check(records),
-        lambda results: JsonResponse(service.log_answer(call.body, results, as_list=is_list)),
+        lambda results: JsonResponse(service.log.together(call.body, results, as_list=is_list)),
     )
 
 

@@ -11,7 +11,8 @@ from colonnade.errors import ColonnadeError, PersistenceError
 from colonnade.server.endpoints import TEXT, Call, JsonResponse, Routes, object_of
 from colonnade.server.errors import HttpError, logger
 from colonnade.server.openapi import document
-from colonnade.serving.health import Monitor, gauges
+from colonnade.serving.gauges import gauges
+from colonnade.serving.health import Monitor
 
 _STATUS = object_of(status=TEXT)
 
