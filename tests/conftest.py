@@ -71,7 +71,7 @@ def clock():
 
 @pytest.fixture(scope="session")
 def public_data():
-    """The folder of public data sets, which docs/contributing.md describes."""
+    """The folder of public data sets, which docs/internals/contributing.md describes."""
     folder = os.environ.get("PUBLIC_DATA")
     if not folder or not Path(folder).is_dir():
         pytest.skip("set PUBLIC_DATA to the folder of public data sets")

@@ -1,4 +1,4 @@
-"""Every example in the manual runs, and prints what the page says. docs/contributing.md has the rules."""
+"""Every example in the manual runs, and prints what the page says. contributing.md has the rules."""
 
 import linecache
 import os
@@ -13,6 +13,19 @@ ROOT = Path(__file__).parent.parent
 FENCE = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RUNNABLE = [page for page in PAGES if re.search(r"^```(python|console)$", page.read_text(), re.MULTILINE)]
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose_of(page):
+    return FENCE.sub("", page.read_text())
+
+
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 def assert_printed(printed, expected, example):
@@ -42,7 +55,7 @@ def run_console(block):
         assert_printed(printed, expected, command)
 
 
-@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", RUNNABLE, ids=name_of)
 def test_the_examples_on_a_page_run_as_shown(page, cli, capsys, monkeypatch, tmp_path):
     if page.name == "README.md":
         assert cli("demo", "--out", ".").exit_code == 0
@@ -71,7 +84,9 @@ def test_the_examples_on_a_page_run_as_shown(page, cli, capsys, monkeypatch, tmp
             run_console(body)
 
 
-@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[AC]*.md")], ids=lambda page: page.name)
-def test_every_link_leads_to_a_file(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)[^)]*\)", FENCE.sub("", page.read_text()))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+@pytest.mark.parametrize("page", [*PAGES, *ROOT.glob("[AC]*.md")], ids=name_of)
+def test_every_link_leads_to_a_file_and_its_heading(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"

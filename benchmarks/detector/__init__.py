@@ -1,1 +1,1 @@
-"""Measures how often the skew detector is right. docs/skew.md has the method and the figures."""
+"""Measures how often the skew detector is right. docs/internals/skew.md has the method and figures."""

@@ -1,4 +1,4 @@
-"""docs/quality.md, on Lending Club's loans in place of its made-up ones."""
+"""docs/internals/quality-on-loans.md, on Lending Club's loans in place of its made-up ones."""
 
 import re
 import sys
@@ -11,7 +11,7 @@ from tests.test_docs import FENCE, ROOT
 
 
 def test_the_loop_closes_on_the_real_loans(public_data, cli, monkeypatch, tmp_path):
-    text = (ROOT / "docs" / "quality.md").read_text()
+    text = (ROOT / "docs" / "internals" / "quality-on-loans.md").read_text()
     _, definitions, serving, bug, retraining = (
         body for language, _, body in FENCE.findall(text) if language == "python"
     )

@@ -51,7 +51,7 @@ def _contract(name: str, rows: pl.DataFrame, **more: type) -> type[Contract]:
 
 def _read(path: str) -> pl.DataFrame:
     if not (folder := os.environ.get("PUBLIC_DATA")):
-        sys.exit("set PUBLIC_DATA to the folder of public data sets, which docs/contributing.md describes")
+        sys.exit("set PUBLIC_DATA to the folder of data sets that docs/internals/contributing.md describes")
     return pl.read_csv(Path(folder, path), null_values="NA", infer_schema_length=None)
 
 
