@@ -5,6 +5,7 @@ import json
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import polars as pl
 import pytest
@@ -215,3 +216,18 @@ def test_a_contract_for_a_model_lacks_the_target_and_learns_from_no_row_number_o
     assert model.description.names == ("n", "loan_id", "shop_id", "rank")
     assert model.columns == ("shop_id", "rank")
     assert 'no column "bda"' in cli("infer", "loans.csv", "--target", "bda").stderr
+
+
+@pytest.mark.parametrize(
+    "value", [date(2024, 1, 2), datetime(2024, 1, 2, 3), time(3), Decimal("1.25"), b"\0", UUID(int=7)]
+)
+def test_records_of_python_values_pass_what_is_inferred_from_them(value):
+    scope = {}
+    exec(infer_source([{"a": value}], name="Row"), scope)
+    assert scope["Row"].check_frame([{"a": value}]).passed
+
+
+def test_a_column_of_maps_is_a_dict(tmp_path):
+    maps = pl.Series("prices", [{"tea": 2.5, "milk": None}, {}, None], pl.Map(pl.String, pl.Float64))
+    maps.to_frame().write_parquet(tmp_path / "in.parquet")
+    assert "prices: dict[str, float | None] | None" in passed(tmp_path / "in.parquet")

@@ -12,10 +12,10 @@ from colonnade.contracts.infer.texts import MAX_CHOICES, TextStats
 from colonnade.errors import DataError, UsageError, did_you_mean
 
 LINE_WIDTH = 100
+#: With fewer values than this, a bound or a list of choices would be chance.
 ENOUGH_ROWS = 30
-"""With fewer values than this, a bound or a list of choices would be chance."""
 _TIMES = ("date", "datetime", "time", "timedelta")
-_PLAIN = {"bool", "bytes", "float", "int", *_TIMES}
+_PLAIN = {"bool", "bytes", "float", "int", "UUID", *_TIMES}
 _ROW_NUMBER = re.compile(
     r"(?i)unnamed: ?0|column_?1|_*index(_level_0__)?|row_?(n[or]|num|number)?|rownames|#|"
 )
@@ -26,8 +26,8 @@ _YES_NO = ({"yes", "no"}, {"y", "n"})
 @dataclass
 class _Type:
     text: str
+    #: Keywords for `Field`.
     options: list[str] = field(default_factory=list)
-    """Keywords for `Field`."""
     note: str = ""
     nullable: bool = False
 
@@ -39,8 +39,8 @@ class Draft:
     classes: list[str] = field(default_factory=list)
     names: set[str] = field(default_factory=set)
     used: set[str] = field(default_factory=lambda: {"Contract"})
+    #: Whether to write `dt.date`, because a field is itself called `date`.
     qualified: bool = False
-    """Whether to write `dt.date`, because a field is itself called `date`."""
 
     def for_model(self, rows: ColumnStats, target: str) -> list[str]:
         """Take the target and row numbers out of `rows`, and mark what identifies a row. Returns notes."""
@@ -115,6 +115,9 @@ class Draft:
             return _Type(self._class(stats, class_name(column, self.names), []))
         if kinds == {"list"} and stats.item:
             return self._list(stats, stats.item, column)
+        if kinds == {"dict"} and stats.item:
+            keys, values = stats.item.fields.values()
+            return _Type(f"dict[{self._use(*keys.kinds)}, {self._item(values, column)}]")
         if kinds <= {"int", "float"}:
             return _number(stats)
         if kinds <= {"int", "Decimal"}:
@@ -160,15 +163,19 @@ class Draft:
         note = f"Also written as {', '.join(map(literal, slips))}." if slips else ""
         return _Type(f"{self._use('Literal')}[{listed}]", note=note)
 
-    def _list(self, stats: ColumnStats, items: ColumnStats, column: str) -> _Type:
+    def _item(self, items: ColumnStats, column: str) -> str:
+        """The annotation of a list's items or a dict's values."""
         item = self._type(items, column)
         text = item.text + " | None" * bool(items.nulls)
         # The items' bounds would only be clutter.
         if options := [option for option in item.options if option != "ge=0"]:
-            text = f"{self._use('Annotated')}[{text}, {self._use('Field')}({', '.join(options)})]"
+            return f"{self._use('Annotated')}[{text}, {self._use('Field')}({', '.join(options)})]"
+        return text
+
+    def _list(self, stats: ColumnStats, items: ColumnStats, column: str) -> _Type:
         same_length = len(stats.lengths) == 1 and stats.count >= ENOUGH_ROWS and max(stats.lengths) > 1
         lengths = [f"{end}_length={max(stats.lengths)}" for end in ("min", "max")] if same_length else []
-        return _Type(f"list[{text}]", lengths)
+        return _Type(f"list[{self._item(items, column)}]", lengths)
 
     def _use(self, name: str) -> str:
         self.used.add(name)
@@ -181,7 +188,7 @@ class Draft:
 
         times = line("datetime", *_TIMES)
         standard = "import datetime as dt\n" if times and self.qualified else times
-        standard += line("decimal", "Decimal") + line("typing", "Annotated", "Literal")
+        standard += line("decimal", "Decimal") + line("typing", "Annotated", "Literal") + line("uuid", "UUID")
         groups = standard, line("pydantic", "Field"), line("colonnade", "Contract", "Id", "Unit")
         return "\n".join(filter(None, groups)).rstrip()
 

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from colonnade.contracts import Contract
 
 # A field of one of these names would hide what a later annotation refers to.
-_TYPES = {"bool", "bytes", "dt", "float", "int", "list", "str"}
-IMPORTED = {"Annotated", "Contract", "Decimal", "Field", "Id", "Literal", "Unit"}
+_TYPES = {"bool", "bytes", "dict", "dt", "float", "int", "list", "str"}
+IMPORTED = {"Annotated", "Contract", "Decimal", "Field", "Id", "Literal", "UUID", "Unit"}
 
 
 def field_name(column: str, taken: Collection[str]) -> str:

@@ -1,6 +1,8 @@
 """What has been seen in one column, gathered a batch at a time."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import polars as pl
@@ -28,13 +30,14 @@ class ColumnStats:
     nulls: int = 0
     low: Any = None
     high: Any = None
+    #: Whether the numbers of each batch came in order.
     ascends: bool = True
-    """Whether the numbers of each batch came in order."""
     identifies: bool = False
     zoneless: bool = False
     decimal_places: int = 0
     texts: TextStats = field(default_factory=TextStats)
     lengths: set[int] = field(default_factory=set)
+    #: A list's items, or a dict's entries as structs of `key` and `value`.
     item: "ColumnStats | None" = None
     fields: "dict[str, ColumnStats]" = field(default_factory=dict)
 
@@ -61,6 +64,11 @@ class ColumnStats:
             self._items(lists.list.len().unique().to_list()).add_column(
                 lists.filter(lists.list.len() > 0).explode()
             )
+        elif isinstance(dtype, pl.Map):
+            self.kinds.add("dict")
+            entries = values.filter(values.map.len() > 0).map.entries().explode()
+            self.item = self.item or ColumnStats()
+            self.item.add_frame(entries.struct.unnest())
         elif dtype.is_integer() or dtype.is_float():
             self.ascends &= values.is_sorted()
             self._add_numbers("int" if dtype.is_integer() else "float", values.min(), values.max())
@@ -75,7 +83,7 @@ class ColumnStats:
             )
 
     def add_values(self, values: list[Any]) -> None:
-        """Add values parsed from JSON, which may be of several types."""
+        """Add Python values, such as those of JSON or of a cursor, which may be of several types."""
         by_type: dict[type, list[Any]] = {}
         for value in values:
             by_type.setdefault(type(None) if value != value else type(value), []).append(value)
@@ -92,11 +100,14 @@ class ColumnStats:
                     pl.Series([text.encode(errors="replace") for text in found]).cast(pl.String),
                     from_text=False,
                 )
-            elif cls is bool:
-                self.kinds.add("bool")
-            else:
+            elif cls in (int, float):
                 self.ascends &= found == sorted(found)
                 self._add_numbers(cls.__name__, min(found), max(found))
+            else:
+                self.kinds.add(cls.__name__)
+                self.zoneless |= cls is datetime and any(each.tzinfo is None for each in found)
+                places = [-each.as_tuple().exponent for each in found if cls is Decimal and each.is_finite()]
+                self.decimal_places = max([self.decimal_places, *places])
 
     def _add_records(self, records: list[dict[str, Any]]) -> None:
         self.kinds.add("struct")

@@ -22,10 +22,10 @@ _AMOUNT = re.compile(
 class TextStats:
     """What has been seen in the text values of a column."""
 
+    #: How often each value comes, until there are more than MAX_CHOICES.
     counts: Counter[str] = field(default_factory=Counter)
-    """How often each value comes, until there are more than MAX_CHOICES."""
+    #: Whether the values are cells of a CSV file or a sheet, where spellings are read.
     from_text: bool = True
-    """Whether the values are cells of a CSV file or a sheet, where spellings are read."""
     may_be: set[str] = field(default_factory=lambda: {"amount", "date", "datetime", "float"})
     #: The decimal mark, if the user gave it.
     decimal: str | None = None
