@@ -258,3 +258,37 @@ def test_a_float32_comes_back_from_a_file_bit_for_bit(suffix, tmp_path):
 
 def test_a_float32s_bounds_are_shown_as_they_were_declared():
     assert "> 0.1, <= 200.1 " in repr(contract_of(Annotated[cn.Float32, Field(gt=0.1, le=200.1)]).describe())
+
+
+class Scored(cn.Contract):
+    score: Annotated[cn.Float32, cn.Unique()] = Field(0.2, le=0.3)
+    vector: list[Annotated[cn.Float32, Field(lt=0.9)]] = Field([])
+
+    @cn.rule
+    def high_enough(self):
+        return self.score > 0.15 or len(self.vector) > 1
+
+
+@pytest.mark.parametrize("as_frame", [True, False])
+def test_an_error_shows_a_float32_in_its_fewest_digits(as_frame):
+    pairs = [(0.7, []), (0.1, [0.6]), (0.2, []), (0.2, []), (0.25, [0.1, 1.1])]
+    rows = [{"score": score, "vector": vector} for score, vector in pairs]
+    data = pl.DataFrame(rows, {"score": pl.Float32, "vector": pl.List(pl.Float32)}) if as_frame else rows
+    assert Scored.check_frame(data).errors.select("value", "message").rows() == [
+        ("0.7", "Input should be less than or equal to 0.3"),
+        ("score=0.1, vector=[0.6]", "Breaks the rule high_enough"),
+        ("0.2", "An earlier row has this value, and the field is Unique"),
+        ("1.1", "Input should be less than 0.9"),
+    ]
+
+
+def test_a_record_and_a_description_show_a_float32_in_its_fewest_digits():
+    class Looser(Scored):
+        score: Annotated[cn.Float32, cn.Unique()] = Field(0.2, le=0.4)
+
+    with pytest.raises(ValidationError, match=r"equal to 0.3 .*input_value=0.7,"):
+        Scored(score=0.7)
+    assert "default 0.2 " in repr(Scored.describe())
+    assert list(map(str, Scored.describe().changes_to(Looser.describe()))) == [
+        "score: rule was <= 0.3, now <= 0.4"
+    ]

@@ -94,7 +94,7 @@ def _type_changes(place: str, old: ValueType, new: ValueType) -> Iterator[Change
         )
     yield from _choice_changes(place, old.choices, new.choices)
     for name in sorted(old.rules.keys() | new.rules.keys()):
-        before, after = old.rules.get(name), new.rules.get(name)
+        before, after = (side.for_display(side.rules.get(name)) for side in (old, new))
         if before != after:
             words = (None if rule is None else rule_in_words(name, rule) for rule in (before, after))
             yield Change(place, _direction(name, before, after), _was("rule", *words))

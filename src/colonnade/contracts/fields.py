@@ -128,6 +128,14 @@ class ValueType:
                     rounded[near] = bound
         return rounded
 
+    def for_display(self, value: Any) -> Any:
+        """A value or a bound of this type, with each Float32 in its fewest digits: 0.1, not 0.100000001."""
+        if self.form == "Float32" and type(value) is float:
+            return shortest_float32(value)
+        if self.item and self.innermost.form == "Float32" and type(value) in (list, tuple):
+            return type(value)(map(self.item.for_display, value))
+        return value
+
     def without_validators(self, *, keep_rules: bool = True) -> "ValueType":
         """This type for values that have been checked, and so must not be transformed again."""
         keep_rules = keep_rules and all(validator.startswith("before") for validator in self.validators)
@@ -279,6 +287,12 @@ class ContractSpec:
 def to_float32(number: float) -> float:
     """The nearest 32-bit float, which is infinite beyond their range."""
     return array("f", (number,))[0]
+
+
+def shortest_float32(number: float) -> float:
+    """The number of the fewest digits that rounds to this 32-bit one."""
+    shorter = (float(f"{number:.{digits}g}") for digits in range(1, 10))
+    return next((each for each in shorter if to_float32(each) == number), number)
 
 
 def zone_named(name: str) -> tzinfo:

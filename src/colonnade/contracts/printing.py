@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from colonnade.contracts.fields import FieldSpec, ValueType, to_float32
+from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import shown
 
 _SIGNS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "min_length": "length >=", "max_length": "length <="}
@@ -20,7 +20,7 @@ def default_in_words(spec: FieldSpec) -> str:
         return "required"
     if spec.default_factory:
         return f"default from {spec.default_factory}"
-    return f"default {'None' if spec.default is None else shown(spec.default)}"
+    return f"default {'None' if spec.default is None else shown(spec.type.for_display(spec.default))}"
 
 
 def rules_in_words(spec: FieldSpec) -> str:
@@ -33,9 +33,7 @@ def rules_in_words(spec: FieldSpec) -> str:
 
 def _type_in_words(value_type: ValueType) -> list[str]:
     order = [*_SIGNS, *sorted(value_type.rules.keys() - _SIGNS.keys())]
-    rules = value_type.rules
-    if value_type.form == "Float32":
-        rules = {name: _shortest(value) if name in _SIGNS else value for name, value in rules.items()}
+    rules = {name: value_type.for_display(value) for name, value in value_type.rules.items()}
     words = ["strict"] if value_type.strict else []
     words += [rule_in_words(name, rules[name]) for name in order if name in rules]
     for marker in ("unit", "format", "timezone"):
@@ -45,9 +43,3 @@ def _type_in_words(value_type: ValueType) -> list[str]:
     if value_type.item:
         words += [f"each {word}" for word in _type_in_words(value_type.item)]
     return words + [f"{spec.name} ({said})" for spec in value_type.fields if (said := rules_in_words(spec))]
-
-
-def _shortest(bound: float) -> float:
-    """The number of the fewest digits that rounds to this 32-bit one."""
-    numbers = (float(f"{bound:.{digits}g}") for digits in range(1, 10))
-    return next((number for number in numbers if to_float32(number) == bound), bound)

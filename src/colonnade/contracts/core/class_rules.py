@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
+from colonnade.contracts.core.compiled import declaration_of
 from colonnade.contracts.core.markers import MARKERS, References
 from colonnade.contracts.core.schemas import Resolve, Schema, around, every_part, layer
 from colonnade.contracts.fields import ContractSpec, FieldSpec
@@ -92,7 +93,10 @@ def keeping_rules(contract: Any, instance: M) -> M:
     for rule in contract.__rules__:
         if rule.kind == "rule" and (message := broken(rule, instance, hides_values=hides)):
             error = PydanticCustomError(cast(Any, rule.name), cast(Any, message))
-            read = RuleInput({name: getattr(instance, name) for name in rule.fields})
+            specs = (declaration_of(contract)[name] for name in rule.fields)
+            read = RuleInput(
+                {spec.name: spec.type.for_display(getattr(instance, spec.name)) for spec in specs}
+            )
             errors.append(InitErrorDetails(type=error, loc=(), input=read))
     if errors:
         raise ValidationError.from_exception_data(contract.__name__, errors, hide_input=hides)

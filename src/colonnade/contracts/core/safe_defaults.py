@@ -15,7 +15,13 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from pydantic_core import PydanticCustomError, SchemaValidator, ValidationError, to_jsonable_python
+from pydantic_core import (
+    PydanticCustomError,
+    PydanticKnownError,
+    SchemaValidator,
+    ValidationError,
+    to_jsonable_python,
+)
 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, NARROW_INTS
 from colonnade.contracts.core.compiled import is_contract
@@ -43,7 +49,14 @@ from colonnade.contracts.core.shapes import (
     text_schema,
     with_parts,
 )
-from colonnade.contracts.fields import INT64_MAX, ContractSpec, FieldSpec, ValueType, to_float32
+from colonnade.contracts.fields import (
+    INT64_MAX,
+    ContractSpec,
+    FieldSpec,
+    ValueType,
+    shortest_float32,
+    to_float32,
+)
 from colonnade.contracts.messages import MANY_KEYS, without_most_unknown
 from colonnade.contracts.scalars import Reader, decimal_fitter, plain, plain_dict, reader_for
 from colonnade.contracts.text_types import as_its_text
@@ -404,9 +417,8 @@ def _with_reader(schema: Schema, value_type: ValueType) -> Schema:
 
     leaf = _limited(schema, value_type)
     if value_type.form == "Float32":
-        # The rules judge the rounded number, so that a checked one passes again.
         number = {"type": "float", "strict": value_type.strict, "allow_inf_nan": True}
-        leaf = {"type": "chain", "steps": [number, around("before", to_float32, leaf)]}
+        leaf = around("after", _float32_checker(leaf), number)
     leaf = {**leaf, "metadata": shown}
     if value_type.kind == "decimal":
         leaf = around("after", _only_checking(decimal_fitter(value_type.decimal_places)), leaf)
@@ -416,6 +428,21 @@ def _with_reader(schema: Schema, value_type: ValueType) -> Schema:
     elif value_type.wants_instances:
         read = _from_cell(schema, read or plain)
     return {**around("before", read, leaf), "metadata": {_READER: True}} if read else leaf
+
+
+def _float32_checker(schema: Schema) -> Reader:
+    """The rules judge the rounded number, so that a checked one passes again. Errors show it unrounded."""
+    validate = SchemaValidator(schema).validate_python
+
+    def check(number: float) -> Any:
+        try:
+            return validate(to_float32(number))
+        except ValidationError as error:
+            problem: Any = error.errors()[0]
+            bounds = {name: shortest_float32(bound) for name, bound in problem.get("ctx", {}).items()}
+            raise PydanticKnownError(problem["type"], bounds or None) from None
+
+    return check
 
 
 def _only_checking(convert: Reader) -> Reader:

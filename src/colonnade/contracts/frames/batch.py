@@ -13,7 +13,7 @@ from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.arrivals import Arrival, Way, arrivals_in, first_arrivals
 from colonnade.contracts.frames.by_column import LONG
 from colonnade.contracts.frames.dtypes import python_values, side_by_side
-from colonnade.contracts.frames.error_rows import ERRORS, rows_as_text
+from colonnade.contracts.frames.error_rows import ERRORS, column_as_text, rows_as_text
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
 from colonnade.contracts.marks import CHECKED_BY
@@ -239,7 +239,7 @@ def _errors_of(refusal: Refusal) -> pl.DataFrame:
     if isinstance(values, pl.DataFrame):
         texts = rows_as_text(values.filter(bad)) if values.width else None
     else:
-        texts = pl.Series(list(map(as_text, python_values(values.filter(bad)))), dtype=pl.String)
+        texts = column_as_text(values.filter(bad))
     said = {"row": bad.arg_true(), "field": field, "type": kind, "value": texts, "message": message}
     return pl.DataFrame(said, schema=ERRORS)
 

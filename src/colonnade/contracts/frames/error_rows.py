@@ -8,6 +8,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts.batches import as_text
 from colonnade.contracts.fields import FieldSpec
+from colonnade.contracts.frames.dtypes import python_values
 from colonnade.contracts.messages import advised
 from colonnade.contracts.rules import RuleInput
 
@@ -31,12 +32,35 @@ def errors_frame(errors: Sequence[ErrorRow]) -> pl.DataFrame:
     return pl.DataFrame(errors, schema=ERRORS, orient="row") if errors else _NO_ERRORS.clone()
 
 
+def column_as_text(column: pl.Series) -> pl.Series:
+    """Each value as Python prints it, but a Float32 in its fewest digits."""
+    if column.dtype == pl.Float32:
+        column = column.cast(pl.String).cast(pl.Float64)
+    elif column.dtype == pl.List(pl.Float32):
+        column = column.cast(pl.List(pl.String)).cast(pl.List(pl.Float64))
+    return pl.Series(list(map(as_text, python_values(column))), dtype=pl.String)
+
+
+def with_short_float32s(errors: pl.DataFrame, data: pl.DataFrame) -> pl.DataFrame:
+    """The errors of `data`, with what came from its Float32 columns in the fewest digits."""
+    names = [
+        each.name for each in data.get_columns() if getattr(each.dtype, "inner", each.dtype) == pl.Float32
+    ]
+    if not names:
+        return errors
+    field, number = pl.col("field"), pl.col("value").cast(pl.Float32, strict=False)
+    is_float32 = field.is_in(names) | field.str.replace(r"\.\d+$", "").is_in(names)
+    return errors.with_columns(
+        value=pl.when(is_float32 & number.is_finite()).then(number.cast(pl.String)).otherwise("value")
+    )
+
+
 def rows_as_text(rows: pl.DataFrame) -> pl.Series:
     """Each row as a `RuleInput` prints."""
     texts = [
         column.cast(pl.String)
         if column.dtype.is_integer() or column.dtype in (pl.String, pl.Date)
-        else pl.Series(list(map(as_text, column.to_list())), dtype=pl.String)
+        else column_as_text(column)
         for column in rows
     ]
     parts: list[pl.Expr | pl.Series] = []

@@ -17,7 +17,7 @@ from colonnade.contracts.core.validators import record_judge
 from colonnade.contracts.frames.batch import CheckedBatch, all_but
 from colonnade.contracts.frames.by_column import check_columns
 from colonnade.contracts.frames.dtypes import frame_of, python_values
-from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame, errors_in
+from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame, errors_in, with_short_float32s
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.marks import CHECKED_BY
 
@@ -46,6 +46,8 @@ def check_fields(
             typed, errors = _check_records(contract, _records_of(data, list(names)), matcher)
         else:
             typed, errors = check_columns(contract, data, matched)
+        if errors.height:
+            errors = with_short_float32s(errors, data)
     return CheckedBatch(
         typed, errors, all_but(errors["row"], len(data)), given, matcher, all_others, hides_values
     )
