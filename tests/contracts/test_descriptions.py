@@ -27,8 +27,9 @@ from pydantic import (
 )
 
 from colonnade import Contract, Format, PersistenceError, Unique, Unit
-from colonnade.contracts import Description, cells_of, field_checker, from_cells, revise, subset, trusted
-from colonnade.contracts.frames import frame_of
+from colonnade.contracts import Description, cells_of, field_checker, from_cells, revise, subset
+from colonnade.contracts.core.instances import trusted
+from colonnade.contracts.frames.dtypes import frame_of
 from colonnade.errors import UsageError
 from tests.contracts.edges import contract_of
 from tests.contracts.generated import Colour, a_case

@@ -269,12 +269,19 @@ class Scored(cn.Contract):
         return self.score > 0.15 or len(self.vector) > 1
 
 
+class ScoredByRow(Scored):
+    @pydantic.model_validator(mode="after")
+    def sees_the_row(self):
+        return self
+
+
+@pytest.mark.parametrize("contract", [Scored, ScoredByRow])
 @pytest.mark.parametrize("as_frame", [True, False])
-def test_an_error_shows_a_float32_in_its_fewest_digits(as_frame):
+def test_an_error_shows_a_float32_in_its_fewest_digits(contract, as_frame):
     pairs = [(0.7, []), (0.1, [0.6]), (0.2, []), (0.2, []), (0.25, [0.1, 1.1])]
     rows = [{"score": score, "vector": vector} for score, vector in pairs]
     data = pl.DataFrame(rows, {"score": pl.Float32, "vector": pl.List(pl.Float32)}) if as_frame else rows
-    assert Scored.check_frame(data).errors.select("value", "message").rows() == [
+    assert contract.check_frame(data).errors.select("value", "message").rows() == [
         ("0.7", "Input should be less than or equal to 0.3"),
         ("score=0.1, vector=[0.6]", "Breaks the rule high_enough"),
         ("0.2", "An earlier row has this value, and the field is Unique"),

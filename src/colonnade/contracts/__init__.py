@@ -7,7 +7,6 @@ Start at `contract.py`. To add a type of column, see `column_types.py`. Nothing 
 from colonnade.contracts.column_types import BOUNDS, COLUMN_TYPES, LENGTHS, NESTED, Kind
 from colonnade.contracts.contract import Contract, Definition, Description, Lookup, subset
 from colonnade.contracts.core.cells import cells_of, from_cell, from_cells, to_cell
-from colonnade.contracts.core.instances import trusted
 from colonnade.contracts.core.markers import Format, Id, References, Unique, Unit
 from colonnade.contracts.core.model import as_record
 from colonnade.contracts.core.revalidation import revise
@@ -16,7 +15,7 @@ from colonnade.contracts.core.validators import field_checker, value_judge
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.messages import explain
-from colonnade.contracts.rules import Rule, frame_rule, rule
+from colonnade.contracts.rules import frame_rule, rule
 
 __all__ = [
     "BOUNDS",
@@ -33,7 +32,6 @@ __all__ = [
     "Kind",
     "Lookup",
     "References",
-    "Rule",
     "Unique",
     "Unit",
     "ValueType",
@@ -48,7 +46,6 @@ __all__ = [
     "rule",
     "subset",
     "to_cell",
-    "trusted",
     "validators_of",
     "value_judge",
 ]

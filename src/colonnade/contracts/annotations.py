@@ -20,7 +20,7 @@ from colonnade.contracts.frames.second_pass import marked_if_handed_out
 from colonnade.errors import ColonnadeError, UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
-Check = Callable[[Any], Any]
+_Validate = Callable[[Any], Any]
 
 _GATHERED_IN: dict[object, type] = {
     inspect.Parameter.VAR_POSITIONAL: list,
@@ -69,7 +69,7 @@ def checked(function: Any = None, /, **options: Unpack[FrameOptions]) -> Any:
     return awaiting if inspect.iscoroutinefunction(function) else checking
 
 
-def _checks_of(function: Any, signature: inspect.Signature, options: FrameOptions) -> dict[str, Check]:
+def _checks_of(function: Any, signature: inspect.Signature, options: FrameOptions) -> dict[str, _Validate]:
     found, scope = {}, inspect.unwrap(function).__globals__
     for name, annotation in function.__annotations__.items():
         try:
@@ -87,7 +87,7 @@ def _checks_of(function: Any, signature: inspect.Signature, options: FrameOption
     return found
 
 
-def _check_of(hint: Any, options: FrameOptions) -> Check | None:
+def _check_of(hint: Any, options: FrameOptions) -> _Validate | None:
     """What validates the frames in a value of this type. None if it has none."""
     origin, parts = get_origin(hint) or hint, get_args(hint)
     if origin is Frame:

@@ -17,7 +17,7 @@ Misfit = tuple[int, str | None, str, str, str | None]
 _NONE_UNREADABLE = pl.DataFrame(schema={"row": pl.Int64, **UNREADABLE})
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Batch:
     """Consecutive rows of one input. Only `data` is needed; the rest says where a file's rows came from."""
 

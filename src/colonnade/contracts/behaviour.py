@@ -113,7 +113,7 @@ def code_of(contract: type[Contract]) -> dict[str, Code]:
     description = contract.describe()
     if not description.has_validators:
         return {}
-    given = {spec.name: spec.type for spec in description.fields if not spec.computed}
+    given = {spec.name: spec.type for spec in description.input_fields}
     checks = {name: field_probe(contract, name, patterns=True) for name in given}
     # A pattern that no made-up text fits would keep every row from the code behind it.
     for name, value_type in given.items():

@@ -8,10 +8,9 @@ Most types need no kind of their own, but are a `form` of one: a narrow number, 
 text (`text_types.py`), or a container or a record that is held as a list or a struct (`core/shapes.py`).
 """
 
-from dataclasses import KW_ONLY, dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 from pydantic import NaiveDatetime
@@ -33,15 +32,13 @@ NARROW_INTS = {
 NARROW = (*NARROW_INTS, "Float32")
 
 
-@dataclass(frozen=True)
-class ColumnType:
+class ColumnType(NamedTuple):
     """What every layer needs to know of one type of single values."""
 
     #: The class that a field is annotated with.
     python: type
     #: The class of the value in a frame's column and in a stored row.
     cell: type
-    _: KW_ONLY
     example: Any
     #: The rules that `frames` can state in Polars. Any other rule leaves the field to pydantic.
     vectorised_rules: tuple[str, ...] = ()

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
-from colonnade.contracts.changes import Change, changes_between, other_change, rule_changes
 from colonnade.contracts.core.building import build_class, subset_class
 from colonnade.contracts.core.cells import cells_of, from_cells
 from colonnade.contracts.core.compiled import compiled
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
 
     import polars as pl
 
+    from colonnade.contracts.changes import Change
     from colonnade.contracts.frames import CheckedFrame
 
     _DataFrame = pl.DataFrame
@@ -121,7 +121,7 @@ class FrameOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Lookup:
-    """Fields that come from one row of a table, or one group of an aggregate, and those that hold its key."""
+    """The fields that a feature set reads from one table or aggregate, and the fields that hold the key."""
 
     table: str
     key: tuple[str, ...]
@@ -180,8 +180,10 @@ class Description(ContractSpec):
         fields = tuple(spec.without_validators() for spec in self.fields)
         return replace(self, fields=fields, model_validators=(), rules=())
 
-    def changes_to(self, new: "Description") -> tuple[Change, ...]:
+    def changes_to(self, new: "Description") -> "tuple[Change, ...]":
         """What differs in `new`, the class's name aside."""
+        from colonnade.contracts.changes import changes_between, other_change, rule_changes
+
         return (
             *changes_between(self, new),
             *rule_changes(self.rules, new.rules),
@@ -189,7 +191,7 @@ class Description(ContractSpec):
         )
 
     def redefined_in(self, new: "Description") -> dict[str, str]:
-        """For each feature or key that `new` comes by in another way, how. Code is not compared."""
+        """What changed, for each feature or key that `new` defines differently. Code is not compared."""
         found = {}
         keys = {field: lookup.key for lookup in self.lookups for field in lookup.fields}
         for lookup in new.lookups:

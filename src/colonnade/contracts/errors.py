@@ -7,12 +7,12 @@ from colonnade.errors import DataError
 if TYPE_CHECKING:
     import polars as pl
 
-#: Of the rows of data that failed as a whole.
+#: How many row errors are kept for data that fails as a whole.
 MOST_ERRORS_KEPT = 100_000
 
 
 class ContractError(DataError):
-    """Prints as a short table. `errors` has every problem; its `row` is null for one of no one row."""
+    """Data broke its contract. `errors` has every problem, with a null `row` if no one row is at fault."""
 
     def __init__(self, contract: str, errors: "pl.DataFrame") -> None:
         super().__init__(contract, errors)

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic_core import to_jsonable_python
 
 from colonnade.contracts.column_types import BOUNDS, NARROW_INTS, Kind
-from colonnade.contracts.core.schemas import parser_of, rules_of
+from colonnade.contracts.core.schemas import parser_of, rule_names
 from colonnade.contracts.fields import FieldSpec, ValueType
 from colonnade.contracts.text_types import URL_RULES, text_types
 
@@ -51,7 +51,7 @@ def _type_from_json(value: dict[str, Any]) -> ValueType:
         raise ValueError(f"unknown kind {said.kind!r}")
     if said.form and said.form not in (text_types() if said.kind == "str" else _FORMS[said.kind]):
         raise ValueError(f"unknown form {said.form!r}")
-    if unknown := said.rules.keys() - (URL_RULES if said.is_held_as_text else rules_of(said.kind)):
+    if unknown := said.rules.keys() - (URL_RULES if said.is_held_as_text else rule_names(said.kind)):
         raise ValueError(f"unknown rules {sorted(unknown)}")
     return replace(
         said,

@@ -230,7 +230,7 @@ class FieldSpec:
         )
 
     def nullable_required(self) -> "FieldSpec":
-        """A looked-up field: its row may be missing, but a request that skipped the lookup is refused."""
+        """This field as a lookup gives it: None if there is no row, but never left out."""
         return replace(
             self, type=replace(self.type, nullable=True), required=True, default=None, default_factory=None
         )
@@ -257,6 +257,11 @@ class ContractSpec:
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(spec.name for spec in self.fields)
+
+    @cached_property
+    def input_fields(self) -> tuple[FieldSpec, ...]:
+        """The fields that data gives: all but the computed ones."""
+        return tuple(spec for spec in self.fields if not spec.computed)
 
     @property
     def has_validators(self) -> bool:

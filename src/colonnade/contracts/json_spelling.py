@@ -25,7 +25,7 @@ _BRACKET = re.compile(r'"(?:[^"\\]++|\\.?)*+"?|([][{}])')
 
 
 class NotBase64:
-    """No contract takes this, whereas text would pass as its own UTF-8 bytes."""
+    """Marks text that is not base64, so that a bytes field refuses it rather than taking it as UTF-8."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -132,7 +132,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_unique_keys)
 
 
 def decoded(text: str) -> Any:
-    """jiter is several times faster, but only the standard decoder says what is wrong in our words."""
+    """The value of JSON text. jiter is faster, so the standard decoder runs only to word an error."""
     try:
         return jiter.from_json(text.encode(), catch_duplicate_keys=True, cache_mode="keys")
     except ValueError:

@@ -80,6 +80,7 @@ class Source:
         return {text_digest(word): word for text in self._texts for word in _uses_of(text)}
 
     def hidden(self, row: Any, answer: list[Any]) -> tuple[Any, list[Any]]:
+        """A probe as it is stored: with a digest in place of each text that came from the code."""
         kept = with_texts(row, lambda text: text_digest(text) if self._is_its_own(text) else text)
         return (row, answer) if kept == row else (kept, with_texts(answer, text_digest))
 
@@ -87,7 +88,7 @@ class Source:
         return text in self.words and text not in TEXTS
 
     def revealed(self, probes: Iterable[tuple[Any, list[Any]]]) -> Iterator[tuple[Any, Any, list[Any]]]:
-        """Each probe whose hidden texts are still in the code: its row as kept and as asked, its answer."""
+        """The stored row, the real row and the answer of each probe whose texts are still in the code."""
         for kept, answer in probes:
             try:
                 row = with_texts(kept, lambda text: self._by_digest[text] if text[:1] == "\0" else text)

@@ -1,4 +1,4 @@
-"""Pydantic's messages, with the fix added where a contract knows it."""
+"""The words of an error: its place, its value, and pydantic's message with the fix added."""
 
 import json
 import re
@@ -16,6 +16,8 @@ from colonnade.errors import nearest
 from colonnade.phrases import printable
 
 LONGEST_SHOWN = 40
+#: How many rows are shown as examples of one problem.
+EXAMPLES = 3
 #: A number with something that looks like a unit.
 _NUMBER_WITH_UNIT = r"^ *[+-]?(?:([$€£¥₹]) *[0-9.,]+|[0-9][0-9.,]* *([%$€£¥₹°a-zA-Z][a-zA-Z/]{0,11})) *$"
 _STARTS_AS_ISO = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
@@ -25,6 +27,7 @@ _nearest = lru_cache(maxsize=256)(nearest)
 _MOST_ADVISED = 100
 #: Of a record's unknown fields, or a frame's unknown columns, only so many are reported.
 MOST_UNKNOWN = 100
+#: A record with more keys than this loses most of its unknown ones before it is checked.
 MANY_KEYS = 1000
 _NUMBER_TYPES = {"int_parsing": "int", "float_parsing": "float", "decimal_parsing": "Decimal"}
 _TIME_TYPES = {"date_from_datetime_parsing": "date", "datetime_from_date_parsing": "datetime"}
@@ -106,6 +109,10 @@ def shown(value: Any) -> str:
     escaped = printable(json.dumps(start, ensure_ascii=False)[1:-1])
     short = escaped if len(escaped) <= LONGEST_SHOWN else escaped[: LONGEST_SHOWN - 3] + "..."
     return f'"{short}"' if isinstance(value, str) else short
+
+
+def place_of(row: int, line: int | None) -> str:
+    return f"row {row}" if line is None else f"line {line}"
 
 
 def explain(error: ValidationError) -> str:

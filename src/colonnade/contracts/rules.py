@@ -20,9 +20,9 @@ from colonnade.errors import UsageError
 F = TypeVar("F", bound=Callable[[Any], bool])
 RuleKind = Literal["rule", "references", "unique", "frame_rule"]
 
-#: What an odd value, such as None, a zero or an empty list, makes code raise.
+#: The errors that an odd value, such as None, a zero or an empty list, makes code raise.
 _FROM_VALUES = (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError)
-#: What `@rule()` is given, so that the refusal is ours.
+#: A default argument, so that `@rule()` gets our message and not a TypeError.
 _LEFT_OUT: Any = None
 
 
@@ -98,7 +98,7 @@ class RuleInput(dict[str, Any]):
 
 
 def broken(rule: Rule, row: Any, *, hides_values: bool) -> str | None:
-    """The error's message, unless the row keeps the rule. A rule that cannot answer has not been kept."""
+    """The error's message, or None if the row keeps the rule. Raising, or giving no bool, breaks it."""
     try:
         verdict = rule.code(row)
     except _FROM_VALUES as error:

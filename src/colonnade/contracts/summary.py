@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from colonnade.contracts.messages import LONGEST_SHOWN, shown
+from colonnade.contracts.messages import EXAMPLES, LONGEST_SHOWN, place_of, shown
 from colonnade.phrases import aligned, counted, printable
 
-EXAMPLES = 3
 MOST_PROBLEMS_SHOWN = 12
 _PROBLEM_WIDTH = 40
 _PROBLEM_LINES = 5
@@ -53,10 +52,6 @@ class ErrorGroup:
     def more(self) -> int:
         """How many errors the examples leave out."""
         return self.count - len(self.examples) if self.examples else 0
-
-
-def place_of(row: int, line: int | None) -> str:
-    return f"row {row}" if line is None else f"line {line}"
 
 
 def summarise(errors: pl.DataFrame, *, place: Placer = place_of) -> list[ErrorGroup]:

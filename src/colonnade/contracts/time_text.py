@@ -7,10 +7,9 @@ A clock and a zone may follow it. Each function turns text into ISO 8601, which 
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import date, datetime
-from functools import cached_property, lru_cache
-from typing import Literal
+from functools import lru_cache
+from typing import Literal, NamedTuple
 
 Order = Literal["dmy", "mdy", "ymd"]
 
@@ -55,20 +54,19 @@ _LAYOUTS: dict[str, dict[Order | None, str]] = {
 _DISPUTED_YEARS = range(30, 69)
 
 
-@dataclass(frozen=True)
-class DayReading:
+class DayReading(NamedTuple):
     """One way to read a day."""
 
     day: date
-    #: False where the text leaves out the year, or its century is disputed.
-    certain: bool
+    #: The day in ISO 8601. None where the text leaves out the year, or its century is disputed.
+    iso: str | None
     words: str
     #: The `Format` that reads the text this way. None if it has no year.
     pattern: str | None
 
-    @cached_property
-    def iso(self) -> str | None:
-        return self.day.isoformat() if self.certain else None
+    @property
+    def certain(self) -> bool:
+        return self.iso is not None
 
 
 def read_time(text: str) -> date | datetime | None:
@@ -148,8 +146,8 @@ def _reading(parts: dict[str, str], pattern: str) -> DayReading:
     day = date(year, month, int(parts.get("d", 1)))
     words = f"{f'{day.day} ' if 'd' in parts else ''}{_MONTHS[month - 1]}"
     if "Y" not in parts and "y" not in parts:
-        return DayReading(day, False, f"{words} of an unknown year", None)
-    return DayReading(day, short not in _DISPUTED_YEARS, f"{words} {year}", pattern)
+        return DayReading(day, None, f"{words} of an unknown year", None)
+    return DayReading(day, None if short in _DISPUTED_YEARS else day.isoformat(), f"{words} {year}", pattern)
 
 
 def _pattern(text: str, codes: str) -> str:

@@ -11,7 +11,7 @@ from uuid import UUID
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from colonnade.contracts import Contract, ContractError, FieldSpec, ValueType, field_checker
+from colonnade.contracts import Contract, ContractError, ValueType, field_checker
 from colonnade.testing.values import input_key, values_of
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def records(
     description = contract.describe()
     chosen = {description[name].name: strategy for name, strategy in (fields or {}).items()}
     values = {}
-    for spec in _given(contract):
+    for spec in description.input_fields:
         strategy = chosen[spec.name] if spec.name in chosen else values_of(spec.type)
         judged_alone = not spec.reads_row and not description.reshapes_records
         values[input_key(spec)] = (
@@ -50,7 +50,9 @@ def frames(
     contract: type[Contract], *, min_size: int = 0, max_size: int = 20, fields: Overrides | None = None
 ) -> "st.SearchStrategy[pl.DataFrame]":
     """Polars frames that pass the contract and all its rules but `References`. Their rows are `records`."""
-    unique_by = tuple(itemgetter(input_key(spec)) for spec in _given(contract) if spec.unique) or None
+    unique_by = (
+        tuple(itemgetter(input_key(spec)) for spec in contract.describe().fields if spec.unique) or None
+    )
     rows = st.lists(
         records(contract, fields=fields), min_size=min_size, max_size=max_size, unique_by=unique_by
     )
@@ -65,10 +67,6 @@ def _passes_whole(contract: type[Contract], frame: "pl.DataFrame") -> bool:
         return contract.check_frame(frame, references=unchecked).passed
     except ContractError:
         return False
-
-
-def _given(contract: type[Contract]) -> list[FieldSpec]:
-    return [spec for spec in contract.describe().fields if not spec.computed]
 
 
 def _passes(check: Callable[[Any], object]) -> Callable[[Any], bool]:
@@ -86,7 +84,7 @@ def _frame(contract: type[Contract], rows: list[dict[str, Any]], *, overridden: 
     from colonnade.contracts.frames import exact_series, series_of, side_by_side
 
     columns = []
-    for spec in _given(contract):
+    for spec in contract.describe().input_fields:
         key = input_key(spec)
         values = [row[key] for row in rows]
         if _passes_as_cells(spec.type) and spec.name not in overridden:

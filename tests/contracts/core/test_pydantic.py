@@ -29,7 +29,7 @@ from pydantic_core import SchemaValidator, core_schema
 
 import colonnade
 from colonnade.contracts import COLUMN_TYPES
-from colonnade.contracts.core.schemas import bare_schema, rules_of
+from colonnade.contracts.core.schemas import bare_schema, rule_names
 from colonnade.contracts.core.shapes import text_class_in
 from colonnade.contracts.text_types import text_types
 
@@ -252,7 +252,7 @@ RULES = {
 
 
 def test_pydantic_has_no_rule_that_a_contract_has_not_considered():
-    found = {kind: " ".join(sorted(rules_of(kind))) for kind in [*COLUMN_TYPES, "list", "dict"]}
+    found = {kind: " ".join(sorted(rule_names(kind))) for kind in [*COLUMN_TYPES, "list", "dict"]}
     assert found == RULES, look_at("`_rules` of declarations.py, and ../changes.py and ../column_types.py,")
 
 

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from pydantic import Field
 
 from colonnade import Contract, ContractError, Unique
-from colonnade.contracts.frames import Arrival, accepted_batches, check_batches, like
+from colonnade.contracts.frames import accepted_batches, check_batches, like
+from colonnade.contracts.frames.arrivals import Arrival
 from colonnade.errors import ColonnadeError, UsageError
 from tests.contracts.edges import contract_of
 

@@ -319,11 +319,12 @@ def test_the_table_stays_short_and_printable_whatever_the_data():
     assert max(map(len, printed.splitlines())) < 160
 
 
-def test_checking_a_frame_loads_nothing_that_only_files_or_digests_need():
+def test_checking_a_frame_loads_nothing_that_only_files_digests_or_reports_need():
     source = (
         "import sys, polars as pl, colonnade as cn\n"
         "class C(cn.Contract): a: int\n"
         "C.validate_frame(pl.DataFrame({'a': [1]}))\n"
-        "sys.exit(' '.join({'msgspec', 'numpy', 'colonnade.contracts.files'} & sys.modules.keys()) or 0)"
+        "ours = {f'colonnade.contracts.{name}' for name in ('files', 'changes', 'summary')}\n"
+        "sys.exit(' '.join({'msgspec', 'numpy', *ours} & sys.modules.keys()) or 0)"
     )
     subprocess.run([sys.executable, "-c", source], check=True)

@@ -26,7 +26,7 @@ _VALIDATORS_BY_MODE: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Rules:
     """A description's rules go back into the core schema under the names that they were read by."""
 
@@ -78,7 +78,7 @@ def subset_class(base: type[S], contract: type[S], names: Iterable[str]) -> type
     )
     declaration = declaration_of(part)
     fields = tuple(replace(spec, unique=False) for spec in declaration.fields)
-    part.__compiled__ = replace(part.__compiled__, declaration=replace(declaration, fields=fields))
+    part.__compiled__ = part.__compiled__._replace(declaration=replace(declaration, fields=fields))
     return part
 
 

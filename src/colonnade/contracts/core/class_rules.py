@@ -6,9 +6,17 @@ from typing import Any, TypeVar, cast
 from pydantic import BaseModel
 from pydantic_core import InitErrorDetails, PydanticCustomError, ValidationError
 
-from colonnade.contracts.core.compiled import declaration_of
+from colonnade.contracts.core.compiled import declaration_of, hides_values, is_contract
 from colonnade.contracts.core.markers import MARKERS, References
-from colonnade.contracts.core.schemas import Resolve, Schema, around, every_part, layer
+from colonnade.contracts.core.schemas import (
+    Resolve,
+    Schema,
+    every_part,
+    fields_in,
+    layer,
+    with_step,
+    without_step,
+)
 from colonnade.contracts.fields import ContractSpec, FieldSpec
 from colonnade.contracts.rules import Rule, RuleInput, broken, marked_rules
 from colonnade.errors import UsageError
@@ -27,9 +35,7 @@ def unique_rules(keys: Any) -> Iterator[Rule]:
 
 def read_rules(schema: Schema, declaration: ContractSpec, resolve: Resolve) -> Iterator[Rule]:
     """The rules among a class's methods and its fields' markers."""
-    declared = layer(schema, "model-fields")
-    computed = {found["property_name"]: found for found in declared.get("computed_fields", ())}
-    for name, field in (declared["fields"] | computed).items():
+    for name, field in fields_in(schema).items():
         _refuse_nested(declaration.name, declaration[name])
         for marker in _references_in(field, resolve):
             target = marker.contract.describe()[marker.field]
@@ -56,10 +62,10 @@ def _references_in(schema: Schema, resolve: Resolve) -> Iterator[References]:
 def _refuse_nested(owner: str, spec: FieldSpec) -> None:
     inner = spec.type.innermost
     if inner.kind == "struct" and inner.cls:
-        is_contract = hasattr(inner.cls, "__rules__")
-        for rule in inner.cls.__rules__ if is_contract else marked_rules(inner.cls, ()):
-            if rule.kind != "rule" or not is_contract:
-                fix = "put it on the outer one" if is_contract else f"make {inner.cls.__name__} a Contract"
+        enforces = is_contract(inner.cls)
+        for rule in inner.cls.__rules__ if enforces else marked_rules(inner.cls, ()):
+            if rule.kind != "rule" or not enforces:
+                fix = "put it on the outer one" if enforces else f"make {inner.cls.__name__} a Contract"
                 raise UsageError(f"{owner}.{spec.name}: {rule} does not hold in a nested class; {fix}")
     for each in inner.fields:
         _refuse_nested(f"{owner}.{spec.name}", each)
@@ -75,21 +81,16 @@ def require_keys(rules: Sequence[Rule], declaration: ContractSpec) -> None:
 
 
 def with_row_rules(schema: Schema, contract: type[BaseModel]) -> Schema:
-    inner = dict(schema)
-    ref = {"ref": inner.pop("ref")} if "ref" in inner else {}
-    checked = around("after", lambda instance: keeping_rules(contract, instance), inner)
-    return {**checked, **ref, "metadata": {_ROW_RULES: True}}
+    return with_step(schema, _ROW_RULES, "after", lambda instance: keeping_rules(contract, instance))
 
 
 def without_row_rules(schema: Schema) -> Schema:
-    if schema["type"] == "definitions":
-        return {**schema, "schema": without_row_rules(schema["schema"])}
-    return schema["schema"] if _ROW_RULES in schema.get("metadata", {}) else schema
+    return without_step(schema, _ROW_RULES)
 
 
 def keeping_rules(contract: Any, instance: M) -> M:
     """The instance, or a `ValidationError` with each of the contract's row rules that it breaks."""
-    hides, errors = contract.model_config.get("hide_input_in_errors", False), []
+    hides, errors = hides_values(contract), []
     for rule in contract.__rules__:
         if rule.kind == "rule" and (message := broken(rule, instance, hides_values=hides)):
             error = PydanticCustomError(cast(Any, rule.name), cast(Any, message))

@@ -1,16 +1,17 @@
 """What is worked out once for each contract's class, and kept on it."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 from colonnade.contracts.fields import ContractSpec
 from colonnade.errors import UsageError
 
+T = TypeVar("T")
 
-@dataclass(frozen=True)
-class Compiled:
+
+class Compiled(NamedTuple):
     """A class's declaration, and what follows from it."""
 
     declaration: ContractSpec
@@ -19,7 +20,7 @@ class Compiled:
     #: Whether an instance keeps a copy of its values, to notice such a change.
     watched: bool
     #: What has been prepared on first use, such as validators of some of its fields.
-    prepared: dict[object, Any] = field(default_factory=dict)
+    prepared: dict[object, Any]
 
 
 def is_contract(model: type) -> bool:
@@ -41,3 +42,17 @@ def compiled(contract: type[BaseModel]) -> Compiled:
 
 def declaration_of(contract: type[BaseModel]) -> ContractSpec:
     return compiled(contract).declaration
+
+
+def prepared(contract: type[BaseModel], key: object, make: Callable[[], T]) -> T:
+    """What `make` gives, made on first use and kept for as long as the class lives."""
+    kept = compiled(contract).prepared
+    found: T | None = kept.get(key)
+    if found is None:
+        found = kept[key] = make()
+    return found
+
+
+def hides_values(contract: type[BaseModel]) -> bool:
+    """Whether its errors must show no value."""
+    return contract.model_config.get("hide_input_in_errors", False)

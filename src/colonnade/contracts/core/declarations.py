@@ -18,6 +18,7 @@ from colonnade.contracts.core.schemas import (
     NOT_RULES,
     Resolve,
     Schema,
+    fields_in,
     is_enum_value,
     layer,
     model_validators,
@@ -101,7 +102,7 @@ def require_enforceable(owner: str, fields: Iterable[FieldSpec], *, nested: bool
         require_enforceable(place, spec.type.innermost.fields, nested=True)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Reader:
     """Reads one model's schema, under that model's settings."""
 
@@ -116,9 +117,7 @@ class _Reader:
         if model.get("root_model") or model["config"].get("extra_fields_behavior") == "allow":
             raise _Undeclarable('no column can hold a RootModel or extra="allow"; declare each field')
         reader = replace(self._entering(model["cls"]), config=model["config"])
-        declared = layer(model, "model-fields")
-        computed = {found["property_name"]: found for found in declared.get("computed_fields", ())}
-        return reader._fields(model["cls"].__name__, declared["fields"] | computed)
+        return reader._fields(model["cls"].__name__, fields_in(model))
 
     def _fields(self, owner: str, declared: dict[str, Schema]) -> tuple[FieldSpec, ...]:
         specs = []

@@ -34,10 +34,8 @@ class SafeModel(BaseModel):
     #: Whether the class was made from a description, and not declared.
     __built__: ClassVar[bool] = False
     __compiled__: ClassVar[Compiled]
-    #: A quicker validator that is tried first. A refused record is judged again, so never with a validator.
+    #: A quicker check that is tried first. None with user code, which would run twice on a bad record.
     __accept__: ClassVar[Callable[..., Any] | None] = None
-    #: What other modules have prepared for this class. It lives here so that it ends with the class.
-    __prepared__: ClassVar[dict[object, Any]]
 
     def __init_subclass__(
         cls,
@@ -74,9 +72,7 @@ class SafeModel(BaseModel):
             require_enforceable(cls.__name__, fields)
             require_keys(cls.__given_rules__, declaration)
         cls.__rules__ = (*cls.__given_rules__, *read_rules(schema, declaration, handler.resolve_ref_schema))
-        watched = is_watched(cls, declaration)
-        cls.__compiled__ = Compiled(declaration, changeable(cls, fields), watched)
-        cls.__prepared__ = cls.__compiled__.prepared
+        cls.__compiled__ = Compiled(declaration, changeable(cls, fields), is_watched(cls, declaration), {})
         guarded = guard_model(schema, declaration, handler.resolve_ref_schema)
         if row_rules := [f"after {rule.name}" for rule in cls.__rules__ if rule.kind == "rule"]:
             guarded = with_row_rules(guarded, cls)

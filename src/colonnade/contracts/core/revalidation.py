@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any, NoReturn, TypeVar
 
 from pydantic import BaseModel
-from pydantic_core import ValidationError
+from pydantic_core import SchemaValidator, ValidationError
 
 from colonnade.contracts.core.class_rules import keeping_rules, without_row_rules
-from colonnade.contracts.core.compiled import compiled, declaration_of
+from colonnade.contracts.core.compiled import compiled, declaration_of, prepared
 from colonnade.contracts.core.instances import Origin, is_same, mark_checked
 from colonnade.contracts.core.safe_defaults import type_checker, without_final_step
 from colonnade.contracts.core.schemas import Schema, around, layer, with_fields
@@ -26,7 +26,7 @@ _KEPT: ContextVar[Mapping[str, Any]] = ContextVar("kept")
 
 
 def checked_instance(contract: type[C], instance: C) -> C:
-    """The instance if all of it has passed the contract, and else one in which the rest has too."""
+    """The instance itself if all its values have passed the contract, and else a fully checked copy."""
     checked = _with_fields_checked(contract, instance)
     return checked if checked is instance and type(instance) is contract else keeping_rules(contract, checked)
 
@@ -128,18 +128,7 @@ def _bears_on_rows(contract: type[BaseModel], stored: dict[str, Any], names: Col
 
 def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any], *, final: bool = True) -> C:
     """Validates a record in which the `kept` values skip their fields' validators. No row rule runs."""
-    prepared = compiled(contract).prepared
-    if (judge := prepared.get(("revising", final))) is None:
-        declaration = declaration_of(contract)
-        schema = with_fields(
-            without_row_rules(schema_of(contract)),
-            lambda name, field: field if declaration[name].reads_row else _unless_kept(name, field),
-        )
-        if getattr(contract, "__keeps_extra__", False) and not declaration.reshapes_records:
-            # A change that was dropped would seem to have been made.
-            layer(schema, "model-fields")["extra_behavior"] = "forbid"
-        schema = schema if final else without_final_step(schema)
-        judge = prepared["revising", final] = judge_of(contract, schema)
+    judge = prepared(contract, ("revising", final), lambda: _revising_judge(contract, final=final))
     outer = _KEPT.set(kept)
     try:
         # A validator may change a list in place, and the instance that these values are from shares it.
@@ -152,6 +141,18 @@ def _run(contract: type[C], kept: Mapping[str, Any], changes: Mapping[str, Any],
     finally:
         _KEPT.reset(outer)
     return revised
+
+
+def _revising_judge(contract: type[BaseModel], *, final: bool) -> SchemaValidator:
+    declaration = declaration_of(contract)
+    schema = with_fields(
+        without_row_rules(schema_of(contract)),
+        lambda name, field: field if declaration[name].reads_row else _unless_kept(name, field),
+    )
+    if getattr(contract, "__keeps_extra__", False) and not declaration.reshapes_records:
+        # A change that was dropped would seem to have been made.
+        layer(schema, "model-fields")["extra_behavior"] = "forbid"
+    return judge_of(contract, schema if final else without_final_step(schema))
 
 
 def _unless_kept(name: str, schema: Schema) -> Schema:
@@ -167,10 +168,9 @@ def _unless_kept(name: str, schema: Schema) -> Schema:
 def _from_subclass(contract: type[C], instance: C) -> C:
     """Checks an instance of a subclass, which may have loosened a field or replaced a validator."""
     subclass, values = type(instance), _values(contract, vars(instance))
-    key = ("differs from", contract)
-    if key not in compiled(subclass).prepared:
-        compiled(subclass).prepared[key] = _differences(contract, subclass)
-    redeclared, lacks_row_validators = compiled(subclass).prepared[key]
+    redeclared, lacks_row_validators = prepared(
+        subclass, ("differs from", contract), lambda: _differences(contract, subclass)
+    )
     changes = {name: values[name] for name, has_passed in redeclared.items() if not has_passed}
     for name in redeclared.keys() - changes.keys():
         try:
@@ -183,11 +183,9 @@ def _from_subclass(contract: type[C], instance: C) -> C:
 
 
 def _differences(contract: type[BaseModel], subclass: type[BaseModel]) -> tuple[dict[str, bool], bool]:
-    """The fields that differ, each with whether its validators have run; and whether a row's have not."""
+    """The redeclared fields, each with whether its validators have run, and if a model validator is lost."""
     redeclared = {}
-    for spec in declaration_of(contract).fields:
-        if spec.computed:
-            continue
+    for spec in declaration_of(contract).input_fields:
         own, other = (validator_functions(cls, spec.name) for cls in (contract, subclass))
         other_type = declaration_of(subclass)[spec.name].type
         alike = replace(spec.type, validators=()) == replace(other_type, validators=())

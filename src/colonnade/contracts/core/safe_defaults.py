@@ -37,6 +37,8 @@ from colonnade.contracts.core.schemas import (
     layers,
     model_validators,
     with_fields,
+    with_step,
+    without_step,
 )
 from colonnade.contracts.core.shapes import (
     CONTAINERS,
@@ -83,18 +85,16 @@ def guard_model(schema: Schema, declaration: ContractSpec, resolve: Resolve) -> 
         holder["schema"] = around("before", lambda record: _shortened(record, fields), holder["schema"])
     if not (sees_rows or watched or any(spec.computed for spec in fields)):
         return guarded
-    step = _final_step(model, declaration, watched=watched)
-    ref = {"ref": guarded.pop("ref")} if "ref" in guarded else {}
-    return {**around("wrap", step, guarded), **ref, "metadata": {_FINAL_STEP: True}}
+    return with_step(guarded, _FINAL_STEP, "wrap", _final_step(model, declaration, watched=watched))
 
 
 def _final_step(
     model: type[BaseModel], declaration: ContractSpec, *, watched: bool
 ) -> Callable[[Any, Reader], Any]:
-    """What runs around the user's code for a whole record."""
+    """Runs around the model validators, and checks the types and computed fields of what they leave."""
     fields, reshapes, sees_rows = declaration.fields, declaration.reshapes_records, declaration.sees_rows
     computed = {spec.name: type_checker(spec.type) for spec in fields if spec.computed}
-    check_types = _types_checker([spec for spec in fields if not spec.computed])
+    check_types = _types_checker(declaration.input_fields)
     # An assignment comes here too, as the instance that is assigned to.
     takes_instances = is_contract(model) and not model.model_config.get("validate_assignment")
 
@@ -141,7 +141,7 @@ def _types_checker(fields: Sequence[FieldSpec]) -> Reader:
 
 
 def _require_computed(name: str, stated: Any, computed: Any, check: Reader) -> None:
-    """A checked record holds its computed fields, and may be checked again."""
+    """A record may give a computed field, as a checked row does, but only with the computed value."""
     with suppress(ValueError):
         if is_same(check(stated), check(computed)):
             return
@@ -153,9 +153,7 @@ def _require_computed(name: str, stated: Any, computed: Any, check: Reader) -> N
 
 
 def without_final_step(schema: Schema) -> Schema:
-    if schema["type"] == "definitions":
-        return {**schema, "schema": without_final_step(schema["schema"])}
-    return schema["schema"] if _FINAL_STEP in schema.get("metadata", {}) else schema
+    return without_step(schema, _FINAL_STEP)
 
 
 def _shortened(record: Any, fields: Iterable[FieldSpec]) -> Any:
@@ -344,7 +342,7 @@ def _nested_reader(value_type: ValueType) -> Callable[[Any, Reader], Any]:
 
 
 def _as_given(values: dict[str, Any], fields: Iterable[FieldSpec]) -> dict[Any, Any]:
-    """Each value where its field looks for it. A step into a list finds a number among a dict's keys too."""
+    """A record with each value under its field's alias. A list index in an alias path becomes a dict key."""
     record: dict[Any, Any] = {}
     for spec in fields:
         if not spec.computed and spec.name in values:
@@ -386,10 +384,8 @@ def _guard_list(schema: Schema, item_type: ValueType, resolve: Resolve) -> Schem
 
 def _numbers_reader(unguarded: Schema, item_type: ValueType) -> Callable[[Any, Reader], Any]:
     """Reads a list of plain numbers, such as an embedding, with no Python call for each of them."""
-    check, container = (
-        SchemaValidator(unguarded).validate_python,
-        tuple if unguarded["type"] == "tuple" else list,
-    )
+    check = SchemaValidator(unguarded).validate_python
+    container = tuple if unguarded["type"] == "tuple" else list
     number, rounds = COLUMN_TYPES[item_type.kind].python, item_type.form == "Float32"
 
     def read(value: Any, validate: Reader) -> Any:

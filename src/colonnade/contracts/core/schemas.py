@@ -43,6 +43,13 @@ def layer(schema: Schema, wanted: str) -> Schema:
     return next(found for found in layers(schema) if found["type"] == wanted)
 
 
+def fields_in(schema: Schema) -> dict[str, Schema]:
+    """A model's fields by name, then its computed fields."""
+    declared = layer(schema, "model-fields")
+    computed = {found["property_name"]: found for found in declared.get("computed_fields", ())}
+    return {**declared["fields"], **computed}
+
+
 def with_fields(schema: Schema, change: Callable[[str, Schema], Schema]) -> Schema:
     """A copy of a model's schema with each field's own schema changed."""
     if schema["type"] == "model-fields":
@@ -69,7 +76,7 @@ def parser_of(kind: str) -> Callable[[Any], Any]:
     return SchemaValidator(bare_schema(kind)).validate_python
 
 
-def rules_of(kind: str) -> set[str]:
+def rule_names(kind: str) -> set[str]:
     """The names of all the rules that pydantic has for a type."""
     if kind == "struct":
         return set()
@@ -91,6 +98,19 @@ def around(when: str, function: Callable[..., Any], schema: Schema) -> Schema:
         "function": {"type": "no-info", "function": function},
         "schema": schema,
     }
+
+
+def with_step(schema: Schema, label: str, when: str, function: Callable[..., Any]) -> Schema:
+    """A model's schema with an outermost function, which `without_step` finds by its `label`."""
+    inner = dict(schema)
+    ref = {"ref": inner.pop("ref")} if "ref" in inner else {}
+    return {**around(when, function, inner), **ref, "metadata": {label: True}}
+
+
+def without_step(schema: Schema, label: str) -> Schema:
+    if schema["type"] == "definitions":
+        return {**schema, "schema": without_step(schema["schema"], label)}
+    return schema["schema"] if label in schema.get("metadata", {}) else schema
 
 
 def model_validators(schema: Schema) -> tuple[str, ...]:

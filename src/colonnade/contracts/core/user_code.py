@@ -9,12 +9,18 @@ from pydantic_core import SchemaValidator
 
 from colonnade.contracts.core.class_rules import without_row_rules
 from colonnade.contracts.core.compiled import declaration_of
-from colonnade.contracts.core.schemas import Schema, every_part, layer
-from colonnade.contracts.core.validators import field_judge, field_schema, judge_of, schema_of
+from colonnade.contracts.core.schemas import every_part
+from colonnade.contracts.core.validators import (
+    declared_schema,
+    field_judge,
+    field_schema,
+    judge_of,
+    schema_of,
+)
 
 
 def validator_functions(contract: type[BaseModel], name: str) -> set[object]:
-    """The functions that check one field, but for the safe defaults."""
+    """The functions that check one field, except for the safe defaults."""
     found = _under(field_schema(contract, name), ("function",))
     return {getattr(function, "__func__", function) for function in found if not _is_safe_default(function)}
 
@@ -35,18 +41,18 @@ def is_type_check(function: object) -> bool:
 def users_functions(contract: type[BaseModel], name: str | None = None) -> list[Any]:
     """The user's code that may run on one field's value or, with no `name`, on a whole record."""
     whole = schema_of(contract)
-    schema = whole if name is None else [_declared(contract, name), whole.get("definitions", [])]
+    schema = whole if name is None else [declared_schema(contract, name), whole.get("definitions", [])]
     return _users(schema, ("function",))
 
 
 def default_functions(contract: type[BaseModel], name: str) -> list[Any]:
     """The user's code that may run when a field is left out."""
-    return _users(_declared(contract, name), ("function", "default_factory"))
+    return _users(declared_schema(contract, name), ("function", "default_factory"))
 
 
 def field_probe(contract: type[BaseModel], name: str, *, patterns: bool) -> Callable[[Any], Any]:
     """Gives one field's checked value from a dict, with or without the patterns that its text must fit."""
-    schema = _declared(contract, name)
+    schema = declared_schema(contract, name)
     validate = field_judge(contract, name, schema if patterns else _without_patterns(schema))
     return lambda row: validate(row)[name]
 
@@ -57,17 +63,12 @@ def record_probe(contract: type[BaseModel]) -> Callable[[Any], Any]:
     return partial(judge_of(contract, schema).validate_python, by_name=True)
 
 
-def _declared(contract: type[BaseModel], name: str) -> Schema:
-    schema: Schema = layer(schema_of(contract), "model-fields")["fields"][name]["schema"]
-    return schema
-
-
 def _under(schema: Any, keys: Collection[str]) -> Iterator[Any]:
     return (part[key] for part in every_part(schema) for key in keys if callable(part.get(key)))
 
 
 def _users(schema: Any, keys: Collection[str]) -> list[Any]:
-    """The functions under `keys`, and those that a model class brings, but for pydantic's and our own."""
+    """The functions under `keys`, and those that a model class brings, except for pydantic's and our own."""
     found = list(_under(schema, keys))
     for cls in (part["cls"] for part in every_part(schema) if part.get("type") == "model"):
         properties = [each.wrapped_property for each in cls.model_computed_fields.values()]
@@ -79,8 +80,8 @@ def _users(schema: Any, keys: Collection[str]) -> list[Any]:
 
 
 def _is_safe_default(function: Any) -> bool:
-    is_judge = isinstance(getattr(function, "__self__", None), SchemaValidator)
-    return is_judge or function is tuple or _module_of(function).startswith("colonnade.contracts.")
+    is_ours = _module_of(function).startswith("colonnade.contracts.")
+    return is_ours or is_type_check(function) or function is tuple
 
 
 def _module_of(function: Any) -> str:

@@ -9,15 +9,21 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import SchemaValidator, ValidationError
 
-from colonnade.contracts.core.compiled import compiled, declaration_of
+from colonnade.contracts.core.compiled import declaration_of, hides_values, prepared
 from colonnade.contracts.core.schemas import Schema, layer, validator_of, with_fields
 from colonnade.contracts.messages import MANY_KEYS, with_advice, without_most_unknown
 
 
-def field_schema(contract: type[BaseModel], name: str, *, with_default: bool = False) -> Schema:
-    """One field's core schema. A validator may ask for its default, unless that needs the row."""
+def declared_schema(contract: type[BaseModel], name: str) -> Schema:
+    """One field's core schema, with its default."""
     spec = declaration_of(contract)[name]
     schema: Schema = layer(schema_of(contract), "model-fields")["fields"][spec.name]["schema"]
+    return schema
+
+
+def field_schema(contract: type[BaseModel], name: str, *, with_default: bool = False) -> Schema:
+    """The schema of one field's value. `with_default` keeps a default that does not need the whole row."""
+    schema = declared_schema(contract, name)
     keeps_default = with_default and not schema.get("default_factory_takes_data")
     return schema["schema"] if schema["type"] == "default" and not keeps_default else schema
 
@@ -50,7 +56,7 @@ def field_checker(contract: type[BaseModel], name: str) -> Callable[[Any], Any]:
         try:
             return validate({name: value})[name]
         except ValidationError as error:
-            raise with_advice(error, (), hide_input=_hides_input(contract)) from None
+            raise with_advice(error, (), hide_input=hides_values(contract)) from None
 
     return check
 
@@ -59,11 +65,7 @@ def record_judge(contract: type[BaseModel], *, ignore_extra: bool) -> Callable[[
     """The contract's own validator. Unknown fields may be ignored, but not those of nested contracts."""
     validate = contract.__pydantic_validator__.validate_python
     if ignore_extra:
-        if (judge := compiled(contract).prepared.get("ignoring extra")) is None:
-            schema = with_fields(schema_of(contract), lambda _name, field: field)
-            layer(schema, "model-fields")["extra_behavior"] = "ignore"
-            judge = compiled(contract).prepared["ignoring extra"] = judge_of(contract, schema)
-        validate = judge.validate_python
+        validate = prepared(contract, "ignoring extra", lambda: _ignoring_extra(contract)).validate_python
 
     def judge_record(record: Any) -> Any:
         if type(record) is not dict:
@@ -75,12 +77,18 @@ def record_judge(contract: type[BaseModel], *, ignore_extra: bool) -> Callable[[
     return judge_record
 
 
+def _ignoring_extra(contract: type[BaseModel]) -> SchemaValidator:
+    schema = with_fields(schema_of(contract), lambda _name, field: field)
+    layer(schema, "model-fields")["extra_behavior"] = "ignore"
+    return judge_of(contract, schema)
+
+
 def schema_of(contract: type[BaseModel]) -> Schema:
     return dict(contract.__pydantic_core_schema__)
 
 
 def shortened(contract: type[BaseModel], record: dict[Any, Any]) -> dict[Any, Any]:
-    """A record of very many keys without most of the unknown ones, if any of them would be refused."""
+    """The record without most of its unknown keys, if the contract refuses unknown keys."""
     declaration = declaration_of(contract)
     refuses = contract.model_config.get("extra") == "forbid" and not declaration.reshapes_records
     return without_most_unknown(record, declaration.fields) if refuses else record
@@ -89,8 +97,4 @@ def shortened(contract: type[BaseModel], record: dict[Any, Any]) -> dict[Any, An
 def advised_error(contract: type[BaseModel], error: ValidationError) -> ValidationError:
     """The error of a whole record, with the fix added where the contract knows it."""
     fields = declaration_of(contract).fields if "__compiled__" in vars(contract) else ()
-    return with_advice(error, fields, hide_input=_hides_input(contract))
-
-
-def _hides_input(contract: type[BaseModel]) -> bool:
-    return contract.model_config.get("hide_input_in_errors", False)
+    return with_advice(error, fields, hide_input=hides_values(contract))

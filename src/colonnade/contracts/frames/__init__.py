@@ -5,8 +5,7 @@ field's column, and `field_checks` gets each row's verdict, into a `CheckedBatch
 the expressions of `conversions` and `acceptance` accept what is certainly valid, and leave the rest to it.
 """
 
-from colonnade.contracts.frames.arrivals import Arrival, Way
-from colonnade.contracts.frames.batch import CheckedBatch, Refusal
+from colonnade.contracts.frames.arrivals import Way
 from colonnade.contracts.frames.check import (
     CheckedFrame,
     accepted_batches,
@@ -14,16 +13,16 @@ from colonnade.contracts.frames.check import (
     check_frame,
     validate_frame,
 )
+from colonnade.contracts.frames.checked_batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.dtypes import (
     dtype_of,
     exact_series,
-    frame_of,
     in_python_range,
     series_of,
     side_by_side,
 )
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
-from colonnade.contracts.frames.pandas_arrow import is_pandas, like
+from colonnade.contracts.frames.pandas_arrow import like
 from colonnade.contracts.frames.references import by_name
 from colonnade.contracts.frames.rejects import Rejects, require_rejects
 from colonnade.contracts.frames.row_rules import check_row_rules
@@ -35,7 +34,6 @@ from colonnade.contracts.marks import CHECKED_BY
 
 __all__ = [
     "CHECKED_BY",
-    "Arrival",
     "CheckedBatch",
     "CheckedFrame",
     "ErrorRow",
@@ -52,9 +50,7 @@ __all__ = [
     "dtype_of",
     "errors_frame",
     "exact_series",
-    "frame_of",
     "in_python_range",
-    "is_pandas",
     "is_path",
     "like",
     "marking",

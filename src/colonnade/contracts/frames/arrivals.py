@@ -5,27 +5,24 @@ A contract's coercion hides this, and a skew report needs it.
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.matching import ColumnMatcher
-from colonnade.contracts.messages import shown
+from colonnade.contracts.messages import EXAMPLES, place_of, shown
 from colonnade.contracts.scalars import plain
-from colonnade.contracts.summary import EXAMPLES, place_of
 
 Way = Literal["number", "text", "null", "default"]
 
 _LEFT_OUT = object()
 
 
-@dataclass(frozen=True)
-class Arrival:
+class Arrival(NamedTuple):
     """How a field's values came, before validation. The cells of a CSV are neither numbers nor texts."""
 
     numbers: int = 0
@@ -34,14 +31,15 @@ class Arrival:
 
 
 def arrivals_in(given: Batch, matcher: ColumnMatcher) -> dict[str, Arrival]:
-    fields = [spec for spec in matcher.description.fields if not spec.computed]
+    fields = matcher.description.input_fields
     if isinstance(given.data, list):
         records = [record for record in given.data if type(record) is dict]
         return {spec.name: _arrival_in(records, spec.columns, required=spec.required) for spec in fields}
     arrivals = {spec.name: Arrival(defaults=0 if spec.required else len(given.data)) for spec in fields}
-    typeless = given.from_text
     for name, column in matcher.matched(given.names).items():
-        arrivals[name] = Arrival() if typeless else _arrival_of(given.data.get_column(column).alias(""))
+        arrivals[name] = (
+            Arrival() if given.from_text else _arrival_of(given.data.get_column(column).alias(""))
+        )
     return arrivals
 
 
@@ -56,7 +54,7 @@ def _arrival_of(column: pl.Series) -> Arrival:
 
 def _arrival_in(records: list[dict[str, Any]], keys: tuple[str, ...], *, required: bool) -> Arrival:
     values = [record[key] for key in keys for record in records if key in record]
-    return replace(_arrival_among(values), defaults=0 if required else max(0, len(records) - len(values)))
+    return _arrival_among(values)._replace(defaults=0 if required else max(0, len(records) - len(values)))
 
 
 def _arrival_among(values: list[Any]) -> Arrival:

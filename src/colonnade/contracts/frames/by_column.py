@@ -1,12 +1,12 @@
 """Checks a frame column by column: Polars accepts what it can, and pydantic judges the rest."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import polars as pl
 
 from colonnade.contracts.contract import Contract
+from colonnade.contracts.core.compiled import prepared
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.acceptance import accepted
 from colonnade.contracts.frames.column_judge import ColumnJudge
@@ -20,8 +20,7 @@ LONG = 50_000
 _PLANS_KEPT = 32
 
 
-@dataclass(frozen=True)
-class _Step:
+class _Step(NamedTuple):
     """One field's expressions. With no `accepted` Polars cannot help; with no `value` nothing changes."""
 
     judge: ColumnJudge
@@ -34,19 +33,18 @@ class _Step:
         raw = pl.col(self.name)
         result = raw if value is None else pl.col(f"value {self.name}")
         test = accepted(self.judge.spec.type, dtype, raw, result)
-        return replace(self.testing(test), value=None if value is None else value.alias(f"value {self.name}"))
+        return self.testing(test)._replace(value=None if value is None else value.alias(f"value {self.name}"))
 
     def testing(self, test: pl.Expr) -> "_Step":
-        return replace(self, accepted=test.alias(f"accepted {self.name}"))
+        return self._replace(accepted=test.alias(f"accepted {self.name}"))
 
 
-@dataclass(frozen=True)
-class _Plan:
+class _Plan(NamedTuple):
     """The steps for frames of one schema."""
 
     steps: list[_Step]
     #: By position, the quicker steps that have so far accepted all that the general ones would.
-    shortcuts: dict[int, _Step] = field(default_factory=dict)
+    shortcuts: dict[int, _Step]
 
 
 class _Outcome(NamedTuple):
@@ -166,18 +164,18 @@ def _shortcut(step: _Step, raw: pl.Series) -> _Step:
     if (value := shortcut_value(value_type, raw, cell)) is not None:
         return step.converting(value, raw.dtype)
     test = shortcut_test(value_type, raw, cell)
-    return step if test is None else replace(step.testing(test), value=None)
+    return step if test is None else step.testing(test)._replace(value=None)
 
 
 def _plan_for(contract: type[Contract], matched: Mapping[str, str], raws: list[pl.Series]) -> _Plan:
-    key, prepared = (*matched.values(), *(repr(raw.dtype) for raw in raws)), contract.__prepared__
-    plan: _Plan | None = prepared.get(key)
-    if plan is None:
-        if len(prepared) >= _PLANS_KEPT:
-            prepared.clear()
+    plans = prepared(contract, "plans", dict[tuple[str, ...], _Plan])
+    key = (*matched.values(), *(repr(raw.dtype) for raw in raws))
+    if (plan := plans.get(key)) is None:
+        if len(plans) >= _PLANS_KEPT:
+            plans.clear()
         fields = [spec for spec in contract.describe().fields if spec.name in matched]
         judges = [ColumnJudge(contract, spec, matched[spec.name]) for spec in fields]
-        plan = prepared[key] = _Plan(list(map(_planned, judges, raws)))
+        plan = plans[key] = _Plan(list(map(_planned, judges, raws)), {})
     return plan
 
 

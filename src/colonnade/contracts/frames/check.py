@@ -9,8 +9,9 @@ import polars as pl
 
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Contract, Description, Referred
+from colonnade.contracts.core.compiled import hides_values
 from colonnade.contracts.errors import ContractError
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.checked_batch import CheckedBatch
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.pandas_arrow import is_pandas, like, valid_like_pandas
@@ -26,7 +27,6 @@ from colonnade.contracts.frames.second_pass import (
 from colonnade.contracts.frames.sources import batches_of, is_path
 from colonnade.contracts.frames.uniqueness import Uniqueness
 from colonnade.contracts.frames.whole_input import Tally, with_frame_rules
-from colonnade.contracts.summary import report
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 
@@ -57,13 +57,15 @@ class CheckedFrame:
         return self.passed
 
     def __repr__(self) -> str:
+        from colonnade.contracts.summary import report
+
         if self.passed:
             return f"every row passed {self.contract}"
         return report(self.contract, self.errors)
 
 
 def check_frame(contract: type[Contract], data: Any, **options: Any) -> CheckedFrame:
-    batches = check_batches(contract, _collected(data), **_in_memory(contract, **options))
+    batches = check_batches(contract, _collected(data), **_batch_options(contract, **options))
     if is_pandas(data):
         [batch] = batches
         bad_rows = data.take(batch.rejected_rows.to_numpy())
@@ -82,14 +84,14 @@ def check_frame(contract: type[Contract], data: Any, **options: Any) -> CheckedF
 def validate_frame(contract: type[Contract], data: Any, **options: Any) -> Any:
     if options.get("max_rejected") is not None:
         raise UsageError("validate_frame allows no bad row; use check_frame(data, max_rejected=...).valid")
-    batches = accepted_batches(contract, _collected(data), **_in_memory(contract, **options))
+    batches = accepted_batches(contract, _collected(data), **_batch_options(contract, **options))
     if is_pandas(data):
         [batch] = batches
         return _in_pandas(contract, data, batch)
     return like(data, _joined([_in_polars(contract, batch) for batch in batches]))
 
 
-def _in_memory(
+def _batch_options(
     contract: type[Contract],
     *,
     ignore_extra: bool = False,
@@ -120,15 +122,15 @@ def _in_pandas(contract: type[Contract], data: Any, batch: CheckedBatch) -> Any:
     for name in (name for name in data.columns if str(name) in others):
         column = data[name].array
         valid[name] = column.copy() if batch.kept is None else column[batch.kept.to_numpy()]
-    return valid.assign(**{marks.name: marks.to_list() for marks in _join_marks(contract, batch)})
+    return valid.assign(**{marks.name: marks.to_list() for marks in _kept_marks(contract, batch)})
 
 
 def _in_polars(contract: type[Contract], batch: CheckedBatch) -> pl.DataFrame:
-    beside = [*(batch.others if batch.other_names else ()), *_join_marks(contract, batch)]
+    beside = [*(batch.others if batch.other_names else ()), *_kept_marks(contract, batch)]
     return batch.valid.hstack(beside) if beside else batch.valid
 
 
-def _join_marks(contract: type[Contract], batch: CheckedBatch) -> list[pl.Series]:
+def _kept_marks(contract: type[Contract], batch: CheckedBatch) -> list[pl.Series]:
     """Joined rows keep their `_checked_by` through a feature set's contract, since a model asks for it."""
     return [marks] if contract.__feature_set__ and (marks := batch.marks()) is not None else []
 
@@ -221,7 +223,7 @@ def check_batches(
     if is_whole and description.rules:
         read = partial(check_batches, ignore_extra=True, unique=False)
         checks += reference_checks(description, references, read)
-    checks += _rules_across_rows(description) if unique else []
+    checks += _uniqueness_checks(description) if unique else []
     batches = _with_fields_checked(contract, matcher, inputs, all_others=others)
     for check in checks:
         batches = map(check, batches)
@@ -240,13 +242,12 @@ def _with_fields_checked(
     contract: type[Contract], matcher: ColumnMatcher, inputs: Iterable[Batch], *, all_others: bool
 ) -> Iterator[CheckedBatch]:
     """Each batch after the contract's own verdict, in which no validator runs twice on a row."""
-    hides_values = contract.model_config.get("hide_input_in_errors", False)
     for number, given in enumerate(inputs):
         judge = without_validators(contract) if is_marked_checked(contract, given) else contract
         wanted = matcher if judge is contract else replace(matcher, description=judge.describe())
         if number == 0 or isinstance(given.data, pl.DataFrame):
             wanted.require_fit(given)
-        batch = check_fields(judge, wanted, given, all_others=all_others, hides_values=hides_values)
+        batch = check_fields(judge, wanted, given, all_others=all_others, hides_values=hides_values(contract))
         if judge is contract:
             refuse_second_pass(contract, batch)
         as_records = isinstance(given.data, list) or matcher.description.needs_whole_rows
@@ -256,7 +257,7 @@ def _with_fields_checked(
         yield batch
 
 
-def _rules_across_rows(description: Description) -> list[Check]:
+def _uniqueness_checks(description: Description) -> list[Check]:
     """New for each input, as they remember its earlier batches."""
     fields = [spec for spec in description.fields if spec.unique]
     keys = [rule.fields for rule in description.rules_of("unique")]

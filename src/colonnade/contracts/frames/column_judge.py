@@ -11,7 +11,13 @@ from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.validators import value_judge
 from colonnade.contracts.fields import FieldSpec
 from colonnade.contracts.frames.dtypes import column_of, python_values
-from colonnade.contracts.frames.error_rows import ERRORS, ErrorRow, errors_frame, errors_in
+from colonnade.contracts.frames.error_rows import (
+    ERRORS,
+    ErrorRow,
+    errors_frame,
+    errors_in,
+    with_short_float32s,
+)
 
 #: Up to this many values, it is quicker to judge each than to find those that repeat.
 FEW = 200
@@ -28,7 +34,7 @@ class Judgement(NamedTuple):
     any_valid: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ColumnJudge:
     """Judges the values of one field, read from `column`. Where most repeat, each is judged only once."""
 
@@ -40,7 +46,7 @@ class ColumnJudge:
         if raw.dtype in (pl.Categorical, pl.Enum):
             raw = raw.cast(pl.String)
         has_validators = self.spec.type.has_validators
-        if len(raw) <= FEW or not _repeats(raw, times=8 if has_validators else 2):
+        if len(raw) <= FEW or not _mostly_repeats(raw, times=8 if has_validators else 2):
             return self._each(raw, rows)
         if not has_validators:
             return self._each_distinct(raw, rows)
@@ -73,7 +79,8 @@ class ColumnJudge:
             except ValidationError as error:
                 errors += errors_in(error, row, given, fields, column=place)
                 values.append(None)
-        return Judgement(column_of(self.spec, values), errors_frame(errors), any_valid)
+        found = with_short_float32s(errors_frame(errors), {place: raw.dtype})
+        return Judgement(column_of(self.spec, values), found, any_valid)
 
     @cached_property
     def _validate(self) -> Any:
@@ -89,7 +96,7 @@ def _joined(parts: list[Judgement]) -> Judgement:
     return Judgement(pl.concat(values), pl.concat(errors), any(any_valid))
 
 
-def _repeats(raw: pl.Series, *, times: int) -> bool:
+def _mostly_repeats(raw: pl.Series, *, times: int) -> bool:
     """Whether the average value occurs more than this many times."""
     if raw.dtype.is_nested() or raw.dtype == pl.Object:
         return False

@@ -19,9 +19,9 @@ _TRUE_TEXTS = ["true", "True", "TRUE", "1", "yes", "Yes", "t", "y", "Y"]
 _FALSE_TEXTS = ["false", "False", "FALSE", "0", "no", "No", "f", "n", "N"]
 
 # Polars also parses padding, signs, short fields and leap seconds, so text must first have the exact shape.
-DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
-CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
-OFFSET = "Z|[+-](?:0[0-9]|1[0-4]):[0-5][0-9]"
+ISO_DAY = "[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
+ISO_CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
+ISO_OFFSET = "Z|[+-](?:0[0-9]|1[0-4]):[0-5][0-9]"
 
 #: The sets of codes that Polars and Python read alike, each code being in a Format once.
 _PLAIN_CODES = {"date": ("Ydm",), "datetime": ("Ydm", "HMYdm", "HMSYdm"), "time": ()}
@@ -176,7 +176,7 @@ def _to_date(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr
     if value_type.strict:
         return None
     if dtype == pl.String:
-        return pl.when(raw.str.contains(f"^{DAY}$")).then(
+        return pl.when(raw.str.contains(f"^{ISO_DAY}$")).then(
             raw.str.to_date("%Y-%m-%d", strict=False, cache=False)
         )
     if isinstance(dtype, pl.Datetime) and dtype.time_zone in (None, "UTC"):
@@ -206,7 +206,7 @@ def _to_time(value_type: ValueType, dtype: pl.DataType, raw: pl.Expr) -> pl.Expr
     if dtype == pl.Time:
         return pl.when(raw.to_physical() % 1000 == 0).then(raw)
     if dtype == pl.String and not value_type.strict:
-        return pl.when(raw.str.contains(f"^{CLOCK}$")).then(raw.str.to_time("%H:%M:%S", strict=False))
+        return pl.when(raw.str.contains(f"^{ISO_CLOCK}$")).then(raw.str.to_time("%H:%M:%S", strict=False))
     return None
 
 
@@ -264,14 +264,16 @@ def _less_offset(zone_name: str, times: pl.Series) -> pl.Series:
 
 def _from_iso(value_type: ValueType, text: pl.Expr) -> pl.Expr:
     def parsed(ending: str, code: str) -> pl.Expr:
-        exact = pl.when(text.str.contains(rf"^{DAY}[T ]{CLOCK}(?:\.[0-9]{{1,6}})?{ending}$")).then(text)
+        exact = pl.when(text.str.contains(rf"^{ISO_DAY}[T ]{ISO_CLOCK}(?:\.[0-9]{{1,6}})?{ending}$")).then(
+            text
+        )
         return exact.str.replace(" ", "T", literal=True).str.to_datetime(
             f"%Y-%m-%dT%H:%M:%S%.f{code}", time_unit="us", strict=False, cache=False
         )
 
     if value_type.kind == "naive":
         return parsed("", "")
-    zoned, zoneless = parsed(f"(?:{OFFSET})", "%#z"), localised(value_type, parsed("", ""))
+    zoned, zoneless = parsed(f"(?:{ISO_OFFSET})", "%#z"), localised(value_type, parsed("", ""))
     return zoned if zoneless is None else zoned.fill_null(zoneless)
 
 

@@ -1,6 +1,6 @@
 """The rows of `.errors`, and how pydantic's errors become them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import polars as pl
@@ -41,11 +41,9 @@ def column_as_text(column: pl.Series) -> pl.Series:
     return pl.Series(list(map(as_text, python_values(column))), dtype=pl.String)
 
 
-def with_short_float32s(errors: pl.DataFrame, data: pl.DataFrame) -> pl.DataFrame:
-    """The errors of `data`, with what came from its Float32 columns in the fewest digits."""
-    names = [
-        each.name for each in data.get_columns() if getattr(each.dtype, "inner", each.dtype) == pl.Float32
-    ]
+def with_short_float32s(errors: pl.DataFrame, dtypes: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """The errors of these columns, with each value that came from a Float32 one in its fewest digits."""
+    names = [name for name, dtype in dtypes.items() if getattr(dtype, "inner", dtype) == pl.Float32]
     if not names:
         return errors
     field, number = pl.col("field"), pl.col("value").cast(pl.Float32, strict=False)

@@ -14,8 +14,8 @@ from pydantic import ValidationError
 from colonnade.contracts.batches import Batch, as_text
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.validators import record_judge
-from colonnade.contracts.frames.batch import CheckedBatch, all_but
 from colonnade.contracts.frames.by_column import check_columns
+from colonnade.contracts.frames.checked_batch import CheckedBatch, all_but
 from colonnade.contracts.frames.dtypes import frame_of, python_values
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame, errors_in, with_short_float32s
 from colonnade.contracts.frames.matching import ColumnMatcher
@@ -44,10 +44,9 @@ def check_fields(
             read = given.names if description.reshapes_records else matched.values()
             names = dict.fromkeys([*read, *(name for name in matcher.computed if name in given.names)])
             typed, errors = _check_records(contract, _records_of(data, list(names)), matcher)
+            errors = with_short_float32s(errors, data.schema)
         else:
             typed, errors = check_columns(contract, data, matched)
-        if errors.height:
-            errors = with_short_float32s(errors, data)
     return CheckedBatch(
         typed, errors, all_but(errors["row"], len(data)), given, matcher, all_others, hides_values
     )

@@ -18,7 +18,7 @@ from colonnade.errors import did_you_mean, nearest
 _MOST_COMPARED = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ColumnMatcher:
     """Which columns a contract wants, and which others the caller allows."""
 
@@ -54,7 +54,7 @@ class ColumnMatcher:
     def require_fit(self, given: Batch) -> None:
         """Raise `ContractError` for a missing or unknown column.
 
-        Records lack a column if none has the key, and have one if all do. Short of that, rows are at fault.
+        Among records, a column is missing if none has the key, and unknown only if all have it.
         """
         in_every_row: set[str] | None = None
         if isinstance(given.data, list):
@@ -81,10 +81,8 @@ class ColumnMatcher:
 
     def _missing(self, names: Collection[str]) -> Iterator[ErrorRow]:
         matched = self.matched(names)
-        wanted = [] if self.description.reshapes_records else self.description.fields
-        absent = [
-            spec.column for spec in wanted if spec.required and not spec.computed and spec.name not in matched
-        ]
+        wanted = [] if self.description.reshapes_records else self.description.input_fields
+        absent = [spec.column for spec in wanted if spec.required and spec.name not in matched]
         supply = "add it, or give the field a default"
         if feature_set := self.description.feature_set:
             supply = f'add it; if it is a feature, first join the rows to "{feature_set}"'

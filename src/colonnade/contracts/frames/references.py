@@ -7,13 +7,14 @@ from typing import Any
 import polars as pl
 
 from colonnade.contracts.contract import Contract, Description, Referred, subset
+from colonnade.contracts.core.compiled import prepared
 from colonnade.contracts.errors import ContractError
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.checked_batch import CheckedBatch
 from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.errors import UsageError
 
-Reader = Callable[[type[Contract], Any], Iterable[CheckedBatch]]
+_CheckBatches = Callable[[type[Contract], Any], Iterable[CheckedBatch]]
 
 
 def by_name(given: Referred | None) -> dict[str, Any]:
@@ -24,7 +25,7 @@ def by_name(given: Referred | None) -> dict[str, Any]:
 
 
 def reference_checks(
-    description: Description, given: Referred | None, read: Reader
+    description: Description, given: Referred | None, read: _CheckBatches
 ) -> Iterator[Callable[[CheckedBatch], CheckedBatch]]:
     """A check for each reference. `read` checks the data that is referred to."""
     data = by_name(given)
@@ -42,7 +43,7 @@ def reference_checks(
             yield partial(_refuse_unknown, spec=spec, known=known, message=f"No {name} has this {field}")
 
 
-def _values_of(contract: type[Contract], field: str, data: Any, read: Reader) -> pl.Series:
+def _values_of(contract: type[Contract], field: str, data: Any, read: _CheckBatches) -> pl.Series:
     """The valid values of one field. The rest of their rows is not judged, unless the field needs it.
 
     Values that are already checked come as a column, or as columns by their fields' names.
@@ -51,9 +52,7 @@ def _values_of(contract: type[Contract], field: str, data: Any, read: Reader) ->
         return column
     description = contract.describe()
     if not (description.model_validators or description[field].needs_whole_row):
-        if (part := contract.__prepared__.get(("only", field))) is None:
-            part = contract.__prepared__["only", field] = subset(contract, [field])
-        contract = part
+        contract = prepared(contract, ("only", field), partial(subset, contract, [field]))
     values, errors = [], None
     for batch in read(contract, data):
         values.append(batch.valid_column(field))

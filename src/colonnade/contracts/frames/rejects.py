@@ -10,7 +10,7 @@ from typing import Self
 import polars as pl
 
 from colonnade.contracts.batches import as_text
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.frames.checked_batch import CheckedBatch
 from colonnade.errors import UsageError
 from colonnade.paths import FilePath
 

@@ -10,7 +10,8 @@ import polars as pl
 
 from colonnade.contracts.contract import Contract
 from colonnade.contracts.core.cells import from_cell, from_cells
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.core.compiled import hides_values
+from colonnade.contracts.frames.checked_batch import CheckedBatch
 from colonnade.contracts.frames.error_rows import ERRORS, rows_as_text
 from colonnade.contracts.frames.rule_expressions import accepting
 from colonnade.contracts.rules import Rule, broken
@@ -20,7 +21,7 @@ _ROWS_AT_ONCE = 20_000
 
 def check_row_rules(contract: type[Contract], batch: CheckedBatch) -> CheckedBatch:
     """The batch, whose valid rows have the contract's fields, without those that break a rule."""
-    description, hides = contract.describe(), contract.model_config.get("hide_input_in_errors", False)
+    description, hides = contract.describe(), hides_values(contract)
     errors = []
     for rule in description.rules_of("rule"):
         rows, places = batch.valid_columns(rule.fields or description.names), None

@@ -69,7 +69,7 @@ def accepting(rule: Rule, contract: ContractSpec) -> pl.Expr | None:
         return None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Translator:
     """Follows one path through a rule's statements."""
 

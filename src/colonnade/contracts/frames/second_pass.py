@@ -14,8 +14,9 @@ import polars as pl
 
 from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Contract
-from colonnade.contracts.frames.batch import CheckedBatch
+from colonnade.contracts.core.compiled import prepared
 from colonnade.contracts.frames.by_column import check_columns
+from colonnade.contracts.frames.checked_batch import CheckedBatch, marks_in
 from colonnade.contracts.frames.field_checks import check_fields
 from colonnade.contracts.frames.matching import ColumnMatcher
 from colonnade.contracts.frames.sources import columns_of
@@ -27,8 +28,9 @@ _MOST_REMEMBERED = 20_000_000
 #: Fewer values of one column can match by chance, so then whole rows must match.
 _TELLING_VALUES = 3
 _SAMPLE_ROWS = 200
-#: So many different rows in a run, each an earlier result and none an earlier input, are no chance.
+#: This many distinct rows in a run, each an earlier result and none an earlier input, are no coincidence.
 _TELLING_RUN = 32
+# Hashes are kept by field, and under these two names for whole rows that went out and that came in.
 _WHOLE_ROW = ""
 _WHOLE_INPUT = " "
 
@@ -38,9 +40,7 @@ _lock = Lock()
 
 def without_validators(contract: type[Contract]) -> type[Contract]:
     """The contract for rows that have passed it."""
-    if (built := contract.__prepared__.get("without validators")) is None:
-        built = contract.__prepared__["without validators"] = contract.describe().without_validators().build()
-    return built
+    return prepared(contract, "without validators", lambda: contract.describe().without_validators().build())
 
 
 def is_marked_checked(contract: type[Contract], incoming: Batch) -> bool:
@@ -80,18 +80,16 @@ def marking(contract: type[Contract]) -> Callable[[pl.DataFrame], pl.DataFrame]:
 
 
 def marked_if_handed_out(contract: type[Contract], data: Any) -> Any:
-    """Data that is said to have passed the contract, with `_checked_by` if its values are known to have."""
+    """The data, with `_checked_by` added if this process has handed out all its values as valid."""
     names = _validated_fields(contract)
-    if (
-        not (names and isinstance(data, pl.DataFrame))
-        or CHECKED_BY in data
-        or not _is_whole(contract, data.to_dict())
-    ):
+    if not (names and isinstance(data, pl.DataFrame)) or CHECKED_BY in data:
         return data
-    if pl.Object in data.dtypes or not all(_known(contract, name, data[name].hash()) for name in names):
+    if pl.Object in data.dtypes or not _has_every_field(contract, data.to_dict()):
+        return data
+    if not all(_all_handed_out(contract, name, data[name].hash()) for name in names):
         return data
     # Code that sees whole rows has passed only the rows that it saw.
-    if contract.describe().sees_rows and not _known(contract, _WHOLE_ROW, _row_hashes(contract, data)):
+    if contract.describe().sees_rows and not _rows_handed_out(contract, data):
         return data
     return data.with_columns(pl.lit(contract.__name__).alias(CHECKED_BY))
 
@@ -132,9 +130,9 @@ def remember_changed(contract: type[Contract], batch: CheckedBatch) -> None:
     )
     if not is_unchanged:
         remember(contract, batch.valid)
-        if CHECKED_BY not in batch.input.names and _is_whole(
-            contract, given := _as_typed(contract, batch.input)
-        ):
+        if CHECKED_BY in batch.input.names:
+            return
+        if _has_every_field(contract, given := _as_typed(contract, batch.input)):
             _note(contract, {_WHOLE_INPUT: _row_hashes(contract, pl.DataFrame(given))})
 
 
@@ -150,7 +148,9 @@ def refuse_second_pass(contract: type[Contract], batch: CheckedBatch) -> None:
     elif _memories(contract):
         _refuse_mixture(contract, batch, names)
         sample = _as_typed(contract, Batch(incoming.data[:_SAMPLE_ROWS]))
-        suspects = [name for name in names if name in sample and _known(contract, name, sample[name].hash())]
+        suspects = [
+            name for name in names if name in sample and _all_handed_out(contract, name, sample[name].hash())
+        ]
     else:
         return
     given = _as_typed(contract, incoming) if suspects else {}
@@ -170,12 +170,12 @@ def _two_ways(contract: type[Contract], name: str, example: object) -> UsageErro
 
 
 def _refuse_mixture(contract: type[Contract], batch: CheckedBatch, names: list[str]) -> None:
-    """Raise if rows that were handed out are end to end with others, and this check changes them."""
+    """Raise if the data holds a run of rows that were handed out, and this check changes them."""
     data = batch.input.data
     sample = _as_typed(contract, Batch(data[:: len(data) // _SAMPLE_ROWS + 1]))
-    if not _is_whole(contract, sample) or not _results(contract, sample).count():
+    if not _has_every_field(contract, sample) or not _results(contract, sample).count():
         return
-    if not _is_whole(contract, given := _as_typed(contract, batch.input)):
+    if not _has_every_field(contract, given := _as_typed(contract, batch.input)):
         return
     results = _results(contract, given).to_frame("hash")
     runs = pl.col("hash").n_unique().over(pl.col("hash").is_null().rle_id())
@@ -188,11 +188,12 @@ def _refuse_mixture(contract: type[Contract], batch: CheckedBatch, names: list[s
 def _results(contract: type[Contract], given: dict[str, pl.Series]) -> pl.Series:
     """The hash of each row that was handed out and never came in. Other rows have a null."""
     hashes = _row_hashes(contract, pl.DataFrame(given))
-    return hashes.set(~_held(contract, _WHOLE_ROW, hashes) | _held(contract, _WHOLE_INPUT, hashes), None)
+    came_in = _remembered(contract, _WHOLE_INPUT, hashes)
+    return hashes.set(came_in | ~_remembered(contract, _WHOLE_ROW, hashes), None)
 
 
-def _is_whole(contract: type[Contract], given: dict[str, pl.Series]) -> bool:
-    return all(spec.name in given for spec in contract.describe().fields if not spec.computed)
+def _has_every_field(contract: type[Contract], given: dict[str, pl.Series]) -> bool:
+    return all(spec.name in given for spec in contract.describe().input_fields)
 
 
 def _changed(
@@ -211,12 +212,10 @@ def _harmed(
 ) -> pl.Series:
     """The values of a column that was handed out which the validators have now changed or refused."""
     values = given[name]
-    if not _known(contract, name, values.hash()):
+    if not _all_handed_out(contract, name, values.hash()):
         return values.clear()
     changed = _changed(values, batch, name)
-    if _is_whole(contract, given) and _known(
-        contract, _WHOLE_ROW, _row_hashes(contract, pl.DataFrame(given))
-    ):
+    if _has_every_field(contract, given) and _rows_handed_out(contract, pl.DataFrame(given)):
         is_stale = (batch.errors["type"] == "computed").any()
         return changed if is_stale else pl.concat([changed, values.gather(batch.refused_for(name))])
     # Other columns have been edited, for which code that sees the row may be right to refuse it.
@@ -230,15 +229,13 @@ def _validated_fields(contract: type[Contract]) -> list[str]:
     description = contract.describe()
     return [
         spec.name
-        for spec in description.fields
-        if not spec.computed and (description.model_validators or spec.type.has_validators)
+        for spec in description.input_fields
+        if description.model_validators or spec.type.has_validators
     ]
 
 
 def _marks(incoming: Batch) -> set[str]:
-    if CHECKED_BY not in incoming.names:
-        return set()
-    return set(columns_of(incoming.data, [CHECKED_BY]).to_series().cast(pl.String).fill_null("").unique())
+    return set(marks_in(incoming).unique()) if CHECKED_BY in incoming.names else set()
 
 
 def _as_typed(contract: type[Contract], incoming: Batch) -> dict[str, pl.Series]:
@@ -254,7 +251,7 @@ def _as_typed(contract: type[Contract], incoming: Batch) -> dict[str, pl.Series]
 
 
 def _row_hashes(contract: type[Contract], rows: pl.DataFrame) -> pl.Series:
-    names = [spec.name for spec in contract.describe().fields if not spec.computed]
+    names = [spec.name for spec in contract.describe().input_fields]
     return pl.DataFrame([rows[name].hash() for name in names]).hash_rows()
 
 
@@ -268,11 +265,15 @@ def _memories(contract: type[Contract]) -> Iterable[dict[str, SeenValues]]:
         ]
 
 
-def _known(contract: type[Contract], name: str, hashes: pl.Series) -> bool:
-    return _held(contract, name, hashes).all()
+def _rows_handed_out(contract: type[Contract], rows: pl.DataFrame) -> bool:
+    return _all_handed_out(contract, _WHOLE_ROW, _row_hashes(contract, rows))
 
 
-def _held(contract: type[Contract], name: str, hashes: pl.Series) -> pl.Series:
+def _all_handed_out(contract: type[Contract], name: str, hashes: pl.Series) -> bool:
+    return _remembered(contract, name, hashes).all()
+
+
+def _remembered(contract: type[Contract], name: str, hashes: pl.Series) -> pl.Series:
     memories, held = _memories(contract), pl.repeat(False, len(hashes), eager=True)
     with _lock:
         for memory in memories:

@@ -11,7 +11,7 @@ import polars as pl
 from colonnade.contracts.column_types import BOUNDS
 from colonnade.contracts.fields import ValueType
 from colonnade.contracts.frames.acceptance import accepted, finite_within
-from colonnade.contracts.frames.conversions import CLOCK, DAY, OFFSET, localised
+from colonnade.contracts.frames.conversions import ISO_CLOCK, ISO_DAY, ISO_OFFSET, localised
 from colonnade.contracts.frames.dtypes import dtype_of
 
 _SAMPLE_ROWS = 1000
@@ -24,11 +24,11 @@ def shortcut_value(value_type: ValueType, column: pl.Series, text: pl.Expr) -> p
     if value_type.kind != "datetime" or column.dtype != pl.String or value_type.strict or value_type.format:
         return None
     first = str(column.first(ignore_nulls=True))
-    parts = re.fullmatch(rf"{DAY}([T ]){CLOCK}(?:\.([0-9]{{3}}|[0-9]{{6}}))?({OFFSET})?", first)
+    parts = re.fullmatch(rf"{ISO_DAY}([T ]){ISO_CLOCK}(?:\.([0-9]{{3}}|[0-9]{{6}}))?({ISO_OFFSET})?", first)
     if parts is None:
         return None
     separator, digits, offset = parts[1], len(parts[2] or ""), parts[3] or ""
-    shape = DAY + separator + CLOCK + (rf"\.[0-9]{{{digits}}}" if digits else "") + re.escape(offset)
+    shape = ISO_DAY + separator + ISO_CLOCK + (rf"\.[0-9]{{{digits}}}" if digits else "") + re.escape(offset)
     codes = f"%Y-%m-%d{separator}%H:%M:%S{f'.%{digits}f' if digits else ''}{offset}"
     parsed = text.str.to_datetime(codes, time_unit="us", strict=False, cache=False)
     moment = pl.when(text.str.contains(f"^{shape}$")).then(parsed)

@@ -7,7 +7,7 @@ from operator import or_
 import polars as pl
 
 from colonnade.contracts.fields import FieldSpec
-from colonnade.contracts.frames.batch import CheckedBatch, Refusal
+from colonnade.contracts.frames.checked_batch import CheckedBatch, Refusal
 
 _MESSAGE = "An earlier row has this value, and the field is Unique"
 
@@ -58,7 +58,7 @@ class _Field:
         self._values = batch.valid_column(self._spec.name)
         return self._values.to_physical(), self._seen.holds(self._values.to_physical())
 
-    def settle(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
+    def record(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
         """Remember the `kept` rows of the batch that was read, and refuse the `bad` ones."""
         self._seen.add((self._values if kept is None else self._values.filter(kept)).to_physical())
         return Refusal(bad, self._spec.column, "unique", _MESSAGE, self._values)
@@ -90,7 +90,7 @@ class _Key:
         """The positions of those rows in which no part of the key is missing."""
         return (among & self._rows.select(pl.all_horizontal(pl.all().is_not_null())).to_series()).arg_true()
 
-    def settle(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
+    def record(self, bad: pl.Series, kept: pl.Series | None) -> Refusal:
         hashes, rows = self._hashes, self._rows
         self._kept.append((hashes, rows) if kept is None else (hashes.filter(kept), rows.filter(kept)))
         self._seen.add(self._kept[-1][0])
@@ -108,7 +108,7 @@ class Uniqueness:
         repeats = _repeats(values, taken)
         refused = reduce(or_, repeats)
         kept = ~refused if refused.any() else None
-        return batch.refuse_all([key.settle(bad, kept) for key, bad in zip(self._keys, repeats, strict=True)])
+        return batch.refuse_all([key.record(bad, kept) for key, bad in zip(self._keys, repeats, strict=True)])
 
 
 def _repeats(keys: Sequence[pl.Series], earlier: Sequence[pl.Series]) -> list[pl.Series]:

@@ -1,21 +1,17 @@
 """What is judged only once all of an input has been read: frame rules, and the share of rejected rows."""
 
-import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from tempfile import TemporaryFile
-from typing import IO, Any
 
 import polars as pl
 
-from colonnade.contracts.batches import Batch
 from colonnade.contracts.contract import Description
 from colonnade.contracts.errors import MOST_ERRORS_KEPT, ContractError
-from colonnade.contracts.frames.batch import CheckedBatch, Refusal
 from colonnade.contracts.frames.by_column import LONG
-from colonnade.contracts.frames.dtypes import dtype_of, side_by_side
+from colonnade.contracts.frames.checked_batch import CheckedBatch, Refusal
+from colonnade.contracts.frames.dtypes import dtype_of
 from colonnade.contracts.frames.error_rows import ErrorRow, errors_frame
+from colonnade.contracts.frames.spool import Spool
 from colonnade.contracts.rules import Rule
 from colonnade.errors import UsageError
 
@@ -32,7 +28,7 @@ class Tally:
         self._contract, self._max_rejected = contract, max_rejected
         self._errors: list[pl.DataFrame] = []
         self.rows = self.rejected = 0
-        #: The errors that are of no one row.
+        #: The errors of the input as a whole.
         self.failures: list[ErrorRow] = []
 
     def add(self, batch: CheckedBatch) -> None:
@@ -63,7 +59,7 @@ def with_frame_rules(
     """
     rules = [_FrameRule(description, rule) for rule in description.rules_of("frame_rule")]
     names = [name for name in description.names if any(name in rule.names for rule in rules)]
-    with _Spool() as spool:
+    with Spool() as spool:
         parts = []
         for batch in batches:
             parts.append(batch.valid_columns(names))
@@ -130,94 +126,3 @@ class _FrameRule:
             yield
         except pl.exceptions.PolarsError as error:
             raise UsageError(f"{self._place}: {str(error).splitlines()[0]}") from error
-
-
-class _Spool:
-    """Batches that wait their turn: the latest in memory, and the others in a file that has no name."""
-
-    def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
-        self._latest: CheckedBatch | None = None
-        #: For each batch in the file, the objects of it that stayed here.
-        self._held: list[list[object]] = []
-
-    def __enter__(self) -> "_Spool":
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._file:
-            self._file.close()
-
-    def add(self, batch: CheckedBatch) -> None:
-        if earlier := self._latest:
-            given = replace(earlier.input)
-            if given.written:
-                written = given.as_written(pl.int_range(len(given.data), eager=True))
-                given = replace(given, written=_Written(written))
-            self._file = self._file or TemporaryFile()  # noqa: SIM115
-            pickler = _Pickler(self._file)
-            pickler.dump(replace(earlier, input=given))
-            self._held.append(pickler.held)
-        self._latest = batch
-
-    def __iter__(self) -> Iterator[CheckedBatch]:
-        if self._file:
-            self._file.seek(0)
-            for held in self._held:
-                yield _Unpickler(self._file, held).load()
-        assert self._latest is not None
-        yield self._latest
-
-
-class _Written:
-    """A batch's rows as its file has them, with no reader behind them."""
-
-    def __init__(self, rows: pl.DataFrame) -> None:
-        self._rows = rows
-
-    def __call__(self, positions: pl.Series) -> pl.DataFrame:
-        return self._rows[positions]
-
-
-class _Pickler(pickle.Pickler):
-    """Leaves in memory whatever may not survive pickling, such as the user's own objects."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file)
-        self.held: list[object] = []
-        self._texts: dict[str, pl.Series] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if not isinstance(value, pl.DataFrame):
-            return NotImplemented
-        return side_by_side, (list(map(self._once, value)), value.height)
-
-    def _once(self, column: pl.Series) -> pl.Series:
-        """A batch has most text three times: as written, as read and as typed. One object is pickled once."""
-        first = self._texts.setdefault(column.name, column) if column.dtype == pl.String else column
-        return first if first is column or first.equals(column) else column
-
-    def persistent_id(self, value: Any) -> int | None:
-        if isinstance(value, pl.Series):
-            is_plain = value.dtype != pl.Object
-        else:
-            is_plain = type(value) in _PLAIN or type(value).__module__ in ("datetime", "decimal")
-        if is_plain:
-            return None
-        self.held.append(value)
-        return len(self.held) - 1
-
-
-_BUILT_IN = (type(None), bool, int, float, str, bytes, list, tuple, dict)
-_PLAIN = {*_BUILT_IN, pl.DataFrame, Batch, CheckedBatch, _Written}
-
-
-class _Unpickler(pickle.Unpickler):
-    """Reads only what this process has just written."""
-
-    def __init__(self, file: IO[bytes], held: Sequence[object]) -> None:
-        super().__init__(file)
-        self._held = held
-
-    def persistent_load(self, number: int) -> object:
-        return self._held[number]

@@ -32,7 +32,7 @@ class Refusal(NamedTuple):
     values: pl.Series | pl.DataFrame
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CheckedBatch:
     """A batch's valid rows, rejected rows and errors, each worked out only if it is asked for.
 
@@ -123,8 +123,8 @@ class CheckedBatch:
     @property
     def absent(self) -> list[FieldSpec]:
         """The fields that the input has no column for, and that so took their defaults."""
-        matched, fields = self.matcher.matched(self.input.names), self.matcher.description.fields
-        return [spec for spec in fields if not (spec.required or spec.computed or spec.name in matched)]
+        matched, fields = self.matcher.matched(self.input.names), self.matcher.description.input_fields
+        return [spec for spec in fields if not (spec.required or spec.name in matched)]
 
     @property
     def unused(self) -> list[str]:
@@ -135,8 +135,7 @@ class CheckedBatch:
         """The valid rows' `_checked_by`, with "" for a null. None if the input has no such column."""
         if CHECKED_BY not in self.input.names:
             return None
-        marks = self._without_bad(columns_of(self.input.data, [CHECKED_BY]))
-        return marks.to_series().cast(pl.String).fill_null("")
+        return marks_in(self.input) if self.kept is None else marks_in(self.input).filter(self.kept)
 
     def beside_others(self) -> pl.DataFrame:
         """`valid` and `others` in the input's order of columns. Fields that it lacked come last."""
@@ -193,7 +192,7 @@ class CheckedBatch:
         if isinstance(self.input.data, pl.DataFrame):
             return self.rejected
         texts = {column.name: list(map(as_text, python_values(column))) for column in self.rejected}
-        fields = [spec.column for spec in self.matcher.description.fields if not spec.computed]
+        fields = [spec.column for spec in self.matcher.description.input_fields]
         absent = {column: [None] * self.rejected_count for column in fields if column not in texts}
         return pl.DataFrame([pl.Series(name, cells, pl.String) for name, cells in (texts | absent).items()])
 
@@ -231,6 +230,11 @@ class CheckedBatch:
             errors = errors.with_columns(row=self.kept.arg_true().cast(pl.Int64).gather(errors["row"]))
         errors = pl.concat([self._errors, errors]).sort("row", maintain_order=True)
         return replace(self, _typed=typed, _errors=errors, kept=all_but(errors["row"], size))
+
+
+def marks_in(given: Batch) -> pl.Series:
+    """Each row's `_checked_by`, with "" for a null. The batch must have that column."""
+    return columns_of(given.data, [CHECKED_BY]).to_series().cast(pl.String).fill_null("")
 
 
 def _errors_of(refusal: Refusal) -> pl.DataFrame:
