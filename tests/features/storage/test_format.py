@@ -52,25 +52,29 @@ def test_a_store_of_an_earlier_version_is_read_and_written(tmp_path, name, store
 
 
 @pytest.fixture
-def first_postgres(postgres):
-    """The sample as `pg_dump` gave it in format 1, and a function that runs SQL in its schema."""
+def dumped(request, postgres):
+    """The sample as `pg_dump` gave it in the file named, and a function that runs SQL in its schema."""
     import psycopg
 
     schema = (location := new_keyspace_on(postgres)).rpartition("=")[2]
     with psycopg.connect(postgres.url, autocommit=True) as connection:
-        connection.execute(re.sub(r"\bcolonnade\b", schema, (FORMATS / "postgres-v1.sql").read_text()))
+        connection.execute(re.sub(r"\bcolonnade\b", schema, (FORMATS / request.param).read_text()))
         connection.execute(f"SET search_path = {schema}")
         yield location, connection.execute
 
 
 @pytest.mark.service
-def test_a_postgresql_store_of_format_1_is_read_and_written(first_postgres):
-    check_sample(first_postgres[0], "")
+@pytest.mark.parametrize(
+    ("dumped", "store_id"), [("postgres-v1.sql", ""), ("postgres-v2.sql", "@293565ec.0")], indirect=["dumped"]
+)
+def test_a_postgresql_store_of_an_earlier_version_is_read_and_written(dumped, store_id):
+    check_sample(dumped[0], store_id)
 
 
 @pytest.mark.service
-def test_the_first_write_to_postgresql_shuts_out_format_1_and_reuses_no_position(first_postgres):
-    location, sql = first_postgres
+@pytest.mark.parametrize("dumped", ["postgres-v1.sql"], indirect=True)
+def test_the_first_write_to_postgresql_shuts_out_format_1_and_reuses_no_position(dumped):
+    location, sql = dumped
     with closing(open_engine(location)) as engine, closing(open_engine(location)) as other:
         family = engine.families()["table:borrowers"]
         assert sql("SELECT format, position FROM colonnade_state").fetchone() == (1, 15)
