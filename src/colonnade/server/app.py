@@ -17,7 +17,7 @@ from colonnade.errors import UsageError, did_you_mean
 from colonnade.features import FeatureSet, FeatureStore
 from colonnade.features.read.current import Readable
 from colonnade.server.access import Access
-from colonnade.server.batching import Outcome, RequestBatcher, outcome_of
+from colonnade.server.batching import Reply, RequestBatcher, reply_to
 from colonnade.server.bodies import read_body
 from colonnade.server.endpoints import Call, Endpoint, PoolName, Routes
 from colonnade.server.errors import HttpError, logger
@@ -102,14 +102,12 @@ class App:
         path = scope["path"].removeprefix(scope.get("root_path", "")) or "/"
         endpoint = self._routes.get(("GET" if scope["method"] == "HEAD" else scope["method"], path))
         try:
-            outcome = await self._outcome(endpoint, path, scope, receive)
+            reply = await self._reply(endpoint, path, scope, receive)
         except ClientDisconnect:
             return None
         except HttpError as error:
-            outcome = error
-        response = (
-            self._error_response(outcome, endpoint, scope) if isinstance(outcome, HttpError) else outcome
-        )
+            reply = error
+        response = self._error_response(reply, endpoint, scope) if isinstance(reply, HttpError) else reply
         name, status, backend = endpoint.name if endpoint else "unknown", response.status_code, self._backend
         if endpoint and endpoint.right and endpoint.pool != "report":
             verdict = "answered" if status < 400 else "refused" if status < 500 else "failed"
@@ -141,7 +139,7 @@ class App:
             if not (info and info.live)
         }
 
-    async def _outcome(self, endpoint: Endpoint | None, path: str, scope: Scope, receive: Receive) -> Outcome:
+    async def _reply(self, endpoint: Endpoint | None, path: str, scope: Scope, receive: Receive) -> Reply:
         headers = dict(scope["headers"])
         if self._access and (right := endpoint.right if endpoint else "read"):
             client = (scope.get("client") or ("localhost",))[0]
@@ -151,7 +149,7 @@ class App:
         body = await read_body(receive, headers, endpoint.limits) if endpoint.limits else b""
         call = Call(scope["query_string"], body, scope)
         if endpoint.pool is None:
-            return outcome_of(endpoint.handle, call)
+            return reply_to(endpoint.handle, call)
         lane = endpoint.pool, endpoint.lane(call)
         pool = self._pools.get(lane) or self._pools.setdefault(lane, self._new_pool(endpoint.pool))
         if endpoint.pool != "probe":

@@ -1,7 +1,7 @@
 """Running handlers: on the event loop or in a pool of threads, alone or in a batch of small calls.
 
 Calls that arrive together share one read or write of the store, and one call of a model.
-None waits for company, and one that is not begun within `MAX_WAIT_S` is refused.
+None waits for others to arrive, and one that is not begun within `MAX_WAIT_S` is refused.
 """
 
 import asyncio
@@ -25,14 +25,14 @@ MAX_WAIT_S = 30.0
 
 _T = TypeVar("_T")
 _Job = tuple[Handler, Call]
-Outcome = Response | HttpError
+Reply = Response | HttpError
 
 
 class _Queue(threading.local):
     """The calls that wait for a batch. Each thread has its own, since a future belongs to one event loop."""
 
     def __init__(self) -> None:
-        self.waiting: list[tuple[_Job, asyncio.Future[Outcome], float]] = []
+        self.waiting: list[tuple[_Job, asyncio.Future[Reply], float]] = []
         """Each with its deadline, by the loop's clock."""
         self.batches = 0
         self.timer: asyncio.TimerHandle | None = None
@@ -50,26 +50,26 @@ class RequestBatcher:
         self._batches = batches
         self._queue = _Queue()
 
-    def run(self, handle: Handler, call: Call) -> asyncio.Future[Outcome]:
+    def run(self, handle: Handler, call: Call) -> asyncio.Future[Reply]:
         loop = asyncio.get_running_loop()
         if not self._batches or len(call.body) > SMALL_BYTES:
             return loop.create_task(self._run_alone(handle, call))
-        future: asyncio.Future[Outcome] = loop.create_future()
+        future: asyncio.Future[Reply] = loop.create_future()
         waiting = self._queue.waiting
         if not waiting:
             loop.call_soon(self._start_batches)
         waiting.append(((handle, call), future, loop.time() + MAX_WAIT_S))
         return future
 
-    async def _run_alone(self, handle: Handler, call: Call) -> Outcome:
-        work = self._pool.submit(outcome_of, handle, call)
-        outcome = asyncio.wrap_future(work)
+    async def _run_alone(self, handle: Handler, call: Call) -> Reply:
+        work = self._pool.submit(reply_to, handle, call)
+        reply = asyncio.wrap_future(work)
         try:
-            await asyncio.wait([outcome], timeout=MAX_WAIT_S)
+            await asyncio.wait([reply], timeout=MAX_WAIT_S)
         finally:
             # This fails for work that has begun.
             was_waiting = work.cancel()
-        return _waited_too_long() if was_waiting else await outcome
+        return _waited_too_long() if was_waiting else await reply
 
     def _refuse_overdue(self) -> None:
         """One timer serves the whole queue, whose oldest call is first."""
@@ -87,24 +87,22 @@ class RequestBatcher:
             jobs, futures, _ = zip(*queue.waiting[:MAX_BATCH_CALLS], strict=True)
             del queue.waiting[:MAX_BATCH_CALLS]
             if self._batch_pool is None:
-                _deliver(futures, _outcomes_of(jobs))
+                _deliver(futures, _replies_to(jobs))
             else:
                 queue.batches += 1
-                work = asyncio.get_running_loop().run_in_executor(self._batch_pool, _outcomes_of, jobs)
+                work = asyncio.get_running_loop().run_in_executor(self._batch_pool, _replies_to, jobs)
                 work.add_done_callback(partial(self._end_batch, futures))
         if queue.waiting:
             self._refuse_overdue()
 
-    def _end_batch(
-        self, futures: Sequence[asyncio.Future[Outcome]], work: asyncio.Future[list[Outcome]]
-    ) -> None:
+    def _end_batch(self, futures: Sequence[asyncio.Future[Reply]], work: asyncio.Future[list[Reply]]) -> None:
         self._queue.batches -= 1
         _deliver(futures, work.result())
         self._start_batches()
 
 
-def outcome_of(handle: Handler, call: Call) -> Outcome:
-    """The outcome of a call that runs alone."""
+def reply_to(handle: Handler, call: Call) -> Reply:
+    """The reply to a call that runs alone."""
     try:
         work = handle(call)
         return work.respond(work.serve(work.items)) if isinstance(work, Batchable) else work
@@ -112,33 +110,33 @@ def outcome_of(handle: Handler, call: Call) -> Outcome:
         return http_error_for(error)
 
 
-def _outcomes_of(jobs: Sequence[_Job]) -> list[Outcome]:
+def _replies_to(jobs: Sequence[_Job]) -> list[Reply]:
     if len(jobs) == 1:
-        return [outcome_of(*jobs[0])]
-    outcomes: list[Any] = [_attempt(handle, call) for handle, call in jobs]
+        return [reply_to(*jobs[0])]
+    replies: list[Any] = [_attempt(handle, call) for handle, call in jobs]
     places: dict[object, list[int]] = {}
-    for place, outcome in enumerate(outcomes):
-        if type(outcome) is Batchable:
-            places.setdefault(outcome.serve, []).append(place)
+    for place, reply in enumerate(replies):
+        if type(reply) is Batchable:
+            places.setdefault(reply.serve, []).append(place)
     for sharing in places.values():
-        for place, outcome in zip(sharing, _finished([outcomes[each] for each in sharing]), strict=True):
-            outcomes[place] = outcome
-    return outcomes
+        for place, reply in zip(sharing, _finished([replies[each] for each in sharing]), strict=True):
+            replies[place] = reply
+    return replies
 
 
-def _finished(sharing: Sequence[Batchable]) -> list[Outcome]:
-    """Each call's outcome, from one call of the `serve` that they share."""
+def _finished(sharing: Sequence[Batchable]) -> list[Reply]:
+    """Each call's reply, from one call of the `serve` that they share."""
     results = _attempt(sharing[0].serve, [item for each in sharing for item in each.items])
     if isinstance(results, HttpError):
         # Alone, each gets its own verdict, with its own row numbers and none of another caller's values.
         # A store that is away is no caller's fault, and would keep each of them waiting in turn.
         is_final = len(sharing) == 1 or results.status == 503
         return [results] * len(sharing) if is_final else [_finished([each])[0] for each in sharing]
-    outcomes, end = [], 0
+    replies, end = [], 0
     for each in sharing:
         start, end = end, end + len(each.items)
-        outcomes.append(_attempt(each.respond, results[start:end]))
-    return outcomes
+        replies.append(_attempt(each.respond, results[start:end]))
+    return replies
 
 
 def _attempt(work: Callable[[Any], _T], given: Any) -> _T | HttpError:
@@ -157,7 +155,7 @@ def _waited_too_long() -> HttpError:
     )
 
 
-def _deliver(futures: Sequence[asyncio.Future[Outcome]], outcomes: Sequence[Outcome]) -> None:
-    for future, outcome in zip(futures, outcomes, strict=True):
+def _deliver(futures: Sequence[asyncio.Future[Reply]], replies: Sequence[Reply]) -> None:
+    for future, reply in zip(futures, replies, strict=True):
         if not future.cancelled():
-            future.set_result(outcome)
+            future.set_result(reply)

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from colonnade.contracts import ContractError
 from colonnade.contracts.json_spelling import as_json, record_reader
 from colonnade.contracts.marks import CHECKED_BY
-from colonnade.features import FeatureSet, FeatureStore
+from colonnade.features import FeatureSet, FeatureStore, Receipt, View
 from colonnade.features.changing import newest_of_each
 from colonnade.features.declarations.feature_set import views_of
 from colonnade.features.read.current import Readable
@@ -20,7 +20,7 @@ from colonnade.features.serving_log import Exchange
 from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.serving.traffic import pairs_in
-from colonnade.serving.views import DroppedHistory, all_sources, key_record, key_specs, window_digests
+from colonnade.serving.views import all_sources, key_record, key_specs, stored_tables, window_digests
 
 BATCH_CELLS = 1_000_000
 BATCH_BYTES = 32 << 20
@@ -126,6 +126,35 @@ def audit(
         )
 
 
+class _DroppedHistory:
+    """How much of the history behind some views retention has dropped. `views` names those that lost any."""
+
+    def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
+        tables = {view.name: view.table.name for view in views}
+        stored = stored_tables(store, tables.values())
+        self.former_names = {each.name: each.former_names for each in stored}
+        self._cutoffs = {
+            each.name: (state.cutoff_us, state.cutoff_commit)
+            for each in stored
+            if (state := each.state()).cutoff_us is not None
+        }
+        self.views = {view for view, table in tables.items() if table in self._cutoffs}
+
+    def includes(self, receipt_text: str) -> bool:
+        """Whether a receipt names a time or a commit that can no longer be replayed."""
+        if not self._cutoffs:
+            return False
+        receipt = Receipt.parse(receipt_text)
+        return any(
+            receipt.time_us < time_us or self._commit_in(receipt, name) < commit
+            for name, (time_us, commit) in self._cutoffs.items()
+        )
+
+    def _commit_in(self, receipt: Receipt, table: str) -> int:
+        names = (table, *self.former_names[table])
+        return next((receipt.commits[name] for name in names if name in receipt.commits), 0)
+
+
 class _Replay:
     """Replays the logged answers of one source or feature set through the join, a batch at a time."""
 
@@ -137,7 +166,7 @@ class _Replay:
             source.request.describe().fields if isinstance(source, FeatureSet) else key_specs(source)
         )
         self._columns = {column for spec in self._asked for column in spec.columns}
-        self._dropped = DroppedHistory(store, self._views)
+        self._dropped = _DroppedHistory(store, self._views)
         self.former_names = self._dropped.former_names.get(source.name, ())
         self._read = record_reader(self._asked)
         self._windows = window_digests(self._views)

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,7 +22,7 @@ from colonnade.features.read.receipts import table_pattern
 from colonnade.features.storage.catalog import Catalog
 from colonnade.features.storage.columns import DELETED, KEY, key_of, last_of, memory_bytes
 from colonnade.features.storage.history import History
-from colonnade.features.times import Moment, from_seconds, to_datetime
+from colonnade.features.times import Moment, to_datetime
 from colonnade.progress import progress
 from colonnade.serving.predictions import prediction_frames
 from colonnade.spans import read_span
@@ -130,7 +130,7 @@ class Outcomes:
         With `each_version`, every version has its own first, shadows too. The versions in `without` have
         none. The frames come in no order.
         """
-        now = to_datetime(from_seconds(store.clock()))
+        now = datetime.fromtimestamp(store.clock(), UTC)
         period = {"since": moment_of(since, now), "until": moment_of(until, now)}
         wanted = {"_at", "_model", *columns}
         logged = sum(each.predictions for each in store.served.predictions.versions(name))

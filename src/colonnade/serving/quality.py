@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any, get_args
 
 import msgspec
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore, Table, View
 from colonnade.features.served.predictions import Version
-from colonnade.features.times import Moment, from_seconds, show_span, to_datetime
+from colonnade.features.times import Moment, show_span
 from colonnade.model import TargetError
 from colonnade.model.falls import falls
 from colonnade.model.metrics import RELATIVE_LOSS, Figure, calibration_pairs, measure
@@ -23,7 +23,16 @@ from colonnade.model.target import Target, are_alike
 from colonnade.phrases import counted
 from colonnade.serving.outcomes import COMPLETE, OUTCOME, Groups, Outcomes, gathering, moment_of
 from colonnade.serving.predictions import lost_predictions
-from colonnade.serving.quality_report import Bin, By, Fall, ModelVersion, Period, QualityReport, keep, label
+from colonnade.serving.quality_report import (
+    Bin,
+    By,
+    Fall,
+    ModelVersion,
+    Period,
+    QualityReport,
+    keep_quality,
+    period_label,
+)
 
 #: Periods with fewer outcomes, or for an AUC fewer of either class, are tested together.
 FEWEST_OUTCOMES, FEWEST_OF_A_CLASS = 100, 20
@@ -58,7 +67,7 @@ def quality(
     if not tolerance >= 0:
         raise UsageError(f"tolerance is {tolerance!r}; give a share of the model's error, such as 0.1")
     known = Outcomes(outcomes, target=target, default=default, after=after)
-    now = to_datetime(from_seconds(store.clock()))
+    now = datetime.fromtimestamp(store.clock(), UTC)
     period = {"since": moment_of(since, now), "until": moment_of(until, now)}
     versions = store.served.predictions.versions(name)
     unlike = _unlike(versions, target)
@@ -96,7 +105,7 @@ def quality(
         notes=list(_notes(known, periods, lost, live, unlike)),
     )
     if until is None:
-        keep(store, report)
+        keep_quality(store, report)
     return report
 
 
@@ -179,7 +188,7 @@ class _Tally:
                     continue
                 for place in places:
                     self.periods[place] = replace(self.periods[place], fell=True)
-                first, last = (label(self.periods[places[end]].period, self._by) for end in (0, -1))
+                first, last = (period_label(self.periods[places[end]].period, self._by) for end in (0, -1))
                 self.falls.append(Fall(self.version, metric, first, last, run.value, run.before, run.against))
 
     def _blocks(self, is_due: bool) -> Iterator[tuple[list[int], dict[str, Figure]]]:

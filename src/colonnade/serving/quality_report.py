@@ -27,7 +27,7 @@ KEPT_ROWS = 200
 _FAMILY = f"{INTERNAL_PREFIX}quality"
 
 
-def label(start: datetime, by: By) -> str:
+def period_label(start: datetime, by: By) -> str:
     return start.strftime({"hour": "%Y-%m-%d %H:00", "month": "%Y-%m"}.get(by, "%Y-%m-%d"))
 
 
@@ -133,7 +133,7 @@ class QualityReport:
         return pl.DataFrame(rows, schema)
 
     def label(self, start: datetime) -> str:
-        return label(start, self.by)
+        return period_label(start, self.by)
 
     def to_json(self) -> dict[str, Any]:
         return {"failed": self.failed, "headline": self.headline, **msgspec.to_builtins(self)}
@@ -177,8 +177,8 @@ def _in_words(figure: Figure | None, *, interval: bool) -> str:
     return shown(figure.value) + f" ({shown(figure.low)} to {shown(figure.high)})" * interval
 
 
-def keep(store: FeatureStore, report: QualityReport) -> None:
-    """Leave a name's latest report for the home page. A role that may only read leaves none."""
+def keep_quality(store: FeatureStore, report: QualityReport) -> None:
+    """Store a name's latest report for the home page, unless the store may only be read."""
     engine, recent = store.engine, replace(report, periods=report.periods[-KEPT_ROWS:])
     with suppress(PersistenceError), engine.transaction(_FAMILY):
         if family := engine.families().get(_FAMILY) or engine.create_family(_FAMILY):

@@ -95,7 +95,7 @@ def _refused_rows(exchange: Exchange) -> list[list[dict[str, Any]]]:
 
 
 def _answered_rows(exchange: Exchange, description: Description) -> Iterator[dict[str, Any]]:
-    """Less those from before the model's contract gained a field, which cannot be compared."""
+    """An exchange's rows, less any from before the model's contract gained a field, which they lack."""
     if description.feature_set is None and exchange.kind == "score":
         required = [
             (spec.name, *spec.aliases) for spec in description.fields if spec.required and not spec.computed

@@ -1,4 +1,4 @@
-"""What serving needs to know of what a feature set's views read: the keys, and how much can be replayed."""
+"""The tables and aggregates behind a feature set's views: their keys, and their names in log and store."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from colonnade.contracts import Contract, FieldSpec
 from colonnade.errors import UsageError
-from colonnade.features import Aggregate, FeatureSet, FeatureStore, Receipt, View
+from colonnade.features import Aggregate, FeatureSet, FeatureStore, View
 from colonnade.features.changing import clashing_name
 from colonnade.features.read.current import Readable
 from colonnade.features.served.erasing import group_name
@@ -100,39 +100,10 @@ def former_contracts(store: FeatureStore, feature_set: FeatureSet | None) -> Ite
     """A feature set's contracts from before its tables were renamed. The store is asked only on demand."""
     if feature_set is not None:
         with suppress(StoreNotFoundError):
-            stored = _stored(store, (table.name for table in feature_set.tables))
+            stored = stored_tables(store, (table.name for table in feature_set.tables))
             yield from feature_set.former_contracts({each.name: each.former_names for each in stored})
 
 
-def _stored(store: FeatureStore, names: Iterable[str]) -> list[StoredTable]:
+def stored_tables(store: FeatureStore, names: Iterable[str]) -> list[StoredTable]:
     catalog = Catalog(store.engine)
     return [catalog.stored(name) for name in set(names) & set(catalog.names())]
-
-
-class DroppedHistory:
-    """How much of the history behind some views retention has dropped. `views` names those that lost any."""
-
-    def __init__(self, store: FeatureStore, views: Iterable[View]) -> None:
-        tables = {view.name: view.table.name for view in views}
-        stored = _stored(store, tables.values())
-        self.former_names = {each.name: each.former_names for each in stored}
-        self._cutoffs = {
-            each.name: (state.cutoff_us, state.cutoff_commit)
-            for each in stored
-            if (state := each.state()).cutoff_us is not None
-        }
-        self.views = {view for view, table in tables.items() if table in self._cutoffs}
-
-    def includes(self, receipt_text: str) -> bool:
-        """Whether a receipt names a time or a commit that can no longer be replayed."""
-        if not self._cutoffs:
-            return False
-        receipt = Receipt.parse(receipt_text)
-        return any(
-            receipt.time_us < time_us or self._commit_in(receipt, name) < commit
-            for name, (time_us, commit) in self._cutoffs.items()
-        )
-
-    def _commit_in(self, receipt: Receipt, table: str) -> int:
-        names = (table, *self.former_names[table])
-        return next((receipt.commits[name] for name in names if name in receipt.commits), 0)
