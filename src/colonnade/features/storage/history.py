@@ -49,6 +49,10 @@ class KeySelection:
         place = bisect_left(self.only, first)
         return place < len(self.only) and self.only[place] <= last
 
+    def covers(self, first: Any, last: Any) -> bool:
+        """Whether it has every key from `first` to `last`."""
+        return self.only is None and self.touches(first, first) and self.touches(last, last)
+
     def blocks_of(self, run: Run) -> dict[int, Block]:
         """The blocks that may hold one of these keys, by position."""
         return {
@@ -144,7 +148,10 @@ class History:
         # An ingest's has its commit in its footer.
         shared = {COMMIT: run.footer.commit, COMMITTED: run.footer.time_us}
         held = blocks.collect_schema()
-        return blocks.filter(keys.holds()).with_columns(
+        listed = list(touched.values())
+        if not keys.covers(listed[0].first_key, listed[-1].last_key):
+            blocks = blocks.filter(keys.holds())
+        return blocks.with_columns(
             pl.col(name).cast(dtype) if name in held else pl.lit(shared.get(name), dtype).alias(name)
             for name, dtype in dtypes.items()
             if held.get(name) != dtype
