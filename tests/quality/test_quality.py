@@ -13,6 +13,7 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 
 import colonnade as cn
+from colonnade.errors import UsageError
 from colonnade.model import train
 from colonnade.serving.quality_report import last_quality
 
@@ -173,6 +174,28 @@ def test_a_fall_fails_until_its_version_is_replaced_and_a_shadows_never_does(sho
     assert not shop.quality(until="2024-01-02").failed
     shop.day(following, hear=False)
     assert (shop.quality().failed, shop.quality().judged) == (False, False)
+
+
+@pytest.mark.parametrize(("target", "metric"), [("bad", "AUC"), ("grade", "accuracy"), ("cost", "RMSE")])
+def test_a_shadow_is_compared_with_the_live_model_on_the_requests_that_both_scored(shop, target, metric):
+    live, shadow = trained(target), trained(target, rows=60)
+    morning, evening, unheard = made(300, first=10_000), made(200, first=20_000), made(5, first=30_000)
+    shop.ask(live, morning.with_columns(-pl.col("size")))
+    shop.ask(live, pl.concat([evening, unheard]), shadow=shadow)
+    shop.hear(pl.concat([morning, evening]))
+    shop.day(shadow)
+    [note] = [each for each in shop.quality(target).notes if "shadow" in each]
+    own, other = (by_scikit_learn(each, evening)[metric] for each in (shadow, live))
+    assert note.startswith(f"On the same 200 requests, the shadow {shadow.version} had {metric} {own:.3f} (")
+    assert f", and {live.version} had {other:.3f} (" in note
+
+
+def test_a_feature_set_in_place_of_a_name_is_refused(shop, model):
+    shop.day(model)
+    with pytest.raises(UsageError, match="name is a FeatureSet; give the name that the model was served"):
+        cn.quality(shop.store, orders, results, target="bad")
+    with pytest.raises(UsageError, match="name is a Model"):
+        cn.predictions(shop.store, model)
 
 
 def test_probabilities_that_go_wrong_and_keep_their_order_are_a_fall(shop, model):

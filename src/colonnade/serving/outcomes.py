@@ -125,10 +125,10 @@ class Outcomes:
         until: Moment | timedelta | None,
         without: Collection[str] = (),
     ) -> Iterator[pl.DataFrame]:
-        """The first prediction for each key, with `_at`, `_model`, `columns` and its outcome or null.
+        """The first prediction for each key, with `KEY`, `_at`, `_model`, `columns` and its outcome or null.
 
         With `each_version`, every version has its own first, shadows too. The versions in `without` have
-        none. The frames come in no order.
+        none. The frames come in no order, and all of a key's rows are in one.
         """
         now = datetime.fromtimestamp(store.clock(), UTC)
         period = {"since": moment_of(since, now), "until": moment_of(until, now)}
@@ -163,7 +163,7 @@ class Outcomes:
                 rows = rows.join(known, on=KEY, how="left")
                 self.repeats += logged_rows.height - rows.height
                 self.found += rows[OUTCOME].count()
-                yield rows.with_columns(outcome.alias(OUTCOME)).drop(KEY)
+                yield rows.with_columns(outcome.alias(OUTCOME))
 
     def _key_in(self, frame: pl.DataFrame, name: str) -> pl.Expr:
         view = self._view

@@ -64,6 +64,8 @@ def prediction_frames(
     """
     import polars as pl
 
+    if not isinstance(name, str):
+        raise UsageError(f"name is a {type(name).__name__}; give the name that the model was served under")
     since_us, until_us = _period_us(since, until)
     with store.engine.snapshot():
         log = store.served.predictions

@@ -1,9 +1,10 @@
 """How good a live model is: its logged predictions against their outcomes, by period and version."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from itertools import product
 from typing import Any, get_args
 
 import msgspec
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from colonnade.errors import UsageError
 from colonnade.features import FeatureStore, Table, View
 from colonnade.features.served.predictions import Version
+from colonnade.features.storage.columns import KEY
 from colonnade.features.times import Moment, show_span
 from colonnade.model import TargetError
 from colonnade.model.falls import falls
@@ -30,6 +32,7 @@ from colonnade.serving.quality_report import (
     ModelVersion,
     Period,
     QualityReport,
+    in_words,
     keep_quality,
     period_label,
 )
@@ -37,6 +40,8 @@ from colonnade.serving.quality_report import (
 #: Periods with fewer outcomes, or for an AUC fewer of either class, are tested together.
 FEWEST_OUTCOMES, FEWEST_OF_A_CLASS = 100, 20
 BINS = 10
+#: A shadow and a live version are compared on no more requests once they have this many.
+ENOUGH_SHARED = 500_000
 
 _LENGTHS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo"}
 
@@ -72,15 +77,17 @@ def quality(
     versions = store.served.predictions.versions(name)
     unlike = _unlike(versions, target)
     summaries = {each.version: each.summary for each in versions if each.version not in unlike}
-    with gathering("_at", "_shadow") as groups:
+    with gathering("_period", "_shadow") as groups:
         tallies = {version: _Tally(version, summary, groups, by) for version, summary in summaries.items()}
         scores = [part for tally in tallies.values() for part in ("prediction", *tally.probabilities)]
         columns = ["_shadow", *scores, *(f"_score_{part}" for part in scores)]
+        shared = _SharedRequests()
         for frame in known.beside(store, name, columns=columns, each_version=True, without=unlike, **period):
-            for (version,), rows in frame.group_by("_model"):
-                # One that began to serve during this call waits for the next.
-                if version in tallies:
-                    tallies[version].add(rows, target)
+            # A version that began to serve during this call waits for the next.
+            own = frame.partition_by("_model", as_dict=True)
+            shared.add(
+                {t: t.add(own[version,], target) for version, t in tallies.items() if (version,) in own}
+            )
         served = [tally for tally in tallies.values() if tally.predictions]
         for tally in served:
             tally.judge(is_due=known.after is not None, tolerance=tolerance)
@@ -102,7 +109,7 @@ def quality(
         falls=[fall for tally in sorted(served, key=lambda each: each is live) for fall in tally.falls],
         judged=live is not None and live.is_judged,
         lost=sum(lost.values()),
-        notes=list(_notes(known, periods, lost, live, unlike)),
+        notes=[*shared.comparisons(), *_notes(known, periods, lost, live, unlike)],
     )
     if until is None:
         keep_quality(store, report)
@@ -142,8 +149,8 @@ class _Tally:
         self._edges: NDArray[Any] | None = None
         self._bins = np.zeros((3, BINS))
 
-    def add(self, rows: pl.DataFrame, field: str) -> None:
-        """`field` is the one that the outcomes came from."""
+    def add(self, rows: pl.DataFrame, field: str) -> pl.DataFrame:
+        """Gives the rows with an outcome, ready to `measure`. `field` is where the outcomes came from."""
         # A score's column gives way to a request's field of its name.
         rows = rows.with_columns(
             pl.col(f"_score_{part}").alias(part)
@@ -154,11 +161,11 @@ class _Tally:
             self.probabilities, self.metric = [], "accuracy"
         answered: Any = rows.filter(~pl.col("_shadow"))["_at"].max()
         self.last_answer = max(filter(None, [self.last_answer, answered]), default=None)
-        rows = rows.with_columns(pl.col("_at").dt.truncate(_LENGTHS[self._by]))
-        for start, shadow, count in rows.group_by("_at", "_shadow").len().iter_rows():
+        rows = rows.with_columns(_period=pl.col("_at").dt.truncate(_LENGTHS[self._by]))
+        for start, shadow, count in rows.group_by("_period", "_shadow").len().iter_rows():
             self.predictions[start, shadow] += count
         if (rows := rows.drop_nulls(OUTCOME)).is_empty():
-            return
+            return rows
         target, outcomes = self._target, rows[OUTCOME]
         truths, predictions = target.truths(outcomes.alias(field)), target.truths(rows["prediction"])
         strange = outcomes.filter(truths < 0) if target.classes else outcomes.clear()
@@ -168,11 +175,16 @@ class _Tally:
                 f"an outcome is {strange[0]!r}, and model {self.version} predicts {list(target.classes)}; "
                 "name a field that holds those"
             )
-        rows = rows.select("_at", "_shadow", *self.probabilities, truth=truths, prediction=predictions)
+        kept = KEY, "_at", "_period", "_shadow", *self.probabilities
+        rows = rows.select(*kept, truth=truths, prediction=predictions)
         # These rows are a sample of all, since they were picked by their keys' hashes.
         if self._edges is None and (pairs := calibration_pairs(*self._arrays(rows))):
             self._edges = np.quantile(pairs[0], np.arange(1, BINS) / BINS)
-        self._groups.add(self.version, rows)
+        self._groups.add(self.version, rows.drop(KEY, "_at"))
+        return rows
+
+    def measure(self, rows: pl.DataFrame) -> dict[str, Figure]:
+        return measure(*self._arrays(rows))
 
     def judge(self, *, is_due: bool, tolerance: float) -> None:
         """With `is_due`, only outcomes that were due have been counted, and so no period is biased."""
@@ -197,7 +209,7 @@ class _Tally:
         # A shadow comes before its promotion.
         for slot in sorted(self.predictions, key=lambda slot: (slot[0], not slot[1])):
             rows, predictions = self._groups.take(self.version, *slot), self.predictions[slot]
-            figures, known = ({}, 0) if rows is None else (measure(*self._arrays(rows)), rows.height)
+            figures, known = ({}, 0) if rows is None else (self.measure(rows), rows.height)
             complete = known > 0 if is_due else known >= COMPLETE * predictions
             self.periods.append(Period(slot[0], self.version, slot[1], predictions, known, complete, figures))
             if rows is None or not complete:
@@ -207,7 +219,7 @@ class _Tally:
                 self._bins += [np.bincount(bins, weights, BINS) for weights in (None, *pairs)]
             pending[len(self.periods) - 1] = rows
             if self._is_enough(together := pl.concat(pending.values())):
-                yield list(pending), figures if len(pending) == 1 else measure(*self._arrays(together))
+                yield list(pending), figures if len(pending) == 1 else self.measure(together)
                 pending = {}
 
     def calibration(self) -> list[Bin]:
@@ -228,6 +240,39 @@ class _Tally:
         if each is not None and target.positive is not None:
             each = np.hstack([each if name == target.positive else 1 - each for name in target.classes])
         return target, rows["truth"].to_numpy(), Outputs(rows["prediction"].to_numpy(), each)
+
+
+class _SharedRequests:
+    """Each shadow's rows, beside those of the live version that answered the same requests.
+
+    Their periods cannot be compared: a shadow seldom begins with a period, and some hours are harder.
+    """
+
+    def __init__(self) -> None:
+        self._sides: dict[tuple[_Tally, _Tally], list[list[pl.DataFrame]]] = defaultdict(list)
+
+    def add(self, judged: dict[_Tally, pl.DataFrame]) -> None:
+        """Take each version's rows for some keys. Those are a sample of all, picked by their hashes."""
+        shadows = {tally: own for tally, rows in judged.items() if len(own := rows.filter("_shadow"))}
+        for (shadow, own), (live, rows) in product(shadows.items(), judged.items()):
+            if live is shadow or sum(len(each) for each, _ in self._sides[shadow, live]) >= ENOUGH_SHARED:
+                continue
+            answered = rows.filter(~pl.col("_shadow")).join(own, on=[KEY, "_at"], how="semi")
+            if len(answered):
+                sides = own.join(answered, on=[KEY, "_at"], how="semi"), answered
+                self._sides[shadow, live].append([side.drop(KEY) for side in sides])
+
+    def comparisons(self) -> Iterator[str]:
+        for (shadow, live), parts in self._sides.items():
+            if not parts:
+                continue
+            own, answered = (pl.concat(side, how="diagonal") for side in zip(*parts, strict=True))
+            first, second = shadow.measure(own), live.measure(answered)
+            metric = shadow.metric if shadow.metric in first.keys() & second.keys() else "accuracy"
+            yield (
+                f"On the same {counted(len(own), 'request')}, the shadow {shadow.version} had {metric} "
+                f"{in_words(first[metric])}, and {live.version} had {in_words(second[metric])}."
+            )
 
 
 def _notes(

@@ -145,7 +145,7 @@ class QualityReport:
         metrics = list(dict.fromkeys([*metrics, *others]))
 
         def cells(figures: dict[str, Figure]) -> list[str]:
-            return [_in_words(figures.get(metric), interval=metric not in others) for metric in metrics]
+            return [in_words(figures.get(metric), interval=metric not in others) for metric in metrics]
 
         rows = [[self.by, "model", "predictions", "known", *metrics, ""]]
         rows += [["training", v.model, "", "", *cells(v.training), ""] for v in self.versions if v.training]
@@ -171,7 +171,7 @@ class QualityReport:
         return render("colonnade.report", "quality_notebook.html", report=self)
 
 
-def _in_words(figure: Figure | None, *, interval: bool) -> str:
+def in_words(figure: Figure | None, *, interval: bool = True) -> str:
     if figure is None:
         return ""
     return shown(figure.value) + f" ({shown(figure.low)} to {shown(figure.high)})" * interval
