@@ -32,7 +32,7 @@ def declared(name="borrowers", options=(), base=cn.Contract, key=str, **fields):
 
 
 def total_of(table, field="income", **options):
-    return cn.Aggregate("totals", table, by="name", features={"total": cn.Sum(field)}, **options)
+    return cn.Aggregate("totals", table, by="updated_at", features={"total": cn.Sum(field)}, **options)
 
 
 def receipt_of(store, table, key):
@@ -199,7 +199,7 @@ def test_an_int_becomes_a_float_in_history_rows_and_aggregates(store):
     store.update(old, "cy", {"updated_at": hour(-0.5)})
     store.compact()
     assert [repr(each) for each in store.history(floats)["income"]] == ["1.0", "2.0", "1.5", "3.0", "3.0"]
-    assert repr(store.get(total_of(floats), "bo").total) == "2.0"
+    assert repr(store.get(total_of(floats), hour(-2)).total) == "2.0"
     store.verify()
     with pytest.raises(ContractChangeError, match="was float, now int"):
         store.apply(old)
@@ -208,17 +208,20 @@ def test_an_int_becomes_a_float_in_history_rows_and_aggregates(store):
 @pytest.mark.parametrize("is_rebuilt", [False, True])
 def test_code_that_declares_an_int_serves_whole_floats(store_arguments, store, clock, is_rebuilt):
     floats, total = declared(income=float), total_of(old)
-    store.put_many(old, [borrower("ada", 1, -2), borrower("bo", 2, -2)])
+    store.put_many(old, [borrower("ada", 1, -2), borrower("bo", 2, -4)])
     with cn.FeatureStore(**store_arguments, clock=clock) as reader:
-        assert (reader.get(old, "ada").income, reader.get(total, "ada").total) == (1, 1)
+        assert (reader.get(old, "ada").income, reader.get(total, hour(-2)).total) == (1, 1)
         store.apply(total_of(floats) if is_rebuilt else floats)
-        store.put_many(floats, [borrower("ada", 1.5, -1), borrower("bo", 3, -1)])
-        assert repr((reader.get(old, "bo").income, reader.get(total, "bo").total)) == "(3, 3)"
-        for source, field in [(old, "income"), (total, "total")]:
-            with pytest.raises(ContractChangeError, match=f"(?s){field} = 1.5.*key 'ada'"):
-                reader.get(source, "ada")
+        store.put_many(floats, [borrower("ada", 1.5, -1), borrower("bo", 3, -3)])
+        assert repr((reader.get(old, "bo").income, reader.get(total, hour(-3)).total)) == "(3, 3)"
+        for source, field, key, shown in [
+            (old, "income", "ada", "'ada'"),
+            (total, "total", hour(-1), ".*2023"),
+        ]:
+            with pytest.raises(ContractChangeError, match=f"(?s){field} = 1.5.*key {shown}"):
+                reader.get(source, key)
     assert len(store.tables()[0].aggregates) == 1
-    assert store.get(total_of(floats), "ada").total == 1.5
+    assert store.get(total_of(floats), hour(-1)).total == 1.5
     with pytest.raises(ContractChangeError, match="cannot join"):
         store.join(labels(("bo", 0)), old, at="at")
     with pytest.raises(ContractChangeError, match="cannot group"):
@@ -239,7 +242,7 @@ def test_a_name_that_is_no_stored_table_is_called_what_it_is(memory):
     memory.put(old, borrower("ada", 1, 0))
     plan = memory.apply(total := total_of(old), declared("people"))
     assert str(plan) == "people: not in the store; its first write will create it\ntotals: built"
-    assert f"by name: total ({total.definition.id})" in tabulate(memory.tables())
+    assert f"by updated_at: total ({total.definition.id})" in tabulate(memory.tables())
     for call in (lambda: memory.revert("totals", 1), lambda: memory.rename("totals", "sums")):
         with pytest.raises(TableNotFoundError, match='an aggregate of "borrowers"'):
             call()
@@ -282,7 +285,7 @@ def test_a_ttl_drops_an_aggregate_that_has_its_own_time(memory):
     memory.apply(total := total_of(timed, time="born"))
     assert memory.apply(declared(options={"ttl": timedelta(hours=1)}, born=datetime)).dropped
     with pytest.raises(ContractChangeError, match="has been given a ttl"):
-        memory.get(total, "ada")
+        memory.get(total, hour(0))
 
 
 def test_a_dropped_table_is_gone_for_whoever_has_it_open_and_its_name_is_free(store_arguments, store, clock):
@@ -315,13 +318,13 @@ def test_an_aggregate_is_dropped_by_its_declaration_name_or_id(memory):
     memory.put(new, borrower("ada", 1, -1, age=30))
     first, second = total_of(new), total_of(new, "age")
     memory.apply(first, second)
-    assert memory.get(first, "ada").total == 1
+    assert memory.get(first, hour(-1)).total == 1
     with pytest.raises(UsageError, match=f"{second.definition.id}: total = sum of age"):
         memory.drop("totals")
     for each in (first, "totals"):
         memory.drop(each)
     assert not memory.tables()[0].aggregates
-    assert memory.get(first, "ada").total == 1
+    assert memory.get(first, hour(-1)).total == 1
     assert memory.drop(first.definition.id).kind == "aggregate"
     with pytest.raises(TableNotFoundError, match='did you mean "borrowers"'):
         memory.drop("borowers")
@@ -377,7 +380,8 @@ def test_a_revert_restores_removes_and_leaves_later_changes(store, bad, clock):
     assert store.history(old, "ada")["_reverted"].to_list() == [False, True]
     assert [each.outcome for each in store.explain(old, "ada").changes] == ["reverted", "won"]
     assert [each.outcome for each in store.explain(old, "ada", as_of=hour(2)).changes] == ["won", "older"]
-    assert store.explain(total_of(old), "ada").outcomes == {"counted": 1, "reverted": 1}
+    latest = cn.Aggregate("latest", old, by="name", features={"income": cn.Last("income")})
+    assert store.explain(latest, "ada").outcomes == {"counted": 1, "reverted": 1}
     assert store.put(old, borrower("ada", 99, -0.5)).commit
     assert store.erase(old, "cy").changes == 1
     store.verify()

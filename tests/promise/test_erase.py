@@ -34,8 +34,17 @@ class Person(Contract):
 people = Table("people", Person, key="name", event_time="seen")
 # Between them, these store the key and the value as a group, as a member and as a summary.
 aggregates = [
-    Aggregate(f"by_{by}", people, by=by, features={"kinds": Distinct(of), "most": Max(of), "last": Last(of)})
-    for by, of in [("name", "note"), ("note", "name")]
+    Aggregate("by_name", people, by="name", features={"last": Last("note")}),
+    Aggregate(
+        "by_note",
+        people,
+        by="note",
+        features={
+            f"{function.name}_{of}": function(of)
+            for function in (Distinct, Max, Last)
+            for of in ("name", "note")
+        },
+    ),
 ]
 
 

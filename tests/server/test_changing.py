@@ -64,7 +64,7 @@ def test_the_log_of_a_renamed_table_is_audited_erased_and_dropped(serve, store, 
 def test_a_model_is_served_after_a_rename_and_not_from_another_table(store, tmp_path):
     def risk(name, within="9h"):
         table = declared(name, income=Annotated[int, AfterValidator(abs)], boss=str)
-        totals = cn.Aggregate("totals", table, by="name", features={"total": cn.Sum("income", within=within)})
+        totals = cn.Aggregate("totals", table, by="boss", features={"total": cn.Sum("income", within=within)})
         boss = table.select("income").renamed(name="boss").prefixed("boss_")
         return cn.FeatureSet("risk", request=Asking, tables=[table, totals, boss])
 

@@ -64,6 +64,8 @@ def window(function, **options):
         ({"by": ()}, "by is (); name one field"),
         ({"by": ("card", "card")}, "name one field, or several different ones"),
         ({"by": "amount"}, 'by "amount" is float, which cannot be a key; use a field, or a computed field'),
+        ({"by": "payment_id", "function": cn.Sum("amount")}, "serves one row for each payment_id, so no"),
+        ({"by": ("card", "payment_id"), "function": cn.Max("items")}, "or key=('payment_id', 'at')"),
         ({"time": "setled"}, 'time "setled" is not a field of Payment; did you mean "settled"?'),
         ({"time": "items"}, 'time "items" is int; name a datetime or a date'),
         ({"time": "settled", "table": recent}, 'expire by "at"; leave out time, or the table\'s ttl'),
@@ -201,3 +203,8 @@ def test_a_groups_key_is_checked_as_its_field_is():
 def test_a_date_is_the_last_microsecond_of_its_day_in_its_zone():
     midnight = datetime(2024, 3, 31, 22, tzinfo=UTC)
     assert day_end_us(to_us(date(2024, 3, 31)), "Europe/Paris") == to_us(midnight) - 1
+
+
+def test_the_latest_row_of_a_key_can_be_asked_for_by_that_key():
+    features = {"amount_1h": cn.Last("amount", within="1h"), "age_s": cn.SinceLast()}
+    assert aggregate(by="payment_id", features=features).features == ("amount_1h", "age_s")

@@ -95,7 +95,8 @@ def test_a_deleted_event_stays_deleted_when_it_is_delivered_again(store, clock):
 
 def test_a_delete_takes_an_event_back_in_hindsight_and_leaves_what_was_served(store, clock):
     samples = cn.Table("samples", Reading, key="sensor", event_time="at")
-    warmth, began = warmth_of(samples), clock.now()
+    warmth = cn.Aggregate("warmth", samples, by="sensor", features={"total": cn.Count(within="7d")})
+    began = clock.now()
     store.put_many(samples, [{"sensor": name, "at": began, "celsius": 1} for name in ("wrong", "ended")])
     clock.advance(hours=2)
     assert store.delete(samples, "wrong").late == 0

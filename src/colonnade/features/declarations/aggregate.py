@@ -221,6 +221,13 @@ class Aggregate(FeatureSource):
             )
         if function.field is not None or not isinstance(function, Count | SinceLast):
             self._check_operand(place, function)
+        # Of a single row, one may still ask whether it is there, what it holds and how old it is.
+        if set(self.table.key) <= set(self.by) and not isinstance(function, Count | Last | SinceLast):
+            raise self._refusal(
+                f"{place}: {self.table.title} serves one row for each {' and '.join(self.table.key)}, so no "
+                "group has more; give the table a key for each event, such as its id, or "
+                f"key={(*self.table.key, self.time)!r}"
+            )
         within_us, where = self._within_us(place, function.within), self._where(place, function.where)
         return Window(feature, function.name, function.field, within_us, where)
 
