@@ -112,6 +112,7 @@ def test_workers_keep_a_model_past_a_bad_file_and_promote_its_shadow_with_no_req
         assert client.get("/ready").json() == {"status": "degraded"}
         Path("next.model").replace("v1.model")
         ask_until(lambda: set(versions[-30:]) == {next_model.version})
+        ask_until(lambda: server.complaints().count(f"were loaded; loss is {next_model.version}\n") == 2)
         assert server.stop() == 0
     logged = predictions(store, "loss", shadows=True)
     assert sorted(logged.filter(_shadow=False)["_model"]) == sorted(versions)

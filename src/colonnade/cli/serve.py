@@ -109,8 +109,15 @@ def _in_worker(settings: Settings, opener: Callable[[str], Model]) -> App:
     files = [settings.definitions, *settings.models.values(), *settings.shadows.values()]
     reloader = Reloader(files, settings.definitions.parent)
     app = create_app(store, settings=settings, **_to_serve(settings, opener))
+
+    def reload() -> None:
+        app.reload(**(served := _to_serve(settings, opener)))
+        versions = [f"{name} is {model.version}" for name, model in served["models"].items()]
+        versions += [f"the shadow of {name} is {model.version}" for name, model in served["shadows"].items()]
+        click.echo("; ".join(["the new files were loaded", *versions]), err=True)
+
     if settings.reload:
-        reloader.start(lambda: app.reload(**_to_serve(settings, opener)), app.reload_failed)
+        reloader.start(reload, app.reload_failed)
     return app
 
 
