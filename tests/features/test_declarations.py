@@ -74,6 +74,14 @@ def test_a_request_must_hold_each_key_in_its_type():
         FeatureSet("risk", request=Numbered, tables=[borrowers])
 
 
+def test_a_feature_that_the_labels_already_have_can_be_dropped_from_them(store, clock):
+    store.put(borrowers, {"name": "ada", "updated_at": clock.now(), "income": 10})
+    joined = store.join([{"name": "ada"}], borrowers, at=clock.now())
+    with pytest.raises(UsageError, match='drop "income", "note" from the labels to have the store\'s'):
+        store.join(joined, borrowers, at=clock.now())
+    assert store.join(joined.drop("income", "note"), borrowers, at=clock.now()).equals(joined)
+
+
 def test_clashing_names_are_refused_with_a_fix_that_works():
     lenders = Table("lenders", Borrower, key="name", event_time="updated_at")
     fix = r'lenders\.renamed\(income="lenders_income", note="lenders_note"\) or lenders\.prefixed'

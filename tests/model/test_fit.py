@@ -141,6 +141,7 @@ def test_bad_rows_and_rows_with_no_target_stop_the_fit_or_are_set_aside(tmp_path
         (5, "default"),
         (6, "default"),
     ]
+    assert "set it aside with rejects" in refused.value.errors["message"][1]
 
     model = fit(data, contract=Loan, target="default", rejects=tmp_path / "aside.csv")
     assert (model.rows, model.rows_rejected, model.classes) == (397, 3, (0, 1))

@@ -174,7 +174,7 @@ def test_an_unset_variable_is_named(monkeypatch):
     [
         (
             "adbc_driver_postgresql.dbapi",
-            lambda port: list(cn.Sql("q", url=f"postgresql://{HOST}:{port}")),
+            lambda port: list(cn.Sql("select 1", url=f"postgresql://{HOST}:{port}")),
             "sql",
         ),
         ("duckdb", lambda _: list(cn.Sql("select 1", url="duckdb://")), "duckdb"),

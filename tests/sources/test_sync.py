@@ -151,6 +151,11 @@ def test_any_adbc_driver_can_be_named(store, lite):
     assert store.sync(table).written == 1
 
 
+def test_a_tables_name_in_place_of_a_query_is_refused_with_the_query(lite):
+    with pytest.raises(cn.ColonnadeError, match=r'give "select \* from main\.payments"'):
+        cn.Sql("main.payments", url=lite.url)
+
+
 def test_an_edited_query_is_read_from_its_start(store, lite):
     lite.create_payments()
     lite.insert([payment(1), payment(100)])

@@ -48,12 +48,13 @@ def read_examples(
     """
     _refuse_leak(contract, target)
     times = [at] if at and at not in contract.describe() else []
-    needed = {target: "a row needs its target"} | ({at: "a row needs its time"} if at else {})
+    needed = {target: "target"} | ({at: "time"} if at else {})
 
     def rule(batch: CheckedBatch) -> CheckedBatch:
         batch = check(batch)
-        for name, message in needed.items():
+        for name, role in needed.items():
             values = _column(batch, name)
+            message = f"a row needs its {role}; leave it out, or set it aside with rejects (--rejects)"
             batch = batch.refuse(
                 _is_missing(values), field=name, type="missing", message=message, values=values
             )

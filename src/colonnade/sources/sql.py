@@ -43,6 +43,10 @@ class Sql:
     def __post_init__(self) -> None:
         if not isinstance(self.query, str) or not self.query.strip():
             raise UsageError(f'the query is {self.query!r}; give text, such as "select * from shops"')
+        if re.fullmatch(r"[\w.]+", self.query):
+            raise UsageError(
+                f'"{self.query}" is no query; to read a table, give "select * from {self.query}"'
+            )
         if not isinstance(self.url, str):
             raise UsageError('url must be text, such as "${SHOP_DB}" or "sqlite:///shop.db"')
         if self.cursor is not None and not (isinstance(self.cursor, str) and self.cursor.isidentifier()):

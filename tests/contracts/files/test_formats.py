@@ -271,7 +271,7 @@ REFUSALS = {
     "noise": ("data.csv", lambda: random.Random(0).randbytes(5000), "is binary"),
     "zeros": ("data.csv", lambda: bytes(5000), "is binary"),
     "old-excel": ("data.xls", lambda: b"\xd0\xcf\x11\xe0" + bytes(50), "save it as .xlsx"),
-    "sqlite": ("data.db", lambda: b"SQLite format 3\0" + bytes(50), "is a SQLite database"),
+    "sqlite": ("data.db", lambda: b"SQLite format 3\0" + bytes(50), "SQLite database; give a query"),
     "bzip2": ("data.csv.bz2", lambda: bz2.compress(b"a,b\n1,2\n"), "unpack it first"),
     "cut-gzip": ("data.csv.gz", lambda: gzip.compress(b"a,b\n" + b"1,2\n" * 999)[:-9], "cut short"),
     "cut-json": ("data.json", lambda: '[{"a": 1},\n{"a":', "line 2: the JSON is cut short"),

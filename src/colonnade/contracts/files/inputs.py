@@ -57,7 +57,7 @@ _SIGNATURES: dict[bytes, FileFormat] = {
 }
 _OTHER_FORMATS = {
     (b"\xd0\xcf\x11\xe0",): "an old or password-protected workbook; save it as .xlsx or CSV",
-    (b"SQLite format 3\0",): "a SQLite database; export a table as CSV, or pass a cursor from Python",
+    (b"SQLite format 3\0",): "a SQLite database; give a query instead, with --url sqlite:///FILE or Sql()",
     (b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed, and not with gzip; unpack it first",
 }
 _BYTE_ORDER_MARKS = {

@@ -289,10 +289,11 @@ def refuse_clashes(views: Sequence[View], taken: Sequence[str], *, owner: str, s
             names = ", ".join(f'"{name}"' for name in clashes.values())
             others = " and ".join(dict.fromkeys(owners[name] for name in clashes.values()))
             renames = ", ".join(f'{field}="{view.name}_{field}"' for field in clashes)
-            raise UsageError(
-                f"{names} {'comes' if len(clashes) == 1 else 'come'} from both {others} and "
-                f"{view.title}; use {view.source.name}.renamed({renames}) or {prefix_fix}"
-            )
+            fix = f"use {view.source.name}.renamed({renames}) or {prefix_fix}"
+            if others == owner:
+                fix = f"drop {names} from {owner} to have the store's, or to have both {fix}"
+            verb = "comes" if len(clashes) == 1 else "come"
+            raise UsageError(f"{names} {verb} from both {others} and {view.title}; {fix}")
         owners |= dict.fromkeys(view.columns.values(), view.title)
     for view in views if status else ():
         if view.status_column in owners:
