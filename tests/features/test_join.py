@@ -201,7 +201,7 @@ def test_a_receipt_that_cannot_be_replayed_is_refused(filled, receipt, kind):
         ({}, {"at": 3}, "name of a column"),
         ({}, {"receipts": "name", "hindsight": True}, "choose one"),
         ({"r": [[1]]}, {"receipts": "r"}, "column of text"),
-        ({"income": [1]}, {}, r'both the labels and table "borrowers"; use borrowers\.renamed'),
+        ({"income": [1]}, {}, r'both the labels and table "borrowers"; drop .* use borrowers\.renamed'),
         ({"borrowers_status": [1]}, {"status": True}, "status column"),
         ({}, {"executor": 4}, "give a concurrent"),
     ],
