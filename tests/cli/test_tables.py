@@ -165,6 +165,11 @@ def test_a_broken_definitions_file_is_named_with_its_line(empty, text, said):
     assert (result.exit_code, said in result.stderr) == (2, True), result.output
 
 
+def test_get_of_a_feature_set_names_what_can_be_read(run):
+    result = run("get", "loan", 1)
+    assert (result.exit_code, "which holds no rows; name incomes" in result.stderr) == (2, True)
+
+
 def test_an_empty_time_is_refused_rather_than_taken_as_now(run):
     result = run("get", "incomes", 1, "NA", "--as-of", "")
     assert (result.exit_code, "'' is not a time" in result.stderr) == (2, True)

@@ -59,6 +59,9 @@ class Definitions:
     def source(self, name: str) -> Readable:
         """A table or an aggregate."""
         source, name = self._split(name)
+        if name not in source._sources() and (feature_set := source._named(FeatureSet).get(name)):
+            parts = " or ".join(dict.fromkeys(view.source.name for view in feature_set.views))
+            raise UsageError(f'"{name}" is a feature set, which holds no rows; name {parts or "a table"}')
         return source._pick("table", name, source._sources())
 
     def joinable(self, name: str) -> FeatureSet | list[FeatureSource]:

@@ -313,6 +313,11 @@ def test_a_group_may_have_a_longer_key_than_a_row(store):
     store.verify()
 
 
+def test_get_of_a_feature_set_points_to_lookup(memory):
+    with pytest.raises(UsageError, match="is a feature set, which needs a request; read it with lookup"):
+        memory.get(cn.FeatureSet("fraud", request=Payment, tables=[activity]), "ada")
+
+
 def test_a_view_is_refused_where_a_declaration_is_needed(memory):
     with pytest.raises(UsageError, match="not a Table or an Aggregate"):
         memory.get(activity.select("count"), "ada")

@@ -50,6 +50,8 @@ _OUTDATED = (_EntryChangedError, ColumnFamilyNotFoundError)
 def checked_readable(source: Readable) -> Readable:
     if isinstance(source, _READABLE):
         return source
+    if isinstance(source, FeatureSet):
+        raise UsageError(f'"{source.name}" is a feature set, which needs a request; read it with lookup')
     raise UsageError(f"{source!r} is not a Table or an Aggregate; pass the declaration itself")
 
 
