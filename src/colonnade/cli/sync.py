@@ -21,8 +21,7 @@ from colonnade.errors import ColonnadeError, DataError, PersistenceError, Source
 from colonnade.spans import read_span
 
 if TYPE_CHECKING:
-    from colonnade.features import FeatureStore, Table
-    from colonnade.features.sync import SyncReport
+    from colonnade.features import FeatureStore, SyncReport, Table
 
 #: Syncs one table, and gives the error if it failed.
 Job = Callable[[], Exception | None]

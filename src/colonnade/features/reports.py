@@ -1,7 +1,7 @@
 """What the store's calls report. Each prints as a sentence or two, and converts to JSON."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -9,6 +9,8 @@ import msgspec
 
 from colonnade.features.times import show_span
 from colonnade.phrases import aligned, counted
+
+ALL_REJECTED = "every new row was rejected"
 
 
 class Report:
@@ -85,6 +87,39 @@ class IngestReport(Report):
 
     def to_json(self) -> dict[str, Any]:
         return super().to_json() | {"rows": self.rows}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SyncReport(Report):
+    """What a sync brought in. Those of one table add up."""
+
+    table: str
+    commit: int | None = None
+    """The last commit that it made, if it made one."""
+    written: int = 0
+    unchanged: int = 0
+    """Rows that were read, and were stored already."""
+    deleted: int = 0
+    rejected: int = 0
+    rejects: tuple[str, ...] = ()
+    """The files that hold the rejected rows."""
+
+    @property
+    def all_rejected(self) -> bool:
+        """Whether rows came and none was valid, which counts as a failed sync."""
+        return bool(self.rejected) and not (self.written or self.unchanged)
+
+    def __add__(self, later: "SyncReport") -> "SyncReport":
+        summed = ("written", "unchanged", "deleted", "rejected", "rejects")
+        sums = {name: getattr(self, name) + getattr(later, name) for name in summed}
+        return replace(self, commit=later.commit or self.commit, **sums)
+
+    def __str__(self) -> str:
+        deleted = f" and {counted(self.deleted, 'key')} deleted" if self.deleted else ""
+        news = f"{counted(self.written, 'row')} written{deleted} in commit {self.commit}"
+        aside = f"; {self.rejected:,} set aside in {', '.join(self.rejects)}" if self.rejected else ""
+        no_news = ALL_REJECTED if self.all_rejected else "nothing new"
+        return f"{self.table}: {news if self.written or self.deleted else no_news}{aside}"
 
 
 @dataclass(frozen=True, kw_only=True)

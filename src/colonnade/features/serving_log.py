@@ -14,8 +14,7 @@ import msgspec
 from pydantic_core import from_json
 
 from colonnade.features.served.counts import Counted, Counts
-from colonnade.features.served.erasing import ANY_KEY, ERASE_SETTLES_S, UNLISTED, Erasure, has_table
-from colonnade.features.served.erasing import Traces as Traces
+from colonnade.features.served.erasing import ANY_KEY, UNLISTED, Erasure, Traces, has_table, unsettled
 from colonnade.features.served.predictions import PredictionBatch, PredictionLog
 from colonnade.features.served.segments import (
     VERSION,
@@ -306,10 +305,8 @@ def _items(text: bytes) -> list[dict[str, Any]]:
 
 
 def _after_erases(packed: Packed, erased: Mapping[str, Erasure]) -> Packed | None:
-    """Less what was read before an erase: it may hold the erased key."""
-    recent = {
-        table: at for table, at in erased.items() if packed.label.oldest_s <= at.time_s + ERASE_SETTLES_S
-    }
+    """A segment less the exchanges that were answered before an erase, and so may hold its key."""
+    recent = unsettled(erased, packed.label.oldest_s)
 
     def came_before(each: Exchange) -> bool:
         return any(

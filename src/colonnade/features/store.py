@@ -27,6 +27,7 @@ from colonnade.features.reports import (
     IngestReport,
     Renamed,
     Reverted,
+    SyncReport,
     TableInfo,
     Verification,
     Written,
@@ -48,7 +49,6 @@ if TYPE_CHECKING:
 
     from colonnade.features.read.explanation import AggregateExplanation, Explanation
     from colonnade.features.serving_log import ServedLog
-    from colonnade.features.sync import SyncReport
 
 C = TypeVar("C", bound=Contract)
 

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
 from shutil import copyfile
@@ -21,7 +21,7 @@ from colonnade.errors import ColonnadeError, SourceError, UsageError
 from colonnade.features.connection import Connection
 from colonnade.features.declarations.table import Table, checked_table
 from colonnade.features.errors import PositionMovedError, SnapshotError
-from colonnade.features.reports import Report
+from colonnade.features.reports import ALL_REJECTED, SyncReport
 from colonnade.features.storage.positions import Move, last_syncs, position, record_sync
 from colonnade.features.times import Moment, from_seconds, to_datetime
 from colonnade.features.write import changes as writes
@@ -30,7 +30,6 @@ from colonnade.features.write.references import referred
 from colonnade.features.write.staging import LoadOptions, staging
 from colonnade.objects import is_object_url
 from colonnade.paths import FilePath
-from colonnade.phrases import counted
 from colonnade.progress import progress
 from colonnade.sources import Delta, Kafka, Sql
 from colonnade.sources.base import Extract, NothingNew, Position
@@ -40,40 +39,6 @@ from colonnade.sources.kafka import Message
 STREAM_REJECTS = "rejects"
 #: How often a follower stores how it is doing.
 RECORD_EVERY_S = 10
-ALL_REJECTED = "every new row was rejected"
-
-
-@dataclass(frozen=True, kw_only=True)
-class SyncReport(Report):
-    """What a sync brought in. Those of one table add up."""
-
-    table: str
-    #: The last commit that it made, if it made one.
-    commit: int | None = None
-    written: int = 0
-    #: Rows that were read, and were stored already.
-    unchanged: int = 0
-    deleted: int = 0
-    rejected: int = 0
-    #: The files that hold the rejected rows.
-    rejects: tuple[str, ...] = ()
-
-    @property
-    def all_rejected(self) -> bool:
-        """Whether rows came and none was valid, which counts as a failed sync."""
-        return bool(self.rejected) and not (self.written or self.unchanged)
-
-    def __add__(self, later: "SyncReport") -> "SyncReport":
-        summed = ("written", "unchanged", "deleted", "rejected", "rejects")
-        sums = {name: getattr(self, name) + getattr(later, name) for name in summed}
-        return replace(self, commit=later.commit or self.commit, **sums)
-
-    def __str__(self) -> str:
-        deleted = f" and {counted(self.deleted, 'key')} deleted" if self.deleted else ""
-        news = f"{counted(self.written, 'row')} written{deleted} in commit {self.commit}"
-        aside = f"; {self.rejected:,} set aside in {', '.join(self.rejects)}" if self.rejected else ""
-        no_news = ALL_REJECTED if self.all_rejected else "nothing new"
-        return f"{self.table}: {news if self.written or self.deleted else no_news}{aside}"
 
 
 @dataclass(frozen=True, kw_only=True)

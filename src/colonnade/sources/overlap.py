@@ -30,9 +30,9 @@ class KnownRows:
             return frame
         is_new = ~_hashes(frame).is_in(self._hashes.implode())
         keys = _hashes(frame, only=self._key_columns)
-        rows = pl.DataFrame({"is_new": is_new, "key": keys})
-        follows_new = rows.select(pl.col("is_new").cum_max().over("key")).to_series()
-        if not follows_new.all():
+        if not is_new.all():
+            rows = pl.DataFrame({"is_new": is_new, "key": keys})
+            follows_new = rows.select(pl.col("is_new").cum_max().over("key")).to_series()
             frame = frame.filter(follows_new | keys.is_in(self._changed_keys.implode()))
         self._changed_keys.append(keys.filter(is_new))
         return frame
@@ -83,9 +83,13 @@ def _hashes(rows: pl.DataFrame, *, only: Collection[str] | None = None) -> pl.Se
 def _cell_hashes(column: pl.Series) -> pl.Series:
     """A column's type may depend on the other rows of its batch, and a cell's hash must not."""
     if column.dtype == pl.Object:
-        column = pl.Series(column.name, [None if each is None else str(each) for each in column], pl.String)
-    elif column.dtype == pl.Decimal:
+        cells = column.to_list()
+        parts = [
+            pl.Series([each if type(each) is cls else None for each in cells], dtype=dtype, strict=False)
+            for cls, dtype in ((int, pl.Int64), (float, pl.Float64))
+        ]
+        parts.append(pl.Series([None if each is None else str(each) for each in cells], dtype=pl.String))
+        return pl.select(pl.coalesce(*map(_cell_hashes, parts))).to_series().alias(column.name)
+    if column.dtype == pl.Decimal:
         column = column.cast(pl.String).str.replace(r"\.0*$|(\.\d*[1-9])0+$", "$1")
-    elif column.dtype.is_numeric():
-        column = column.cast(pl.String)
-    return column.hash().set(column.is_null(), 0)
+    return column.hash().set(column.is_null(), None)

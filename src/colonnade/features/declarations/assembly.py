@@ -9,8 +9,6 @@ from typing import Any, Self
 from colonnade.features.declarations.derived import END, NOW, Derived
 from colonnade.features.declarations.table import View
 
-__all__ = ["END", "Assembly", "Found", "Stage"]
-
 Stage = tuple[int, ...]
 """The positions of the views that can be read together, since the rows already hold their keys."""
 Found = Iterable[Mapping[str, Any]]

@@ -18,7 +18,7 @@ from colonnade.contracts.frames import (
 )
 from colonnade.contracts.time_text import iso_time
 from colonnade.errors import UsageError, nearest
-from colonnade.features.declarations.assembly import END
+from colonnade.features.declarations.derived import END
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, views_of
 from colonnade.features.declarations.keys import has_rules
 from colonnade.features.declarations.table import KeyPart, View

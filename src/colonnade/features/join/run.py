@@ -19,7 +19,8 @@ from colonnade.contracts.files import write, writing
 from colonnade.contracts.frames import CheckedBatch, Rejects, Tally, like, require_rejects
 from colonnade.contracts.marks import CHECKED_BY, has_digest, mark_of
 from colonnade.errors import PersistenceError, UsageError
-from colonnade.features.declarations.assembly import END, Assembly, Stage
+from colonnade.features.declarations.assembly import Assembly, Stage
+from colonnade.features.declarations.derived import END
 from colonnade.features.declarations.feature_set import FeatureSet, Joinable, refuse_clashes, views_of
 from colonnade.features.join.deriving import LABEL_ROW, FailedLabels, with_derived
 from colonnade.features.join.labels import LabelReader

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from colonnade.features.declarations.assembly import END
+from colonnade.features.declarations.derived import END
 from colonnade.features.errors import AmbiguousPastError, HistoryDroppedError
 from colonnade.features.read.commits import CommitTimes
 from colonnade.features.read.receipts import declaration_of

@@ -125,6 +125,11 @@ class Erasure(msgspec.Struct, array_like=True, frozen=True):
         )
 
 
+def unsettled(erased: Mapping[str, Erasure], oldest_s: float) -> dict[str, Erasure]:
+    """The erases that a request from `oldest_s` or later may still have come before."""
+    return {table: each for table, each in erased.items() if oldest_s <= each.time_s + ERASE_SETTLES_S}
+
+
 def has_table(keys: Keys, table: str) -> bool:
     return any(name.partition("/")[0] == table for name in keys)
 

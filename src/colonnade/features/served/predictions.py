@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from colonnade.features.served.counts import Counted
-from colonnade.features.served.erasing import ERASE_SETTLES_S, Erasure, Traces, has_table
+from colonnade.features.served.erasing import Erasure, Traces, has_table, unsettled
 from colonnade.features.served.segments import (
     VERSION,
     Label,
@@ -150,9 +150,7 @@ class PredictionLog:
         )
         record.predictions += label.count
         self._segments.write({deployment.id: record})
-        if recent := {
-            table: at for table, at in erased.items() if label.oldest_s <= at.time_s + ERASE_SETTLES_S
-        }:
+        if recent := unsettled(erased, label.oldest_s):
             kept = _without(deployment, _unpack(packed.blob), partial(_came_before, recent), lost)
             if not kept:
                 return lost

@@ -10,7 +10,7 @@ from colonnade.features.times import from_seconds
 from colonnade.store.engines.base import BLANKS, CLOCK_ERROR_S, Stamping
 
 
-class Delta(NamedTuple):
+class PendingDelta(NamedTuple):
     """A small write that lacks only its commit. `fed` is whether it brought a row that is served."""
 
     stored: StoredTable
@@ -21,7 +21,7 @@ class Delta(NamedTuple):
     """As in its label. Only a transaction's one delta may have any."""
 
 
-def commit_deltas(deltas: Sequence[Delta]) -> None:
+def commit_deltas(deltas: Sequence[PendingDelta]) -> None:
     """Stamp each table and log its delta. On a server, that ends the transaction if it is not nested."""
     if not deltas:
         return
@@ -52,7 +52,7 @@ def commit_deltas(deltas: Sequence[Delta]) -> None:
         stored.own_commits[stored.id, os.getpid()] = state.term, state.commit
 
 
-def _is_routine(delta: Delta) -> bool:
+def _is_routine(delta: PendingDelta) -> bool:
     """False if `stamp` may have more to record: a first commit, a declaration or a clock that went back."""
     stored, state = delta.stored, delta.state
     latest_us = from_seconds((stored.clock or stored.engine.now_s)() + CLOCK_ERROR_S)

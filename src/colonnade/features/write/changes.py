@@ -22,7 +22,7 @@ from colonnade.features.declarations.schema import TableSchema, status_of
 from colonnade.features.declarations.table import Table
 from colonnade.features.errors import KeyNotFoundError
 from colonnade.features.reports import Written
-from colonnade.features.storage.deltas import Delta, commit_deltas
+from colonnade.features.storage.deltas import PendingDelta, commit_deltas
 from colonnade.features.storage.log import encode
 from colonnade.features.storage.positions import Move, move_position
 from colonnade.features.storage.stored import StoredTable, TableState
@@ -164,7 +164,7 @@ def write_each(stored: StoredTable, state: TableState, parts: Sequence[Sequence[
 
 def _add(
     stored: StoredTable, state: TableState, parts: Sequence[Sequence[RowChange]]
-) -> tuple[list[Delta], Callable[[], list[Written]]]:
+) -> tuple[list[PendingDelta], Callable[[], list[Written]]]:
     """All of a write but its commit: its delta if it has one, and what gives its reports after the commit."""
     given = [change for part in parts for change in part]
     # Folding comes first, so that its failure can never be taken for that of a write that has landed.
@@ -211,7 +211,7 @@ def _add(
     new, timely = (Counter([owners[each[0]] for each in some]) for some in (changes, on_time))
     # The changes are still in the order of their callers.
     later = {place: len(new) - turn for turn, place in enumerate(new, 1)}
-    return [Delta(stored, state, delta, len(winners) > deletes, tuple(new.values())[:-1])], lambda: [
+    return [PendingDelta(stored, state, delta, len(winners) > deletes, tuple(new.values())[:-1])], lambda: [
         Written(
             table=stored.name,
             commit=state.commit - later[place] if new[place] else None,

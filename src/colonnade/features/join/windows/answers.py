@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from colonnade.contracts.frames import dtype_of
-from colonnade.features.declarations.assembly import END
 from colonnade.features.declarations.definition import AggregateDefinition, Window
+from colonnade.features.declarations.derived import END
 from colonnade.features.declarations.schema import FOUND, MISSING, Expiry
 from colonnade.features.join.protocol import STATUS, Replayed
 from colonnade.features.join.windows.functions import computed

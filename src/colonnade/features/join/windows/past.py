@@ -5,7 +5,7 @@ import polars as pl
 
 from colonnade.errors import UsageError
 from colonnade.features.declarations.aggregate import Aggregate
-from colonnade.features.declarations.assembly import END
+from colonnade.features.declarations.derived import END
 from colonnade.features.declarations.keys import key_part_columns
 from colonnade.features.join.protocol import STATUS
 from colonnade.features.join.windows.answers import GroupAnswers, Outlook, bounds
