@@ -242,7 +242,12 @@ class ServedLog:
         return LogSummary(state.exchanges, state.size_bytes, state.dropped)
 
     def _state(self) -> _State:
-        return self._segments.row("state", _State) or _State()
+        state = self._segments.row("state", dict[str, Any]) or {}
+        # Version 1 may give an erase as its commit alone.
+        if isinstance(erased := state.get("erased"), dict):
+            erased |= {table: Erasure(at, 0.0) for table, at in erased.items() if isinstance(at, int)}
+        found: _State = decode(encode(state), _State)
+        return found
 
     @contextmanager
     def _changing(self) -> Iterator[_State]:

@@ -101,6 +101,8 @@ def check_sample(location, store_id):
         assert store.put(borrowers, borrower("ada", 9, 15)).commit == 10
         store.compact()
         assert store.verify().changes == 10
+        assert store.erase(borrowers, "ada").changes == 5
+        assert store.verify().changes == 5
 
 
 def test_days_that_format_1_expired_in_utc_replay_so_and_follow_their_zone_from_the_next_write(tmp_path):
