@@ -151,6 +151,11 @@ def test_any_adbc_driver_can_be_named(store, lite):
     assert store.sync(table).written == 1
 
 
+def test_a_bare_query_as_a_source_is_refused_as_what_it_is(store):
+    with pytest.raises(cn.ColonnadeError, match="has a str as its source; give it source=Sql"):
+        store.sync(payments_from("select * from payments"))
+
+
 def test_a_tables_name_in_place_of_a_query_is_refused_with_the_query(lite):
     with pytest.raises(cn.ColonnadeError, match=r'give "select \* from main\.payments"'):
         cn.Sql("main.payments", url=lite.url)

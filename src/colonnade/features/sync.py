@@ -55,9 +55,8 @@ class SyncOptions:
 
 def source_of(table: Table[Any]) -> Sql | File | Delta | Kafka:
     if not isinstance(source := checked_table(table).source, Sql | File | Delta | Kafka):
-        raise UsageError(
-            f'table "{table.name}" has no source to sync; give it source=Sql(...), File, Delta or Kafka'
-        )
+        has = "no source to sync" if source is None else f"a {type(source).__name__} as its source"
+        raise UsageError(f'table "{table.name}" has {has}; give it source=Sql(...), File, Delta or Kafka')
     return source
 
 
