@@ -136,7 +136,11 @@ def test_a_first_validator_judges_the_stored_rows_and_may_not_change_them(store,
         ({}, {"note": None, "remark": (str | None, None)}, "note.*store.apply"),
         ({"ttl": timedelta(hours=36)}, {}, "ttl: was none, now 36 hours.*store.apply"),
         ({"ttl": timedelta(seconds=1.5)}, {}, "ttl: was none, now 1.5 s.*store.apply"),
-        ({"key": ("name", "income")}, {}, r"key: was \(name\), now \(name, income\).*store.rename"),
+        (
+            {"key": ("name", "income")},
+            {},
+            r"key: was \(name\), now \(name, income\).*colonnade drop.*store.rename",
+        ),
         ({"event_time": "at"}, {"at": datetime}, "event_time: was updated_at, now at.*store.rename"),
     ],
 )

@@ -226,7 +226,8 @@ def _refuse_impossible(entry: CatalogEntry, table: Table[Any]) -> None:
         raise _refusal(
             table,
             problems,
-            "Stored rows cannot follow that. Restore the declaration and add a new field, or load a table "
+            "Stored rows cannot follow that. Restore the declaration and add a new field, or run "
+            f"`colonnade drop {new.name}` and load it again. To go on serving meanwhile, load a table "
             f'under a new name and then run store.drop("{new.name}") and store.rename(NEW, "{new.name}").',
         )
     if added := [str(each) for each in changes if each.kind == "added"]:
