@@ -110,19 +110,22 @@ class Reference:
         return in_gap and is_stronger and served.get("event") != other.get("event")
 
     def gaps(self):
-        late = [
+        return [
+            (start, end)
+            for start, end in pairwise(self.commit_times)
+            if end - start > WEEK
+            and any(each.committed_at == end or start <= self.knowable_at(each) < end for each in self.late())
+        ]
+
+    def late(self):
+        """The new rows that came over a week after they could be known."""
+        return [
             change
             for changes in self.changes.values()
             for change in changes
             if change
             is min((each for each in changes if each.event == change.event), key=lambda c: c.arrival)
             and change.committed_at - self.knowable_at(change) > WEEK
-        ]
-        return [
-            (start, end)
-            for start, end in pairwise(self.commit_times)
-            if end - start > WEEK
-            and any(change.committed_at == end or start <= self.knowable_at(change) < end for change in late)
         ]
 
     def newest_event(self, key):
