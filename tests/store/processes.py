@@ -142,7 +142,7 @@ def write_to_a_full_disk(path, save_file):
             lambda: grades.put("big", Column("essay", bytes(100_000))),
             carry_on_after_a_failure,
             lambda: school.save(save_file),
-            school.compact,
+            lambda: school.compact(grace=0),
         )
         resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
         grades.put("later", Column("math", 1))

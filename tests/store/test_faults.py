@@ -73,7 +73,10 @@ def test_a_file_replaced_after_a_kill_is_the_backup_or_is_refused_and_a_restore_
 
 def gradebook(path, save_file):
     with Keyspace(path) as school:
-        school.create_column_family("grades").put("alice", Column("essay", "word " * 20_000))
+        grades = school.create_column_family("grades")
+        grades.put_row("alice", {"essay": "word " * 20_000, "draft": "word"})
+        # To drop this tombstone, a compaction must write the long row again.
+        grades.delete_column("alice", "draft")
         school.save(save_file)
     return save_file.read_bytes()
 
