@@ -332,6 +332,14 @@ def test_late_rows_are_no_gap_while_other_keys_are_written(memory, clock, tiny):
     assert incomes(memory, borrowers, ("ada", 250)) == [0]
 
 
+def test_a_late_row_that_an_earlier_delete_beats_makes_no_gap(memory, clock):
+    memory.put(borrowers, borrower("bo", 0, 0))
+    memory.delete(borrowers, "ada", event_time=hour(0))
+    clock.advance(days=20)
+    memory.put_many(borrowers, [borrower("ada", 1, 0), borrower("bo", 1, 24 * 19)])
+    assert incomes(memory, borrowers, ("bo", 24 * 19 + 1)) == [0]
+
+
 def with_a_clock_off_by(days, clock, write):
     clock.advance(days=days)
     write()

@@ -49,7 +49,7 @@ def gap_error(
 def _gaps(stored: StoredTable, state: TableState, times: CommitTimes, upto: int) -> Ints:
     """The long pauses between commits in which a late row was due, or at whose end one came."""
     schema, history = stored.schema, History(stored, stored.log_under(state), standing=True)
-    is_new = pl.any_horizontal(pl.col(name).ne_missing(pl.col(name).shift()) for name in (KEY, EVENT))
+    is_new = pl.col(COMMIT) == pl.col(COMMIT).min().over(KEY, EVENT)
     filled = np.zeros(len(times.commits) + 1, dtype=bool)
     for keys in history.ranges():
         changes = history.read(keys, features=[schema.available_at] if schema.available_at else [])
